@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+
+.PHONY: demo test test-slow lint bench bindings
+
+demo: $(READY)  ## Build and run the example: cold, then after an edit
+	$(BIN)/python examples/demo.py
+
+test: $(READY)  ## The test suite
+	$(BIN)/pytest -n auto
+
+test-slow: $(READY)  ## csmith, SQLite, Lua and GoogleTest against their unsplit builds
+	$(BIN)/pytest -m slow -n auto
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+bench: $(READY)  ## Every benchmark, beside its peer; ONLY="split cold" picks some
+	$(BIN)/python -m benchmarks $(ONLY)
+
+bindings: $(READY)  ## After calling a new function of LLVM's C API
+	$(BIN)/python tools/generate_bindings.py
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@

@@ -1,0 +1,84 @@
+"""Writing files so that a failure or an interruption leaves the old ones whole."""
+
+import os
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Self
+
+from rabbet.errors import RabbetError, cannot
+
+STANDARD_STREAM = "-"
+
+
+class Outputs:
+    """Files written beside their destinations, which all move into place if the `with` block succeeds."""
+
+    def __init__(self) -> None:
+        self._destinations: dict[str, str] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        try:
+            if failure is None:
+                self._move_into_place()
+        finally:
+            for staged in self._destinations:
+                with suppress(OSError):
+                    os.unlink(staged)
+
+    def write(self, path: str, content: bytes, *, executable: bool = False) -> None:
+        try:
+            if _is_stream(path):
+                with open(os.dup(1) if path == STANDARD_STREAM else path, "wb") as stream:
+                    stream.write(content)
+                return
+            # A link keeps pointing at the output, and /dev/stdout is never replaced.
+            destination = os.path.realpath(path) if os.path.islink(path) else path
+            staged = os.path.join(os.path.dirname(destination), f".rabbet-{os.urandom(8).hex()}.tmp")
+            self._destinations[staged] = destination
+            mode = 0o777 if executable else 0o666
+            with open(os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+                file.write(content)
+        except OSError as error:
+            raise cannot(f"write '{path}'", error) from None
+
+    def _move_into_place(self) -> None:
+        for staged, destination in list(self._destinations.items()):
+            try:
+                os.replace(staged, destination)
+            except OSError as error:
+                raise cannot(f"write '{destination}'", error) from None
+            del self._destinations[staged]
+
+
+def write_file(path: str, content: bytes, *, executable: bool = False) -> None:
+    with Outputs() as outputs:
+        outputs.write(path, content, executable=executable)
+
+
+def check_output(path: str, inputs: Iterable[str] = ()) -> None:
+    """Refuse, before any work is spent, an output that cannot be written or that would destroy an input."""
+    if not path or os.path.isdir(path) or path.endswith(os.sep):
+        raise RabbetError(f"the output '{path}' is not the name of a file; name one")
+    directory = os.path.dirname(path) or os.curdir
+    if not os.path.isdir(directory):
+        raise RabbetError(f"cannot write '{path}': the directory '{directory}' does not exist")
+    if os.path.isfile(path) and any(is_same_file(path, source) for source in inputs):
+        raise RabbetError(f"the output '{path}' is also an input; choose another name")
+
+
+def is_same_file(first: str, second: str) -> bool:
+    try:
+        return os.path.samefile(first, second)
+    except OSError:
+        return False
+
+
+def _is_stream(path: str) -> bool:
+    try:
+        return path == STANDARD_STREAM or not stat.S_ISREG(os.stat(path).st_mode)
+    except FileNotFoundError:
+        return False

@@ -1,0 +1,1 @@
+"""Finds or installs LLVM. The only code that runs its tools."""

@@ -1,0 +1,74 @@
+"""Choosing the toolchain: `RABBET_LLVM`, then the system's LLVM, then the one that Rabbet installs."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from rabbet.errors import RabbetError
+from rabbet.toolchain import version
+from rabbet.toolchain.tools import TOOLS, Toolchain, run_command
+
+# Enough of a tool to hold its table of dynamic symbol names.
+_HEAD_BYTES = 1 << 20
+
+
+def find_toolchain() -> Toolchain:
+    """The toolchain to use, installed now if there is none."""
+    if toolchain := existing_toolchain():
+        return toolchain
+    from rabbet.toolchain.installation import install
+
+    return toolchain_at(install())
+
+
+def existing_toolchain() -> Toolchain | None:
+    if prefix := os.environ.get("RABBET_LLVM"):
+        try:
+            return toolchain_at(prefix)
+        except RabbetError as error:
+            raise RabbetError(
+                f"RABBET_LLVM: {error}; point it at the prefix of an LLVM {version.MAJOR}, or unset it"
+            ) from None
+    for prefix in _candidates():
+        try:
+            return toolchain_at(prefix)
+        except RabbetError:
+            continue
+    return None
+
+
+def toolchain_at(prefix: str) -> Toolchain:
+    prefix = os.path.abspath(prefix)
+    libraries = (os.path.join(prefix, lib, name) for lib in ("lib", "lib64") for name in version.LIBRARY_NAMES)
+    library = next(filter(os.path.isfile, libraries), None)
+    if library is None:
+        raise RabbetError(f"'{prefix}' has no lib/{version.LIBRARY_NAMES[0]}")
+    toolchain = Toolchain(prefix, library)
+    for tool in map(toolchain.tool, TOOLS):
+        if not os.access(tool, os.X_OK):
+            raise RabbetError(f"'{tool}' is missing")
+        if not _has_our_version(tool):
+            raise RabbetError(f"'{tool}' is not from LLVM {version.MAJOR}")
+    return toolchain
+
+
+def _candidates() -> Iterator[str]:
+    yield from version.SYSTEM_PREFIXES
+    for directory in os.get_exec_path():
+        for name in (f"llc-{version.MAJOR}", "llc"):
+            if os.path.exists(llc := os.path.join(directory, name)):
+                yield os.path.dirname(os.path.dirname(os.path.realpath(llc)))
+
+    from rabbet.toolchain.installation import installed_prefix
+
+    if prefix := installed_prefix():
+        yield prefix
+
+
+def _has_our_version(tool: str) -> bool:
+    # A tool that is linked to libLLVM names its version, which spares us starting it.
+    with open(tool, "rb") as file:
+        if any(version.SYMBOL_VERSION in file.read(size) for size in (1 << 16, _HEAD_BYTES)):
+            return True
+    banner = run_command([tool, "--version"]).output
+    return re.search(rb"(version|LLD) %d\." % version.MAJOR, banner) is not None

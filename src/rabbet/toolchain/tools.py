@@ -1,0 +1,71 @@
+"""An LLVM installation, and running its tools."""
+
+import mmap
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rabbet import elf
+from rabbet.errors import cannot
+from rabbet.toolchain import version
+
+TOOLS = ("clang", "llc", "ld.lld", "llvm-objcopy")
+HOST_ARCHITECTURE = os.uname().machine
+HOST_TRIPLE = f"{HOST_ARCHITECTURE}-{'pc' if HOST_ARCHITECTURE == 'x86_64' else 'unknown'}-linux-gnu"
+
+
+class ToolRun(NamedTuple):
+    status: int
+    """The exit status, or minus the signal that killed the tool."""
+    output: bytes
+    messages: str
+
+
+class Toolchain(NamedTuple):
+    prefix: str
+    library: str
+
+    def tool(self, name: str) -> str:
+        return os.path.join(self.prefix, "bin", name)
+
+    @property
+    def is_conda(self) -> bool:
+        return os.path.isdir(os.path.join(self.prefix, "conda-meta"))
+
+    def run(self, tool: str, arguments: Sequence[str], stdin: bytes = b"") -> ToolRun:
+        if tool == "clang" and self.is_conda:
+            # Left alone, conda's clang uses its own sysroot and misses the system's headers and libraries.
+            arguments = ["--no-default-config", "--sysroot=/", f"--target={HOST_TRIPLE}", *arguments]
+        return run_command([self.tool(tool), *arguments], stdin)
+
+    def identity(self) -> str:
+        """Text that differs between any two builds of LLVM, for cache keys."""
+        if self.is_conda:
+            # conda's libraries have no build ID, but a package's name stands for its exact content.
+            return " ".join(sorted(os.listdir(os.path.join(self.prefix, "conda-meta"))))
+        clang_library = os.path.join(os.path.dirname(self.library), version.CLANG_LIBRARY_NAME)
+        files = (self.library, clang_library, self.tool("clang"), self.tool("llc"))
+        return " ".join(_build_id(path) for path in files if os.path.exists(path))
+
+
+def run_command(command: Sequence[str], stdin: bytes = b"") -> ToolRun:
+    import subprocess
+
+    try:
+        done = subprocess.run(command, input=stdin, capture_output=True, check=False)
+    except OSError as error:
+        raise cannot(f"run '{command[0]}'", error) from None
+    return ToolRun(done.returncode, done.stdout, done.stderr.decode(errors="replace").strip())
+
+
+def as_operand(path: str) -> str:
+    """A path that no tool takes for an option or a response file."""
+    return os.path.join(os.curdir, path) if path.startswith(("-", "@")) else path
+
+
+def _build_id(path: str) -> str:
+    import hashlib
+
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
+        note = elf.find_section(image, ".note.gnu.build-id")
+        return image[note].hex() if note else hashlib.sha256(image).hexdigest()
