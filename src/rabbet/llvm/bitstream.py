@@ -1,0 +1,182 @@
+"""Skimming bitcode for the few facts that LLVM gives only after reading every function.
+
+The cutter must know each function's size and its inline assembly before it cuts. Reading all bodies and walking
+their instructions takes longer than the cut itself, and the container format offers a short cut: blocks start on
+word boundaries and state their length. Function blocks stand one after another, in the module's order, so we
+hop from each to the next:
+
+    [header][length] block count, [header][length] constants... [end], instructions... [end]
+
+Inline assembly and block addresses are records in the small block of constants. They are written without
+abbreviation, so a search for their first bits finds every one, and decoding the rest weeds out chance matches.
+All this holds for our own LLVM's writer only; bitcode from any other is rewritten first.
+"""
+
+import re
+import struct
+from collections.abc import Iterator
+from typing import AnyStr, NamedTuple
+
+from rabbet.toolchain.version import Bitstream
+
+MAGIC = b"BC\xc0\xde"
+WRAPPER_MAGIC = b"\xde\xc0\x17\x0b"
+
+_ENTER_BLOCK, _DEFINE_ABBREVIATION, _PLAIN_RECORD = 1, 2, 3
+_IDENTIFICATION_BLOCK = 13
+_CHAR6_ENCODING = 4
+_CHAR6 = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._"
+_FUNCTION_HEADER = struct.pack(
+    "<I",
+    _ENTER_BLOCK
+    | (Bitstream.FUNCTION_BLOCK | Bitstream.FUNCTION_ABBREVIATION_WIDTH << 8) << Bitstream.MODULE_ABBREVIATION_WIDTH,
+)
+
+
+class Body(NamedTuple):
+    size: int
+    assembly: list[str]
+    """The text of each inline assembly."""
+    addressed: list[int]
+    """Globals, numbered variables first, whose block addresses the body may use. A few are chance matches."""
+
+
+class _Bits:
+    """A cursor over bits, held as text so that they can be searched."""
+
+    def __init__(self, data: bytes) -> None:
+        self.text = f"{int.from_bytes(data, 'little'):0{len(data) * 8}b}"[::-1]
+        self.position = 0
+
+    def fixed(self, width: int) -> int:
+        start, self.position = self.position, self.position + width
+        if self.position > len(self.text):
+            raise EOFError
+        return int(self.text[start : self.position][::-1], 2)
+
+    def variable(self, width: int = 6) -> int:
+        value, shift, more = 0, 0, 1 << width - 1
+        while (chunk := self.fixed(width)) & more:
+            value |= (chunk ^ more) << shift
+            shift += width - 1
+        return value | chunk << shift
+
+    def align(self) -> None:
+        self.position += -self.position % 32
+
+
+def _spelled(value: int, width: int) -> str:
+    return f"{value:0{width}b}"[::-1]
+
+
+_RECORD = _spelled(_PLAIN_RECORD, Bitstream.CONSTANTS_ABBREVIATION_WIDTH)
+_ASSEMBLY_START = _RECORD + _spelled(Bitstream.INLINE_ASSEMBLY_RECORD, 6)
+_BLOCK_ADDRESS_START = _RECORD + _spelled(Bitstream.BLOCK_ADDRESS_RECORD, 6) + _spelled(3, 6)
+
+
+def producer(bitcode: bytes) -> str:
+    """Who wrote this bitcode, such as `LLVM22.1.8`; empty if it does not say."""
+    start = int.from_bytes(bitcode[8:12], "little") if bitcode.startswith(WRAPPER_MAGIC) else 0
+    bits = _Bits(bitcode[start + len(MAGIC) : start + 256])
+    try:
+        if bits.fixed(2) != _ENTER_BLOCK or bits.variable(8) != _IDENTIFICATION_BLOCK:
+            return ""
+        width = bits.variable(4)
+        bits.align()
+        bits.fixed(32)
+        # LLVM defines an abbreviation [code, array of char6], and uses it unless a character does not fit.
+        if bits.fixed(width) != _DEFINE_ABBREVIATION or bits.variable(5) != 3:
+            return ""
+        bits.fixed(1 + 8 + 1 + 3 + 1)
+        if bits.fixed(3) != _CHAR6_ENCODING:
+            return ""
+        if bits.fixed(width) != _PLAIN_RECORD:
+            return "".join(_CHAR6[bits.fixed(6)] for _ in range(bits.variable()))
+        bits.variable()
+        return "".join(chr(bits.variable() & 0x7F) for _ in range(bits.variable()))
+    except (EOFError, ValueError):
+        return ""
+
+
+def producer_major(bitcode: bytes) -> int | None:
+    found = re.match(r"LLVM(\d+)\.", producer(bitcode))
+    return int(found[1]) if found else None
+
+
+def skim_bodies(bitcode: bytes, count: int) -> list[Body] | None:
+    """The bodies of a module that defines `count` functions, or None if they are not laid out as expected."""
+    if not count:
+        return []
+    for start in _occurrences(bitcode, _FUNCTION_HEADER):
+        blocks = list(_function_blocks(bitcode, start)) if start % 4 == 0 else []
+        if len(blocks) == count:
+            try:
+                return [_skim(bitcode, block) for block in blocks]
+            except EOFError:
+                return None
+    return None
+
+
+def _function_blocks(bitcode: bytes, position: int) -> Iterator[range]:
+    while bitcode.startswith(_FUNCTION_HEADER, position):
+        start = position + 8
+        position = start + 4 * int.from_bytes(bitcode[position + 4 : start], "little")
+        yield range(start, position)
+
+
+def _skim(bitcode: bytes, block: range) -> Body:
+    bits = _Bits(_constants(bitcode, block))
+    assembly, addressed = [], []
+    for start in _occurrences(bits.text, _ASSEMBLY_START):
+        bits.position = start + len(_ASSEMBLY_START)
+        if text := _assembly(bits):
+            assembly.append(text)
+    for start in _occurrences(bits.text, _BLOCK_ADDRESS_START):
+        bits.position = start + len(_BLOCK_ADDRESS_START)
+        try:
+            bits.variable()
+            addressed.append(bits.variable())
+        except EOFError:
+            continue
+    return Body(len(block), assembly, addressed)
+
+
+def _constants(bitcode: bytes, block: range) -> bytes:
+    bits = _Bits(bitcode[block.start : block.start + 16])
+    # The first record is [plain, code, one operand, the number of basic blocks].
+    bits.position = Bitstream.FUNCTION_ABBREVIATION_WIDTH + 6 + 6
+    bits.variable()
+    if bits.fixed(Bitstream.FUNCTION_ABBREVIATION_WIDTH + 8) != (
+        _ENTER_BLOCK | Bitstream.CONSTANTS_BLOCK << Bitstream.FUNCTION_ABBREVIATION_WIDTH
+    ):
+        return b""
+    bits.position += 4
+    bits.align()
+    words = bits.fixed(32)
+    start = block.start + bits.position // 8
+    return bitcode[start : start + 4 * words]
+
+
+def _assembly(bits: _Bits) -> str:
+    """Decode [operand count, type, flags, length, text..., length, constraints...], if that is what is here."""
+    try:
+        operands, _, flags, length = bits.variable(), bits.variable(), bits.variable(), bits.variable()
+        if flags > 0xF or length + 4 > operands:
+            return ""
+        text = bytearray()
+        for _ in range(length):
+            character = bits.variable()
+            # A byte past 127 is written sign-extended to 64 bits.
+            if 0xFF < character < (1 << 64) - 0x80:
+                return ""
+            text.append(character & 0xFF)
+        return text.decode("utf-8", "surrogateescape") if operands == 4 + length + bits.variable() else ""
+    except EOFError:
+        return ""
+
+
+def _occurrences(haystack: AnyStr, needle: AnyStr) -> Iterator[int]:
+    position = haystack.find(needle)
+    while position >= 0:
+        yield position
+        position = haystack.find(needle, position + 1)

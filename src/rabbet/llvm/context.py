@@ -1,0 +1,91 @@
+"""A context, which owns the modules read into it and collects LLVM's diagnostics."""
+
+import re
+from typing import Self
+
+from rabbet.errors import ModuleError, warn
+from rabbet.llvm import library
+from rabbet.llvm.library import ffi, lib, owned_string
+from rabbet.llvm.module import Module
+
+# Stands for the file's name, which must reach neither the cache nor the output.
+_BUFFER_NAME = b"module"
+_ERROR, _WARNING = 0, 1
+
+load_library = library.load
+
+
+class Context:
+    def __init__(self, *, keep_value_names: bool = True) -> None:
+        self.handle: int = lib.LLVMContextCreate()
+        self._errors: list[str] = []
+        self._buffers: list[bytes] = []
+        # Without a handler, LLVM prints an error and exits.
+        self._handler = ffi.callback("void(uintptr_t, void *)", self._on_diagnostic)
+        lib.LLVMContextSetDiagnosticHandler(self.handle, ffi.cast("void *", self._handler), ffi.NULL)
+        lib.LLVMContextSetDiscardValueNames(self.handle, not keep_value_names)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        lib.LLVMContextDispose(self.handle)
+        self._buffers.clear()
+
+    def empty_module(self) -> Module:
+        return Module(self, lib.LLVMModuleCreateWithNameInContext(_BUFFER_NAME, self.handle))
+
+    def read_bitcode(self, bitcode: bytes, *, lazily: bool = False) -> Module:
+        """Read a module; `lazily` leaves function bodies unread until they are materialized."""
+        module = ffi.new("uintptr_t *")
+        buffer = self._view(bitcode)
+        if lazily:
+            failed = lib.LLVMGetBitcodeModuleInContext2(self.handle, buffer, module)
+        else:
+            failed = lib.LLVMParseBitcodeInContext2(self.handle, buffer, module)
+            lib.LLVMDisposeMemoryBuffer(buffer)
+        if failed:
+            raise ModuleError(f"the bitcode is truncated or corrupt ({self.take_errors()}); generate it again")
+        return Module(self, module[0])
+
+    def read_text(self, text: bytes) -> Module:
+        module, message = ffi.new("uintptr_t *"), ffi.new("char **")
+        buffer = self._view(text)
+        failed = lib.LLVMParseIRInContext2(self.handle, buffer, module, message)
+        lib.LLVMDisposeMemoryBuffer(buffer)
+        if failed:
+            raise _syntax_error(owned_string(message[0]))
+        return Module(self, module[0])
+
+    def take_errors(self) -> str:
+        errors, self._errors = self._errors, []
+        return "\n".join(dict.fromkeys(errors))
+
+    def raise_errors(self) -> None:
+        """Some calls report success after an error, code generation with bad assembly among them."""
+        if self._errors:
+            raise ModuleError(self.take_errors())
+
+    def _view(self, content: bytes) -> int:
+        self._buffers.append(content)
+        buffer: int = lib.LLVMCreateMemoryBufferWithMemoryRange(content, len(content), _BUFFER_NAME, True)
+        return buffer
+
+    def _on_diagnostic(self, diagnostic: int, _: object) -> None:
+        severity = lib.LLVMGetDiagInfoSeverity(diagnostic)
+        if severity in (_ERROR, _WARNING):
+            message = owned_string(lib.LLVMGetDiagInfoDescription(diagnostic)).strip()
+            (self._errors.append if severity == _ERROR else warn)(message)
+
+
+def _syntax_error(report: str) -> ModuleError:
+    found = re.match(r"\w+:(\d+):(\d+): error: (.*)", report.rstrip(), re.DOTALL)
+    if found is None:
+        return ModuleError(report.strip())
+    reason, *excerpt = found[3].split("\n")
+    if any(len(line) > 200 for line in excerpt):
+        excerpt = []
+    return ModuleError("\n".join([reason, *excerpt]), (int(found[1]), int(found[2])))

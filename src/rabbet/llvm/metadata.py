@@ -1,0 +1,79 @@
+"""Metadata nodes, and their attachment to globals."""
+
+from collections.abc import Sequence
+
+from rabbet.llvm.library import decode, encode, ffi, lib
+from rabbet.llvm.values import Global, Value
+
+_SUBPROGRAM, _LEXICAL_BLOCK, _LEXICAL_BLOCK_FILE = 17, 18, 19
+
+
+class Node(Value):
+    """Metadata, held as a value because the C API reads operands only so. `Node(0)` is null."""
+
+    __slots__ = ()
+
+    def members(self) -> list["Node"]:
+        """A member that wraps a constant comes back as that constant."""
+        if not self:
+            return []
+        members = ffi.new("uintptr_t[]", lib.LLVMGetMDNodeNumOperands(self))
+        lib.LLVMGetMDNodeOperands(self, members)
+        return [Node(member) for member in members]
+
+    def member(self, index: int) -> "Node":
+        return Node(lib.LLVMGetOperand(self, index))
+
+    def set_member(self, index: int, member: Value) -> None:
+        lib.LLVMReplaceMDNodeOperandWith(self, index, member and lib.LLVMValueAsMetadata(member))
+
+    def set_list(self, index: int, members: Sequence["Node"]) -> None:
+        """Make one member a list of nodes, or null if there are none."""
+        handles = [member and lib.LLVMValueAsMetadata(member) for member in members]
+        listed = lib.LLVMMDNodeInContext2(lib.LLVMGetValueContext(self), handles, len(handles)) if handles else 0
+        lib.LLVMReplaceMDNodeOperandWith(self, index, listed)
+
+    @property
+    def string(self) -> str:
+        if not self:
+            return ""
+        length = ffi.new("unsigned *")
+        pointer = lib.LLVMGetMDString(self, length)
+        return decode(ffi.unpack(pointer, length[0])) if length[0] else ""
+
+    @property
+    def dwarf_tag(self) -> int:
+        return int(lib.LLVMGetDINodeTag(lib.LLVMValueAsMetadata(self)))
+
+    @property
+    def is_subprogram(self) -> bool:
+        return self._has_kind(_SUBPROGRAM)
+
+    @property
+    def is_lexical_block(self) -> bool:
+        return self._has_kind(_LEXICAL_BLOCK, _LEXICAL_BLOCK_FILE)
+
+    def _has_kind(self, *kinds: int) -> bool:
+        return bool(self) and lib.LLVMGetMetadataKind(lib.LLVMValueAsMetadata(self)) in kinds
+
+
+class Attachment:
+    """One kind of metadata on functions and variables, such as `!dbg`."""
+
+    def __init__(self, context: int, name: str) -> None:
+        self._context = context
+        self._kind = lib.LLVMGetMDKindIDInContext(context, encode(name), len(name))
+        self._count = ffi.new("size_t *")
+
+    def on(self, holder: Global) -> list[Node]:
+        entries = lib.LLVMGlobalCopyAllMetadata(holder, self._count)
+        nodes = [
+            Node(lib.LLVMMetadataAsValue(self._context, lib.LLVMValueMetadataEntriesGetMetadata(entries, index)))
+            for index in range(self._count[0])
+            if lib.LLVMValueMetadataEntriesGetKind(entries, index) == self._kind
+        ]
+        lib.LLVMDisposeValueMetadataEntries(entries)
+        return nodes
+
+    def erase_from(self, holder: Global) -> None:
+        lib.LLVMGlobalEraseMetadata(holder, self._kind)

@@ -1,0 +1,252 @@
+"""A module, owned by its context."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from rabbet.errors import ModuleError, warn
+from rabbet.llvm.backends import enable_backend
+from rabbet.llvm.library import (
+    borrowed_string,
+    decode,
+    encode,
+    ffi,
+    lib,
+    linked_list,
+    owned_buffer,
+    owned_string,
+    sized_bytes,
+)
+from rabbet.llvm.metadata import Attachment, Node
+from rabbet.llvm.values import Function, Global, Kind, Linkage, Type, Value, Visibility
+
+if TYPE_CHECKING:
+    from rabbet.llvm.context import Context
+
+STRUCTOR_LISTS = ("llvm.global_ctors", "llvm.global_dtors")
+USED_LISTS = ("llvm.used", "llvm.compiler.used")
+UNEMITTED_SECTION = "llvm.metadata"
+
+_RETURN_STATUS = 2
+_DSO_LOCAL = re.compile(
+    r'^(?:define dso_local [^@\n]*@("[^"]*"|[-\w$.]+)|@("[^"]*"|[-\w$.]+) = dso_local )',
+    re.MULTILINE | re.ASCII,
+)
+
+
+class Module:
+    def __init__(self, context: "Context", handle: int) -> None:
+        self.context = context
+        self.handle = handle
+
+    @property
+    def triple(self) -> str:
+        return borrowed_string(lib.LLVMGetTarget(self.handle))
+
+    @triple.setter
+    def triple(self, triple: str) -> None:
+        lib.LLVMSetTarget(self.handle, encode(triple))
+
+    @property
+    def data_layout(self) -> str:
+        return borrowed_string(lib.LLVMGetDataLayoutStr(self.handle))
+
+    @data_layout.setter
+    def data_layout(self, layout: str) -> None:
+        lib.LLVMSetDataLayout(self.handle, encode(layout))
+
+    @property
+    def source_filename(self) -> str:
+        return decode(sized_bytes(lib.LLVMGetSourceFileName, self.handle))
+
+    @source_filename.setter
+    def source_filename(self, name: str) -> None:
+        raw = encode(name)
+        lib.LLVMSetSourceFileName(self.handle, raw, len(raw))
+
+    @property
+    def assembly(self) -> str:
+        return decode(sized_bytes(lib.LLVMGetModuleInlineAsm, self.handle))
+
+    @assembly.setter
+    def assembly(self, text: str) -> None:
+        raw = encode(text)
+        lib.LLVMSetModuleInlineAsm2(self.handle, raw, len(raw))
+
+    def functions(self) -> list[Function]:
+        return list(map(Function, linked_list(lib.LLVMGetFirstFunction(self.handle), lib.LLVMGetNextFunction)))
+
+    def defined_functions(self) -> list[Function]:
+        return [function for function in self.functions() if not function.is_declaration]
+
+    def variables(self) -> list[Global]:
+        return list(map(Global, linked_list(lib.LLVMGetFirstGlobal(self.handle), lib.LLVMGetNextGlobal)))
+
+    def aliases_and_ifuncs(self) -> list[Global]:
+        aliases = linked_list(lib.LLVMGetFirstGlobalAlias(self.handle), lib.LLVMGetNextGlobalAlias)
+        ifuncs = linked_list(lib.LLVMGetFirstGlobalIFunc(self.handle), lib.LLVMGetNextGlobalIFunc)
+        return list(map(Global, (*aliases, *ifuncs)))
+
+    def globals(self) -> list[Global]:
+        return [*self.functions(), *self.variables(), *self.aliases_and_ifuncs()]
+
+    def function(self, name: str) -> Function | None:
+        raw = encode(name)
+        found = lib.LLVMGetNamedFunctionWithLength(self.handle, raw, len(raw))
+        return Function(found) if found else None
+
+    def variable(self, name: str) -> Global | None:
+        raw = encode(name)
+        found = lib.LLVMGetNamedGlobalWithLength(self.handle, raw, len(raw))
+        return Global(found) if found else None
+
+    def size_of(self, type_: Type) -> int:
+        return int(lib.LLVMABISizeOfType(lib.LLVMGetModuleDataLayout(self.handle), type_))
+
+    def named_metadata(self, name: str) -> list[Node]:
+        nodes = ffi.new("uintptr_t[]", lib.LLVMGetNamedMetadataNumOperands(self.handle, encode(name)))
+        lib.LLVMGetNamedMetadataOperands(self.handle, encode(name), nodes)
+        return [Node(node) for node in nodes]
+
+    def attachment(self, name: str) -> Attachment:
+        return Attachment(self.context.handle, name)
+
+    def flag(self, key: str) -> Node | None:
+        """The value of a module flag."""
+        flag = self._flag_entry(key)
+        return flag.member(2) if flag else None
+
+    def zero_flag(self, key: str) -> None:
+        if flag := self._flag_entry(key):
+            flag.set_member(2, Value(lib.LLVMConstNull(flag.member(2).type)))
+
+    def _flag_entry(self, key: str) -> Node | None:
+        return next((flag for flag in self.named_metadata("llvm.module.flags") if flag.member(1).string == key), None)
+
+    def add_variable(self, name: str, initializer: Value, linkage: int) -> Global:
+        variable = Global(lib.LLVMAddGlobal(self.handle, initializer.type, encode(name)))
+        variable.initializer = initializer
+        variable.linkage = linkage
+        return variable
+
+    def used_list(self, name: str) -> list[Global]:
+        variable = self.variable(name)
+        return variable.initializer.globals_within() if variable and not variable.is_declaration else []
+
+    def add_used_list(self, name: str, members: Sequence[Value]) -> Global:
+        """Add an appending array of pointers, such as `llvm.used`."""
+        variable = self.add_variable(name, self.pointer_array(members), Linkage.APPENDING)
+        variable.section = UNEMITTED_SECTION
+        return variable
+
+    def pointer_array(self, members: Sequence[Value]) -> Value:
+        """A member that is `Value(0)` becomes a null pointer."""
+        pointer = lib.LLVMPointerTypeInContext(self.context.handle, 0)
+        cast = [lib.LLVMConstPointerCast(m, pointer) if m else lib.LLVMConstNull(pointer) for m in members]
+        return Value(lib.LLVMConstArray2(pointer, cast, len(cast)))
+
+    def zero_byte(self) -> Value:
+        return Value(lib.LLVMConstNull(lib.LLVMInt8TypeInContext(self.context.handle)))
+
+    def set_rows(self, table: Global, rows: Sequence[Sequence[Value]]) -> None:
+        """Give an array of structures, such as `llvm.global_ctors`, as many new rows as it had."""
+        row_type = lib.LLVMGetElementType(table.value_type)
+        built = [lib.LLVMConstNamedStruct(row_type, list(row), len(row)) for row in rows]
+        table.initializer = Value(lib.LLVMConstArray2(row_type, built, len(built)))
+
+    def add_hidden_alias(self, name: str, target: Global) -> None:
+        space = target.type.address_space
+        alias = Global(lib.LLVMAddAlias2(self.handle, target.value_type, space, target, encode(name)))
+        alias.visibility = Visibility.HIDDEN
+        lib.LLVMSetThreadLocalMode(alias, lib.LLVMGetThreadLocalMode(target))
+
+    def replace_with_declaration(self, original: Global) -> Global:
+        """Hand the name and the uses of an alias or ifunc, which cannot be declarations, to a new one."""
+        value_type, space, base = original.value_type, original.type.address_space, original.base
+        if value_type.is_function:
+            declaration = Global(lib.LLVMAddFunction(self.handle, b"", value_type))
+            if base.kind == Kind.FUNCTION:
+                lib.LLVMSetFunctionCallConv(declaration, lib.LLVMGetFunctionCallConv(base))
+        else:
+            declaration = Global(lib.LLVMAddGlobalInAddressSpace(self.handle, value_type, b"", space))
+            lib.LLVMSetThreadLocalMode(declaration, lib.LLVMGetThreadLocalMode(original))
+            # An alias may point anywhere into its aliasee.
+            lib.LLVMSetAlignment(declaration, 1)
+        declaration.visibility = original.visibility
+        name, original.name = original.name, ""
+        declaration.name = name
+        original.replace_uses_with(Value(lib.LLVMConstPointerCast(declaration, original.type)))
+        return declaration
+
+    def materialize(self, functions: Iterable[Global]) -> None:
+        """Read the bodies of a lazy module's functions. An empty pass manager is the C API's only way."""
+        manager = lib.LLVMCreateFunctionPassManagerForModule(self.handle)
+        for function in functions:
+            lib.LLVMRunFunctionPassManager(manager, function)
+        lib.LLVMDisposePassManager(manager)
+
+    def run_passes(self, pipeline: str, *, machine: int = 0, loop_transforms: bool = False) -> None:
+        options = lib.LLVMCreatePassBuilderOptions()
+        lib.LLVMPassBuilderOptionsSetLoopVectorization(options, loop_transforms)
+        lib.LLVMPassBuilderOptionsSetLoopInterleaving(options, loop_transforms)
+        lib.LLVMPassBuilderOptionsSetLoopUnrolling(options, loop_transforms)
+        lib.LLVMPassBuilderOptionsSetSLPVectorization(options, loop_transforms)
+        error = lib.LLVMRunPasses(self.handle, encode(pipeline), machine, options)
+        lib.LLVMDisposePassBuilderOptions(options)
+        if error:
+            raise ModuleError(borrowed_string(lib.LLVMGetErrorMessage(error)))
+        self.context.raise_errors()
+
+    def absorb(self, other: "Module") -> None:
+        """Link another module of the same context into this one, which destroys it."""
+        if lib.LLVMLinkModules2(self.handle, other.handle):
+            raise ModuleError(self.context.take_errors())
+
+    def problems(self) -> str:
+        """The verifier's report, which is empty for a valid module."""
+        report = ffi.new("char **")
+        lib.LLVMVerifyModule(self.handle, _RETURN_STATUS, report)
+        return owned_string(report[0]).strip()
+
+    def verify(self) -> None:
+        """Like LLVM's tools, refuse invalid IR but only drop invalid debug info."""
+        problems = self.problems()
+        if not problems:
+            return
+        if lib.LLVMStripModuleDebugInfo(self.handle) and not self.problems():
+            warn(f"ignoring invalid debug info: {problems.splitlines()[0]}")
+            return
+        raise ModuleError("invalid IR: " + "\n".join(line[:200] for line in problems.splitlines()[:6]))
+
+    def first_invalid_function(self) -> Function | None:
+        return next((f for f in self.defined_functions() if lib.LLVMVerifyFunction(f, _RETURN_STATUS)), None)
+
+    @property
+    def has_debug_info(self) -> bool:
+        return bool(lib.LLVMGetModuleDebugMetadataVersion(self.handle))
+
+    def dso_local_exports(self) -> set[str]:
+        """The external definitions that are marked `dso_local`. This strips the module's debug info.
+
+        The C API has no getter for the mark, so it is read from the printed module: use a lazy one.
+        """
+        lib.LLVMStripModuleDebugInfo(self.handle)
+        text = self.to_text()
+        if "dso_local" not in text:
+            return set()
+        return {_unquote(function or variable) for function, variable in _DSO_LOCAL.findall(text)}
+
+    def to_bitcode(self) -> bytes:
+        if self.assembly:
+            # The writer lists the assembly's symbols only if it can parse it; the bytes must not depend on
+            # which backends this process happens to have used.
+            enable_backend(self.triple)
+        return owned_buffer(lib.LLVMWriteBitcodeToMemoryBuffer(self.handle))
+
+    def to_text(self) -> str:
+        return owned_string(lib.LLVMPrintModuleToString(self.handle))
+
+
+def _unquote(name: str) -> str:
+    escaped = encode(name.strip('"'))
+    return decode(re.sub(rb"\\(\\|..)", lambda m: b"\\" if m[1] == b"\\" else bytes([int(m[1], 16)]), escaped))

@@ -1,0 +1,101 @@
+"""Reading a whole module in a worker, with the checks and upgrades that LLVM's own tools apply."""
+
+import re
+import resource
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rabbet.errors import ModuleError
+from rabbet.llvm.bitstream import MAGIC, WRAPPER_MAGIC
+from rabbet.llvm.context import Context
+from rabbet.llvm.module import Module
+from rabbet.llvm.target import TargetMachine
+
+
+def rewrite(content: bytes) -> bytes:
+    """IR text or older bitcode, as verified bitcode from our own LLVM."""
+    with Context() as context:
+        return read_module(context, content).to_bitcode()
+
+
+def disassemble(bitcode: bytes) -> str:
+    with Context() as context:
+        return context.read_bitcode(bitcode).to_text()
+
+
+def read_module(context: Context, content: bytes) -> Module:
+    with bounded_reading(len(content)):
+        if content.startswith((MAGIC, WRAPPER_MAGIC)):
+            module = context.read_bitcode(content)
+            # The reader has already verified a module with debug info.
+            if not module.has_debug_info:
+                module.verify()
+            return module
+        return _read_text(context, content)
+
+
+@contextmanager
+def bounded_reading(size: int) -> Iterator[None]:
+    """One flipped bit can make LLVM's reader loop, or ask for all the memory there is. End the process then.
+
+    The bounds are over ten times what real modules of this size take.
+    """
+    limits = resource.getrlimit(resource.RLIMIT_DATA)
+    with open("/proc/self/statm") as status:
+        in_use = int(status.read().split()[5]) * resource.getpagesize()
+    allowed = in_use + (1 << 30) + 500 * size
+    if limits[0] == resource.RLIM_INFINITY or allowed < limits[0]:
+        resource.setrlimit(resource.RLIMIT_DATA, (allowed, limits[1]))
+    signal.setitimer(signal.ITIMER_VIRTUAL, 20 + size * 1e-5)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        resource.setrlimit(resource.RLIMIT_DATA, limits)
+
+
+def _read_text(context: Context, text: bytes) -> Module:
+    layout = b"" if re.search(rb'(?m)^\s*target\s+datalayout\s*=\s*"[^"]', text) else _layout_for(text)
+    module = context.read_text(_with_layout(text, layout) if layout else text)
+    try:
+        module.verify()
+    except ModuleError as error:
+        raise ModuleError(str(error), _locate(module, str(error), text)) from None
+    if layout and not module.triple:
+        # Such a module may still join one for any target.
+        module.data_layout = ""
+    return module
+
+
+def _layout_for(text: bytes) -> bytes:
+    """The target's layout. Like `llc`, we need it while parsing: it decides every alignment that is not spelled."""
+    with Context() as scratch:
+        try:
+            return TargetMachine(scratch.read_text(text)).data_layout.encode()
+        except ModuleError as error:
+            if error.position:
+                raise
+            return b""  # A target without a backend can still be split and linked.
+
+
+def _with_layout(text: bytes, layout: bytes) -> bytes:
+    without_empty = re.sub(rb'(?m)^[ \t]*target\s+datalayout\s*=\s*""', b"", text)
+    return b'target datalayout = "%s" %s' % (layout, without_empty)
+
+
+def _locate(module: Module, report: str, text: bytes) -> tuple[int, int] | None:
+    """Find in the text what the verifier, which knows no lines, complains of."""
+    start = 0
+    if function := module.first_invalid_function():
+        name = re.escape(function.name.encode("utf-8", "surrogateescape"))
+        header = re.search(rb'(?m)^[ \t]*define\b[^@\n]*@"?%s"?\(' % name, text)
+        start = header.start() if header else 0
+    culprit = [*report.splitlines(), ""][1].strip().encode("utf-8", "surrogateescape")
+    # LLVM prints the culprit in its own spelling, so only its start is looked for.
+    wanted = culprit.removeprefix(b"ptr ").split(b",")[0].split(b" = ")[0]
+    found = re.compile(rb"(?m)^[ \t]*(%s)(?![\w.])" % re.escape(wanted)).search(text, start) if wanted else None
+    if not found and not function:
+        return None
+    offset = found.start(1) if found else start
+    return text.count(b"\n", 0, offset) + 1, offset - text.rfind(b"\n", 0, offset)

@@ -1,0 +1,92 @@
+"""Target triples, and the target machine that generates code for one."""
+
+import re
+from typing import NamedTuple, Self
+
+from rabbet.errors import ModuleError
+from rabbet.llvm.backends import enable_backend
+from rabbet.llvm.library import encode, ffi, lib, owned_buffer, owned_string
+from rabbet.llvm.module import Module
+from rabbet.toolchain.tools import HOST_TRIPLE
+
+_PIC, _OBJECT_FILE = 2, 1
+# The C API numbers code models from "default" and "JIT default"; the module flag starts after them.
+_FIRST_CODE_MODEL = 2
+_ARCHITECTURE_SYNONYMS = {"amd64": "x86_64", "arm64": "aarch64"}
+
+
+class Target(NamedTuple):
+    """What a triple says about the machine, without the vendor and version numbers."""
+
+    architecture: str
+    system: str
+    environment: str
+
+    @classmethod
+    def of(cls, triple: str) -> Self:
+        normal = owned_string(lib.LLVMNormalizeTargetTriple(encode(triple)))
+        architecture, _, system, environment, *_ = [*normal.split("-"), "", "", ""]
+        system = re.sub(r"[\d.]+$", "", system).replace("macosx", "darwin").replace("macos", "darwin")
+        environment = re.sub(r"^(msvc|android)[\d.]+$|^unknown$", r"\1", environment)
+        return cls(_ARCHITECTURE_SYNONYMS.get(architecture, architecture), system, environment)
+
+    def agrees_with(self, other: Self) -> bool:
+        environments = {self.environment, other.environment} - {""}
+        return self[:2] == other[:2] and len(environments) <= 1
+
+
+def is_unspecified(triple: str) -> bool:
+    # llvmlite writes "unknown-unknown-unknown" unless it is told otherwise.
+    return triple.split("-")[0] in ("", "unknown")
+
+
+def effective_triple(module: Module) -> str:
+    return HOST_TRIPLE if is_unspecified(module.triple) else module.triple
+
+
+class TargetMachine:
+    """Generates position-independent code for one module, set up as `llc` would be."""
+
+    def __init__(self, module: Module, level: int = 2) -> None:
+        self._module = module
+        self.triple = effective_triple(module)
+        self.abi = flag.string if (flag := module.flag("target-abi")) else ""
+        enable_backend(self.triple)
+        target, message = ffi.new("uintptr_t *"), ffi.new("char **")
+        if lib.LLVMGetTargetFromTriple(encode(self.triple), target, message):
+            owned_string(message[0])
+            raise ModuleError(f"this LLVM cannot generate code for the target '{self.triple}'")
+        options = lib.LLVMCreateTargetMachineOptions()
+        lib.LLVMTargetMachineOptionsSetCodeGenOptLevel(options, level)
+        lib.LLVMTargetMachineOptionsSetRelocMode(options, _PIC)
+        lib.LLVMTargetMachineOptionsSetABI(options, encode(self.abi))
+        if code_model := module.flag("Code Model"):
+            lib.LLVMTargetMachineOptionsSetCodeModel(options, _FIRST_CODE_MODEL + code_model.integer)
+        self.handle: int = lib.LLVMCreateTargetMachineWithOptions(target[0], encode(self.triple), options)
+        lib.LLVMDisposeTargetMachineOptions(options)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        lib.LLVMDisposeTargetMachine(self.handle)
+
+    @property
+    def data_layout(self) -> str:
+        layout = lib.LLVMCreateTargetDataLayout(self.handle)
+        text = owned_string(lib.LLVMCopyStringRepOfTargetData(layout))
+        lib.LLVMDisposeTargetData(layout)
+        return text
+
+    def adopt_module(self) -> None:
+        """Give the module this machine's triple and data layout."""
+        self._module.triple = self.triple
+        self._module.data_layout = self.data_layout
+
+    def emit_object(self) -> bytes:
+        buffer, message = ffi.new("uintptr_t *"), ffi.new("char **")
+        if lib.LLVMTargetMachineEmitToMemoryBuffer(self.handle, self._module.handle, _OBJECT_FILE, message, buffer):
+            raise ModuleError(owned_string(message[0]))
+        code = owned_buffer(buffer[0])
+        self._module.context.raise_errors()
+        return code

@@ -1,0 +1,280 @@
+"""Values and globals. Each is its own handle, so it hashes and compares at the speed of an integer.
+
+A value belongs to its module, and must not be used once it is deleted or the context is closed.
+"""
+
+from collections.abc import Iterator
+from typing import Final
+
+from rabbet.llvm.library import borrowed_string, decode, encode, ffi, lib, linked_list, sized_bytes
+
+
+class Kind:
+    FUNCTION: Final = 5
+    ALIAS: Final = 6
+    IFUNC: Final = 7
+    VARIABLE: Final = 8
+    BLOCK_ADDRESS: Final = 9
+    EXPRESSION: Final = 10
+    ZERO: Final = 15
+    DATA_ARRAY: Final = 16
+    DATA_VECTOR: Final = 17
+    INTEGER: Final = 18
+    METADATA: Final = 22
+    INSTRUCTION: Final = 24
+    GLOBALS: Final = frozenset((FUNCTION, ALIAS, IFUNC, VARIABLE))
+
+
+class Linkage:
+    EXTERNAL: Final = 0
+    AVAILABLE_EXTERNALLY: Final = 1
+    LINKONCE: Final = 2
+    LINKONCE_ODR: Final = 3
+    WEAK: Final = 5
+    WEAK_ODR: Final = 6
+    APPENDING: Final = 7
+    INTERNAL: Final = 8
+    PRIVATE: Final = 9
+    EXTERNAL_WEAK: Final = 12
+    LOCAL: Final = frozenset((INTERNAL, PRIVATE))
+    # The same to a linker, but LLVM drops the first kind when its own module does not use it.
+    UNDROPPABLE: Final = {LINKONCE: WEAK, LINKONCE_ODR: WEAK_ODR}
+
+
+class Visibility:
+    DEFAULT: Final = 0
+    HIDDEN: Final = 1
+
+
+_SUBTRACT = 10
+_GLOBAL_UNNAMED_ADDR = 2
+_FUNCTION_TYPE = 9
+_FUNCTION_ATTRIBUTES = 0xFFFFFFFF
+
+
+class Type(int):
+    __slots__ = ()
+
+    @property
+    def is_function(self) -> bool:
+        return bool(lib.LLVMGetTypeKind(self) == _FUNCTION_TYPE)
+
+    @property
+    def address_space(self) -> int:
+        return int(lib.LLVMGetPointerAddressSpace(self))
+
+
+class Value(int):
+    __slots__ = ()
+
+    @property
+    def kind(self) -> int:
+        kind: int = lib.LLVMGetValueKind(self)
+        return kind
+
+    @property
+    def type(self) -> Type:
+        return Type(lib.LLVMTypeOf(self))
+
+    @property
+    def is_null(self) -> bool:
+        return bool(lib.LLVMIsNull(self))
+
+    @property
+    def is_used(self) -> bool:
+        return bool(lib.LLVMGetFirstUse(self))
+
+    @property
+    def is_subtraction(self) -> bool:
+        return self.kind == Kind.EXPRESSION and lib.LLVMGetConstOpcode(self) == _SUBTRACT
+
+    @property
+    def integer(self) -> int:
+        """The value of an integer constant, cut to 64 bits."""
+        return int(lib.LLVMConstIntGetZExtValue(self))
+
+    @property
+    def data(self) -> bytes:
+        """The bytes of a data array or data vector."""
+        return sized_bytes(lib.LLVMGetRawDataValues, self)
+
+    @property
+    def is_c_string(self) -> bool:
+        """An array of bytes whose only zero is its last."""
+        if self.kind == Kind.ZERO:
+            byte = lib.LLVMInt8TypeInContext(lib.LLVMGetValueContext(self))
+            return bool(self.type == lib.LLVMArrayType2(byte, 1))
+        if self.kind != Kind.DATA_ARRAY or not lib.LLVMIsConstantString(self):
+            return False
+        data = self.data
+        return data.find(0) == len(data) - 1
+
+    def operands(self) -> Iterator["Value"]:
+        return (Value(lib.LLVMGetOperand(self, index)) for index in range(lib.LLVMGetNumOperands(self)))
+
+    def elements(self) -> list["Value"]:
+        """The members of a constant array or structure, also when it is all zeros."""
+        elements: list[Value] = []
+        while element := lib.LLVMGetAggregateElement(self, len(elements)):
+            elements.append(Value(element))
+        return elements
+
+    def users(self) -> list["Value"]:
+        """Users in function bodies appear only once those are materialized."""
+        return [Value(lib.LLVMGetUser(use)) for use in linked_list(lib.LLVMGetFirstUse(self), lib.LLVMGetNextUse)]
+
+    def holders(self) -> set["Global"]:
+        """The globals whose body, initializer or aliasee uses this value."""
+        holders: set[Global] = set()
+        pending, seen = [self], set()
+        while pending:
+            for user in pending.pop().users():
+                kind = user.kind
+                if kind == Kind.INSTRUCTION:
+                    holders.add(Global(lib.LLVMGetBasicBlockParent(lib.LLVMGetInstructionParent(user))))
+                elif kind in Kind.GLOBALS:
+                    holders.add(Global(user))
+                elif user not in seen:
+                    seen.add(user)
+                    pending.append(user)
+        return holders
+
+    def globals_within(self) -> list["Global"]:
+        """The globals that a constant is made of."""
+        kind = self.kind
+        if kind in Kind.GLOBALS:
+            return [Global(self)]
+        if kind == Kind.BLOCK_ADDRESS:
+            return [Global(lib.LLVMGetBlockAddressFunction(self))]
+        return [found for operand in self.operands() for found in operand.globals_within()]
+
+    def replace_uses_with(self, other: "Value") -> None:
+        lib.LLVMReplaceAllUsesWith(self, other)
+
+
+class Global(Value):
+    """A function, variable, alias or ifunc."""
+
+    __slots__ = ()
+
+    @property
+    def name(self) -> str:
+        return decode(sized_bytes(lib.LLVMGetValueName2, self))
+
+    @name.setter
+    def name(self, name: str) -> None:
+        raw = encode(name)
+        lib.LLVMSetValueName2(self, raw, len(raw))
+
+    @property
+    def linkage(self) -> int:
+        linkage: int = lib.LLVMGetLinkage(self)
+        return linkage
+
+    @linkage.setter
+    def linkage(self, linkage: int) -> None:
+        lib.LLVMSetLinkage(self, linkage)
+
+    @property
+    def visibility(self) -> int:
+        return int(lib.LLVMGetVisibility(self))
+
+    @visibility.setter
+    def visibility(self, visibility: int) -> None:
+        lib.LLVMSetVisibility(self, visibility)
+
+    @property
+    def comdat(self) -> int:
+        """An opaque handle, or 0. An alias has none of its own."""
+        return 0 if self.kind == Kind.ALIAS else int(lib.LLVMGetComdat(self))
+
+    @comdat.setter
+    def comdat(self, comdat: int) -> None:
+        lib.LLVMSetComdat(self, comdat)
+
+    @property
+    def section(self) -> str:
+        return borrowed_string(lib.LLVMGetSection(self))
+
+    @section.setter
+    def section(self, section: str) -> None:
+        lib.LLVMSetSection(self, encode(section))
+
+    @property
+    def has_unnamed_addr(self) -> bool:
+        return bool(lib.LLVMGetUnnamedAddress(self) == _GLOBAL_UNNAMED_ADDR)
+
+    @property
+    def is_declaration(self) -> bool:
+        return bool(lib.LLVMIsDeclaration(self))
+
+    @property
+    def is_thread_local(self) -> bool:
+        return bool(lib.LLVMIsThreadLocal(self))
+
+    @property
+    def is_constant_variable(self) -> bool:
+        return self.kind == Kind.VARIABLE and bool(lib.LLVMIsGlobalConstant(self))
+
+    @property
+    def value_type(self) -> Type:
+        return Type(lib.LLVMGlobalGetValueType(self))
+
+    @property
+    def initializer(self) -> Value:
+        """A variable's initializer, an alias's aliasee or an ifunc's resolver."""
+        return Value(lib.LLVMGetOperand(self, 0))
+
+    @initializer.setter
+    def initializer(self, initializer: Value) -> None:
+        lib.LLVMSetInitializer(self, initializer)
+
+    @property
+    def base(self) -> "Global":
+        """The object at the end of a chain of aliases."""
+        targets = self.initializer.globals_within() if self.kind == Kind.ALIAS else []
+        return targets[0].base if targets else self
+
+    def mark_unnamed_addr(self) -> None:
+        lib.LLVMSetUnnamedAddress(self, _GLOBAL_UNNAMED_ADDR)
+
+    def delete_variable(self) -> None:
+        lib.LLVMDeleteGlobal(self)
+
+
+class Function(Global):
+    __slots__ = ()
+
+    @property
+    def is_materialized(self) -> bool:
+        return bool(lib.LLVMGetFirstBasicBlock(self))
+
+    def block_addresses(self) -> list[Value]:
+        blocks = linked_list(lib.LLVMGetFirstBasicBlock(self), lib.LLVMGetNextBasicBlock)
+        users = (user for block in blocks for user in Value(lib.LLVMBasicBlockAsValue(block)).users())
+        return [user for user in users if user.kind == Kind.BLOCK_ADDRESS]
+
+    def string_attribute(self, key: str) -> str:
+        attribute = lib.LLVMGetStringAttributeAtIndex(self, _FUNCTION_ATTRIBUTES, encode(key), len(key))
+        if not attribute:
+            return ""
+        length = ffi.new("unsigned *")
+        pointer = lib.LLVMGetStringAttributeValue(attribute, length)
+        return decode(ffi.unpack(pointer, length[0])) if length[0] else ""
+
+    def set_string_attribute(self, key: str, value: str) -> None:
+        """An empty value removes the attribute."""
+        lib.LLVMRemoveStringAttributeAtIndex(self, _FUNCTION_ATTRIBUTES, encode(key), len(key))
+        if value:
+            lib.LLVMAddTargetDependentFunctionAttr(self, encode(key), encode(value))
+
+    def has_attribute(self, name: str) -> bool:
+        return bool(lib.LLVMGetEnumAttributeAtIndex(self, _FUNCTION_ATTRIBUTES, _attribute_kind(name)))
+
+    def add_attribute(self, name: str) -> None:
+        attribute = lib.LLVMCreateEnumAttribute(lib.LLVMGetValueContext(self), _attribute_kind(name), 0)
+        lib.LLVMAddAttributeAtIndex(self, _FUNCTION_ATTRIBUTES, attribute)
+
+
+def _attribute_kind(name: str) -> int:
+    return int(lib.LLVMGetEnumAttributeKindForName(encode(name), len(name)))
