@@ -1,0 +1,1 @@
+"""The content-addressed cache. It is disposable, but never misread."""

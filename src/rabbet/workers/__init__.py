@@ -1,0 +1,1 @@
+"""Worker processes, where all that can abort is done."""

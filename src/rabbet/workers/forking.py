@@ -1,0 +1,37 @@
+"""Forking inside a worker."""
+
+import os
+from collections.abc import Callable
+from typing import TypeVar
+
+from rabbet.errors import warn
+from rabbet.workers import channel
+from rabbet.workers.serving import take_standard_error
+from rabbet.workers.task import attempt, explain_exit
+
+T = TypeVar("T")
+
+
+def in_fork(call: Callable[[], T]) -> T:
+    """Run a call on a copy of this process, so that it may destroy what it works on."""
+    reader, writer = channel.new_pipe()
+    child = os.fork()
+    if child == 0:
+        try:
+            channel.send(writer, attempt(call))
+        finally:
+            os._exit(0)
+    os.close(writer)
+    try:
+        value, error, warnings = channel.receive(reader)
+    except EOFError:
+        raise explain_exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), take_standard_error()) from None
+    finally:
+        os.close(reader)
+    os.waitpid(child, 0)
+    for message in warnings:
+        warn(message)
+    if error:
+        raise error
+    result: T = value
+    return result

@@ -1,0 +1,126 @@
+"""One worker process, seen from the caller."""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import Any, ClassVar
+
+from rabbet.errors import cannot
+from rabbet.toolchain.tools import Toolchain
+from rabbet.workers import channel, serving
+from rabbet.workers.task import Outcome, Resident, Task, explain_exit
+
+# `multiprocessing` would import the user's script again. This imports Rabbet alone, from where the caller did.
+_BOOTSTRAP = "import sys; sys.path += sys.argv[2:]; import rabbet.workers.serving as s; s.serve(sys.argv[1])"
+
+
+class Worker:
+    may_fork: ClassVar[bool] = False
+    """Forking starts a worker three times as fast, but is safe only in a process that runs nothing else."""
+
+    def __init__(self, toolchain: Toolchain) -> None:
+        self._resident: Resident | None = None
+        self._pid = 0
+        self._descriptors: list[int] = []
+        try:
+            self._start(toolchain)
+        except BaseException as error:
+            self.kill()
+            self.reap()
+            raise cannot("start a worker", error) if isinstance(error, OSError) else error from None
+
+    def _start(self, toolchain: Toolchain) -> None:
+        def owned(*descriptors: int) -> tuple[int, ...]:
+            self._descriptors += descriptors
+            return descriptors
+
+        (self._log,) = owned(channel.above_standard_streams(os.memfd_create("rabbet-worker")))
+        their_requests, self._requests = owned(*channel.new_pipe())
+        self.replies, their_replies = owned(*channel.new_pipe())
+        their_lifeline, _ = owned(*map(channel.above_standard_streams, os.pipe()))
+        theirs = {
+            0: their_lifeline,
+            1: self._log,
+            2: self._log,
+            serving.REQUESTS: their_requests,
+            serving.REPLIES: their_replies,
+            serving.LIFELINE: their_lifeline,
+        }
+        self._pid = (_fork if self.may_fork else _spawn)(toolchain, theirs)
+        for descriptor in (their_requests, their_replies, their_lifeline):
+            self._descriptors.remove(descriptor)
+            os.close(descriptor)
+
+    def begin(self, task: Task[Any]) -> None:
+        make = None
+        if task.resident is not None and task.resident is not self._resident:
+            self._resident, make = task.resident, task.resident.make
+        with suppress(BrokenPipeError):  # `finish` finds out why it died.
+            channel.send(self._requests, (task.call, task.resident is not None, make))
+
+    def finish(self) -> Outcome:
+        try:
+            outcome: Outcome = channel.receive(self.replies)
+        except EOFError:
+            last_words = os.pread(self._log, 1 << 16, 0).decode(errors="replace")
+            self.kill()
+            return Outcome(None, explain_exit(self.reap(), last_words), [])
+        if outcome.error:
+            self._resident = None
+        return outcome
+
+    @property
+    def is_alive(self) -> bool:
+        return bool(self._pid)
+
+    def kill(self) -> None:
+        """Kill the worker along with its forks and tools."""
+        if self._pid:
+            with suppress(ProcessLookupError):
+                os.killpg(self._pid, signal.SIGKILL)
+
+    def reap(self) -> int:
+        """Wait for the exit status."""
+        while self._descriptors:
+            os.close(self._descriptors.pop())
+        pid, self._pid = self._pid, 0
+        with suppress(ChildProcessError):  # A caller that ignores SIGCHLD has nothing to wait for.
+            return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) if pid else 0
+        return 0
+
+
+def _spawn(toolchain: Toolchain, descriptors: dict[int, int]) -> int:
+    from importlib.util import find_spec
+
+    rabbet_home = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    cffi = find_spec("_cffi_backend")
+    homes = [rabbet_home, *([os.path.dirname(cffi.origin)] if cffi and cffi.origin else [])]
+    return os.posix_spawn(
+        sys.executable,
+        [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, toolchain.library, *homes],
+        os.environ,
+        file_actions=[(os.POSIX_SPAWN_DUP2, source, target) for target, source in descriptors.items()],
+        setpgroup=0,
+    )
+
+
+def _fork(toolchain: Toolchain, descriptors: dict[int, int]) -> int:
+    # Until it serves, the child must not run the caller's signal handlers.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP))
+    try:
+        pid = os.fork()
+        if pid == 0:
+            try:
+                os.setpgid(0, 0)
+                for target, source in descriptors.items():
+                    os.dup2(source, target)
+                os.closerange(max(descriptors) + 1, os.sysconf("SC_OPEN_MAX"))
+                serving.serve(toolchain.library)
+            finally:
+                os._exit(1)
+        with suppress(OSError):
+            os.setpgid(pid, pid)
+        return pid
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
