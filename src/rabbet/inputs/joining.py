@@ -1,0 +1,147 @@
+"""Joining modules by the static linker's rules. This runs in a worker.
+
+LLVM's own linker does the work, but differs from the static one in ways that change programs, each mended here:
+it drops what a module does not use itself, though a later module or assembly text may; it prefers a weak
+definition to an earlier linkonce one; it reorders the functions of a section; it renames locals that assembly
+names; and it merges lists of constructors so that they run in another order.
+"""
+
+from collections.abc import Sequence
+
+from rabbet.cache.keys import digest
+from rabbet.errors import ModuleError, RabbetError
+from rabbet.inputs import clashes
+from rabbet.inputs.sources import NamedModule
+from rabbet.llvm.context import Context
+from rabbet.llvm.module import STRUCTOR_LISTS, Module
+from rabbet.llvm.reading import read_module
+from rabbet.llvm.target import Target, is_unspecified
+from rabbet.llvm.values import Global, Linkage, Value
+
+_KEPT, _ORDER = "rabbet.kept", "rabbet.order"
+_DROPPABLE = {*Linkage.LOCAL, Linkage.AVAILABLE_EXTERNALLY}
+
+
+def link_members(members: Sequence[NamedModule], as_text: bool) -> bytes:
+    with Context() as context:
+        joined = join(context, members)
+        return joined.to_text().encode("utf-8", "surrogateescape") if as_text else joined.to_bitcode()
+
+
+def join(context: Context, members: Sequence[NamedModule]) -> Module:
+    modules = [_read(context, member) for member in members]
+    if len(modules) == 1:
+        return modules[0]
+    names = [member.name for member in members]
+    _unify_targets(names, modules)
+    clashes.resolve(names, modules, [member.bitcode for member in members])
+    _keep_structors_apart(modules)
+    linkonce = _hold_linkonce(modules)
+    joined, *others = modules
+    for module in modules:
+        # Thin and full LTO objects disagree on this, and it means nothing outside LTO.
+        module.zero_flag("EnableSplitLTOUnit")
+    for name, module in zip(names[1:], others, strict=True):
+        try:
+            joined.absorb(_made_to_last(module))
+        except ModuleError as error:
+            raise RabbetError(f"cannot link {name} to the modules before it: {error}") from None
+        for scaffold in (_KEPT, _ORDER):
+            if variable := joined.variable(scaffold):
+                variable.delete_variable()
+    for symbol in joined.globals():
+        if symbol.linkage in Linkage.UNDROPPABLE.values() and symbol.name in linkonce:
+            symbol.linkage = linkonce[symbol.name]
+    return joined
+
+
+def _read(context: Context, member: NamedModule) -> Module:
+    try:
+        return read_module(context, member.bitcode)
+    except ModuleError as error:
+        raise error.in_file(member.name) from None
+
+
+def _unify_targets(names: Sequence[str], modules: Sequence[Module]) -> None:
+    targeted = [(name, m) for name, m in zip(names, modules, strict=True) if not is_unspecified(m.triple)]
+    if not targeted:
+        return
+    first_name, first = targeted[0]
+    triple, layout = first.triple, next((m.data_layout for _, m in targeted if m.data_layout), "")
+    for name, module in targeted:
+        if not Target.of(triple).agrees_with(Target.of(module.triple)):
+            raise RabbetError(
+                f"cannot link different targets: {first_name} is for {triple}, and {name} is for {module.triple}"
+            )
+        if module.data_layout not in ("", layout):
+            raise RabbetError(f"cannot link {name}: its data layout is '{module.data_layout}', not '{layout}'")
+    for module in modules:
+        module.triple, module.data_layout = triple, layout
+
+
+def _hold_linkonce(modules: Sequence[Module]) -> dict[str, int]:
+    """Make linkonce definitions weak. Return the linkage of those that no module had as weak."""
+    linkonce: dict[str, int] = {}
+    weak = set()
+    for symbol in (symbol for module in modules for symbol in module.globals()):
+        linkage = symbol.linkage
+        if linkage in Linkage.UNDROPPABLE:
+            linkonce.setdefault(symbol.name, linkage)
+            symbol.linkage = Linkage.UNDROPPABLE[linkage]
+        elif linkage in Linkage.UNDROPPABLE.values():
+            weak.add(symbol.name)
+    return {name: linkage for name, linkage in linkonce.items() if name not in weak}
+
+
+def _made_to_last(module: Module) -> Module:
+    """Prepare a module so that linking it keeps all its definitions, and its sections in order."""
+    sectioned = [function for function in module.defined_functions() if function.section]
+    _keep_droppable(module)
+    if len({function.section for function in sectioned}) == len(sectioned):
+        return module
+    # The linker copies functions in the order that it meets them, starting from the first variable. The C API
+    # can only append one, so the module moves in behind a variable that will list them.
+    for function in sectioned:
+        function.name = function.name or "rabbet.unnamed"
+    order = [function.name for function in sectioned]
+    wrapper = module.context.empty_module()
+    wrapper.triple, wrapper.data_layout = module.triple, module.data_layout
+    listing = wrapper.add_used_list(_ORDER, [Value(0)] * len(order))
+    wrapper.absorb(module)
+    functions = {function.name: function for function in wrapper.functions()}
+    listing.initializer = wrapper.pointer_array([functions[name] for name in order])
+    return wrapper
+
+
+def _keep_droppable(module: Module) -> None:
+    # A local in a comdat must go if the comdat does.
+    droppable = [symbol for symbol in module.globals() if symbol.linkage in _DROPPABLE and not symbol.base.comdat]
+    module.add_used_list(_KEPT, droppable)
+
+
+def _keep_structors_apart(modules: Sequence[Module]) -> None:
+    """Keep constructors running module by module.
+
+    An entry with a key gets a section of its own, and all others share one. In a joined module, a later module's
+    plain entries would so run ahead of its inline variables' constructors. A key of their own prevents that.
+    """
+    for list_name in STRUCTOR_LISTS:
+        any_keyed = any_plain = False
+        for position, module in enumerate(modules):
+            table = module.variable(list_name)
+            if table is None or table.is_declaration:
+                continue
+            rows = [row.elements() for row in table.initializer.elements()]
+            plain = [row for row in rows if row[2].is_null]
+            any_keyed |= len(plain) < len(rows)
+            if plain and any_keyed and any_plain:
+                key = _new_key(module, list_name, position)
+                module.set_rows(table, [[*row[:2], key if row[2].is_null else row[2]] for row in rows])
+            any_plain |= bool(plain)
+
+
+def _new_key(module: Module, list_name: str, position: int) -> Global:
+    # The key's name becomes a section group's, and the static linker keeps one group of each name.
+    definitions = [symbol.name for symbol in module.globals() if symbol.linkage == Linkage.EXTERNAL]
+    unique = digest(list_name, position, module.source_filename, definitions).hex()[:16]
+    return module.add_variable(f"rabbet.key_{unique}", module.zero_byte(), Linkage.INTERNAL)

@@ -1,0 +1,174 @@
+"""Telling what each input is. Nothing here needs LLVM."""
+
+import codecs
+import enum
+import os
+import stat
+import sys
+from collections.abc import Iterable
+from typing import BinaryIO, NamedTuple, TypeAlias
+
+from rabbet import elf
+from rabbet.errors import RabbetError, UsageError, cannot
+from rabbet.files import STANDARD_STREAM
+from rabbet.llvm import bitstream
+from rabbet.toolchain import version
+
+SIZE_LIMIT = 2 << 30
+"""For one module. SQLite with debug info is 6 MB of bitcode, or 60 MB of text."""
+
+_LANGUAGES = {
+    **dict.fromkeys((".c", ".i"), "c"),
+    **dict.fromkeys((".C", ".cc", ".cp", ".cpp", ".CPP", ".cxx", ".c++", ".ii"), "c++"),
+}
+_ARCHIVE_MAGICS = (b"!<arch>\n", b"!<thin>\n")
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_HEAD_BYTES = 4096
+
+
+class IR:
+    """LLVM IR text as a source. A bare `str` is a path."""
+
+    def __init__(self, text: str) -> None:
+        if not isinstance(text, str):
+            raise UsageError(f"rabbet.IR takes text, not {type(text).__name__}")
+        self.text = text
+
+    def __repr__(self) -> str:
+        return f"IR({self.text!r})"
+
+
+Source: TypeAlias = "str | os.PathLike[str] | bytes | IR | object"
+"""A path, content, or a module of llvmlite's."""
+
+
+class Format(enum.Enum):
+    BITCODE = "bitcode"
+    TEXT = "IR text"
+    SOURCE = "a C or C++ source"
+    NATIVE = "a native object, archive or library"
+
+
+class Input(NamedTuple):
+    name: str
+    """What errors call it."""
+    format: Format
+    content: bytes
+    """Empty for a source or native file on disk, which its tool reads by itself."""
+    path: str | None = None
+
+    @property
+    def language(self) -> str:
+        return _LANGUAGES[os.path.splitext(self.name)[1]]
+
+
+class NamedModule(NamedTuple):
+    """Bitcode from our own LLVM."""
+
+    name: str
+    bitcode: bytes
+
+
+def as_list(sources: "Source | Iterable[Source]") -> list[Source]:
+    """Take one source or several."""
+    is_text = isinstance(sources, str | bytes | bytearray | memoryview)
+    listed = list(sources) if isinstance(sources, Iterable) and not is_text else [sources]
+    if not listed:
+        raise UsageError("there are no inputs; give at least one")
+    return listed
+
+
+def open_input(source: Source, number: int = 1) -> Input:
+    """`number` names an input that has no path."""
+    name = f"<input {number}>"
+    if isinstance(source, IR):
+        return _from_content(name, source.text.encode("utf-8", "surrogateescape"))
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _from_content(name, bytes(source))
+    if isinstance(source, str | os.PathLike):
+        return _from_path(os.fsdecode(source))
+    if any(base.__module__.startswith("llvmlite.") for base in type(source).__mro__):
+        return _from_content(name, str(source).encode())
+    raise UsageError(
+        f"{name} is of type {type(source).__name__}; give a path, bytes, rabbet.IR(text) or an llvmlite module"
+    )
+
+
+def needs_rewriting(module: Input) -> bool:
+    """Whether it is anything but bitcode as our own LLVM writes it."""
+    return module.format is not Format.BITCODE or bitstream.producer_major(module.content) != version.MAJOR
+
+
+def _from_path(path: str) -> Input:
+    if "\0" in path or ("\n" in path and not os.path.exists(path)):
+        raise UsageError("a str is taken as a path, and this is none; pass IR text as rabbet.IR(text)")
+    try:
+        if path == STANDARD_STREAM:
+            if sys.stdin is None:
+                raise RabbetError("cannot read standard input: it is closed")
+            return _from_content("<stdin>", _read_stream(sys.stdin.buffer))
+        with open(path, "rb", buffering=0) as file:
+            status = os.fstat(file.fileno())
+            if not stat.S_ISREG(status.st_mode):
+                return _from_content(path, _read_stream(file))
+            head = os.pread(file.fileno(), _HEAD_BYTES, 0)
+            if _is_native(head):
+                return Input(path, Format.NATIVE, b"", path)
+            _check_size(path, status.st_size)
+            if os.path.splitext(path)[1] in _LANGUAGES and not _is_surely_ir(head):
+                return Input(path, Format.SOURCE, b"", path)
+            return _from_content(path, file.readall())._replace(path=path)
+    except OSError as error:
+        raise cannot(f"read '{path}'", error) from None
+
+
+def _read_stream(stream: BinaryIO) -> bytes:
+    chunks, size = [], 0
+    while size <= SIZE_LIMIT and (chunk := stream.read(1 << 20)):
+        chunks.append(chunk)
+        size += len(chunk)
+        if len(chunks) == 1 and _is_unknown_binary(chunk):
+            break
+    return b"".join(chunks)
+
+
+def _from_content(name: str, content: bytes) -> Input:
+    _check_size(name, len(content))
+    if _is_native(content):
+        return Input(name, Format.NATIVE, content)
+    if _is_bitcode(content):
+        if (major := bitstream.producer_major(content)) and major > version.MAJOR:
+            raise RabbetError(
+                f"{name}: this bitcode is from LLVM {major}, which is newer than Rabbet's LLVM {version.MAJOR}; "
+                f"generate it with LLVM {version.MAJOR} or older"
+            )
+        return Input(name, Format.BITCODE, content)
+    if _is_unknown_binary(content):
+        raise RabbetError(f"{name}: this is not LLVM bitcode, IR text, an ELF file or an archive")
+    if content.startswith(_UTF16_MARKS):
+        content = content.decode("utf-16", "replace").encode()
+    content = content.removeprefix(codecs.BOM_UTF8)
+    if not content or content.isspace():
+        raise RabbetError(f"{name}: the input is empty; check the step that should have written it")
+    return Input(name, Format.TEXT, content)
+
+
+def _check_size(name: str, size: int) -> None:
+    if size > SIZE_LIMIT:
+        raise RabbetError(f"{name}: the input is over the limit of {SIZE_LIMIT >> 30} GiB; give it as several modules")
+
+
+def _is_native(head: bytes) -> bool:
+    return head.startswith((elf.MAGIC, *_ARCHIVE_MAGICS))
+
+
+def _is_bitcode(head: bytes) -> bool:
+    return head.startswith((bitstream.MAGIC, bitstream.WRAPPER_MAGIC))
+
+
+def _is_surely_ir(head: bytes) -> bool:
+    return _is_bitcode(head) or head.removeprefix(codecs.BOM_UTF8).startswith(b"; ModuleID")
+
+
+def _is_unknown_binary(head: bytes) -> bool:
+    return b"\0" in head[:_HEAD_BYTES] and not (_is_native(head) or _is_bitcode(head) or head.startswith(_UTF16_MARKS))
