@@ -1,0 +1,1 @@
+"""Cuts a module into parts. It knows nothing of what is done with them."""

@@ -1,0 +1,168 @@
+"""Extracting parts from a module, in a worker.
+
+Cloning a module for each part costs the whole module each time. Here it is read once, lazily, so that no function
+body is in memory, and hollowed: every definition is marked as being available elsewhere. Each part is then made in
+a fork of that process. The fork reads only its own bodies, marks its own symbols as definitions again, and has LLVM
+delete all the rest that they do not refer to. Every body is thus read and written exactly once.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from rabbet.cutter.debug_info import UnitLists
+from rabbet.cutter.model import ANCHOR, Fittings, Style
+from rabbet.cutter.naming import name_globals
+from rabbet.errors import ModuleError
+from rabbet.llvm.context import Context
+from rabbet.llvm.module import STRUCTOR_LISTS, USED_LISTS
+from rabbet.llvm.reading import bounded_reading
+from rabbet.llvm.values import Function, Global, Kind, Linkage, Visibility
+from rabbet.workers.forking import in_fork
+
+
+class _Definition(NamedTuple):
+    symbol: Global
+    linkage: int
+    comdat: int
+
+
+class HollowModule:
+    def __init__(
+        self,
+        bitcode: bytes,
+        planned: Sequence[str],
+        promotions: Mapping[str, str],
+        fittings: Fittings,
+        style: Style,
+    ) -> None:
+        """Definitions that are not `planned` are copied to whoever uses them."""
+        self._size, self._fittings, self._style = len(bitcode), fittings, style
+        self._context = Context(keep_value_names=not style.final)
+        module = self._module = self._context.read_bitcode(bitcode, lazily=True)
+        symbols = {name: symbol for symbol, name in name_globals(module)[0].items()}
+        self._weak_declarations = [symbols[name] for name in fittings.weak_declarations if name in symbols]
+        self._used = {name: module.used_list(name) for name in USED_LISTS}
+        for used in filter(None, map(module.variable, USED_LISTS)):
+            used.delete_variable()
+        self._indirect = module.aliases_and_ifuncs()
+        self._definitions: dict[str, _Definition] = {}
+        for name in planned:
+            if name != ANCHOR:
+                self._hollow(symbols[name], name, promotions.get(name))
+        self._planned = {definition.symbol for definition in self._definitions.values()}
+        self._pinned = [name for name, held in self._definitions.items() if held.linkage in Linkage.LOCAL]
+        self._inlined = {
+            name: Function(symbol)
+            for name, symbol in symbols.items()
+            if symbol not in self._planned and symbol.linkage == Linkage.AVAILABLE_EXTERNALLY
+        }
+        self._unit_lists = UnitLists(module)
+        # With this on, `globaldce` would take virtual functions that only other parts call for dead.
+        module.zero_flag("Virtual Function Elim")
+
+    def __del__(self) -> None:
+        self._context.close()
+
+    def extract(self, names: Sequence[str], is_last_cut: bool) -> bytes:
+        """The module that defines these symbols, known by their promoted names."""
+        return in_fork(partial(self._carve, names, is_last_cut))
+
+    def _hollow(self, symbol: Global, name: str, promoted_name: str | None) -> None:
+        linkage, comdat = symbol.linkage, symbol.comdat
+        if comdat:
+            symbol.comdat = 0
+        # An alias cannot be a declaration, but this linkage lets `globaldce` delete it.
+        is_object = symbol.kind in (Kind.FUNCTION, Kind.VARIABLE)
+        symbol.linkage = Linkage.AVAILABLE_EXTERNALLY if is_object else Linkage.LINKONCE_ODR
+        if promoted_name:
+            symbol.name = name = promoted_name
+            symbol.visibility = Visibility.HIDDEN
+            linkage = Linkage.EXTERNAL if linkage in Linkage.LOCAL else linkage
+        # A linkonce definition may now be used only by other parts.
+        self._definitions[name] = _Definition(symbol, Linkage.UNDROPPABLE.get(linkage, linkage), comdat)
+
+    def _carve(self, names: Sequence[str], is_last_cut: bool) -> bytes:
+        module, is_anchor = self._module, ANCHOR in names
+        own = {name: self._definitions[name] for name in names if name != ANCHOR}
+        symbols = {definition.symbol for definition in own.values()}
+        functions = [definition.symbol for definition in own.values() if definition.symbol.kind == Kind.FUNCTION]
+        with bounded_reading(self._size):
+            module.materialize(functions)
+            while needed := [f for f in self._inlined.values() if f.is_used and not f.is_materialized]:
+                module.materialize(needed)
+            self._declare_foreign_aliases(symbols)
+            self._share_used_lists(symbols, is_anchor)
+            self._delete_all_but(own)
+            if not is_anchor:
+                module.assembly = self._fittings.shared_assembly
+            if not self._style.final:
+                # Once parts are linked again, a second description would have lost its variable.
+                self._unit_lists.forget(v for v in module.variables() if v in self._planned and v not in symbols)
+            self._unit_lists.hand_back(functions, is_anchor=is_anchor)
+            self._check_no_local_escapes(own)
+            if is_last_cut:
+                self._bind_locally()
+                # Whoever compiles a final part verifies it, which spares the parts that are found in a cache.
+                if not self._style.final:
+                    module.verify()
+            return module.to_bitcode()
+
+    def _declare_foreign_aliases(self, own: set[Global]) -> None:
+        for symbol in self._indirect:
+            if symbol.is_used and symbol not in own:
+                # Otherwise LLVM would conclude that the alias and its aliasee have different addresses.
+                self._module.replace_with_declaration(symbol).mark_unnamed_addr()
+
+    def _share_used_lists(self, own: set[Global], is_anchor: bool) -> None:
+        for name, members in self._used.items():
+            if ours := [m for m in members if m in own or (is_anchor and m not in self._planned)]:
+                self._module.add_used_list(name, ours)
+
+    def _delete_all_but(self, own: Mapping[str, _Definition]) -> None:
+        for definition in own.values():
+            # Neither deleted nor stripped of its name, even if it is an unused local.
+            definition.symbol.linkage = Linkage.EXTERNAL
+        # `globaldce` drops empty constructors, although the linker may yet replace a weak one.
+        tables = {name: own[name].symbol for name in STRUCTOR_LISTS if name in own}
+        for name, table in tables.items():
+            table.name = f"rabbet.{name}"
+        for function in self._inlined.values():
+            function.linkage = Linkage.LINKONCE_ODR
+        holder = self._module.add_used_list("rabbet.kept", self._weak_declarations)
+
+        self._module.run_passes("elim-avail-extern,globaldce" + (",strip-nondebug" if self._style.final else ""))
+
+        holder.delete_variable()
+        for name, table in tables.items():
+            table.name = name
+        for survivor in filter(None, map(self._module.function, self._inlined)):
+            survivor.linkage = Linkage.AVAILABLE_EXTERNALLY
+        for symbol, linkage, comdat in own.values():
+            symbol.linkage = linkage
+            if comdat:
+                symbol.comdat = comdat
+
+    def _check_no_local_escapes(self, own: Mapping[str, _Definition]) -> None:
+        """A reference to another part's local could bind to a library's symbol of that name, unnoticed."""
+        if self._pinned:
+            present = {symbol.name for symbol in self._module.globals()}
+            for name in self._pinned:
+                if name in present and name not in own:
+                    raise ModuleError(f"internal error (the local '{name}' is used by another part); please report it")
+
+    def _bind_locally(self) -> None:
+        if bound := set(self._fittings.locally_bound):
+            for symbol in self._module.globals():
+                if (name := symbol.name) in bound:
+                    alias = f"{name}.direct{self._style.suffix}"
+                    if symbol.is_declaration:
+                        symbol.name, symbol.visibility = alias, Visibility.HIDDEN
+                    else:
+                        self._module.add_hidden_alias(alias, symbol)
+
+
+def extract_all(shard: bytes, parts: Sequence[Sequence[str]], fittings: Fittings, style: Style) -> list[bytes]:
+    """Cut a shard, whose locals are promoted already, into its parts."""
+    hollow = HollowModule(shard, [name for part in parts for name in part], {}, fittings, style)
+    return [hollow.extract(part, is_last_cut=True) for part in parts]

@@ -1,0 +1,80 @@
+"""The cutter's plain data: what a survey finds in a module, and the plan made from it."""
+
+from typing import NamedTuple
+
+ANCHOR = ""
+"""Stands for what belongs to the module and to no symbol: its assembly text, and loose debug info."""
+
+
+class Style(NamedTuple):
+    """How to cut."""
+
+    suffix: str
+    """Makes a promoted local's name its own."""
+    preserve_locals: bool = False
+    final: bool = False
+    """The parts are never read by people or joined again, so they drop names that an edit would renumber."""
+    may_be_shared_library: bool | None = None
+    """None leaves it to the module's PIC level to say."""
+
+
+class Symbol(NamedTuple):
+    name: str
+    stable_name: str
+    """Free of the numbers that LLVM hands out, so that an edit elsewhere does not change it."""
+    cost: int
+    promoted: bool
+
+
+class Tie(NamedTuple):
+    """Symbols that must be in one part."""
+
+    members: tuple[str, ...]
+    reason: str
+
+
+class Fittings(NamedTuple):
+    """What every part needs so that references still mean what they did in the whole."""
+
+    shared_assembly: str
+    weak_declarations: list[str]
+    """Named by assembly text, so they stay although no IR uses them."""
+    locally_bound: list[str]
+    """Exported definitions that the module's own code reaches directly, even in a shared library."""
+
+
+class Survey(NamedTuple):
+    symbols: list[Symbol]
+    """Every definition but the constants that are copied, in the order of the output."""
+    ties: list[Tie]
+    companions: list[tuple[str, str]]
+    """Pairs that are better together, but may be assigned apart."""
+    fittings: Fittings
+    reads_files: list[str]
+    """Symbols whose assembly text includes other files."""
+    source_checksums: list[tuple[str, str]]
+    """The file name and checksum that the debug info gives for each compile unit."""
+    triple: str
+    is_for_host: bool
+
+
+class Share(NamedTuple):
+    """The symbols of one part."""
+
+    symbols: list[Symbol]
+
+    @property
+    def cost(self) -> int:
+        return sum(symbol.cost for symbol in self.symbols)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The symbols that a user would know."""
+        return tuple(symbol.name for symbol in self.symbols if is_users(symbol.name))
+
+
+Plan = list[Share]
+
+
+def is_users(name: str) -> bool:
+    return name != ANCHOR and not name.startswith("llvm.")

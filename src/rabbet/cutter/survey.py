@@ -1,0 +1,145 @@
+"""Surveying a module for the plan, in a worker, without reading its function bodies."""
+
+from collections.abc import Mapping
+
+from rabbet.cutter import debug_info, ties
+from rabbet.cutter.assembly_ties import tie_assembly
+from rabbet.cutter.model import ANCHOR, Fittings, Style, Survey, Symbol
+from rabbet.cutter.naming import name_globals, stable_names
+from rabbet.errors import ModuleError
+from rabbet.llvm.bitstream import Body, skim_bodies
+from rabbet.llvm.context import Context
+from rabbet.llvm.module import UNEMITTED_SECTION, USED_LISTS, Module
+from rabbet.llvm.reading import bounded_reading, rewrite
+from rabbet.llvm.target import Target, effective_triple
+from rabbet.llvm.values import Function, Global, Kind, Linkage, Visibility
+from rabbet.toolchain.tools import HOST_TRIPLE
+
+# Costs are in bytes of a function's bitcode, which follow its time in code generation closely.
+_FUNCTION_COST, _DATA_COST = 64, 8
+_DATA_BYTES_PER_COST = 64
+_DEBUG_INFO_INFLATION = 3
+
+_GPU_ARCHITECTURES = ("nvptx", "amdgcn", "r600", "spir")
+_ELF_MANGLINGS = ("m:e", "m:m")
+_MERGED_SIZES = (4, 8, 16, 32)
+
+
+def survey_module(bitcode: bytes, style: Style) -> tuple[Survey, bytes | None]:
+    """Also gives the bitcode to cut instead, if this one needed repair."""
+    if survey := _survey(bitcode, style):
+        return survey, None
+    # Reading it whole gives the precise error, or drops invalid debug info and lays the module out anew.
+    repaired = rewrite(bitcode)
+    if survey := _survey(repaired, style):
+        return survey, repaired
+    raise ModuleError("its bitcode is laid out in a way that Rabbet does not know; please report it")
+
+
+def _survey(bitcode: bytes, style: Style) -> Survey | None:
+    with Context(keep_value_names=False) as context, bounded_reading(len(bitcode)):
+        module = context.read_bitcode(bitcode, lazily=True)
+        functions = module.defined_functions()
+        bodies = skim_bodies(bitcode, len(functions))
+        if bodies is None or module.problems():
+            return None
+        return _describe(module, dict(zip(functions, bodies, strict=True)), style)
+
+
+def _describe(module: Module, bodies: Mapping[Global, Body], style: Style) -> Survey:
+    names, unnamed = name_globals(module)
+    triple = effective_triple(module)
+    is_gpu = triple.startswith(_GPU_ARCHITECTURES)
+    is_elf = not module.data_layout or any(mangling in module.data_layout for mangling in _ELF_MANGLINGS)
+
+    found = ties.Ties(module, names, bodies)
+    ties.tie_structures(found)
+    assembly = tie_assembly(found)
+    ties.tie_sections(found)
+    if is_gpu:
+        ties.tie_gpu_shared_memory(found)
+    elif not is_elf:
+        ties.pin_comdat_members(found)
+
+    stays_single = found.tied | {member for name in USED_LISTS for member in module.used_list(name)}
+    planned = {
+        symbol: names[symbol]
+        for symbol in found.definitions
+        if names[symbol] not in USED_LISTS and (symbol in stays_single or not _is_copied(module, symbol, is_elf))
+    }
+    locals_ = [symbol for symbol in planned if symbol.linkage in Linkage.LOCAL]
+    # A GPU's locals cannot be reached from another object.
+    if style.preserve_locals or is_gpu:
+        for symbol in locals_:
+            found.pin(symbol, f"'{names[symbol]}' stays local, beside its users")
+    stable = stable_names([*locals_, *(s for s in planned if s in unnamed and s.linkage not in Linkage.LOCAL)], names)
+
+    inflation = _DEBUG_INFO_INFLATION if module.has_debug_info else 1
+    symbols = [
+        Symbol(
+            name,
+            stable.get(symbol, name),
+            _FUNCTION_COST + body.size // inflation if (body := bodies.get(symbol)) else _data_cost(module, symbol),
+            promoted=symbol in stable and symbol not in found.pinned,
+        )
+        for symbol, name in planned.items()
+    ]
+    symbols.append(Symbol(ANCHOR, ANCHOR, len(module.assembly) // _DATA_BYTES_PER_COST, promoted=False))
+    return Survey(
+        symbols=symbols,
+        ties=found.among(planned),
+        companions=[] if style.final else debug_info.statics_with_functions(module, planned),
+        reads_files=[planned.get(holder, ANCHOR) for holder in assembly.reads_files],
+        source_checksums=debug_info.source_checksums(module),
+        triple=triple,
+        is_for_host=Target.of(triple)[:2] == Target.of(HOST_TRIPLE)[:2],
+        # Last, because it strips the debug info.
+        fittings=Fittings(
+            assembly.shared_text,
+            assembly.weak_declarations,
+            _locally_bound(module, planned, style) if is_elf else [],
+        ),
+    )
+
+
+def _is_copied(module: Module, symbol: Global, is_elf: bool) -> bool:
+    """Whether each part that uses a definition gets its own copy.
+
+    For a constant, `unnamed_addr` is not enough: optimized code may walk from one copy's start to another copy's
+    end. So we copy only what the linker merges into one again, which is C strings and constants of a few sizes.
+    """
+    linkage = symbol.linkage
+    if linkage == Linkage.AVAILABLE_EXTERNALLY:
+        # Such a function may exist nowhere else, so whoever optimizes a part must be able to inline it.
+        return symbol.kind == Kind.FUNCTION and Function(symbol).has_attribute("alwaysinline")
+    if linkage != Linkage.PRIVATE or not symbol.is_constant_variable:
+        return False
+    if section := symbol.section:
+        return section == UNEMITTED_SECTION
+    if not is_elf or not symbol.has_unnamed_addr or symbol.is_thread_local:
+        return False
+    content = symbol.initializer
+    return content.is_c_string or (module.size_of(content.type) in _MERGED_SIZES and not content.globals_within())
+
+
+def _data_cost(module: Module, symbol: Global) -> int:
+    if symbol.kind != Kind.VARIABLE or symbol.initializer.is_null:
+        return _DATA_COST
+    return _DATA_COST + module.size_of(symbol.value_type) // _DATA_BYTES_PER_COST
+
+
+def _locally_bound(module: Module, planned: Mapping[Global, str], style: Style) -> list[str]:
+    """Code generation reaches these through a local alias, but only where it sees the definition."""
+    may_be_shared = style.may_be_shared_library
+    if module.flag("PIE Level") or not (module.flag("PIC Level") if may_be_shared is None else may_be_shared):
+        return []
+    marked = module.dso_local_exports()
+    return [
+        name
+        for symbol, name in planned.items()
+        if name in marked
+        and symbol.linkage == Linkage.EXTERNAL
+        and symbol.visibility == Visibility.DEFAULT
+        and symbol.kind != Kind.IFUNC
+        and not symbol.base.comdat
+    ]

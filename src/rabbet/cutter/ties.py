@@ -1,0 +1,191 @@
+"""What must stay together: symbols whose meaning depends on being in the same object file.
+
+The module is lazy, and most modules can be tied without reading a single body. Only a rule that must know who
+uses a symbol reads them all.
+"""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+from rabbet.cutter.model import ANCHOR, Tie
+from rabbet.llvm.bitstream import Body
+from rabbet.llvm.module import STRUCTOR_LISTS, UNEMITTED_SECTION, USED_LISTS, Module
+from rabbet.llvm.values import Function, Global, Kind, Linkage, Value
+
+MODULE = Global(0)
+"""The holder of module-level assembly."""
+
+# Compilers put symbols in these on their own, and no program depends on their neighbours there.
+_UNORDERED_SECTIONS = frozenset(
+    (".text", ".data", ".bss", ".rodata", ".text.startup", ".text.unlikely", ".text.hot", ".text.exit")
+) | {UNEMITTED_SECTION}
+_STRUCTOR_SECTIONS = dict(zip(STRUCTOR_LISTS, ((".init_array", ".ctors"), (".fini_array", ".dtors")), strict=True))
+_SHARED_TABLES = {
+    "a runtime reads one table of stack maps": (
+        "llvm.experimental.stackmap",
+        "llvm.experimental.patchpoint",
+        "llvm.experimental.gc.statepoint",
+        "llvm.experimental.deoptimize",
+    ),
+    "one reaches into the other's stack frame": ("llvm.localescape", "llvm.localrecover"),
+}
+_LIBRARY_CALLS = ("memcpy", "memmove", "memset")
+_GPU_SHARED_MEMORY = 3
+
+
+class Ties:
+    def __init__(self, module: Module, names: Mapping[Global, str], bodies: Mapping[Global, Body]) -> None:
+        self.module = module
+        self.names = names
+        self.bodies = bodies
+        self.definitions = [symbol for symbol in names if symbol in bodies or not symbol.is_declaration]
+        self.sections: dict[str, list[Global]] = {}
+        for symbol in self.definitions:
+            if section := symbol.section:
+                self.sections.setdefault(section, []).append(symbol)
+        self.tied: set[Global] = set()
+        self.pinned: set[Global] = set()
+        """Locals that keep their name and linkage."""
+        self._ties: list[tuple[list[Global], str]] = []
+
+    @cached_property
+    def by_name(self) -> dict[str, Global]:
+        return {name: symbol for symbol, name in self.names.items()}
+
+    def tie(self, members: Iterable[Global], reason: str) -> None:
+        distinct = [m for m in dict.fromkeys(members) if m == MODULE or not m.is_declaration]
+        self.tied.update(distinct)
+        if len(distinct) > 1:
+            self._ties.append((distinct, reason))
+
+    def users(self, symbol: Value) -> list[Global]:
+        """Who uses a symbol, in the module's order."""
+        position = self._positions_once_read
+        holders = (holder for holder in symbol.holders() if self.names.get(holder, USED_LISTS[0]) not in USED_LISTS)
+        return sorted(holders, key=position.__getitem__)
+
+    def pin(self, local: Global, reason: str, *others: Global) -> None:
+        self.pinned.add(local)
+        self.tie([*others, local, *self.users(local)], reason)
+
+    def among(self, planned: Mapping[Global, str]) -> list[Tie]:
+        names = {**planned, MODULE: ANCHOR}
+        return [Tie(tuple(names[m] for m in members if m in names), reason) for members, reason in self._ties]
+
+    @cached_property
+    def _positions_once_read(self) -> dict[Global, int]:
+        self.module.materialize(self.bodies)
+        return {symbol: position for position, symbol in enumerate(self.names)}
+
+
+def tie_structures(ties: Ties) -> None:
+    """Apply every rule but those for assembly text and sections."""
+    _tie_differences(ties)
+    _tie_block_addresses(ties)
+    _tie_comdats(ties)
+    _tie_aliases(ties)
+    _tie_structor_keys(ties)
+    _tie_through_intrinsics(ties)
+    _tie_associated(ties)
+
+
+def tie_sections(ties: Ties) -> None:
+    for section, members in ties.sections.items():
+        if section not in _UNORDERED_SECTIONS:
+            lists = [name for name, prefixes in _STRUCTOR_SECTIONS.items() if section.startswith(prefixes)]
+            tables = filter(None, map(ties.module.variable, lists))
+            ties.tie([*members, *tables], f"the members of section '{section}' lie side by side, in order")
+
+
+def tie_gpu_shared_memory(ties: Ties) -> None:
+    for symbol in ties.definitions:
+        if symbol.type.address_space == _GPU_SHARED_MEMORY:
+            ties.tie([symbol, *ties.users(symbol)], "shared memory is laid out with the kernels that use it")
+
+
+def pin_comdat_members(ties: Ties) -> None:
+    """Outside ELF, a comdat is known by one of its symbols, which therefore cannot be renamed."""
+    for symbol in ties.definitions:
+        if symbol.linkage in Linkage.LOCAL and symbol.comdat:
+            ties.pin(symbol, f"'{ties.names[symbol]}' is a local in a comdat")
+
+
+def _tie_comdats(ties: Ties) -> None:
+    members: dict[int, list[Global]] = {}
+    for symbol in ties.definitions:
+        if comdat := symbol.comdat:
+            members.setdefault(comdat, []).append(symbol)
+    for group in members.values():
+        ties.tie(group, "the linker keeps or discards a comdat's members as one")
+
+
+def _tie_aliases(ties: Ties) -> None:
+    for symbol in ties.module.aliases_and_ifuncs():
+        if symbol.kind == Kind.IFUNC:
+            ties.tie([symbol, *symbol.initializer.globals_within()], "an ifunc is defined beside its resolver")
+            continue
+        ties.tie([symbol, *symbol.initializer.globals_within()], "an alias is defined beside its aliasee")
+        if symbol.base.kind == Kind.VARIABLE and not symbol.base.is_constant_variable:
+            # Code generation takes two declarations for two objects, and reorders a store and a load of them.
+            ties.tie([symbol, *ties.users(symbol)], "code that uses a variable's alias must see that it is one")
+
+
+def _tie_block_addresses(ties: Ties) -> None:
+    # Reading a function reads all that use its block addresses, and reading the module did so for initializers.
+    numbered = [*ties.module.variables(), *ties.module.functions()]
+    for function, body in ties.bodies.items():
+        if any(n < len(numbered) and numbered[n] in ties.bodies and numbered[n] != function for n in body.addressed):
+            ties.module.materialize([function])
+    for function in map(Function, ties.bodies):
+        if function.is_materialized:
+            holders = {holder for address in function.block_addresses() for holder in address.holders()}
+            in_order = [symbol for symbol in ties.definitions if symbol in holders] if holders else []
+            ties.tie([function, *in_order], "a block's address means nothing outside its function's part")
+
+
+def _tie_structor_keys(ties: Ties) -> None:
+    """Each list goes whole to one part, which keeps its order. An entry whose key is not there is dropped."""
+    for table in filter(None, map(ties.module.variable, STRUCTOR_LISTS)):
+        if not table.is_declaration:
+            keys = [key for row in table.initializer.elements() for key in row.elements()[2].globals_within()]
+            ties.tie([table, *keys], "a constructor or destructor is emitted only beside its key")
+
+
+def _tie_associated(ties: Ties) -> None:
+    associated = ties.module.attachment("associated")
+    # A function's attachments are read with its body. In practice one with `!associated` has a section.
+    sectioned = (m for name, members in ties.sections.items() if name not in _UNORDERED_SECTIONS for m in members)
+    ties.module.materialize(symbol for symbol in sectioned if symbol in ties.bodies)
+    for symbol in ties.definitions:
+        if symbol.kind != Kind.ALIAS and (symbol not in ties.bodies or Function(symbol).is_materialized):
+            for node in associated.on(symbol):
+                targets = [found for member in node.members() if member for found in member.globals_within()]
+                ties.tie([symbol, *targets], "!associated makes the linker keep one only with the other")
+
+
+def _tie_differences(ties: Ties) -> None:
+    """An object file can express `a - b` in data only if `b` is the data itself, or lies beside `a`."""
+    pending = [user for symbol in ties.definitions if symbol.is_used for user in symbol.users()]
+    for expression in pending:
+        if expression.kind != Kind.EXPRESSION:
+            continue
+        if not expression.is_subtraction:
+            pending += expression.users()
+            continue
+        minuend, subtrahend = (operand.globals_within() for operand in expression.operands())
+        for holder in sorted(expression.holders(), key=ties.names.__getitem__):
+            if any(symbol.base != holder for symbol in subtrahend):
+                ties.tie([holder, *minuend, *subtrahend], "a constant is the distance between them")
+
+
+def _tie_through_intrinsics(ties: Ties) -> None:
+    intrinsics = {name: symbol for symbol, name in ties.names.items() if name.startswith("llvm.")}
+
+    def callers(prefixes: str | tuple[str, ...]) -> list[Global]:
+        return [user for name in intrinsics if name.startswith(prefixes) for user in ties.users(intrinsics[name])]
+
+    for reason, prefixes in _SHARED_TABLES.items():
+        ties.tie(callers(prefixes), reason)
+    for name in _LIBRARY_CALLS:
+        if (local := ties.by_name.get(name)) and local.linkage in Linkage.LOCAL:
+            ties.pin(local, f"code generation calls the local '{name}' by its name", *callers(f"llvm.{name}."))
