@@ -1,0 +1,134 @@
+"""The public functions. Each imports its job when it is called, because start-up time counts."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+from rabbet.builder.result import BuildResult, Progress
+from rabbet.cache.cached_pool import CachedPool
+from rabbet.cutter.part import Part
+from rabbet.errors import UsageError
+from rabbet.files import check_output
+from rabbet.inputs.loading import load_modules
+from rabbet.inputs.sources import Input, Source, as_list, open_input
+from rabbet.toolchain.discovery import find_toolchain
+from rabbet.workers.pool import Pool, job_count
+from rabbet.workers.task import Task
+
+Path = str | os.PathLike[str]
+
+MOST_PARTS = 100_000
+
+
+def build(
+    inputs: "Source | Iterable[Source]",
+    output: Path,
+    *,
+    opt_level: int | str = 2,
+    optimize: str = "whole",
+    compile_only: bool = False,
+    shared: bool = False,
+    jobs: int | None = None,
+    libraries: Iterable[str] = (),
+    library_dirs: Iterable[Path] = (),
+    linker_flags: Iterable[str] = (),
+    include_dirs: Iterable[Path] = (),
+    defines: Iterable[str] = (),
+    std: str | None = None,
+    debug: bool = False,
+    march: str | None = None,
+    no_cache: bool = False,
+    stats: Path | None = None,
+    time_trace: Path | None = None,
+    progress: Progress | None = None,
+) -> BuildResult:
+    """Build an executable, a shared library or one object, compiling in parallel and through the cache.
+
+    The options are those of `rabbet build`. `progress` is called with the parts done and the parts known so far.
+    """
+    from rabbet.builder import options
+    from rabbet.builder.program import build_program
+    from rabbet.cache.store import Store
+
+    chosen = options.check_options(
+        opt_level,
+        optimize,
+        compile_only,
+        shared,
+        march,
+        options.source_flags(include_dirs, defines, std, debug),
+    )
+    items = [
+        source if isinstance(source, options.LinkerFlag) else open_input(source, number)
+        for number, source in enumerate(as_list(inputs), 1)
+    ]
+    paths = [item.path for item in items if isinstance(item, Input) and item.path]
+    for path in (output, *filter(None, (stats, time_trace))):
+        check_output(os.fspath(path), paths)
+    items += options.linker_flags(libraries, library_dirs, linker_flags)
+
+    store = None if no_cache else Store.from_environment()
+    with _new_pool(jobs) as pool:
+        try:
+            result = build_program(items, os.fspath(output), chosen, CachedPool(pool, store), progress or _ignore)
+        finally:
+            if store:
+                store.settle()
+    if stats or time_trace:
+        from rabbet.builder import reports
+
+        if stats:
+            reports.write_stats(os.fspath(stats), result, pool.timeline)
+        if time_trace:
+            reports.write_time_trace(os.fspath(time_trace), pool.timeline)
+    return result
+
+
+def split(
+    source: Source,
+    parts: int,
+    *,
+    assign: Callable[[str], int | None] | None = None,
+    preserve_locals: bool = False,
+    emit_text: bool = False,
+    jobs: int | None = None,
+) -> Iterator[Part]:
+    """Cut a module into exactly `parts` modules of about equal cost, and yield each as soon as it is ready.
+
+    `assign` is given each symbol's name, and returns its part's index, or None for anywhere. Closing the iterator
+    stops the work.
+    """
+    from rabbet.cutter.splitting import split_module
+
+    if not isinstance(parts, int) or not 1 <= parts <= MOST_PARTS:
+        raise UsageError(f"the number of parts must be from 1 to {MOST_PARTS:,}, not {parts!r}")
+    if assign is not None and not callable(assign):
+        raise UsageError("assign must be a function of a symbol's name; for a dict, pass its `get`")
+    opened, pool = open_input(source), _new_pool(jobs)
+
+    def cut() -> Iterator[Part]:
+        with pool:
+            (module,) = load_modules([opened], CachedPool(pool, None))
+            yield from split_module(pool, *module, parts, assign, preserve_locals, emit_text)
+
+    return cut()
+
+
+def link(sources: "Source | Iterable[Source]", *, emit_text: bool = False) -> bytes:
+    """Join modules by the static linker's rules. The result is bitcode, or IR text with `emit_text`."""
+    from rabbet.inputs.joining import link_members
+
+    inputs = [open_input(source, number) for number, source in enumerate(as_list(sources), 1)]
+    with _new_pool(None) as pool:
+        modules = load_modules(inputs, CachedPool(pool, None))
+        subject = modules[0].name + (f" and {len(modules) - 1} more" if len(modules) > 1 else "")
+        return pool.run(Task(partial(link_members, modules, emit_text), "link", subject))
+
+
+def _new_pool(jobs: int | None) -> Pool:
+    count = job_count(jobs)
+    return Pool(find_toolchain(), count)
+
+
+def _ignore(*_: object) -> None:
+    pass

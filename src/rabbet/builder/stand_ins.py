@@ -1,0 +1,56 @@
+"""Stand-ins that keep a part's bytes, and so its cache key, free of what is not the part's own.
+
+Two things would change every part: the suffix of promoted locals, which must differ between the modules of one
+program, and the checksum of the source file in the debug info, which changes with any edit. Parts are compiled
+with fixed stand-ins, and the real values are written into the objects just before the link.
+"""
+
+import re
+from collections.abc import Sequence
+
+from rabbet import elf
+from rabbet.cache.keys import digest
+
+SUFFIX = ".rabbet.00000.part"
+SUFFIX_PATTERN = r"(?:\.direct)?\.rabbet\.\d{5}\.part"
+SUFFIX_WILDCARD = "*.rabbet.?????.part"
+MOST_MODULES = 100_000
+
+_MD5_BYTES = 16
+
+
+def hide_checksums(bitcode: bytes, checksums: Sequence[tuple[str, str]]) -> tuple[bytes, bytes]:
+    """The bitcode with stand-ins for source checksums; and each stand-in, followed by what it stands for."""
+    pairs = b""
+    for position, (filename, checksum) in enumerate(checksums):
+        spelled = checksum.encode("utf-8", "surrogateescape")
+        # If it occurs twice, the program itself may hold it.
+        if re.fullmatch(rb"[0-9a-f]{32}", spelled) and bitcode.count(spelled) == 1:
+            stand_in = digest("checksum", filename, position)[:_MD5_BYTES]
+            bitcode = bitcode.replace(spelled, stand_in.hex().encode())
+            pairs += stand_in + bytes.fromhex(checksum)
+    return bitcode, pairs
+
+
+def restore(code: bytes, checksum_pairs: bytes, module_number: int) -> bytearray:
+    """An object with the real values in place of the stand-ins."""
+    image = bytearray(code)
+    if module_number and (names := elf.find_section(image, ".strtab")):
+        image[names] = image[names].replace(SUFFIX.encode(), SUFFIX.replace("00000", f"{module_number:05}").encode())
+    if checksum_pairs and (lines := elf.find_section(image, ".debug_line")):
+        table = image[lines]
+        for start in range(0, len(checksum_pairs), 2 * _MD5_BYTES):
+            middle = start + _MD5_BYTES
+            table = table.replace(checksum_pairs[start:middle], checksum_pairs[middle : middle + _MD5_BYTES])
+        image[lines] = table
+    return image
+
+
+def with_original_names(linked: bytes) -> bytes:
+    """End promoted names before their suffix, now that they are local again, for profilers and backtraces."""
+    names = elf.find_section(linked, ".strtab")
+    if names is None:
+        return linked
+    # Only the first byte changes: another name may share the suffix's tail.
+    table = re.sub(SUFFIX_PATTERN.encode() + b"\0", lambda found: b"\0" + found[0][1:], linked[names])
+    return linked[: names.start] + table + linked[names.stop :]

@@ -1,0 +1,75 @@
+"""`rabbet split`."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import rabbet
+from rabbet.cli.arguments import INPUT_HELP, Parser
+from rabbet.cli.progress import progress_bar
+from rabbet.errors import cannot
+from rabbet.files import Outputs, check_output, is_same_file
+
+DESCRIPTION = """\
+Cut a module into exactly N modules of about equal cost: DIR/part-000.bc, DIR/part-001.bc, ...
+Compiled apart and linked, they give the same program. Parts left in DIR by a larger split are removed.\
+"""
+
+
+def run(argv: Sequence[str]) -> None:
+    parser = Parser("split", "INPUT -n N -o DIR [OPTION...]", DESCRIPTION)
+    parser.add_argument("input", metavar="INPUT", help=INPUT_HELP)
+    parser.add_argument("-n", "--parts", metavar="N", type=int, required=True, help="the number of parts")
+    parser.add_argument("-o", "--output", metavar="DIR", required=True, help="the directory, made if it is missing")
+    parser.add_argument("-S", "--emit-text", action="store_true", help="write IR text (.ll), not bitcode")
+    parser.add_argument("--preserve-locals", action="store_true", help="promote no local: each stays with its users")
+    parser.add_jobs()
+    options = parser.parse_args(argv)
+
+    parts = rabbet.split(
+        options.input,
+        options.parts,
+        preserve_locals=options.preserve_locals,
+        emit_text=options.emit_text,
+        jobs=options.jobs,
+    )
+    suffix = "ll" if options.emit_text else "bc"
+    # Of equal width, so that a shell's `part-*` lists them in order.
+    digits = max(3, len(str(options.parts - 1)))
+    paths = [os.path.join(options.output, f"part-{index:0{digits}}.{suffix}") for index in range(options.parts)]
+    with _directory(options.output), Outputs() as outputs, progress_bar("cutting") as progress:
+        for path in paths:
+            check_output(path, [options.input])
+        for done, part in enumerate(parts, 1):
+            outputs.write(
+                paths[part.index],
+                part.bitcode if part.text is None else part.text.encode("utf-8", "surrogateescape"),
+            )
+            progress(done, options.parts)
+    _remove_stale_parts(options.output, suffix, keep=paths, source=options.input)
+
+
+@contextmanager
+def _directory(path: str) -> Iterator[None]:
+    """Make the output directory, and take it away again if the work fails."""
+    existed = os.path.isdir(path)
+    try:
+        os.makedirs(path, exist_ok=True)
+    except OSError as error:
+        raise cannot(f"make the directory '{path}'", error) from None
+    try:
+        yield
+    except BaseException:
+        if not existed:
+            with suppress(OSError):
+                os.rmdir(path)
+        raise
+
+
+def _remove_stale_parts(directory: str, suffix: str, keep: Sequence[str], source: str) -> None:
+    """`DIR/*.bc` would otherwise mix two splits."""
+    names = (name for name in os.listdir(directory) if re.fullmatch(rf"part-\d{{3,}}\.{suffix}", name))
+    for path in {os.path.join(directory, name) for name in names}.difference(keep):
+        if not is_same_file(path, source):
+            os.unlink(path)

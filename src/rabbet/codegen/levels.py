@@ -1,0 +1,22 @@
+"""What each `-O` level means."""
+
+from typing import NamedTuple
+
+
+class Level(NamedTuple):
+    name: str
+    code_generation: int
+    loop_transforms: bool
+    """Vectorizing and unrolling, which clang turns on from -O2 and the C API never by itself."""
+
+
+LEVELS = {
+    level.name: level
+    for level in (
+        Level("0", 0, False),
+        Level("1", 1, False),
+        Level("2", 2, True),
+        Level("3", 3, True),
+        Level("s", 2, True),
+    )
+}
