@@ -20,7 +20,7 @@ HEADERS = (
 
 def called_functions() -> list[str]:
     sources = "".join(path.read_text() for path in PACKAGE.glob("*.py"))
-    return sorted(set(re.findall(r"\blib\.(LLVM\w+)", sources)))
+    return sorted(set(re.findall(r'(?:\blib\.|")(LLVM[A-Z]\w+)(?=[^\w{])', sources)))
 
 
 def preprocessed_headers() -> str:

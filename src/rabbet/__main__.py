@@ -1,3 +1,3 @@
 from rabbet.cli.main import main
 
-raise SystemExit(main())
+main()

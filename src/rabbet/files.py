@@ -1,6 +1,7 @@
 """Writing files so that a failure or an interruption leaves the old ones whole."""
 
 import os
+import signal
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
@@ -16,6 +17,7 @@ class Outputs:
 
     def __init__(self) -> None:
         self._destinations: dict[str, str] = {}
+        self._superseded: list[str] = []
 
     def __enter__(self) -> Self:
         return self
@@ -45,13 +47,23 @@ class Outputs:
         except OSError as error:
             raise cannot(f"write '{path}'", error) from None
 
+    def supersede(self, paths: Iterable[str]) -> None:
+        """Have these files removed just before the new ones move in."""
+        self._superseded += paths
+
     def _move_into_place(self) -> None:
-        for staged, destination in list(self._destinations.items()):
-            try:
-                os.replace(staged, destination)
-            except OSError as error:
-                raise cannot(f"write '{destination}'", error) from None
-            del self._destinations[staged]
+        # All move, or none: an interruption waits.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP))
+        try:
+            for path in self._superseded:
+                os.unlink(path)
+            for staged, path in list(self._destinations.items()):
+                os.replace(staged, path)
+                del self._destinations[staged]
+        except OSError as error:
+            raise cannot(f"replace '{path}'", error) from None
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def write_file(path: str, content: bytes, *, executable: bool = False) -> None:

@@ -1,11 +1,14 @@
 """The `rabbet` command: choosing a subcommand, and turning errors and signals into exit statuses."""
 
+import gc
 import importlib
 import os
 import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
 
 import rabbet
 from rabbet.cli.arguments import expand_response_files
@@ -48,15 +51,22 @@ class _Signalled(BaseException):
     """Unwinds the stack, so that workers are ended and half-written files removed."""
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main() -> NoReturn:
+    # Taking the interpreter down in order would cost a fiftieth of a split, and leaves nothing undone.
+    os._exit(run(sys.argv[1:]))
+
+
+def run(argv: Sequence[str]) -> int:
     Worker.may_fork = True
+    gc.set_threshold(100_000)  # Little that we make is garbage.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, _unwind)
     warnings.simplefilter("always", RabbetWarning)
     warnings.showwarning = _show_warning
     try:
-        _dispatch(sys.argv[1:] if argv is None else argv)
+        with suppress(SystemExit):  # How argparse ends after `--help`.
+            _dispatch(argv)
         if sys.stdout:
             sys.stdout.flush()
     except RabbetError as error:
@@ -108,4 +118,4 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 
 def _say(severity: str, message: object) -> None:
-    print(f"rabbet: {severity}: {message}", file=sys.stderr)
+    print(f"rabbet: {severity}: {message}", file=sys.stderr, flush=True)

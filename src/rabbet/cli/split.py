@@ -47,7 +47,7 @@ def run(argv: Sequence[str]) -> None:
                 part.bitcode if part.text is None else part.text.encode("utf-8", "surrogateescape"),
             )
             progress(done, options.parts)
-    _remove_stale_parts(options.output, suffix, keep=paths, source=options.input)
+        outputs.supersede(_earlier_parts(options.output, suffix, options.input))
 
 
 @contextmanager
@@ -67,9 +67,8 @@ def _directory(path: str) -> Iterator[None]:
         raise
 
 
-def _remove_stale_parts(directory: str, suffix: str, keep: Sequence[str], source: str) -> None:
-    """`DIR/*.bc` would otherwise mix two splits."""
+def _earlier_parts(directory: str, suffix: str, source: str) -> list[str]:
+    """`DIR/*.bc` must never mix two splits."""
     names = (name for name in os.listdir(directory) if re.fullmatch(rf"part-\d{{3,}}\.{suffix}", name))
-    for path in {os.path.join(directory, name) for name in names}.difference(keep):
-        if not is_same_file(path, source):
-            os.unlink(path)
+    paths = (os.path.join(directory, name) for name in names)
+    return [path for path in paths if not is_same_file(path, source) and not os.path.islink(path)]

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from rabbet.cutter.extraction import HollowModule, extract_all
+from rabbet.cutter.extraction import HollowModule, Renaming, extract_all
 from rabbet.cutter.model import Fittings, Plan, Style, Survey
 from rabbet.cutter.plan import stable_runs
 from rabbet.cutter.survey import survey_module
@@ -19,7 +19,7 @@ from rabbet.workers.task import Resident, Task
 
 T = TypeVar("T")
 
-_MOST_PARTS_CUT_DIRECTLY = 24
+_MOST_PARTS_CUT_DIRECTLY = 40
 
 
 class Shard(NamedTuple):
@@ -51,10 +51,18 @@ def start_cutting(
     parts = [[promotions.get(symbol.name, symbol.name) for symbol in share.symbols] for share in plan]
     costs = [share.cost for share in plan]
     planned = [symbol.name for symbol in survey.symbols]
-    hollow = Resident(partial(HollowModule, bitcode, planned, promotions, survey.fittings, style))
+    hollow = Resident(
+        partial(HollowModule, bitcode, planned, Renaming(survey.has_unnamed, promotions), survey.fittings, style)
+    )
 
     def task(call: Callable[..., T], indices: range, resident: Resident | None) -> Task[T]:
-        return Task(call, "cut", name, max(costs[index] for index in indices), resident)
+        return Task(
+            call,
+            "cut",
+            name,
+            max(costs[index] for index in indices),
+            resident,
+        )
 
     def part_is_cut(index: int, part: bytes, _: list[str]) -> None:
         on_part(index, part)
@@ -79,4 +87,4 @@ def _shards(plan: Plan) -> list[range]:
     if len(plan) <= _MOST_PARTS_CUT_DIRECTLY:
         return [range(index, index + 1) for index in range(len(plan))]
     names = [share.symbols[0].stable_name if share.symbols else str(index) for index, share in enumerate(plan)]
-    return stable_runs(names, [1] * len(plan), limit=1 << math.isqrt(len(plan)).bit_length())
+    return stable_runs(names, [1] * len(plan), limit=1 << (math.isqrt(len(plan) // 2).bit_length() - 1))

@@ -27,36 +27,35 @@ class _Definition(NamedTuple):
     comdat: int
 
 
+class Renaming(NamedTuple):
+    """What is done to names before the first cut."""
+
+    names_the_unnamed: bool
+    promotions: Mapping[str, str]
+
+
 class HollowModule:
     def __init__(
-        self,
-        bitcode: bytes,
-        planned: Sequence[str],
-        promotions: Mapping[str, str],
-        fittings: Fittings,
-        style: Style,
+        self, bitcode: bytes, planned: Sequence[str], renaming: Renaming, fittings: Fittings, style: Style
     ) -> None:
         """Definitions that are not `planned` are copied to whoever uses them."""
         self._size, self._fittings, self._style = len(bitcode), fittings, style
         self._context = Context(keep_value_names=not style.final)
         module = self._module = self._context.read_bitcode(bitcode, lazily=True)
-        symbols = {name: symbol for symbol, name in name_globals(module)[0].items()}
-        self._weak_declarations = [symbols[name] for name in fittings.weak_declarations if name in symbols]
+        if renaming.names_the_unnamed:
+            name_globals(module)
+        self._weak_declarations = module.find_all(fittings.weak_declarations)
+        self._inlined = list(map(Function, module.find_all(fittings.always_inlined)))
         self._used = {name: module.used_list(name) for name in USED_LISTS}
-        for used in filter(None, map(module.variable, USED_LISTS)):
+        for used in module.find_all(USED_LISTS):
             used.delete_variable()
         self._indirect = module.aliases_and_ifuncs()
         self._definitions: dict[str, _Definition] = {}
-        for name in planned:
-            if name != ANCHOR:
-                self._hollow(symbols[name], name, promotions.get(name))
+        names = [name for name in planned if name != ANCHOR]
+        for name, symbol in zip(names, module.find_all(names), strict=True):
+            self._hollow(symbol, name, renaming.promotions.get(name))
         self._planned = {definition.symbol for definition in self._definitions.values()}
         self._pinned = [name for name, held in self._definitions.items() if held.linkage in Linkage.LOCAL]
-        self._inlined = {
-            name: Function(symbol)
-            for name, symbol in symbols.items()
-            if symbol not in self._planned and symbol.linkage == Linkage.AVAILABLE_EXTERNALLY
-        }
         self._unit_lists = UnitLists(module)
         # With this on, `globaldce` would take virtual functions that only other parts call for dead.
         module.zero_flag("Virtual Function Elim")
@@ -66,7 +65,7 @@ class HollowModule:
 
     def extract(self, names: Sequence[str], is_last_cut: bool) -> bytes:
         """The module that defines these symbols, known by their promoted names."""
-        return in_fork(partial(self._carve, names, is_last_cut))
+        return in_fork(partial(self.carve, names, is_last_cut))
 
     def _hollow(self, symbol: Global, name: str, promoted_name: str | None) -> None:
         linkage, comdat = symbol.linkage, symbol.comdat
@@ -82,14 +81,15 @@ class HollowModule:
         # A linkonce definition may now be used only by other parts.
         self._definitions[name] = _Definition(symbol, Linkage.UNDROPPABLE.get(linkage, linkage), comdat)
 
-    def _carve(self, names: Sequence[str], is_last_cut: bool) -> bytes:
+    def carve(self, names: Sequence[str], is_last_cut: bool) -> bytes:
+        """Like `extract`, but uses this module up."""
         module, is_anchor = self._module, ANCHOR in names
         own = {name: self._definitions[name] for name in names if name != ANCHOR}
         symbols = {definition.symbol for definition in own.values()}
         functions = [definition.symbol for definition in own.values() if definition.symbol.kind == Kind.FUNCTION]
         with bounded_reading(self._size):
             module.materialize(functions)
-            while needed := [f for f in self._inlined.values() if f.is_used and not f.is_materialized]:
+            while needed := [f for f in self._inlined if f.is_used and not f.is_materialized]:
                 module.materialize(needed)
             self._declare_foreign_aliases(symbols)
             self._share_used_lists(symbols, is_anchor)
@@ -127,7 +127,7 @@ class HollowModule:
         tables = {name: own[name].symbol for name in STRUCTOR_LISTS if name in own}
         for name, table in tables.items():
             table.name = f"rabbet.{name}"
-        for function in self._inlined.values():
+        for function in self._inlined:
             function.linkage = Linkage.LINKONCE_ODR
         holder = self._module.add_used_list("rabbet.kept", self._weak_declarations)
 
@@ -136,7 +136,7 @@ class HollowModule:
         holder.delete_variable()
         for name, table in tables.items():
             table.name = name
-        for survivor in filter(None, map(self._module.function, self._inlined)):
+        for survivor in self._module.find_all(self._fittings.always_inlined):
             survivor.linkage = Linkage.AVAILABLE_EXTERNALLY
         for symbol, linkage, comdat in own.values():
             symbol.linkage = linkage
@@ -145,24 +145,24 @@ class HollowModule:
 
     def _check_no_local_escapes(self, own: Mapping[str, _Definition]) -> None:
         """A reference to another part's local could bind to a library's symbol of that name, unnoticed."""
-        if self._pinned:
-            present = {symbol.name for symbol in self._module.globals()}
-            for name in self._pinned:
-                if name in present and name not in own:
-                    raise ModuleError(f"internal error (the local '{name}' is used by another part); please report it")
+        for symbol in self._module.find_all([name for name in self._pinned if name not in own]):
+            raise ModuleError(f"internal error (the local '{symbol.name}' is used by another part); please report it")
 
     def _bind_locally(self) -> None:
-        if bound := set(self._fittings.locally_bound):
-            for symbol in self._module.globals():
-                if (name := symbol.name) in bound:
-                    alias = f"{name}.direct{self._style.suffix}"
-                    if symbol.is_declaration:
-                        symbol.name, symbol.visibility = alias, Visibility.HIDDEN
-                    else:
-                        self._module.add_hidden_alias(alias, symbol)
+        for symbol in self._module.find_all(self._fittings.locally_bound):
+            alias = f"{symbol.name}.direct{self._style.suffix}"
+            if symbol.is_declaration:
+                symbol.name, symbol.visibility = alias, Visibility.HIDDEN
+            else:
+                self._module.add_hidden_alias(alias, symbol)
 
 
 def extract_all(shard: bytes, parts: Sequence[Sequence[str]], fittings: Fittings, style: Style) -> list[bytes]:
-    """Cut a shard, whose locals are promoted already, into its parts."""
-    hollow = HollowModule(shard, [name for part in parts for name in part], {}, fittings, style)
-    return [hollow.extract(part, is_last_cut=True) for part in parts]
+    """Cut a shard, whose locals are promoted already, into its parts.
+
+    A shard is so small that reading it again for each part is quicker than forking.
+    """
+    hollow = partial(
+        HollowModule, shard, [name for part in parts for name in part], Renaming(False, {}), fittings, style
+    )
+    return [hollow().carve(part, is_last_cut=True) for part in parts]

@@ -23,6 +23,8 @@ class Symbol(NamedTuple):
     stable_name: str
     """Free of the numbers that LLVM hands out, so that an edit elsewhere does not change it."""
     cost: int
+    steady_cost: int
+    """Rougher, but the same whichever tool wrote the module, and whatever else has been edited."""
     promoted: bool
 
 
@@ -39,6 +41,8 @@ class Fittings(NamedTuple):
     shared_assembly: str
     weak_declarations: list[str]
     """Named by assembly text, so they stay although no IR uses them."""
+    always_inlined: list[str]
+    """Functions that may have no definition anywhere, and are copied to their callers."""
     locally_bound: list[str]
     """Exported definitions that the module's own code reaches directly, even in a shared library."""
 
@@ -54,6 +58,7 @@ class Survey(NamedTuple):
     """Symbols whose assembly text includes other files."""
     source_checksums: list[tuple[str, str]]
     """The file name and checksum that the debug info gives for each compile unit."""
+    has_unnamed: bool
     triple: str
     is_for_host: bool
 

@@ -12,7 +12,7 @@ from rabbet.errors import UsageError
 Assign = Callable[[str], int | None]
 
 # In the survey's unit, a byte of bitcode, which is about 5 microseconds of code generation.
-_SMALLEST_PART_LIMIT, _LARGEST_PART_LIMIT = 1 << 10, 48 << 10
+_SMALLEST_PART_LIMIT, _LARGEST_PART_LIMIT = 1 << 10, 80 << 10
 _PARTS_WANTED = 16
 
 
@@ -117,10 +117,11 @@ def balanced_plan(survey: Survey, parts: int, assign: Assign | None = None) -> P
 def stable_plan(survey: Survey) -> Plan:
     """Runs of neighbouring symbols, with boundaries that an edit rarely moves."""
     groups = [group for group, _ in _Groups(survey, {}).listed()]
+    costs = [sum(symbol.steady_cost for symbol in group) for group in groups]
     # A power of two, so that the limit changes only when the module doubles.
-    wanted = 1 << (_cost(survey.symbols) // _PARTS_WANTED).bit_length()
+    wanted = 1 << (sum(costs) // _PARTS_WANTED).bit_length()
     limit = min(max(wanted, _SMALLEST_PART_LIMIT), _LARGEST_PART_LIMIT)
-    runs = stable_runs([group[0].stable_name for group in groups], [_cost(group) for group in groups], limit)
+    runs = stable_runs([group[0].stable_name for group in groups], costs, limit)
     return [Share([symbol for position in run for symbol in groups[position]]) for run in runs]
 
 

@@ -16,7 +16,7 @@ from rabbet.llvm.values import Function, Global, Kind, Linkage, Visibility
 from rabbet.toolchain.tools import HOST_TRIPLE
 
 # Costs are in bytes of a function's bitcode, which follow its time in code generation closely.
-_FUNCTION_COST, _DATA_COST = 64, 8
+_FUNCTION_COST, _BLOCK_COST, _DATA_COST = 64, 32, 8
 _DATA_BYTES_PER_COST = 64
 _DEBUG_INFO_INFLATION = 3
 
@@ -75,29 +75,27 @@ def _describe(module: Module, bodies: Mapping[Global, Body], style: Style) -> Su
     stable = stable_names([*locals_, *(s for s in planned if s in unnamed and s.linkage not in Linkage.LOCAL)], names)
 
     inflation = _DEBUG_INFO_INFLATION if module.has_debug_info else 1
-    symbols = [
-        Symbol(
-            name,
-            stable.get(symbol, name),
-            _FUNCTION_COST + body.size // inflation if (body := bodies.get(symbol)) else _data_cost(module, symbol),
-            promoted=symbol in stable and symbol not in found.pinned,
-        )
-        for symbol, name in planned.items()
-    ]
-    symbols.append(Symbol(ANCHOR, ANCHOR, len(module.assembly) // _DATA_BYTES_PER_COST, promoted=False))
+    symbols = []
+    for symbol, name in planned.items():
+        costs = _function_costs(bodies[symbol], inflation) if symbol in bodies else _data_costs(module, symbol)
+        symbols.append(Symbol(name, stable.get(symbol, name), *costs, symbol in stable and symbol not in found.pinned))
+    assembly_cost = len(module.assembly) // _DATA_BYTES_PER_COST
+    symbols.append(Symbol(ANCHOR, ANCHOR, assembly_cost, assembly_cost, promoted=False))
     return Survey(
         symbols=symbols,
         ties=found.among(planned),
         companions=[] if style.final else debug_info.statics_with_functions(module, planned),
         reads_files=[planned.get(holder, ANCHOR) for holder in assembly.reads_files],
         source_checksums=debug_info.source_checksums(module),
+        has_unnamed=bool(unnamed),
         triple=triple,
         is_for_host=Target.of(triple)[:2] == Target.of(HOST_TRIPLE)[:2],
         # Last, because it strips the debug info.
         fittings=Fittings(
-            assembly.shared_text,
-            assembly.weak_declarations,
-            _locally_bound(module, planned, style) if is_elf else [],
+            shared_assembly=assembly.shared_text,
+            weak_declarations=assembly.weak_declarations,
+            always_inlined=[names[function] for function in bodies if function not in planned],
+            locally_bound=_locally_bound(module, planned, style) if is_elf else [],
         ),
     )
 
@@ -122,10 +120,17 @@ def _is_copied(module: Module, symbol: Global, is_elf: bool) -> bool:
     return content.is_c_string or (module.size_of(content.type) in _MERGED_SIZES and not content.globals_within())
 
 
-def _data_cost(module: Module, symbol: Global) -> int:
-    if symbol.kind != Kind.VARIABLE or symbol.initializer.is_null:
-        return _DATA_COST
-    return _DATA_COST + module.size_of(symbol.value_type) // _DATA_BYTES_PER_COST
+def _function_costs(body: Body, inflation: int) -> tuple[int, int]:
+    size = body.size // inflation
+    # The size moves with use-list order and value names, so it counts only for long, straight code.
+    steady = max(body.blocks * _BLOCK_COST, 1 << size.bit_length() >> 3)
+    return _FUNCTION_COST + size, _FUNCTION_COST + steady
+
+
+def _data_costs(module: Module, symbol: Global) -> tuple[int, int]:
+    is_free = symbol.kind != Kind.VARIABLE or symbol.initializer.is_null
+    cost = _DATA_COST + (0 if is_free else module.size_of(symbol.value_type) // _DATA_BYTES_PER_COST)
+    return cost, cost
 
 
 def _locally_bound(module: Module, planned: Mapping[Global, str], style: Style) -> list[str]:

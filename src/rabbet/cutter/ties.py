@@ -10,7 +10,7 @@ from functools import cached_property
 from rabbet.cutter.model import ANCHOR, Tie
 from rabbet.llvm.bitstream import Body
 from rabbet.llvm.module import STRUCTOR_LISTS, UNEMITTED_SECTION, USED_LISTS, Module
-from rabbet.llvm.values import Function, Global, Kind, Linkage, Value
+from rabbet.llvm.values import Function, Global, Kind, Linkage, Value, holders_of
 
 MODULE = Global(0)
 """The holder of module-level assembly."""
@@ -61,7 +61,7 @@ class Ties:
     def users(self, symbol: Value) -> list[Global]:
         """Who uses a symbol, in the module's order."""
         position = self._positions_once_read
-        holders = (holder for holder in symbol.holders() if self.names.get(holder, USED_LISTS[0]) not in USED_LISTS)
+        holders = (holder for holder in holders_of([symbol]) if self.names.get(holder, USED_LISTS[0]) not in USED_LISTS)
         return sorted(holders, key=position.__getitem__)
 
     def pin(self, local: Global, reason: str, *others: Global) -> None:
@@ -138,7 +138,7 @@ def _tie_block_addresses(ties: Ties) -> None:
             ties.module.materialize([function])
     for function in map(Function, ties.bodies):
         if function.is_materialized:
-            holders = {holder for address in function.block_addresses() for holder in address.holders()}
+            holders = holders_of(function.block_addresses())
             in_order = [symbol for symbol in ties.definitions if symbol in holders] if holders else []
             ties.tie([function, *in_order], "a block's address means nothing outside its function's part")
 
@@ -165,17 +165,18 @@ def _tie_associated(ties: Ties) -> None:
 
 def _tie_differences(ties: Ties) -> None:
     """An object file can express `a - b` in data only if `b` is the data itself, or lies beside `a`."""
-    pending = [user for symbol in ties.definitions if symbol.is_used for user in symbol.users()]
-    for expression in pending:
-        if expression.kind != Kind.EXPRESSION:
-            continue
-        if not expression.is_subtraction:
-            pending += expression.users()
-            continue
-        minuend, subtrahend = (operand.globals_within() for operand in expression.operands())
-        for holder in sorted(expression.holders(), key=ties.names.__getitem__):
-            if any(symbol.base != holder for symbol in subtrahend):
-                ties.tie([holder, *minuend, *subtrahend], "a constant is the distance between them")
+    pending = [(user, symbol) for symbol in ties.definitions for user in symbol.expression_users()]
+    subtracted: dict[Global, list[Value]] = {}
+    for expression, symbol in pending:
+        for user in expression.expression_users():
+            if not user.is_subtraction:
+                pending.append((user, symbol))
+            elif user.operand(1) == expression:
+                subtracted.setdefault(symbol, []).append(user)
+    for symbol, differences in subtracted.items():
+        if others := holders_of(differences) - {symbol.base}:
+            ends = [end for difference in differences for end in difference.globals_within()]
+            ties.tie([*sorted(others, key=ties.names.__getitem__), *ends], "a constant is the distance between them")
 
 
 def _tie_through_intrinsics(ties: Ties) -> None:

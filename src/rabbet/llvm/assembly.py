@@ -6,12 +6,12 @@ keeps two symbols together.
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 
-_WORD = r'"(?:[^"\\\n]|\\.)*"|[A-Za-z_.\x80-\U0010ffff][\w.$\x80-\U0010ffff]*'
+_WORD = r'"(?:[^"\\\n]|\\.)*"|(?:[A-Za-z_.]|[^\x00-\x7f])(?:[\w.$]|[^\x00-\x7f])*'
 _OPERAND_WORD = rf"(?<![%\w.])(?:{_WORD})"
 _LABEL = rf"\s*({_WORD}|\d+)\s*:"
 _ASSIGNMENT = rf"\s*({_WORD})\s*="
@@ -54,8 +54,10 @@ class Assembly(NamedTuple):
     reads_files: bool
 
 
-def read_assembly(module_level: str = "", *, inline: Iterable[str] = ()) -> Assembly:
+def read_assembly(module_level: str = "", *, inline: Sequence[str] = ()) -> Assembly:
     found = Assembly(set(), set(), set(), set(), set(), set(), [], False, False)
+    if not module_level and not inline:
+        return found
     # In inline assembly, `${:uid}` makes a label unique to one use, and `$$` is an escaped dollar.
     text = "\n".join([module_level, *(re.sub(_EXPANDED, "0", piece).replace("$$", "$") for piece in inline)])
     for statement in re.split(r"[\n;]", re.sub(_COMMENT, " ", text, flags=re.DOTALL)):

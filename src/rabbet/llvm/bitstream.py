@@ -35,6 +35,7 @@ _FUNCTION_HEADER = struct.pack(
 
 class Body(NamedTuple):
     size: int
+    blocks: int
     assembly: list[str]
     """The text of each inline assembly."""
     addressed: list[int]
@@ -125,7 +126,8 @@ def _function_blocks(bitcode: bytes, position: int) -> Iterator[range]:
 
 
 def _skim(bitcode: bytes, block: range) -> Body:
-    bits = _Bits(_constants(bitcode, block))
+    basic_blocks, constants = _read_head(bitcode, block)
+    bits = _Bits(constants)
     assembly, addressed = [], []
     for start in _occurrences(bits.text, _ASSEMBLY_START):
         bits.position = start + len(_ASSEMBLY_START)
@@ -138,23 +140,23 @@ def _skim(bitcode: bytes, block: range) -> Body:
             addressed.append(bits.variable())
         except EOFError:
             continue
-    return Body(len(block), assembly, addressed)
+    return Body(len(block), basic_blocks, assembly, addressed)
 
 
-def _constants(bitcode: bytes, block: range) -> bytes:
-    bits = _Bits(bitcode[block.start : block.start + 16])
-    # The first record is [plain, code, one operand, the number of basic blocks].
-    bits.position = Bitstream.FUNCTION_ABBREVIATION_WIDTH + 6 + 6
-    bits.variable()
-    if bits.fixed(Bitstream.FUNCTION_ABBREVIATION_WIDTH + 8) != (
-        _ENTER_BLOCK | Bitstream.CONSTANTS_BLOCK << Bitstream.FUNCTION_ABBREVIATION_WIDTH
-    ):
-        return b""
-    bits.position += 4
-    bits.align()
-    words = bits.fixed(32)
-    start = block.start + bits.position // 8
-    return bitcode[start : start + 4 * words]
+def _read_head(bitcode: bytes, block: range) -> tuple[int, bytes]:
+    """A function's number of basic blocks, and its block of constants."""
+    head = int.from_bytes(bitcode[block.start : block.start + 12], "little")
+    width = Bitstream.FUNCTION_ABBREVIATION_WIDTH
+    # The first record is [plain, code, one operand, the number], the last in chunks of five bits and a flag.
+    position, count, shift, chunk = width + 6 + 6, 0, 0, 0x20
+    while chunk & 0x20:
+        chunk = head >> position
+        count |= (chunk & 0x1F) << shift
+        position, shift = position + 6, shift + 5
+    if head >> position & (1 << width + 8) - 1 != _ENTER_BLOCK | Bitstream.CONSTANTS_BLOCK << width:
+        return count, b""
+    start = block.start + 4 * -(-(position + width + 8 + 4) // 32) + 4
+    return count, bitcode[start : start + 4 * int.from_bytes(bitcode[start - 4 : start], "little")]
 
 
 def _assembly(bits: _Bits) -> str:

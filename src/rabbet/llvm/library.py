@@ -1,11 +1,13 @@
 """The raw C API. Handles are plain integers, which cffi passes faster than pointers."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 from rabbet.errors import RabbetError
 from rabbet.llvm._capi import ffi as _ffi
 from rabbet.toolchain import version
+
+T = TypeVar("T")
 
 ffi: Any = _ffi
 
@@ -25,6 +27,32 @@ class _Library:
 
 lib = _Library()
 _length = ffi.new("size_t *")
+
+
+class Field(Generic[T]):
+    """A property that is a C getter, and perhaps a setter.
+
+    The cutter reads these for every global. On first use each is replaced by a property over the C functions
+    themselves, so that no Python frame stands between.
+    """
+
+    def __init__(self, getter: str, setter: str | None = None) -> None:
+        self._getter, self._setter = getter, setter
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._owner, self._name = owner, name
+
+    def __get__(self, handle: int, _: type) -> T:
+        value: T = self._bind().__get__(handle)
+        return value
+
+    def __set__(self, handle: int, value: T) -> None:
+        self._bind().__set__(handle, value)
+
+    def _bind(self) -> property:
+        direct = property(getattr(lib, self._getter), getattr(lib, self._setter) if self._setter else None)
+        setattr(self._owner, self._name, direct)
+        return direct
 
 
 def load(path: str) -> None:
@@ -63,13 +91,20 @@ def sized_bytes(getter: Callable[..., Any], handle: int) -> bytes:
     return ffi.unpack(pointer, _length[0]) if _length[0] else b""
 
 
+def sized_string(getter: Callable[..., Any], handle: int) -> str:
+    pointer = getter(handle, _length)
+    return ffi.unpack(pointer, _length[0]).decode("utf-8", "surrogateescape") if pointer else ""
+
+
 def owned_buffer(buffer: int) -> bytes:
     content: bytes = ffi.unpack(lib.LLVMGetBufferStart(buffer), lib.LLVMGetBufferSize(buffer))
     lib.LLVMDisposeMemoryBuffer(buffer)
     return content
 
 
-def linked_list(first: int, following: Callable[[int], int]) -> Iterator[int]:
+def linked_list(first: int, following: Callable[[int], int]) -> list[int]:
+    handles = []
     while first:
-        yield first
+        handles.append(first)
         first = following(first)
+    return handles

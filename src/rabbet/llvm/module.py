@@ -15,7 +15,7 @@ from rabbet.llvm.library import (
     linked_list,
     owned_buffer,
     owned_string,
-    sized_bytes,
+    sized_string,
 )
 from rabbet.llvm.metadata import Attachment, Node
 from rabbet.llvm.values import Function, Global, Kind, Linkage, Type, Value, Visibility
@@ -57,7 +57,7 @@ class Module:
 
     @property
     def source_filename(self) -> str:
-        return decode(sized_bytes(lib.LLVMGetSourceFileName, self.handle))
+        return sized_string(lib.LLVMGetSourceFileName, self.handle)
 
     @source_filename.setter
     def source_filename(self, name: str) -> None:
@@ -66,7 +66,7 @@ class Module:
 
     @property
     def assembly(self) -> str:
-        return decode(sized_bytes(lib.LLVMGetModuleInlineAsm, self.handle))
+        return sized_string(lib.LLVMGetModuleInlineAsm, self.handle)
 
     @assembly.setter
     def assembly(self, text: str) -> None:
@@ -90,10 +90,21 @@ class Module:
     def globals(self) -> list[Global]:
         return [*self.functions(), *self.variables(), *self.aliases_and_ifuncs()]
 
-    def function(self, name: str) -> Function | None:
-        raw = encode(name)
-        found = lib.LLVMGetNamedFunctionWithLength(self.handle, raw, len(raw))
-        return Function(found) if found else None
+    def find_all(self, names: Iterable[str]) -> list[Global]:
+        """The globals of these names, less those that the module does not have."""
+        lookups = (
+            lib.LLVMGetNamedFunctionWithLength,
+            lib.LLVMGetNamedGlobalWithLength,
+            lib.LLVMGetNamedGlobalAlias,
+            lib.LLVMGetNamedGlobalIFunc,
+        )
+        found = []
+        for raw in map(encode, names):
+            for lookup in lookups:
+                if handle := lookup(self.handle, raw, len(raw)):
+                    found.append(Global(handle))
+                    break
+        return found
 
     def variable(self, name: str) -> Global | None:
         raw = encode(name)

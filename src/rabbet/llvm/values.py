@@ -3,10 +3,10 @@
 A value belongs to its module, and must not be used once it is deleted or the context is closed.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Final
 
-from rabbet.llvm.library import borrowed_string, decode, encode, ffi, lib, linked_list, sized_bytes
+from rabbet.llvm.library import Field, borrowed_string, decode, encode, ffi, lib, linked_list, sized_bytes, sized_string
 
 
 class Kind:
@@ -67,22 +67,13 @@ class Type(int):
 class Value(int):
     __slots__ = ()
 
-    @property
-    def kind(self) -> int:
-        kind: int = lib.LLVMGetValueKind(self)
-        return kind
+    kind = Field[int]("LLVMGetValueKind")
+    is_null = Field[bool]("LLVMIsNull")
+    is_used = Field[bool]("LLVMGetFirstUse")
 
     @property
     def type(self) -> Type:
         return Type(lib.LLVMTypeOf(self))
-
-    @property
-    def is_null(self) -> bool:
-        return bool(lib.LLVMIsNull(self))
-
-    @property
-    def is_used(self) -> bool:
-        return bool(lib.LLVMGetFirstUse(self))
 
     @property
     def is_subtraction(self) -> bool:
@@ -109,8 +100,11 @@ class Value(int):
         data = self.data
         return data.find(0) == len(data) - 1
 
+    def operand(self, index: int) -> "Value":
+        return Value(lib.LLVMGetOperand(self, index))
+
     def operands(self) -> Iterator["Value"]:
-        return (Value(lib.LLVMGetOperand(self, index)) for index in range(lib.LLVMGetNumOperands(self)))
+        return map(self.operand, range(lib.LLVMGetNumOperands(self)))
 
     def elements(self) -> list["Value"]:
         """The members of a constant array or structure, also when it is all zeros."""
@@ -123,21 +117,15 @@ class Value(int):
         """Users in function bodies appear only once those are materialized."""
         return [Value(lib.LLVMGetUser(use)) for use in linked_list(lib.LLVMGetFirstUse(self), lib.LLVMGetNextUse)]
 
-    def holders(self) -> set["Global"]:
-        """The globals whose body, initializer or aliasee uses this value."""
-        holders: set[Global] = set()
-        pending, seen = [self], set()
-        while pending:
-            for user in pending.pop().users():
-                kind = user.kind
-                if kind == Kind.INSTRUCTION:
-                    holders.add(Global(lib.LLVMGetBasicBlockParent(lib.LLVMGetInstructionParent(user))))
-                elif kind in Kind.GLOBALS:
-                    holders.add(Global(user))
-                elif user not in seen:
-                    seen.add(user)
-                    pending.append(user)
-        return holders
+    def expression_users(self) -> list["Value"]:
+        """The constant expressions among the users. Every global is asked this, so it is spelled out for speed."""
+        found = []
+        use = lib.LLVMGetFirstUse(self)
+        while use:
+            if expression := lib.LLVMIsAConstantExpr(lib.LLVMGetUser(use)):
+                found.append(Value(expression))
+            use = lib.LLVMGetNextUse(use)
+        return found
 
     def globals_within(self) -> list["Global"]:
         """The globals that a constant is made of."""
@@ -157,31 +145,19 @@ class Global(Value):
 
     __slots__ = ()
 
+    linkage = Field[int]("LLVMGetLinkage", "LLVMSetLinkage")
+    visibility = Field[int]("LLVMGetVisibility", "LLVMSetVisibility")
+    is_declaration = Field[bool]("LLVMIsDeclaration")
+    is_thread_local = Field[bool]("LLVMIsThreadLocal")
+
     @property
     def name(self) -> str:
-        return decode(sized_bytes(lib.LLVMGetValueName2, self))
+        return sized_string(lib.LLVMGetValueName2, self)
 
     @name.setter
     def name(self, name: str) -> None:
         raw = encode(name)
         lib.LLVMSetValueName2(self, raw, len(raw))
-
-    @property
-    def linkage(self) -> int:
-        linkage: int = lib.LLVMGetLinkage(self)
-        return linkage
-
-    @linkage.setter
-    def linkage(self, linkage: int) -> None:
-        lib.LLVMSetLinkage(self, linkage)
-
-    @property
-    def visibility(self) -> int:
-        return int(lib.LLVMGetVisibility(self))
-
-    @visibility.setter
-    def visibility(self, visibility: int) -> None:
-        lib.LLVMSetVisibility(self, visibility)
 
     @property
     def comdat(self) -> int:
@@ -203,14 +179,6 @@ class Global(Value):
     @property
     def has_unnamed_addr(self) -> bool:
         return bool(lib.LLVMGetUnnamedAddress(self) == _GLOBAL_UNNAMED_ADDR)
-
-    @property
-    def is_declaration(self) -> bool:
-        return bool(lib.LLVMIsDeclaration(self))
-
-    @property
-    def is_thread_local(self) -> bool:
-        return bool(lib.LLVMIsThreadLocal(self))
 
     @property
     def is_constant_variable(self) -> bool:
@@ -245,9 +213,7 @@ class Global(Value):
 class Function(Global):
     __slots__ = ()
 
-    @property
-    def is_materialized(self) -> bool:
-        return bool(lib.LLVMGetFirstBasicBlock(self))
+    is_materialized = Field[bool]("LLVMGetFirstBasicBlock")
 
     def block_addresses(self) -> list[Value]:
         blocks = linked_list(lib.LLVMGetFirstBasicBlock(self), lib.LLVMGetNextBasicBlock)
@@ -274,6 +240,23 @@ class Function(Global):
     def add_attribute(self, name: str) -> None:
         attribute = lib.LLVMCreateEnumAttribute(lib.LLVMGetValueContext(self), _attribute_kind(name), 0)
         lib.LLVMAddAttributeAtIndex(self, _FUNCTION_ATTRIBUTES, attribute)
+
+
+def holders_of(values: Iterable[Value]) -> set[Global]:
+    """The globals whose body, initializer or aliasee uses any of these values."""
+    holders: set[Global] = set()
+    pending, seen = list(values), set()
+    while pending:
+        for user in pending.pop().users():
+            kind = user.kind
+            if kind == Kind.INSTRUCTION:
+                holders.add(Global(lib.LLVMGetBasicBlockParent(lib.LLVMGetInstructionParent(user))))
+            elif kind in Kind.GLOBALS:
+                holders.add(Global(user))
+            elif user not in seen:
+                seen.add(user)
+                pending.append(user)
+    return holders
 
 
 def _attribute_kind(name: str) -> int:

@@ -32,11 +32,14 @@ class Toolchain(NamedTuple):
     def is_conda(self) -> bool:
         return os.path.isdir(os.path.join(self.prefix, "conda-meta"))
 
-    def run(self, tool: str, arguments: Sequence[str], stdin: bytes = b"") -> ToolRun:
+    def command(self, tool: str) -> list[str]:
         if tool == "clang" and self.is_conda:
             # Left alone, conda's clang uses its own sysroot and misses the system's headers and libraries.
-            arguments = ["--no-default-config", "--sysroot=/", f"--target={HOST_TRIPLE}", *arguments]
-        return run_command([self.tool(tool), *arguments], stdin)
+            return [self.tool(tool), "--no-default-config", "--sysroot=/", f"--target={HOST_TRIPLE}"]
+        return [self.tool(tool)]
+
+    def run(self, tool: str, arguments: Sequence[str], stdin: bytes = b"") -> ToolRun:
+        return run_command([*self.command(tool), *arguments], stdin)
 
     def identity(self) -> str:
         """Text that differs between any two builds of LLVM, for cache keys."""

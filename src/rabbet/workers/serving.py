@@ -79,3 +79,4 @@ def _detach_from_caller() -> None:
         os.set_inheritable(descriptor, False)
     # Collections would touch, and so copy, pages that forks share.
     gc.freeze()
+    gc.set_threshold(100_000)
