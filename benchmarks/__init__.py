@@ -1,0 +1,1 @@
+"""Rabbet beside LLVM's own tools, on real programs. Run `make bench`."""

@@ -1,0 +1,39 @@
+"""Run the benchmarks, and print a Markdown table."""
+
+import argparse
+import compileall
+import tempfile
+from pathlib import Path
+
+import rabbet
+from benchmarks.suite import BENCHMARKS, Bench, Row
+from rabbet.workers.pool import usable_cpus
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"some of: {', '.join(BENCHMARKS)} (default: all)")
+    parser.add_argument("--rounds", type=int, default=3, help="runs of each command; the median counts (default: 3)")
+    options = parser.parse_args()
+    if unknown := set(options.names) - BENCHMARKS.keys():
+        parser.error(f"no such benchmark: {', '.join(sorted(unknown))}")
+
+    # As pip does for a wheel; a checkout may have no bytecode.
+    compileall.compile_dir(Path(rabbet.__file__).parent, quiet=1)
+    print(f"On {usable_cpus()} CPUs. A ratio is peer / Rabbet, so above 1 is better.\n")
+    print("| What | Rabbet | Peer | | Ratio | Goal |\n|---|--:|---|--:|--:|---|")
+    for name in options.names or BENCHMARKS:
+        with tempfile.TemporaryDirectory() as scratch:
+            for row in BENCHMARKS[name](Bench(Path(scratch), options.rounds)):
+                print(_formatted(row), flush=True)
+
+
+def _formatted(row: Row) -> str:
+    ratio, digits = row.peer / row.ours, 2 if row.unit == "s" else 0
+    ours, peer = (f"{value:,.{digits}f} {row.unit}" for value in (row.ours, row.peer))
+    goal = "" if row.goal is None else f"{row.goal:.3g}: {'met' if ratio >= row.goal else 'MISSED'}"
+    return f"| {row.what} | {ours} | {row.peer_name} | {peer} | {ratio:.{3 if ratio < 1.1 else 2}f} | {goal} |"
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""Seeded edits to one function, in IR and in SQLite's source."""
+
+import random
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks import programs
+
+SEED = 2026
+
+
+def edited_modules(module: Path, count: int, out: Path) -> Iterator[str]:
+    """Write `out` anew for each of `count` functions, with a volatile store added to it; yield their names."""
+    text = programs.run(*programs.tool("llvm-dis"), module, "-o", "-")
+    headers = list(re.finditer(r"(?m)^define [^@]*@([\w.]+)\(.*\{\n(?:[\w.]+:.*\n)?", text))
+    for header in random.Random(SEED).sample(headers, count):
+        edit = "  %edit = alloca i32\n  store volatile i32 1, ptr %edit\n"
+        out.with_suffix(".ll").write_text(text[: header.end()] + edit + text[header.end() :])
+        programs.run(*programs.tool("llvm-as"), out.with_suffix(".ll"), "-o", out)
+        yield header[1]
+
+
+def edited_sqlite_sources(count: int, out: Path, *, adds_a_line: bool) -> Iterator[str]:
+    """Like `edited_modules`, but each edit is made in C and compiled with `-g`, so lines and checksums move."""
+    source = (programs.sqlite_sources() / "sqlite3.c").read_text()
+    compiled = programs.run(*programs.tool("llvm-nm"), "--defined-only", "-j", programs.sqlite(debug=True)).split()
+    headers = re.finditer(r"(?m)^(?:static|SQLITE_\w+) [\w *]+?(\w+)\([^;{}]*\)\{$", source)
+    unique = {header[1]: header for header in headers if source.count(header[0]) == 1 and header[1] in compiled}
+    for name, header in random.Random(SEED).sample(sorted(unique.items()), count):
+        edit = "\n" * adds_a_line + " { volatile int edit = 1; }"
+        copy = out.with_name("sqlite3.c")
+        copy.write_text(source[: header.end()] + edit + source[header.end() :])
+        programs.compile_sqlite(copy, out, debug=True)
+        yield name

@@ -1,0 +1,52 @@
+"""Measuring commands: wall time, memory and instructions."""
+
+import re
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from benchmarks.programs import run
+
+Command = Sequence[str | Path]
+
+
+def seconds(*commands: Command) -> float:
+    start = time.perf_counter()
+    for command in commands:
+        run(*command)
+    return time.perf_counter() - start
+
+
+def interleaved(contenders: Sequence[Callable[[], float]], rounds: int) -> list[float]:
+    """Each contender's median. They take turns, so that a slow spell of the machine hits all alike."""
+    results = [[contender() for contender in contenders] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*results, strict=True)]
+
+
+def peak_megabytes(command: Command) -> float:
+    """The peak of the proportional set size, summed over the command's processes. Sampling slows the command."""
+    peak = 0
+    with psutil.Popen(command, stdout=subprocess.DEVNULL) as root:
+        while root.poll() is None:
+            # A process that comes or goes mid-sample shifts the others' shares, so that sample is void.
+            with suppress(psutil.Error):
+                family = [root, *root.children(recursive=True)]
+                total = sum(process.memory_full_info().pss for process in family)
+                if family[1:] == root.children(recursive=True):
+                    peak = max(peak, total)
+            time.sleep(0.002)
+    if root.returncode:
+        raise SystemExit(f"{command[0]} failed")
+    return peak / 1e6
+
+
+def instructions(command: Command) -> int:
+    with tempfile.NamedTemporaryFile("r") as profile:
+        run("valgrind", "--tool=callgrind", f"--callgrind-out-file={profile.name}", *command)
+        return int(re.findall(r"(?m)^summary: (\d+)", profile.read())[0])

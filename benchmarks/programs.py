@@ -1,0 +1,128 @@
+"""SQLite, Lua and GoogleTest as whole-program IR. Their sources come from Debian, and are never committed."""
+
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import filelock
+
+from rabbet.toolchain.discovery import find_toolchain
+
+HOME = Path(__file__).resolve().parent.parent / "build" / "programs"
+LUA_WORKLOAD = Path(__file__).with_name("workload.lua")
+
+
+def tool(name: str) -> list[str]:
+    """The command for one of LLVM's tools."""
+    toolchain = find_toolchain()
+    return toolchain.command(name.removesuffix("++")) + (["--driver-mode=g++"] if name == "clang++" else [])
+
+
+def run(*command: str | Path, cwd: Path | None = None) -> str:
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise SystemExit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
+    return done.stdout
+
+
+def sqlite(*, debug: bool = False) -> Path:
+    """The amalgamation and its `speedtest1`, optimized."""
+    return _once(f"sqlite{'-g' * debug}.bc", lambda out: compile_sqlite(sqlite_sources() / "sqlite3.c", out, debug))
+
+
+def sqlite_sources() -> Path:
+    def configure(out: Path) -> None:
+        _unpack("sqlite3", out)
+        run("./configure", cwd=out)
+        run("make", "sqlite3.c", cwd=out)
+
+    return _once("sqlite-sources", configure)
+
+
+def compile_sqlite(amalgamation: Path, out: Path, debug: bool) -> None:
+    sources = sqlite_sources()
+    # Debug info names the file, and an edited copy must not differ by where it lies.
+    flags = [f"-I{sources}", f"-ffile-prefix-map={amalgamation.parent}={sources}", *["-g"] * debug]
+    _whole_program([amalgamation, sources / "test" / "speedtest1.c"], flags, out)
+
+
+def sqlite_times_ten() -> Path:
+    """SQLite, and nine more copies of it whose symbols are all local."""
+
+    def multiply(out: Path) -> None:
+        import rabbet
+
+        run(*tool("opt"), "-passes=internalize", sqlite(), "-o", out)
+        out.write_bytes(rabbet.link([sqlite(), *[out.read_bytes()] * 9]))
+
+    return _once("sqlite-x10.bc", multiply)
+
+
+def lua(*, debug: bool = False) -> Path:
+    def compile_lua(out: Path) -> None:
+        sources = _once("lua-sources", lambda tree: _unpack("lua5.4", tree)) / "src"
+        files = sorted(file for file in sources.glob("*.c") if file.name != "luac.c")
+        _whole_program(files, ["-DLUA_USE_POSIX", *["-g"] * debug], out)
+
+    return _once(f"lua{'-g' * debug}.bc", compile_lua)
+
+
+def googletest(*, debug: bool = False) -> Path:
+    """The library and its first eight samples."""
+
+    def compile_googletest(out: Path) -> None:
+        root = _once("googletest-sources", lambda tree: _unpack("googletest", tree)) / "googletest"
+        files = [
+            root / "src/gtest-all.cc",
+            root / "src/gtest_main.cc",
+            *sorted(root.glob("samples/sample[1-8][._]*cc")),
+        ]
+        _whole_program(files, [f"-I{root}", f"-I{root}/include", *["-g"] * debug], out)
+
+    return _once(f"googletest{'-g' * debug}.bc", compile_googletest)
+
+
+def _whole_program(files: Sequence[Path], flags: Sequence[str], out: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(2) as threads:
+        modules = [Path(scratch, f"{file.stem}.bc") for file in files]
+        command = [*tool("clang"), "-O2", "-fPIE", "-c", "-emit-llvm", *flags]
+        list(threads.map(lambda file, module: run(*command, file, "-o", module, cwd=HOME), files, modules))
+        run(*tool("llvm-link"), *modules, "-o", out)
+
+
+def _once(name: str, make: Callable[[Path], None]) -> Path:
+    path, done = HOME / name, HOME / f"{name}.done"
+    HOME.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(HOME / f"{name}.lock"):
+        if not done.exists():
+            shutil.rmtree(path, ignore_errors=True)
+            make(path)
+            done.touch()
+    return path
+
+
+def _unpack(package: str, into: Path) -> None:
+    """The upstream archive of a Debian source package, fetched without changing the machine's own apt set-up."""
+    with tempfile.TemporaryDirectory() as directory:
+        scratch = Path(directory)
+        for folder in ("parts", "lists/partial", "cache"):
+            (scratch / folder).mkdir(parents=True)
+        for listing in [Path("/etc/apt/sources.list"), *Path("/etc/apt/sources.list.d").glob("*")]:
+            if listing.is_file() and re.search("debian|ubuntu", text := listing.read_text()):
+                as_sources = re.sub(r"(?m)^(Types: |)deb(?: deb-src)?(?=\s)", r"\1deb-src", text)
+                (scratch / "parts" / listing.name).write_text(as_sources)
+        settings = {
+            "Dir::Etc::sourcelist": "/dev/null",
+            "Dir::Etc::sourceparts": scratch / "parts",
+            "Dir::State::lists": scratch / "lists",
+            "Dir::Cache": scratch / "cache",
+        }
+        apt = ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in settings.items())]
+        run(*apt, "update")
+        run(*apt, "source", "--download-only", package, cwd=scratch)
+        into.mkdir()
+        run("tar", "-xf", next(scratch.glob("*.orig.tar.*z")), "-C", into, "--strip-components=1")
