@@ -15,7 +15,7 @@ from rabbet.cutter.model import ANCHOR, Fittings, Style
 from rabbet.cutter.naming import name_globals
 from rabbet.errors import ModuleError
 from rabbet.llvm.context import Context
-from rabbet.llvm.module import STRUCTOR_LISTS, USED_LISTS
+from rabbet.llvm.module import COMPILER_USED, STRUCTOR_LISTS, USED_LISTS
 from rabbet.llvm.reading import bounded_reading
 from rabbet.llvm.values import Function, Global, Kind, Linkage, Visibility
 from rabbet.workers.forking import in_fork
@@ -116,7 +116,10 @@ class HollowModule:
 
     def _share_used_lists(self, own: set[Global], is_anchor: bool) -> None:
         for name, members in self._used.items():
-            if ours := [m for m in members if m in own or (is_anchor and m not in self._planned)]:
+            ours = [member for member in members if member in own or (is_anchor and member not in self._planned)]
+            if name == COMPILER_USED:
+                ours = list(dict.fromkeys([*ours, *self._weak_declarations]))
+            if ours:
                 self._module.add_used_list(name, ours)
 
     def _delete_all_but(self, own: Mapping[str, _Definition]) -> None:
@@ -129,11 +132,9 @@ class HollowModule:
             table.name = f"rabbet.{name}"
         for function in self._inlined:
             function.linkage = Linkage.LINKONCE_ODR
-        holder = self._module.add_used_list("rabbet.kept", self._weak_declarations)
 
         self._module.run_passes("elim-avail-extern,globaldce" + (",strip-nondebug" if self._style.final else ""))
 
-        holder.delete_variable()
         for name, table in tables.items():
             table.name = name
         for survivor in self._module.find_all(self._fittings.always_inlined):

@@ -19,7 +19,6 @@ MODULE = Global(0)
 _UNORDERED_SECTIONS = frozenset(
     (".text", ".data", ".bss", ".rodata", ".text.startup", ".text.unlikely", ".text.hot", ".text.exit")
 ) | {UNEMITTED_SECTION}
-_STRUCTOR_SECTIONS = dict(zip(STRUCTOR_LISTS, ((".init_array", ".ctors"), (".fini_array", ".dtors")), strict=True))
 _SHARED_TABLES = {
     "a runtime reads one table of stack maps": (
         "llvm.experimental.stackmap",
@@ -92,7 +91,7 @@ def tie_structures(ties: Ties) -> None:
 def tie_sections(ties: Ties) -> None:
     for section, members in ties.sections.items():
         if section not in _UNORDERED_SECTIONS:
-            lists = [name for name, prefixes in _STRUCTOR_SECTIONS.items() if section.startswith(prefixes)]
+            lists = [name for name, prefixes in STRUCTOR_LISTS.items() if section.startswith(prefixes)]
             tables = filter(None, map(ties.module.variable, lists))
             ties.tie([*members, *tables], f"the members of section '{section}' lie side by side, in order")
 

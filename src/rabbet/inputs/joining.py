@@ -8,15 +8,14 @@ names; and it merges lists of constructors so that they run in another order.
 
 from collections.abc import Sequence
 
-from rabbet.cache.keys import digest
 from rabbet.errors import ModuleError, RabbetError
-from rabbet.inputs import clashes
+from rabbet.inputs import clashes, structors
 from rabbet.inputs.sources import NamedModule
 from rabbet.llvm.context import Context
-from rabbet.llvm.module import STRUCTOR_LISTS, Module
+from rabbet.llvm.module import Module
 from rabbet.llvm.reading import read_module
 from rabbet.llvm.target import Target, is_unspecified
-from rabbet.llvm.values import Global, Linkage, Value
+from rabbet.llvm.values import Linkage, Value
 
 _KEPT, _ORDER = "rabbet.kept", "rabbet.order"
 _DROPPABLE = {*Linkage.LOCAL, Linkage.AVAILABLE_EXTERNALLY}
@@ -35,7 +34,8 @@ def join(context: Context, members: Sequence[NamedModule]) -> Module:
     names = [member.name for member in members]
     _unify_targets(names, modules)
     clashes.resolve(names, modules, [member.bitcode for member in members])
-    _keep_structors_apart(modules)
+    structors.keep_modules_apart(modules)
+    last_lists = structors.lists_that_come_last(names, modules)
     linkonce = _hold_linkonce(modules)
     joined, *others = modules
     for module in modules:
@@ -49,6 +49,8 @@ def join(context: Context, members: Sequence[NamedModule]) -> Module:
         for scaffold in (_KEPT, _ORDER):
             if variable := joined.variable(scaffold):
                 variable.delete_variable()
+    for list_name in last_lists:
+        structors.move_to_end(joined, list_name)
     for symbol in joined.globals():
         if symbol.linkage in Linkage.UNDROPPABLE.values() and symbol.name in linkonce:
             symbol.linkage = linkonce[symbol.name]
@@ -117,31 +119,3 @@ def _keep_droppable(module: Module) -> None:
     # A local in a comdat must go if the comdat does.
     droppable = [symbol for symbol in module.globals() if symbol.linkage in _DROPPABLE and not symbol.base.comdat]
     module.add_used_list(_KEPT, droppable)
-
-
-def _keep_structors_apart(modules: Sequence[Module]) -> None:
-    """Keep constructors running module by module.
-
-    An entry with a key gets a section of its own, and all others share one. In a joined module, a later module's
-    plain entries would so run ahead of its inline variables' constructors. A key of their own prevents that.
-    """
-    for list_name in STRUCTOR_LISTS:
-        any_keyed = any_plain = False
-        for position, module in enumerate(modules):
-            table = module.variable(list_name)
-            if table is None or table.is_declaration:
-                continue
-            rows = [row.elements() for row in table.initializer.elements()]
-            plain = [row for row in rows if row[2].is_null]
-            any_keyed |= len(plain) < len(rows)
-            if plain and any_keyed and any_plain:
-                key = _new_key(module, list_name, position)
-                module.set_rows(table, [[*row[:2], key if row[2].is_null else row[2]] for row in rows])
-            any_plain |= bool(plain)
-
-
-def _new_key(module: Module, list_name: str, position: int) -> Global:
-    # The key's name becomes a section group's, and the static linker keeps one group of each name.
-    definitions = [symbol.name for symbol in module.globals() if symbol.linkage == Linkage.EXTERNAL]
-    unique = digest(list_name, position, module.source_filename, definitions).hex()[:16]
-    return module.add_variable(f"rabbet.key_{unique}", module.zero_byte(), Linkage.INTERNAL)

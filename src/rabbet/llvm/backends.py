@@ -1,8 +1,9 @@
 """Switching on LLVM's backends, only when needed: each costs start-up time and memory."""
 
+from contextlib import suppress
 from functools import cache
 
-from rabbet.llvm.library import lib
+from rabbet.llvm.library import ffi, lib
 from rabbet.toolchain import version
 
 
@@ -14,6 +15,5 @@ def enable_backend(triple: str) -> None:
 @cache
 def _initialize(backend: str) -> None:
     for component in version.BACKEND_COMPONENTS:
-        # A build of LLVM may leave out any backend.
-        if initializer := getattr(lib, f"LLVMInitialize{backend}{component}", None):
-            initializer()
+        with suppress(ffi.error):  # A build of LLVM may leave out any backend.
+            getattr(lib, f"LLVMInitialize{backend}{component}")()

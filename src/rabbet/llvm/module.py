@@ -23,8 +23,10 @@ from rabbet.llvm.values import Function, Global, Kind, Linkage, Type, Value, Vis
 if TYPE_CHECKING:
     from rabbet.llvm.context import Context
 
-STRUCTOR_LISTS = ("llvm.global_ctors", "llvm.global_dtors")
-USED_LISTS = ("llvm.used", "llvm.compiler.used")
+STRUCTOR_LISTS = {"llvm.global_ctors": (".init_array", ".ctors"), "llvm.global_dtors": (".fini_array", ".dtors")}
+"""The lists of constructors and destructors, and how the names of the sections that they end up in begin."""
+COMPILER_USED = "llvm.compiler.used"
+USED_LISTS = ("llvm.used", COMPILER_USED)
 UNEMITTED_SECTION = "llvm.metadata"
 
 _RETURN_STATUS = 2
@@ -248,7 +250,7 @@ class Module:
         return {_unquote(function or variable) for function, variable in _DSO_LOCAL.findall(text)}
 
     def to_bitcode(self) -> bytes:
-        if self.assembly:
+        if self.assembly and self.triple:
             # The writer lists the assembly's symbols only if it can parse it; the bytes must not depend on
             # which backends this process happens to have used.
             enable_backend(self.triple)

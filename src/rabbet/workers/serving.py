@@ -56,7 +56,8 @@ def _run(
 
     outcome = attempt(work)
     # A few of LLVM's warnings, such as for an unknown processor, bypass its diagnostic handler.
-    outcome.warnings.extend(dict.fromkeys(take_standard_error().splitlines()))
+    if said := take_standard_error().strip():
+        outcome.warnings.append("\n".join(dict.fromkeys(said.splitlines())))
     return outcome
 
 
