@@ -1,0 +1,102 @@
+"""`rabbet.link` against the static linker."""
+
+import pytest
+from support import behaviour, emit_bitcode, llc_and_link, text_of, write
+
+import rabbet
+
+CALLS_VALUE = "declare i32 @value()\ndefine i32 @main() { %x = call i32 @value() ret i32 %x }"
+
+
+def value(linkage, number, comdat=""):
+    return f"{comdat and '$value = comdat any'}\ndefine {linkage} i32 @value() {comdat} {{ ret i32 {number} }}"
+
+
+def link(*texts):
+    return rabbet.link(map(rabbet.IR, texts))
+
+
+def assert_same_as_static_link(modules):
+    expected = behaviour(llc_and_link(modules, "static"))
+    assert behaviour(llc_and_link([rabbet.link(modules)], "joined")) == expected
+    return expected
+
+
+@pytest.mark.parametrize(
+    ("definitions", "winner"),
+    [
+        ([value("weak", 1), value("", 2)], 2),
+        ([value("", 1), value("weak", 2)], 1),
+        ([value("weak", 1), value("weak", 2)], 1),
+        ([value("linkonce", 1), value("weak", 2)], 1),
+        ([value("internal", 1), value("linkonce_odr", 2)], 2),
+        ([value("available_externally", 1), value("weak", 2)], 2),
+        ([value("linkonce_odr", 1, "comdat"), value("linkonce_odr", 2, "comdat")], 1),
+        ([value("", 1, "comdat"), value("", 2, "comdat")], 1),
+    ],
+)
+def test_the_static_linkers_choice_wins(definitions, winner):
+    modules = [text.encode() for text in ("@first = global i8 0", *definitions, CALLS_VALUE)]
+    assert assert_same_as_static_link(modules)[0] == winner
+
+
+def test_common_symbols_merge_to_the_largest():
+    text = text_of(
+        link("@c = common global [2 x i8] zeroinitializer, align 16", "@c = common global [9 x i8] zeroinitializer")
+    )
+    assert "@c = common global [9 x i8] zeroinitializer, align 16" in text
+
+
+def test_nothing_is_dropped_and_linkonce_stays_linkonce():
+    text = text_of(link(CALLS_VALUE, "define internal void @unused() { ret void }\n" + value("linkonce_odr", 1)))
+    assert "define internal void @unused" in text
+    assert "define linkonce_odr i32 @value" in text
+    assert "rabbet" not in text
+
+
+def test_constructors_run_module_by_module():
+    def module(name):
+        source = f"""extern "C" int puts(const char *);
+            inline int shared_{name} = puts("inline {name}"); static int own = puts("static {name}");"""
+        return emit_bitcode(write(f"{name}.cpp", source + "int main() {}" * (name == "c")))
+
+    _, output = assert_same_as_static_link([module(name) for name in "abc"])
+    assert output.split()[1::2] == [b"a", b"a", b"b", b"b", b"c", b"c"]
+
+
+def test_a_local_does_not_capture_what_other_assembly_names():
+    through_assembly = 'define i32 @main() { %x = call i32 asm "movl target(%rip), $0", "=r"() ret i32 %x }'
+    modules = ["@target = internal global i32 1\n@keep = global ptr @target", through_assembly]
+    llc_and_link([link(*modules), b"@target = hidden global i32 2"], "program")
+    assert behaviour("program")[0] == 2
+
+
+@pytest.mark.parametrize("other", ["x86_64-unknown-linux-gnu", "x86_64-linux-gnu", "amd64-redhat-linux", None])
+def test_vendors_and_missing_triples_agree(other):
+    second = (f'target triple = "{other}"\n' if other else "") + value("", 3)
+    assert behaviour(llc_and_link([link(second, X86 + CALLS_VALUE)], "program"))[0] == 3
+
+
+X86 = 'target triple = "x86_64-pc-linux-gnu"\n'
+OWN = '@own = internal global i32 0\nmodule asm ".long own"'
+HOOK = '@hook = internal global ptr null, section ".init_array"\n'
+LIST = "@llvm.global_ctors = appending global [0 x {i32, ptr, ptr}] zeroinitializer\n"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "words"),
+    [
+        (value("", 1), value("", 2), ["duplicate symbol 'value'"]),
+        (X86, 'target triple = "aarch64-unknown-linux-gnu"', ["x86_64-pc-linux-gnu", "aarch64-unknown-linux-gnu"]),
+        (X86, 'target triple = "x86_64-pc-windows-gnu"', ["windows"]),
+        (X86, 'target triple = "x86_64-pc-linux-musl"', ["musl"]),
+        ("@v = thread_local global i32 0", "@v = external global i32", ["'v' is thread-local"]),
+        (OWN, OWN, ["assembly", "'own'"]),
+        (HOOK + LIST, HOOK + LIST, ["another order"]),
+    ],
+)
+def test_a_refusal_names_both_files(first, second, words):
+    with pytest.raises(rabbet.RabbetError) as caught:
+        rabbet.link([write("first.ll", first), write("second.ll", second)])
+    for word in ("first.ll", "second.ll", *words):
+        assert word in str(caught.value)

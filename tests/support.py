@@ -1,0 +1,106 @@
+"""Building and running programs with LLVM's own tools, which are what Rabbet is compared with."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks.programs import tool
+
+CASES = sorted(path for path in (Path(__file__).parent / "cases").iterdir() if path.suffix != ".md")
+RABBET = [sys.executable, "-m", "rabbet"]
+MAIN = "define i32 @main() {\n  ret i32 7\n}\n"
+
+
+def llvm(name, *arguments, stdin=None):
+    done = subprocess.run([*tool(name), *arguments], input=stdin, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode(errors="replace")
+    return done.stdout
+
+
+def cli(*arguments, **options):
+    return subprocess.run([*RABBET, *map(str, arguments)], capture_output=True, timeout=120, **options)
+
+
+def error_of(done, status=1):
+    """The message of a command that must have failed with one clear error."""
+    message = done.stderr.decode(errors="replace")
+    assert (done.returncode, message.count("rabbet: error: ")) == (status, 1), message
+    assert message.startswith("rabbet: error: ")
+    assert "Traceback" not in message
+    assert "internal error" not in message
+    return message
+
+
+def behaviour(program, *arguments):
+    done = subprocess.run([Path(program).absolute(), *arguments], capture_output=True, timeout=60)
+    return done.returncode, done.stdout
+
+
+def write(name, content):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def emit_bitcode(source, *flags):
+    """What `clang -O2` hands to its code generator. IR goes through unchanged."""
+    source = Path(source)
+    if source.suffix == ".ll":
+        return llvm("llvm-as", source, "-o", "-")
+    standard = ["-std=c++20"] if source.suffix == ".cpp" else []
+    return llvm("clang", "-w", "-O2", *standard, *flags, "-c", "-emit-llvm", source, "-o", "-")
+
+
+def text_of(bitcode):
+    return llvm("llvm-dis", stdin=bitcode).decode(errors="replace")
+
+
+def llc(bitcode, name):
+    llvm("llc", "-O2", "-relocation-model=pic", "-filetype=obj", "-o", name, stdin=bitcode)
+    return name
+
+
+def link_natively(output, *arguments):
+    llvm("clang++", "-w", "-fuse-ld=lld", "-Wl,--as-needed", *arguments, "-o", output)
+    return output
+
+
+def llc_and_link(bitcodes, output, *flags):
+    objects = [llc(bitcode, f"{output}-{number}.o") for number, bitcode in enumerate(bitcodes)]
+    return link_natively(output, *objects, *flags)
+
+
+def in_order(parts):
+    return [part.bitcode for part in sorted(parts, key=lambda part: part.index)]
+
+
+def symbols(path, *flags):
+    """Each symbol's letter, as `nm` prints it."""
+    lines = llvm("llvm-nm", "--format=posix", *flags, path).decode(errors="replace").splitlines()
+    return dict(line.split()[:2] for line in lines)
+
+
+def needs(program):
+    """Skip where an optional program is missing, but never in CI, which installs them all."""
+    missing = shutil.which(program) is None and not os.environ.get("CI")
+    return pytest.mark.skipif(missing, reason=f"{program} is not installed")
+
+
+def many_functions(count=60, edited=None, extra=""):
+    """A C program of many parts, which prints a checksum. `edited` names a function to change."""
+    lines = ["#include <stdio.h>", "static unsigned state = 1;", extra]
+    for number in range(count):
+        step = 1000 if f"step{number}" == edited else 1
+        lines.append(
+            f"__attribute__((noinline)) static void step{number}(int n) {{"
+            f" for (int i = 0; i < n; i += {step}) state = state % 3 ? state * {2 * number + 3} + i : state / 3 + 1;"
+            f' if (n < 0) puts("step {number} went wrong"); }}'
+        )
+    calls = "".join(f" step{number}(argc + {number});" for number in range(count))
+    lines.append(f'int main(int argc, char **argv) {{{calls} printf("%u\\n", state); return 0; }}')
+    return "\n".join(lines) + "\n"
