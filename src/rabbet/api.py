@@ -1,28 +1,29 @@
 """The public functions. Each imports its job when it is called, because start-up time counts."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
+from rabbet.arguments import as_text
 from rabbet.builder.result import BuildResult, Progress
 from rabbet.cache.cached_pool import CachedPool
 from rabbet.cutter.part import Part
 from rabbet.errors import UsageError
-from rabbet.files import check_output
+from rabbet.files import check_outputs
 from rabbet.inputs.loading import load_modules
 from rabbet.inputs.sources import Input, Source, as_list, open_input
 from rabbet.toolchain.discovery import find_toolchain
 from rabbet.workers.pool import Pool, job_count
 from rabbet.workers.task import Task
 
-Path = str | os.PathLike[str]
+StrPath = str | os.PathLike[str]
 
 MOST_PARTS = 100_000
 
 
 def build(
     inputs: "Source | Iterable[Source]",
-    output: Path,
+    output: StrPath,
     *,
     opt_level: int | str = 2,
     optimize: str = "whole",
@@ -30,16 +31,16 @@ def build(
     shared: bool = False,
     jobs: int | None = None,
     libraries: Iterable[str] = (),
-    library_dirs: Iterable[Path] = (),
+    library_dirs: Iterable[StrPath] = (),
     linker_flags: Iterable[str] = (),
-    include_dirs: Iterable[Path] = (),
-    defines: Iterable[str] = (),
+    include_dirs: Iterable[StrPath] = (),
+    defines: Iterable[str] | Mapping[str, object] = (),
     std: str | None = None,
     debug: bool = False,
     march: str | None = None,
     no_cache: bool = False,
-    stats: Path | None = None,
-    time_trace: Path | None = None,
+    stats: StrPath | None = None,
+    time_trace: StrPath | None = None,
     progress: Progress | None = None,
 ) -> BuildResult:
     """Build an executable, a shared library or one object, compiling in parallel and through the cache.
@@ -51,36 +52,32 @@ def build(
     from rabbet.cache.store import Store
 
     chosen = options.check_options(
-        opt_level,
-        optimize,
-        compile_only,
-        shared,
-        march,
-        options.source_flags(include_dirs, defines, std, debug),
+        opt_level, optimize, compile_only, shared, march, options.source_flags(include_dirs, defines, std, debug)
     )
     items = [
         source if isinstance(source, options.LinkerFlag) else open_input(source, number)
         for number, source in enumerate(as_list(inputs), 1)
     ]
-    paths = [item.path for item in items if isinstance(item, Input) and item.path]
-    for path in (output, *filter(None, (stats, time_trace))):
-        check_output(os.fspath(path), paths)
+    output = as_text("output", output)
+    reports = {kind: as_text(kind, path) for kind, path in (("stats", stats), ("time_trace", time_trace)) if path}
+    if output.endswith((".ll", ".bc")):
+        raise UsageError(f"'{output}' is named like IR, but a build makes native code; to get IR, use `rabbet link`")
+    if progress is not None and not callable(progress):
+        raise UsageError("progress must be a function of the parts done and the parts known")
+    check_outputs([output, *reports.values()], [item.path for item in items if isinstance(item, Input) and item.path])
     items += options.linker_flags(libraries, library_dirs, linker_flags)
 
     store = None if no_cache else Store.from_environment()
     with _new_pool(jobs) as pool:
         try:
-            result = build_program(items, os.fspath(output), chosen, CachedPool(pool, store), progress or _ignore)
+            result = build_program(items, output, chosen, CachedPool(pool, store), progress or _ignore)
         finally:
             if store:
                 store.settle()
-    if stats or time_trace:
-        from rabbet.builder import reports
+    if reports:
+        from rabbet.builder.reports import write_reports
 
-        if stats:
-            reports.write_stats(os.fspath(stats), result, pool.timeline)
-        if time_trace:
-            reports.write_time_trace(os.fspath(time_trace), pool.timeline)
+        write_reports(result, pool.timeline, **reports)
     return result
 
 

@@ -3,7 +3,7 @@
 import os
 import signal
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Self
 
@@ -71,15 +71,20 @@ def write_file(path: str, content: bytes, *, executable: bool = False) -> None:
         outputs.write(path, content, executable=executable)
 
 
-def check_output(path: str, inputs: Iterable[str] = ()) -> None:
-    """Refuse, before any work is spent, an output that cannot be written or that would destroy an input."""
-    if not path or os.path.isdir(path) or path.endswith(os.sep):
-        raise RabbetError(f"the output '{path}' is not the name of a file; name one")
-    directory = os.path.dirname(path) or os.curdir
-    if not os.path.isdir(directory):
-        raise RabbetError(f"cannot write '{path}': the directory '{directory}' does not exist")
-    if os.path.isfile(path) and any(is_same_file(path, source) for source in inputs):
-        raise RabbetError(f"the output '{path}' is also an input; choose another name")
+def check_outputs(paths: Sequence[str], inputs: Sequence[str]) -> None:
+    """Refuse, before any work is spent, outputs that cannot be written, or would destroy an input or each other."""
+    seen = set()
+    for path in paths:
+        if not path or os.path.isdir(path) or path.endswith(os.sep):
+            raise RabbetError(f"the output '{path}' is not the name of a file; name one")
+        directory = os.path.dirname(path) or os.curdir
+        if not os.path.isdir(directory):
+            raise RabbetError(f"cannot write '{path}': the directory '{directory}' does not exist")
+        if os.path.isfile(path) and any(is_same_file(path, source) for source in inputs):
+            raise RabbetError(f"the output '{path}' is also an input; choose another name")
+        if os.path.abspath(path) in seen and not _is_stream(path):
+            raise RabbetError(f"two outputs are named '{path}'; give each its own name")
+        seen.add(os.path.abspath(path))
 
 
 def is_same_file(first: str, second: str) -> bool:

@@ -1,5 +1,6 @@
 """Each failure is one clear error, and leaves the old output whole."""
 
+import io
 import os
 import random
 import resource
@@ -105,6 +106,12 @@ def test_bitcode_from_a_newer_llvm():
     assert "from LLVM 29, which is newer" in failed_build(write("input", head.to_bytes(64, "little") + bitcode[64:]))
 
 
+def test_a_split_lto_unit_is_not_called_corrupt():
+    source = write("a.cpp", "struct A { virtual int f(); }; int A::f() { return 1; }")
+    bitcode = emit_bitcode(source, "-flto=thin", "-fsplit-lto-unit", "-fwhole-program-vtables")
+    assert "-fno-split-lto-unit" in failed_build(write("input", bitcode))
+
+
 def test_an_input_past_the_limit_is_refused_unread():
     os.truncate(write("huge.ll", MAIN), sources.SIZE_LIMIT + 1)
     assert "over the limit of 2 GiB" in failed_build("huge.ll")
@@ -122,9 +129,9 @@ def test_a_full_disk():
 
 
 def test_an_input_is_never_overwritten():
-    source = write("main.ll", MAIN)
+    source = write("main.ir", MAIN)
     for arguments in (
-        ["build", source, "-o", "./main.ll"],
+        ["build", source, "-o", "./main.ir"],
         ["link", source, "-o", source],
         ["build", source, "-o", "x", "--stats", source],
     ):
@@ -150,6 +157,13 @@ def test_an_object_must_be_elf():
         ({"shared": True, "compile_only": True}, "choose one"),
         ({"march": "abacus"}, "abacus"),
         ({"libraries": ["nonesuch"]}, "nonesuch"),
+        ({"libraries": ["a\0"]}, "libraries"),
+        ({"defines": [("A", 1)]}, "defines"),
+        ({"march": ""}, "march"),
+        ({"stats": True}, "stats"),
+        ({"stats": "./program"}, "two outputs"),
+        ({"progress": True}, "progress"),
+        ({"linker_flags": ["-o", "/dev/null"]}, "wrote no output"),
     ],
 )
 def test_bad_options(options, message):
@@ -157,7 +171,10 @@ def test_bad_options(options, message):
         rabbet.build(rabbet.IR(MAIN), "program", **options)
 
 
-@pytest.mark.parametrize(("inputs", "message"), [([], "no inputs"), ([3], "int"), (MAIN, "rabbet.IR")])
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [([], "no inputs"), ([3], "int"), (MAIN, "rabbet.IR"), (io.BytesIO(MAIN.encode()), "BytesIO")],
+)
 def test_bad_sources(inputs, message):
     with pytest.raises(rabbet.RabbetError, match=message):
         rabbet.build(inputs, "program")

@@ -117,16 +117,45 @@ def test_the_order_of_inputs_decides_as_in_any_link(optimize):
     assert behaviour("program") == (ord("b"), b"abc")
 
 
-def test_whole_inlines_across_files_unless_the_linker_wraps():
+def test_the_linker_can_wrap_a_call_between_files():
     write("a.c", "int answer(void) { return 5; } int __wrap_answer(void) { return 6; }")
     write("main.c", "int answer(void); int main(void) { return answer(); }")
-    rabbet.build(["a.c", "main.c"], "program")
-    assert b"call" not in llvm("llvm-objdump", "--disassemble-symbols=main", "program").replace(b"jmp", b"call")
-    rabbet.build(["a.c", "main.c"], "program", linker_flags=["--wrap=answer"])
+    write("flags", "--gc-sections --wrap=answer")
+    rabbet.build(["a.c", "main.c"], "program", linker_flags=["-Wl,@flags"])
     assert behaviour("program")[0] == 6
 
 
-def test_files_whose_assembly_clashes_are_optimized_apart():
+def test_a_later_files_constructor_sees_an_earlier_ones_work():
+    write("a.cpp", '#include <cstdlib>\nint base = std::getenv("UNSET") ? 9 : 40;')
+    write("b.cpp", "extern int base; int derived = base + 2; int main() { return derived; }")
+    rabbet.build(["a.cpp", "b.cpp"], "program")
+    assert behaviour("program")[0] == 42
+
+
+@pytest.mark.parametrize("compile_only", [False, True])
+def test_what_the_linker_prints_stays_out_of_the_output(capsys, compile_only):
+    rabbet.build(rabbet.IR(MAIN), "output", linker_flags=["--print-map"], compile_only=compile_only)
+    assert "main" in capsys.readouterr().out
+    assert symbols("output")["main"] == "T"
+
+
+def test_a_versioned_library_does_not_depend_on_where_it_was_linked():
+    write("versions", "V1 { global: main; };")
+    for name in ("one.so", "two.so"):
+        rabbet.build(rabbet.IR(MAIN), name, shared=True, linker_flags=["-Wl,--version-script,versions"])
+    assert Path("one.so").read_bytes() == Path("two.so").read_bytes()
+
+
+def test_preprocessed_sources_linker_scripts_and_a_mapping_of_defines():
+    write("main.c", "int value(void); int main(void) { return value() + N; }")
+    write("libscript.so", "INPUT(-lm)")
+    for number in (1, 2):
+        write("value.i", f"int linux = {number}; int value(void) {{ return linux; }}")
+        rabbet.build(["main.c", "value.i", "libscript.so"], "program", defines={"N": 7})
+        assert behaviour("program")[0] == 7 + number
+
+
+def test_files_whose_assembly_names_the_same_local_keep_their_own():
     for name, value in (("a", 1), ("b", 2)):
         write(f"{name}.c", f"""__attribute__((used)) static int own = {value};
             int {name}(void) {{ int v; __asm__("movl own(%%rip), %0" : "=r"(v)); return v; }}""")  # fmt: skip

@@ -117,8 +117,9 @@ def test_an_unchanged_source_is_not_compiled_again():
 
 
 @pytest.mark.parametrize("count", [0, 40])
-def test_a_file_that_assembly_includes_is_never_stale(count):
-    included = 'extern char blob[]; __asm__(".data\\nblob: .incbin \\"blob\\"\\n.text");'
+@pytest.mark.parametrize("text", ['blob: .incbin "blob"', '.macro m n\n\\n: .INCBIN "blob"\n.endm\nm blob'])
+def test_a_file_that_assembly_includes_is_never_stale(count, text):
+    included = f'extern char blob[]; __asm__(".data\\n" {json.dumps(text)} "\\n.text");'
     write("program.c", many_functions(count, extra=included).replace('printf("%u\\n", state)', "puts(blob)"))
     for text in (b"old", b"new"):
         write("blob", text + b"\0")

@@ -37,6 +37,8 @@ def test_a_failed_split_leaves_the_old_parts():
     write("bad.bc", llvm("llvm-as", "-disable-verify", stdin=invalid.encode()))
     assert "invalid IR" in error_of(cli("split", "bad.bc", "-n", "4", "-o", "parts"))
     assert {path: path.read_bytes() for path in Path("parts").iterdir()} == before
+    error_of(cli("split", "bad.bc", "-n", "4", "-o", "new/parts"))
+    assert not os.path.exists("new")
 
 
 def test_compiler_style_flags_keep_their_place():
@@ -119,6 +121,8 @@ def test_help(command):
         "build main.ll",
         "build main.ll -o out --frobnicate",
         "build main.ll -o out -O7",
+        "build main.ll -o out -g3",
+        "build main.ll -o out.ll -c",
         "build main.ll -o out -j 0",
         "build main.ll -o out -c -shared",
         "build main.ll -o out -l",

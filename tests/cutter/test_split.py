@@ -36,6 +36,14 @@ TOGETHER = {
         declare void @f()
         @llvm.global_ctors = appending global [2 x {i32, ptr, ptr}]
             [{i32, ptr, ptr} {i32 1, ptr @f, ptr @a}, {i32, ptr, ptr} {i32 1, ptr @f, ptr @b}]""",
+    "pragma": '@a = global i32 1 "data-section"="s"\n@b = global i32 1 "data-section"="s"',
+    "calls the local 'a'": 'define internal void @a() { ret void }\ndefine void @b() "probe-stack"="a" { ret void }',
+    "calls the local 'fmod'": """define internal void @fmod() { ret void }
+        define void @a() { ret void }
+        define void @b() { ret void }""",
+    "calls the local 'floorf'": """define internal void @floorf() { ret void }
+        define void @a() { call void @floorf() ret void }
+        define float @b(float %x) { %y = call float @llvm.floor.f32(float %x) ret float %y }""",
     "stack maps": """define void @a() { call void (i64, i32, ...) @llvm.experimental.stackmap(i64 1, i32 0) ret void }
         define void @b() { call void (i64, i32, ...) @llvm.experimental.stackmap(i64 2, i32 0) ret void }""",
 }

@@ -64,6 +64,49 @@ def test_constructors_run_module_by_module():
     assert output.split()[1::2] == [b"a", b"a", b"b", b"b", b"c", b"c"]
 
 
+PRINT_TABLE = """extern int __start_table[], __stop_table[];
+    int main(void) { for (int *p = __start_table; p < __stop_table; p++) printf("%d ", *p); }"""
+IN_TABLE = '__attribute__((section("table")))'
+C_FILES = {
+    "a static named like a library call": [
+        "static volatile int floor; int up(void) { return ++floor; }",
+        'volatile double v = -1.5; int main(void) { printf("%g", __builtin_floor(v)); }',
+    ],
+    "an alias of an overridden function": [
+        '__attribute__((weak)) int hook(void) { return 1; } int original(void) __attribute__((alias("hook")));',
+        'int hook(void) { return 2; } int original(void); int main(void) { printf("%d %d", hook(), original()); }',
+    ],
+    "assembly that ends in another section and syntax": [
+        r'__asm__(".intel_syntax noprefix\n.data\n.globl x\nx: .long 7");',
+        r'__asm__(".globl f\nf: movl $35, %eax\nret"); extern int x, f(void); int main(void) { return f() + x; }',
+    ],
+    "constants among a section's variables": [
+        f"{IN_TABLE} int a = 1;",
+        f"{IN_TABLE} const int b = 2, c = 3;",
+        f"{IN_TABLE} int d = 4; {PRINT_TABLE}",
+    ],
+    "an overridden member of a section": [
+        f"{IN_TABLE} __attribute__((weak)) int a = 1;",
+        f"{IN_TABLE} int a = 2; {PRINT_TABLE}",
+    ],
+}
+
+
+@pytest.mark.parametrize("name", C_FILES)
+def test_c_files_behave_as_when_linked_statically(name):
+    files = [write(f"{n}.c", "int printf(const char *, ...);" + text) for n, text in enumerate(C_FILES[name])]
+    assert assert_same_as_static_link([emit_bitcode(file) for file in files])[0] >= 0
+
+
+def test_a_local_does_not_capture_a_call_that_the_optimizer_adds():
+    write(
+        "a.c", "static volatile int n; [[gnu::noinline]] static int puts(const char *s) { return n; } void *p = puts;"
+    )
+    write("b.c", 'int printf(const char *, ...); int main(void) { printf("hello\\n"); }')
+    rabbet.build(rabbet.link(["a.c", "b.c"]), "program")
+    assert behaviour("program") == (0, b"hello\n")
+
+
 def test_a_local_does_not_capture_what_other_assembly_names():
     through_assembly = 'define i32 @main() { %x = call i32 asm "movl target(%rip), $0", "=r"() ret i32 %x }'
     modules = ["@target = internal global i32 1\n@keep = global ptr @target", through_assembly]
@@ -92,6 +135,9 @@ LIST = "@llvm.global_ctors = appending global [0 x {i32, ptr, ptr}] zeroinitiali
         (X86, 'target triple = "x86_64-pc-linux-musl"', ["musl"]),
         ("@v = thread_local global i32 0", "@v = external global i32", ["'v' is thread-local"]),
         (OWN, OWN, ["assembly", "'own'"]),
+        ('module asm ".macro inc x\\0A.endm"', 'module asm "inc %eax"', ["'inc'"]),
+        ('module asm ".weak value; value: ret"', value("", 1), ["'value'"]),
+        ("define internal void @fmod() { ret void }", value("", 1), ["local 'fmod'"]),
         (HOOK + LIST, HOOK + LIST, ["another order"]),
     ],
 )

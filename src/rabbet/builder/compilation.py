@@ -88,12 +88,7 @@ class ModuleCompilation:
         share, level = self._plan[index], self._options.level
         key = self._part_keys[index] = self._work.key("part", level, bitcode)
         subject = self.name if self.part_count == 1 else f"{self.name} (part {index})"
-        task = Task(
-            partial(generate_object, self._work.pool.toolchain, bitcode, level),
-            "compile",
-            subject,
-            share.cost,
-        )
+        task = Task(partial(generate_object, self._work.pool.toolchain, bitcode, level), "compile", subject, share.cost)
         # No key covers a file that assembly text includes, so such a part is never kept.
         cacheable = self._uncacheable.isdisjoint(symbol.name for symbol in share.symbols)
         if not self._work.submit(key, task, partial(self._deliver, index), lambda: cacheable):

@@ -14,6 +14,8 @@ from rabbet.toolchain.tools import Toolchain, ToolRun, as_operand
 
 _CXX_RUNTIME = "-lstdc++"
 _NOISE = r"(?m)^(clang.*: error: linker command failed|ld\.lld: error: too many errors).*\n?"
+# IR text that names no source file has a stand-in, which would only confuse.
+_NAMELESS_SOURCE = r"(>>> (?:referenced by|defined at) )module\n>>> +"
 _CURES = {
     "undefined symbol": "add the file or the library (-l) that defines it",
     "duplicate symbol": "keep one definition, or make the others static or weak",
@@ -30,61 +32,69 @@ def link_program(toolchain: Toolchain, items: Sequence[Object | Input | LinkerFl
     try:
         with tempfile.TemporaryDirectory(prefix="rabbet-") as scratch:
             arguments, names = _lay_out(items, scratch)
-            link = _link_object if product is Product.OBJECT else _link_image
-            run = link(toolchain, arguments, product)
+            printed = os.path.join(scratch, "printed")
+            if product is Product.OBJECT:
+                run = _link_object(toolchain, arguments, printed)
+            else:
+                run = _link_image(toolchain, arguments, printed, product)
+            with open(printed, errors="replace") as file:
+                report = file.read()
     except OSError as error:
-        raise cannot(
-            f"write objects under '{tempfile.gettempdir()}' (set TMPDIR to use another place)", error
-        ) from None
+        raise cannot("write objects to the temporary directory (set TMPDIR to use another)", error) from None
+    if report:
+        print(report, end="")  # The user asked for it, with a flag such as `-Wl,--print-map`.
     messages = _readable(run.messages, names)
     if run.status:
         cures = [cure for symptom, cure in _CURES.items() if symptom in messages]
         raise RabbetError("\n".join([messages or f"the linker ended with status {run.status}", *cures]))
+    if not run.output:
+        raise RabbetError("the linker wrote no output; remove flags such as -o or --version from -Wl")
     if messages:
         warn(messages)
     return stand_ins.with_original_names(run.output)
 
 
 def _lay_out(items: Sequence[Object | Input | LinkerFlag], scratch: str) -> tuple[list[str], dict[str, str]]:
-    """The linker's arguments, and the inputs that its scratch files stand for."""
+    """lld's arguments, and the inputs that its scratch files stand for."""
     arguments, names = [], {}
     for position, item in enumerate(items):
         if isinstance(item, LinkerFlag):
             arguments.append(item.text)
         elif isinstance(item, Input) and item.path:
-            # Given to the driver by name, a file would be told by its suffix.
-            arguments += ["-Xlinker", as_operand(item.path)]
+            arguments.append(as_operand(item.path))
         else:
             path = os.path.join(scratch, f"{position}.o")
             with open(path, "wb") as file:
                 file.write(item.code if isinstance(item, Object) else item.content)
-            arguments += ["-Xlinker", path]
+            arguments.append(path)
             names[path] = item.name
     return arguments, names
 
 
-def _link_image(toolchain: Toolchain, arguments: list[str], product: Product) -> ToolRun:
-    # Writing to standard output keeps the output's name out of its bytes.
-    command = [f"--ld-path={toolchain.tool('ld.lld')}", "-fuse-ld=lld", "-o", "-"]
-    command += ["-shared" if product is Product.SHARED_LIBRARY else "-pie", *arguments]
-
+def _link_image(toolchain: Toolchain, arguments: list[str], printed: str, product: Product) -> ToolRun:
     def attempt(*runtimes: str) -> ToolRun:
-        return toolchain.run("clang", [*command, "-Wl,--push-state,--as-needed", *runtimes, "-Wl,--pop-state"])
+        command = [f"--ld-path={toolchain.tool('ld.lld')}", "-fuse-ld=lld"]
+        command.append("-shared" if product is Product.SHARED_LIBRARY else "-pie")
+        for argument in (*arguments, "--push-state", "--as-needed", *runtimes, "--pop-state"):
+            command += _through_driver(argument)
+        return toolchain.run_for_output("clang", command, printed)
 
     run = attempt(_CXX_RUNTIME, "-lm")
     return attempt("-lm") if f"unable to find library {_CXX_RUNTIME}" in run.messages else run
 
 
-def _link_object(toolchain: Toolchain, arguments: list[str], _: Product) -> ToolRun:
+def _through_driver(argument: str) -> list[str]:
+    if argument.startswith("-L") and argument != "-L":
+        return [argument]  # So that it is searched ahead of the system's directories.
+    if argument.startswith("@"):
+        return [f"-Wl,{argument}"]  # On its own, the driver would read the response file itself.
+    return ["-Xlinker", argument]
+
+
+def _link_object(toolchain: Toolchain, arguments: list[str], printed: str) -> ToolRun:
     # The driver would add the host's emulation, and an object may be for any ELF target.
-    plain = [
-        word
-        for argument in arguments
-        if argument != "-Xlinker"
-        for word in (argument.split(",")[1:] if argument.startswith("-Wl,") else [argument])
-    ]
-    linked = toolchain.run("ld.lld", ["-r", "-o", "-", *plain])
-    if linked.status:
+    linked = toolchain.run_for_output("ld.lld", ["-r", *arguments], printed)
+    if linked.status or not linked.output:
         return linked
     localize = ["--wildcard", f"--localize-symbol={stand_ins.SUFFIX_WILDCARD}", "-", "-"]
     localized = toolchain.run("llvm-objcopy", localize, linked.output)
@@ -96,4 +106,5 @@ def _readable(messages: str, names: dict[str, str]) -> str:
     for path, name in names.items():
         messages = messages.replace(path, name)
     messages = re.sub(_NOISE, "", re.sub(stand_ins.SUFFIX_PATTERN, "", messages))
+    messages = re.sub(_NAMELESS_SOURCE, r"\1", messages)
     return re.sub(r"(?m)^ld\.lld: (error|warning): ", "", messages).strip()

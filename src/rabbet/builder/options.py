@@ -1,14 +1,12 @@
 """A build's options, checked."""
 
 import enum
-import os
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import NamedTuple
 
+from rabbet.arguments import as_text, as_texts
 from rabbet.codegen.levels import LEVELS, Level
 from rabbet.errors import UsageError
-
-Texts = Iterable[str | os.PathLike[str]]
 
 
 class Product(enum.Enum):
@@ -23,7 +21,7 @@ class Optimize(enum.Enum):
 
 
 class LinkerFlag(NamedTuple):
-    """A flag for clang's link, such as `-lz`. It stands among the inputs, because its place matters."""
+    """An argument for lld, such as `-lz`. It stands among the inputs, because its place matters."""
 
     text: str
 
@@ -49,24 +47,28 @@ def check_options(
     if compile_only and shared:
         raise UsageError("the output is either an object (-c) or a shared library (-shared); choose one")
     product = Product.OBJECT if compile_only else Product.SHARED_LIBRARY if shared else Product.EXECUTABLE
-    return Options(product, level, Optimize(optimize), march, flags)
+    return Options(product, level, Optimize(optimize), None if march is None else as_text("march", march), flags)
 
 
-def source_flags(include_dirs: Texts, defines: Texts, std: str | None, debug: bool) -> list[str]:
-    flags = [*_each("-I", include_dirs), *_each("-D", defines)]
-    return [*flags, *([f"-std={std}"] if std else []), *(["-g"] if debug else [])]
-
-
-def linker_flags(libraries: Texts, library_dirs: Texts, for_lld: Texts) -> list[LinkerFlag]:
-    passed_on = [
-        word for flag in _each("", for_lld) for word in ([flag] if flag.startswith("-Wl,") else ["-Xlinker", flag])
+def source_flags(include_dirs: object, defines: object, std: str | None, debug: bool) -> list[str]:
+    if isinstance(defines, Mapping):
+        defines = [f"{name}={value}" for name, value in defines.items()]
+    return [
+        *(f"-I{directory}" for directory in as_texts("include_dirs", include_dirs)),
+        *(f"-D{define}" for define in as_texts("defines", defines)),
+        *(f"-std={standard}" for standard in as_texts("std", std)),
+        *(["-g"] if debug else []),
     ]
-    return [LinkerFlag(text) for text in (*_each("-L", library_dirs), *passed_on, *_each("-l", libraries))]
 
 
-def _each(flag: str, values: Texts) -> list[str]:
-    listed = [values] if isinstance(values, str | os.PathLike) else values
-    texts = [os.fspath(value) for value in listed]
-    if "" in texts:
-        raise UsageError(f"{flag or 'a linker flag'} needs a value, and was given an empty one")
-    return [flag + text for text in texts]
+def linker_flags(libraries: object, library_dirs: object, for_lld: object) -> list[LinkerFlag]:
+    return [
+        *(LinkerFlag(f"-L{directory}") for directory in as_texts("library_dirs", library_dirs)),
+        *(flag for text in as_texts("linker_flags", for_lld) for flag in unwrap_linker_flags(text)),
+        *(LinkerFlag(f"-l{library}") for library in as_texts("libraries", libraries)),
+    ]
+
+
+def unwrap_linker_flags(text: str) -> list[LinkerFlag]:
+    """`-Wl,a,b` is two arguments, and anything else is one."""
+    return list(map(LinkerFlag, filter(None, text.split(",")[1:]) if text.startswith("-Wl,") else [text]))

@@ -7,17 +7,16 @@ from rabbet.files import write_file
 from rabbet.workers.timeline import Timeline
 
 
-def write_stats(path: str, result: BuildResult, timeline: Timeline) -> None:
-    stats = {
-        "parts": result.parts,
-        "compiled": result.compiled,
-        "cached": result.cached,
-        "seconds": round(timeline.now(), 6),
-        "seconds_by_action": timeline.seconds_by_action(),
-        "recompiled": result.recompiled,
-    }
-    write_file(path, json.dumps(stats, indent=2).encode() + b"\n")
-
-
-def write_time_trace(path: str, timeline: Timeline) -> None:
-    write_file(path, json.dumps(timeline.chrome_trace()).encode() + b"\n")
+def write_reports(result: BuildResult, timeline: Timeline, stats: str = "", time_trace: str = "") -> None:
+    if stats:
+        summary = {
+            "parts": result.parts,
+            "compiled": result.compiled,
+            "cached": result.cached,
+            "seconds": round(timeline.now(), 6),
+            "seconds_by_action": timeline.seconds_by_action(),
+            "recompiled": result.recompiled,
+        }
+        write_file(stats, json.dumps(summary, indent=2).encode() + b"\n")
+    if time_trace:
+        write_file(time_trace, json.dumps(timeline.chrome_trace()).encode() + b"\n")

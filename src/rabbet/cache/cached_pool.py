@@ -35,11 +35,7 @@ class CachedPool:
             self.store.put(key, [entry.value, *(w.encode("utf-8", "surrogateescape") for w in entry.warnings)])
 
     def submit(
-        self,
-        key: bytes,
-        task: Task[bytes],
-        then: Callable[[bytes], object],
-        keep_if: Callable[[], bool] = lambda: True,
+        self, key: bytes, task: Task[bytes], then: Callable[[bytes], object], keep_if: Callable[[], bool] = lambda: True
     ) -> bool:
         """Call `then` with the task's value: at once if the cache has it, which the result tells."""
         if entry := self.find(key):

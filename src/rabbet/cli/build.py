@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import rabbet
-from rabbet.builder.options import LinkerFlag, Optimize
+from rabbet.builder.options import LinkerFlag, Optimize, unwrap_linker_flags
 from rabbet.cli.arguments import Parser
 from rabbet.cli.progress import progress_bar
 from rabbet.codegen.levels import LEVELS
@@ -22,16 +22,23 @@ inputs, which are linked in the order given:
 EPILOG = """\
 examples:
   rabbet build app.bc -o app --optimize none      optimized IR: only generate code, as llc does
-  rabbet build src/*.c -I include -g -o app -lz   sources, optimized as one program
+  rabbet build src/*.c -I include -g -o app -lz   from sources
   rabbet build lib.ll -shared -o libx.so -Wl,-soname,libx.so\
 """
 
 
 def run(argv: Sequence[str]) -> None:
     parser = _parser()
+    for argument in argv:
+        # argparse would take these for a misspelt `-g` or `-shared`.
+        if argument == "-s" or (argument.startswith("-g") and argument != "-g"):
+            parser.error(f"unknown option '{argument}'")
     # Inputs and linker flags are left to us, because argparse would lose their order.
     options, rest = parser.parse_known_args(argv)
     inputs = _in_link_order(parser, rest)
+    if vars(options).pop("pthread"):
+        options.defines.append("_REENTRANT")
+        inputs += [] if options.compile_only else [LinkerFlag("-lpthread")]
     with progress_bar("compiling") as progress:
         rabbet.build(inputs, **vars(options), progress=progress)
 
@@ -42,6 +49,7 @@ def _parser() -> Parser:
     parser.add_argument("-c", "--compile-only", action="store_true", help="make one object file")
     parser.add_argument("-shared", "--shared", action="store_true", help="make a shared library")
     parser.add_argument("-L", dest="library_dirs", metavar="DIR", action="append", default=[], help="look for -l here")
+    parser.add_argument("-pthread", action="store_true", help="compile and link for POSIX threads")
     parser.add_jobs()
 
     code = parser.add_argument_group("code")
@@ -50,7 +58,7 @@ def _parser() -> Parser:
         "--optimize",
         choices=[mode.value for mode in Optimize],
         default="whole",
-        help="whole: run LLVM's pipeline before the cut (the default); none: only generate code",
+        help="whole: run LLVM's pipeline on each module before the cut (the default); none: only generate code",
     )
     code.add_argument("-march", "--march", metavar="CPU", help="compile every function for this processor, or `native`")
 
@@ -79,8 +87,8 @@ def _in_link_order(parser: Parser, arguments: Sequence[str]) -> list[str | Linke
             items += remaining
         elif argument == "-l":
             items.append(LinkerFlag(f"-l{next(remaining, '') or parser.error('-l needs the name of a library')}"))
-        elif argument.startswith(("-l", "-Wl,")) or argument == "-pthread":
-            items.append(LinkerFlag("-lpthread" if argument == "-pthread" else argument))
+        elif argument.startswith(("-l", "-Wl,")):
+            items += unwrap_linker_flags(argument)
         elif argument.startswith("-") and argument != "-":
             parser.error(f"unknown option '{argument}'")
         else:

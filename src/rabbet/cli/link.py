@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import rabbet
 from rabbet.cli.arguments import INPUT_HELP, Parser
-from rabbet.files import check_output, write_file
+from rabbet.files import check_outputs, write_file
 
 DESCRIPTION = """\
 Join modules into one, by the static linker's rules: a strong definition wins over a weak one, the first
@@ -19,6 +19,6 @@ def run(argv: Sequence[str]) -> None:
     parser.add_argument("-S", "--emit-text", action="store_true", help="write IR text whatever the name")
     options = parser.parse_intermixed_args(argv)
 
-    check_output(options.output, options.inputs)
+    check_outputs([options.output], options.inputs)
     as_text = options.emit_text or options.output.endswith(".ll")
     write_file(options.output, rabbet.link(options.inputs, emit_text=as_text))

@@ -9,7 +9,7 @@ import rabbet
 from rabbet.cli.arguments import INPUT_HELP, Parser
 from rabbet.cli.progress import progress_bar
 from rabbet.errors import cannot
-from rabbet.files import Outputs, check_output, is_same_file
+from rabbet.files import Outputs, check_outputs, is_same_file
 
 DESCRIPTION = """\
 Cut a module into exactly N modules of about equal cost: DIR/part-000.bc, DIR/part-001.bc, ...
@@ -39,12 +39,10 @@ def run(argv: Sequence[str]) -> None:
     digits = max(3, len(str(options.parts - 1)))
     paths = [os.path.join(options.output, f"part-{index:0{digits}}.{suffix}") for index in range(options.parts)]
     with _directory(options.output), Outputs() as outputs, progress_bar("cutting") as progress:
-        for path in paths:
-            check_output(path, [options.input])
+        check_outputs(paths, [options.input])
         for done, part in enumerate(parts, 1):
             outputs.write(
-                paths[part.index],
-                part.bitcode if part.text is None else part.text.encode("utf-8", "surrogateescape"),
+                paths[part.index], part.bitcode if part.text is None else part.text.encode("utf-8", "surrogateescape")
             )
             progress(done, options.parts)
         outputs.supersede(_earlier_parts(options.output, suffix, options.input))
@@ -53,7 +51,10 @@ def run(argv: Sequence[str]) -> None:
 @contextmanager
 def _directory(path: str) -> Iterator[None]:
     """Make the output directory, and take it away again if the work fails."""
-    existed = os.path.isdir(path)
+    missing, ancestor = [], os.path.abspath(path)
+    while not os.path.exists(ancestor):
+        missing.append(ancestor)
+        ancestor = os.path.dirname(ancestor)
     try:
         os.makedirs(path, exist_ok=True)
     except OSError as error:
@@ -61,9 +62,9 @@ def _directory(path: str) -> Iterator[None]:
     try:
         yield
     except BaseException:
-        if not existed:
-            with suppress(OSError):
-                os.rmdir(path)
+        with suppress(OSError):
+            for directory in missing:
+                os.rmdir(directory)
         raise
 
 

@@ -28,17 +28,7 @@ def describe_processor(toolchain: Toolchain, triple: str, name: str) -> Processo
     complaint = ""
     # Outside x86, `-march` takes an architecture and `-mcpu` a processor.
     for flag in ("-march", "-mcpu"):
-        command = [
-            f"--target={triple}",
-            f"{flag}={name}",
-            "-Werror",
-            "-S",
-            "-emit-llvm",
-            "-xc",
-            "-",
-            "-o",
-            "-",
-        ]
+        command = [f"--target={triple}", f"{flag}={name}", "-Werror", "-S", "-emit-llvm", "-xc", "-", "-o", "-"]
         run = toolchain.run("clang", command, b"void probe(void) {}")
         if not run.status:
             attributes = dict(re.findall(r'"([\w-]+)"="([^"]*)"', run.output.decode()))

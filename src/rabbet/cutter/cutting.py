@@ -56,13 +56,7 @@ def start_cutting(
     )
 
     def task(call: Callable[..., T], indices: range, resident: Resident | None) -> Task[T]:
-        return Task(
-            call,
-            "cut",
-            name,
-            max(costs[index] for index in indices),
-            resident,
-        )
+        return Task(call, "cut", name, max(costs[index] for index in indices), resident)
 
     def part_is_cut(index: int, part: bytes, _: list[str]) -> None:
         on_part(index, part)

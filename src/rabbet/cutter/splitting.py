@@ -15,13 +15,7 @@ from rabbet.workers.task import Task
 
 
 def split_module(
-    pool: Pool,
-    name: str,
-    bitcode: bytes,
-    parts: int,
-    assign: Assign | None,
-    preserve_locals: bool,
-    as_text: bool,
+    pool: Pool, name: str, bitcode: bytes, parts: int, assign: Assign | None, preserve_locals: bool, as_text: bool
 ) -> Iterator[Part]:
     pool.start_workers(parts)
     # These parts may be linked beside another module's, so the suffix is this module's own.

@@ -7,7 +7,7 @@ from rabbet.cutter.assembly_ties import tie_assembly
 from rabbet.cutter.model import ANCHOR, Fittings, Style, Survey, Symbol
 from rabbet.cutter.naming import name_globals, stable_names
 from rabbet.errors import ModuleError
-from rabbet.llvm.bitstream import Body, skim_bodies
+from rabbet.llvm.bitstream import Body, may_have_attribute, skim_bodies
 from rabbet.llvm.context import Context
 from rabbet.llvm.module import UNEMITTED_SECTION, USED_LISTS, Module
 from rabbet.llvm.reading import bounded_reading, rewrite
@@ -43,10 +43,12 @@ def _survey(bitcode: bytes, style: Style) -> Survey | None:
         bodies = skim_bodies(bitcode, len(functions))
         if bodies is None or module.problems():
             return None
-        return _describe(module, dict(zip(functions, bodies, strict=True)), style)
+        return _describe(
+            module, dict(zip(functions, bodies, strict=True)), style, may_have_attribute(bitcode, "-section")
+        )
 
 
-def _describe(module: Module, bodies: Mapping[Global, Body], style: Style) -> Survey:
+def _describe(module: Module, bodies: Mapping[Global, Body], style: Style, has_section_pragmas: bool) -> Survey:
     names, unnamed = name_globals(module)
     triple = effective_triple(module)
     is_gpu = triple.startswith(_GPU_ARCHITECTURES)
@@ -56,6 +58,8 @@ def _describe(module: Module, bodies: Mapping[Global, Body], style: Style) -> Su
     ties.tie_structures(found)
     assembly = tie_assembly(found)
     ties.tie_sections(found)
+    if has_section_pragmas:
+        ties.tie_variables(found)
     if is_gpu:
         ties.tie_gpu_shared_memory(found)
     elif not is_elf:
@@ -81,21 +85,24 @@ def _describe(module: Module, bodies: Mapping[Global, Body], style: Style) -> Su
         symbols.append(Symbol(name, stable.get(symbol, name), *costs, symbol in stable and symbol not in found.pinned))
     assembly_cost = len(module.assembly) // _DATA_BYTES_PER_COST
     symbols.append(Symbol(ANCHOR, ANCHOR, assembly_cost, assembly_cost, promoted=False))
+    companions = [] if style.final else debug_info.statics_with_functions(module, planned)
+    source_checksums = debug_info.source_checksums(module)
+    # This strips the debug info, so it comes after all that reads it.
+    locally_bound = _locally_bound(module, planned, style) if is_elf else []
     return Survey(
         symbols=symbols,
         ties=found.among(planned),
-        companions=[] if style.final else debug_info.statics_with_functions(module, planned),
+        companions=companions,
         reads_files=[planned.get(holder, ANCHOR) for holder in assembly.reads_files],
-        source_checksums=debug_info.source_checksums(module),
+        source_checksums=source_checksums,
         has_unnamed=bool(unnamed),
         triple=triple,
         is_for_host=Target.of(triple)[:2] == Target.of(HOST_TRIPLE)[:2],
-        # Last, because it strips the debug info.
         fittings=Fittings(
             shared_assembly=assembly.shared_text,
             weak_declarations=assembly.weak_declarations,
             always_inlined=[names[function] for function in bodies if function not in planned],
-            locally_bound=_locally_bound(module, planned, style) if is_elf else [],
+            locally_bound=locally_bound,
         ),
     )
 

@@ -8,17 +8,14 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from rabbet.cutter.model import ANCHOR, Tie
+from rabbet.llvm import library_calls
 from rabbet.llvm.bitstream import Body
-from rabbet.llvm.module import STRUCTOR_LISTS, UNEMITTED_SECTION, USED_LISTS, Module
+from rabbet.llvm.module import STRUCTOR_LISTS, UNORDERED_SECTIONS, USED_LISTS, Module
 from rabbet.llvm.values import Function, Global, Kind, Linkage, Value, holders_of
 
 MODULE = Global(0)
 """The holder of module-level assembly."""
 
-# Compilers put symbols in these on their own, and no program depends on their neighbours there.
-_UNORDERED_SECTIONS = frozenset(
-    (".text", ".data", ".bss", ".rodata", ".text.startup", ".text.unlikely", ".text.hot", ".text.exit")
-) | {UNEMITTED_SECTION}
 _SHARED_TABLES = {
     "a runtime reads one table of stack maps": (
         "llvm.experimental.stackmap",
@@ -28,7 +25,6 @@ _SHARED_TABLES = {
     ),
     "one reaches into the other's stack frame": ("llvm.localescape", "llvm.localrecover"),
 }
-_LIBRARY_CALLS = ("memcpy", "memmove", "memset")
 _GPU_SHARED_MEMORY = 3
 
 
@@ -45,6 +41,7 @@ class Ties:
         self.tied: set[Global] = set()
         self.pinned: set[Global] = set()
         """Locals that keep their name and linkage."""
+        self._positions: dict[Global, int] = {}
         self._ties: list[tuple[list[Global], str]] = []
 
     @cached_property
@@ -58,10 +55,11 @@ class Ties:
             self._ties.append((distinct, reason))
 
     def users(self, symbol: Value) -> list[Global]:
-        """Who uses a symbol, in the module's order."""
-        position = self._positions_once_read
-        holders = (holder for holder in holders_of([symbol]) if self.names.get(holder, USED_LISTS[0]) not in USED_LISTS)
-        return sorted(holders, key=position.__getitem__)
+        """Who uses a symbol, in the module's order. The first call reads every body."""
+        if not self._positions:
+            self.module.materialize(self.bodies)
+            self._positions = {s: at for at, (s, name) in enumerate(self.names.items()) if name not in USED_LISTS}
+        return sorted(holders_of([symbol]) & self._positions.keys(), key=self._positions.__getitem__)
 
     def pin(self, local: Global, reason: str, *others: Global) -> None:
         self.pinned.add(local)
@@ -71,11 +69,6 @@ class Ties:
         names = {**planned, MODULE: ANCHOR}
         return [Tie(tuple(names[m] for m in members if m in names), reason) for members, reason in self._ties]
 
-    @cached_property
-    def _positions_once_read(self) -> dict[Global, int]:
-        self.module.materialize(self.bodies)
-        return {symbol: position for position, symbol in enumerate(self.names)}
-
 
 def tie_structures(ties: Ties) -> None:
     """Apply every rule but those for assembly text and sections."""
@@ -84,16 +77,23 @@ def tie_structures(ties: Ties) -> None:
     _tie_comdats(ties)
     _tie_aliases(ties)
     _tie_structor_keys(ties)
-    _tie_through_intrinsics(ties)
+    _tie_shared_tables(ties)
+    _tie_library_calls(ties)
     _tie_associated(ties)
 
 
 def tie_sections(ties: Ties) -> None:
     for section, members in ties.sections.items():
-        if section not in _UNORDERED_SECTIONS:
+        if section not in UNORDERED_SECTIONS:
             lists = [name for name, prefixes in STRUCTOR_LISTS.items() if section.startswith(prefixes)]
             tables = filter(None, map(ties.module.variable, lists))
             ties.tie([*members, *tables], f"the members of section '{section}' lie side by side, in order")
+
+
+def tie_variables(ties: Ties) -> None:
+    """`#pragma clang section` names a variable's section in an attribute, and we cannot tell whose."""
+    variables = (s for s in ties.definitions if s.kind == Kind.VARIABLE and s.linkage != Linkage.PRIVATE)
+    ties.tie([s for s in variables if ties.names[s] not in USED_LISTS], "a pragma puts variables in named sections")
 
 
 def tie_gpu_shared_memory(ties: Ties) -> None:
@@ -153,7 +153,7 @@ def _tie_structor_keys(ties: Ties) -> None:
 def _tie_associated(ties: Ties) -> None:
     associated = ties.module.attachment("associated")
     # A function's attachments are read with its body. In practice one with `!associated` has a section.
-    sectioned = (m for name, members in ties.sections.items() if name not in _UNORDERED_SECTIONS for m in members)
+    sectioned = (m for name, members in ties.sections.items() if name not in UNORDERED_SECTIONS for m in members)
     ties.module.materialize(symbol for symbol in sectioned if symbol in ties.bodies)
     for symbol in ties.definitions:
         if symbol.kind != Kind.ALIAS and (symbol not in ties.bodies or Function(symbol).is_materialized):
@@ -178,14 +178,24 @@ def _tie_differences(ties: Ties) -> None:
             ties.tie([*sorted(others, key=ties.names.__getitem__), *ends], "a constant is the distance between them")
 
 
-def _tie_through_intrinsics(ties: Ties) -> None:
-    intrinsics = {name: symbol for symbol, name in ties.names.items() if name.startswith("llvm.")}
-
-    def callers(prefixes: str | tuple[str, ...]) -> list[Global]:
-        return [user for name in intrinsics if name.startswith(prefixes) for user in ties.users(intrinsics[name])]
-
+def _tie_shared_tables(ties: Ties) -> None:
     for reason, prefixes in _SHARED_TABLES.items():
-        ties.tie(callers(prefixes), reason)
-    for name in _LIBRARY_CALLS:
-        if (local := ties.by_name.get(name)) and local.linkage in Linkage.LOCAL:
-            ties.pin(local, f"code generation calls the local '{name}' by its name", *callers(f"llvm.{name}."))
+        intrinsics = [symbol for symbol, name in ties.names.items() if name.startswith(prefixes)]
+        ties.tie([user for intrinsic in intrinsics for user in ties.users(intrinsic)], reason)
+
+
+def _tie_library_calls(ties: Ties) -> None:
+    callers: dict[str, list[Global]] = {}
+    for function in map(Function, ties.bodies):
+        if probe := function.string_attribute("probe-stack"):
+            callers.setdefault(probe, []).append(function)
+    intrinsics = library_calls.made_for_intrinsics(ties.by_name)
+    for name, symbol in ties.by_name.items():
+        if symbol.linkage not in Linkage.LOCAL:
+            continue
+        reason = f"code generation calls the local '{name}' by its name"
+        if library_calls.is_made_for_instructions(name):
+            ties.pin(symbol, reason, *ties.bodies)
+        elif name in intrinsics or name in callers:
+            through = (user for intrinsic in intrinsics.get(name, ()) for user in ties.users(ties.by_name[intrinsic]))
+            ties.pin(symbol, reason, *through, *callers.get(name, ()))

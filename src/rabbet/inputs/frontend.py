@@ -15,6 +15,7 @@ from rabbet.toolchain.tools import Toolchain, as_operand
 # The optimizer is ours to run, but clang must know the level: it emits other IR for -O0.
 _ACTION = ("-c", "-emit-llvm", "-Xclang", "-disable-llvm-passes")
 _UNUSED_WITHOUT_DEBUG_INFO = r'"-f(?:debug|coverage)-compilation-dir=(?:[^"\\]|\\.)*"'
+_C_STANDARD, _CXX_STANDARD = r"-std=((c|gnu)\d|iso9899)", r"-std=(c|gnu)\+\+"
 _ENTERED_FILE = rb'(?m)^# \d+ "((?:[^"\\]|\\.)*)"'
 
 
@@ -46,7 +47,7 @@ def fingerprint(toolchain: Toolchain, source: Input, flags: Sequence[str]) -> Fi
     """
     run = toolchain.run("clang", ["-E", *_command(source, flags)])
     spellings = dict.fromkeys(re.findall(_ENTERED_FILE, run.output))
-    files = [codecs.escape_decode(spelling)[0] for spelling in spellings]
+    files = [os.fsencode(source.name), *(codecs.escape_decode(spelling)[0] for spelling in spellings)]
     # The driver's own command spells out what the flags mean here: `-march=native`, and the directory for `-g`.
     command = toolchain.run("clang", ["-###", *_ACTION, *_command(source, flags)]).messages.rpartition("\n")[2]
     meaning = re.sub(_UNUSED_WITHOUT_DEBUG_INFO, "", command) if "-g" not in flags else command
@@ -55,8 +56,9 @@ def fingerprint(toolchain: Toolchain, source: Input, flags: Sequence[str]) -> Fi
 
 def _command(source: Input, flags: Sequence[str]) -> list[str]:
     # One command may name sources of both languages, and clang rejects the other language's standard.
-    fitting = [flag for flag in flags if not flag.startswith("-std=") or ("++" in flag) == ("++" in source.language)]
-    return [*fitting, "-x", source.language, as_operand(source.name), "-o", "-"]
+    other_standard = _C_STANDARD if "++" in source.language else _CXX_STANDARD
+    fitting = [flag for flag in flags if not re.match(other_standard, flag)]
+    return [*fitting, "-Qunused-arguments", "-x", source.language, as_operand(source.name), "-o", "-"]
 
 
 def _digest_of(paths: Sequence[bytes]) -> bytes:

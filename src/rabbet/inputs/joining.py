@@ -3,13 +3,14 @@
 LLVM's own linker does the work, but differs from the static one in ways that change programs, each mended here:
 it drops what a module does not use itself, though a later module or assembly text may; it prefers a weak
 definition to an earlier linkonce one; it reorders the functions of a section; it renames locals that assembly
-names; and it merges lists of constructors so that they run in another order.
+names; and it merges lists of constructors so that they run in another order. What one module cannot express is
+refused.
 """
 
 from collections.abc import Sequence
 
 from rabbet.errors import ModuleError, RabbetError
-from rabbet.inputs import clashes, structors
+from rabbet.inputs import clashes, sections, structors
 from rabbet.inputs.sources import NamedModule
 from rabbet.llvm.context import Context
 from rabbet.llvm.module import Module
@@ -23,17 +24,19 @@ _DROPPABLE = {*Linkage.LOCAL, Linkage.AVAILABLE_EXTERNALLY}
 
 def link_members(members: Sequence[NamedModule], as_text: bool) -> bytes:
     with Context() as context:
-        joined = join(context, members)
+        joined = _join(context, members)
         return joined.to_text().encode("utf-8", "surrogateescape") if as_text else joined.to_bitcode()
 
 
-def join(context: Context, members: Sequence[NamedModule]) -> Module:
+def _join(context: Context, members: Sequence[NamedModule]) -> Module:
     modules = [_read(context, member) for member in members]
     if len(modules) == 1:
         return modules[0]
     names = [member.name for member in members]
     _unify_targets(names, modules)
     clashes.resolve(names, modules, [member.bitcode for member in members])
+    sections.keep_overridden(names, modules)
+    sections.keep_members_in_order(names, modules)
     structors.keep_modules_apart(modules)
     last_lists = structors.lists_that_come_last(names, modules)
     linkonce = _hold_linkonce(modules)

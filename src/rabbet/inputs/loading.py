@@ -42,4 +42,4 @@ def _compile(source: Input, flags: Sequence[str], work: CachedPool, deliver: Cal
     if work.store:
         work.pool.submit(Task(partial(frontend.fingerprint, *arguments), "preprocess", source.name, size), look_up)
     else:
-        work.submit(b"", task, deliver)
+        work.pool.submit(task, lambda bitcode, _: deliver(bitcode))

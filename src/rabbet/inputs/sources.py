@@ -2,6 +2,7 @@
 
 import codecs
 import enum
+import io
 import os
 import stat
 import sys
@@ -9,6 +10,7 @@ from collections.abc import Iterable
 from typing import BinaryIO, NamedTuple, TypeAlias
 
 from rabbet import elf
+from rabbet.arguments import as_text
 from rabbet.errors import RabbetError, UsageError, cannot
 from rabbet.files import STANDARD_STREAM
 from rabbet.llvm import bitstream
@@ -18,9 +20,13 @@ SIZE_LIMIT = 2 << 30
 """For one module. SQLite with debug info is 6 MB of bitcode, or 60 MB of text."""
 
 _LANGUAGES = {
-    **dict.fromkeys((".c", ".i"), "c"),
-    **dict.fromkeys((".C", ".cc", ".cp", ".cpp", ".CPP", ".cxx", ".c++", ".ii"), "c++"),
+    ".c": "c",
+    ".i": "cpp-output",
+    ".ii": "c++-cpp-output",
+    **dict.fromkeys((".C", ".cc", ".cp", ".cpp", ".CPP", ".cxx", ".c++"), "c++"),
 }
+# Linker scripts stand in for some libraries, libm.so among them.
+_SCRIPT_STARTS = (b"/* GNU ld script", b"INPUT(", b"INPUT (", b"GROUP(", b"GROUP (")
 _ARCHIVE_MAGICS = (b"!<arch>\n", b"!<thin>\n")
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _HEAD_BYTES = 4096
@@ -71,8 +77,8 @@ class NamedModule(NamedTuple):
 
 def as_list(sources: "Source | Iterable[Source]") -> list[Source]:
     """Take one source or several."""
-    is_text = isinstance(sources, str | bytes | bytearray | memoryview)
-    listed = list(sources) if isinstance(sources, Iterable) and not is_text else [sources]
+    is_one = isinstance(sources, str | bytes | bytearray | memoryview | io.IOBase)
+    listed = list(sources) if isinstance(sources, Iterable) and not is_one else [sources]
     if not listed:
         raise UsageError("there are no inputs; give at least one")
     return listed
@@ -82,11 +88,14 @@ def open_input(source: Source, number: int = 1) -> Input:
     """`number` names an input that has no path."""
     name = f"<input {number}>"
     if isinstance(source, IR):
-        return _from_content(name, source.text.encode("utf-8", "surrogateescape"))
+        try:
+            return _from_content(name, source.text.encode("utf-8", "surrogateescape"))
+        except UnicodeEncodeError as error:
+            raise RabbetError(f"{name}: {error}") from None
     if isinstance(source, bytes | bytearray | memoryview):
         return _from_content(name, bytes(source))
     if isinstance(source, str | os.PathLike):
-        return _from_path(os.fsdecode(source))
+        return _from_path(as_text(name, source))
     if any(base.__module__.startswith("llvmlite.") for base in type(source).__mro__):
         return _from_content(name, str(source).encode())
     raise UsageError(
@@ -100,7 +109,7 @@ def needs_rewriting(module: Input) -> bool:
 
 
 def _from_path(path: str) -> Input:
-    if "\0" in path or ("\n" in path and not os.path.exists(path)):
+    if "\n" in path and not os.path.exists(path):
         raise UsageError("a str is taken as a path, and this is none; pass IR text as rabbet.IR(text)")
     try:
         if path == STANDARD_STREAM:
@@ -159,7 +168,7 @@ def _check_size(name: str, size: int) -> None:
 
 
 def _is_native(head: bytes) -> bool:
-    return head.startswith((elf.MAGIC, *_ARCHIVE_MAGICS))
+    return head.startswith((elf.MAGIC, *_ARCHIVE_MAGICS, *_SCRIPT_STARTS))
 
 
 def _is_bitcode(head: bytes) -> bool:

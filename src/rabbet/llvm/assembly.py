@@ -13,27 +13,16 @@ T = TypeVar("T")
 
 _WORD = r'"(?:[^"\\\n]|\\.)*"|(?:[A-Za-z_.]|[^\x00-\x7f])(?:[\w.$]|[^\x00-\x7f])*'
 _OPERAND_WORD = rf"(?<![%\w.])(?:{_WORD})"
-_LABEL = rf"\s*({_WORD}|\d+)\s*:"
+_LABEL = rf"\s*({_WORD}|\d+|[\w.]*\\[\w.\\()@]+)\s*:"
 _ASSIGNMENT = rf"\s*({_WORD})\s*="
-_COMMENT = r"/\*.*?\*/"
+_STRING_OR_COMMENT = r'(?s)("(?:[^"\\\n]|\\.)*")|/\*.*?\*/'
 _EXPANDED = r"[\w.]*\$\{[^}]*\}[\w.]*"
 
-_DEFINING = {
-    ".set",
-    ".equ",
-    ".equiv",
-    ".eqv",
-    ".comm",
-    ".lcomm",
-    ".local",
-    ".weakref",
-    ".macro",
-    ".thumb_set",
-}
+_DEFINING = {".set", ".equ", ".equiv", ".eqv", ".comm", ".lcomm", ".local", ".weakref", ".macro", ".thumb_set"}
 _EXPORTING = {".globl", ".global", ".weak"}
 _QUALIFYING = {".hidden", ".protected", ".internal", ".type", *_EXPORTING}
 _GENERATING = {".macro", ".irp", ".irpc", ".include"}
-_READING = {".incbin", ".include"}
+_READING = r"(?i)\.inc(bin|lude)"
 
 
 class Assembly(NamedTuple):
@@ -60,18 +49,17 @@ def read_assembly(module_level: str = "", *, inline: Sequence[str] = ()) -> Asse
         return found
     # In inline assembly, `${:uid}` makes a label unique to one use, and `$$` is an escaped dollar.
     text = "\n".join([module_level, *(re.sub(_EXPANDED, "0", piece).replace("$$", "$") for piece in inline)])
-    for statement in re.split(r"[\n;]", re.sub(_COMMENT, " ", text, flags=re.DOTALL)):
+    for statement in re.split(r"[\n;]", re.sub(_STRING_OR_COMMENT, r"\1 ", text)):
         _read_statement(statement, found)
     found.mentioned.update(found.defined)
     return found._replace(
-        generates_names=not _GENERATING.isdisjoint(found.invoked),
-        reads_files=not _READING.isdisjoint(found.invoked),
+        generates_names=not _GENERATING.isdisjoint(found.invoked), reads_files=bool(re.search(_READING, text))
     )
 
 
 def _read_statement(statement: str, found: Assembly) -> None:
     while label := re.match(_LABEL, statement):
-        if not label[1].isdigit():
+        if not label[1].isdigit() and "\\" not in label[1]:
             found.defined.add(label[1].strip('"'))
         statement = statement[label.end() :]
     words = [word.strip('"') for word in re.findall(_OPERAND_WORD, statement)]

@@ -104,6 +104,14 @@ def producer_major(bitcode: bytes) -> int | None:
     return int(found[1]) if found else None
 
 
+def may_have_attribute(bitcode: bytes, fragment: str) -> bool:
+    """Whether an attribute's name may contain this text. The C API cannot read the attributes of variables."""
+    # Each character is two chunks of five bits and a flag, at any offset in a byte.
+    bits = sum((ord(c) & 0x1F | 0x20 | ord(c) >> 5 << 6) << 12 * at for at, c in enumerate(fragment))
+    whole_bytes = 12 * len(fragment) // 8
+    return any((bits << shift).to_bytes(whole_bytes + 2, "little")[1:whole_bytes] in bitcode for shift in range(8))
+
+
 def skim_bodies(bitcode: bytes, count: int) -> list[Body] | None:
     """The bodies of a module that defines `count` functions, or None if they are not laid out as expected."""
     if not count:

@@ -11,6 +11,7 @@ from rabbet.llvm.module import Module
 # Stands for the file's name, which must reach neither the cache nor the output.
 _BUFFER_NAME = b"module"
 _ERROR, _WARNING = 0, 1
+_SMALLEST_MODULE = 256
 
 load_library = library.load
 
@@ -48,7 +49,7 @@ class Context:
             failed = lib.LLVMParseBitcodeInContext2(self.handle, buffer, module)
             lib.LLVMDisposeMemoryBuffer(buffer)
         if failed:
-            raise ModuleError(f"the bitcode is truncated or corrupt ({self.take_errors()}); generate it again")
+            raise _bitcode_error(self.take_errors(), bitcode)
         return Module(self, module[0])
 
     def read_text(self, text: bytes) -> Module:
@@ -81,6 +82,13 @@ class Context:
             (self._errors.append if severity == _ERROR else warn)(message)
 
 
+def _bitcode_error(reason: str, bitcode: bytes) -> ModuleError:
+    # LLVM says the same of a file that ends before its first module.
+    if reason == "Expected a single module" and len(bitcode) > _SMALLEST_MODULE:
+        return ModuleError("the file holds several modules; compile with -fno-split-lto-unit, or use llvm-modextract")
+    return ModuleError(f"the bitcode is truncated or corrupt ({reason}); generate it again")
+
+
 def _syntax_error(report: str) -> ModuleError:
     found = re.match(r"\w+:(\d+):(\d+): error: (.*)", report.rstrip(), re.DOTALL)
     if found is None:
@@ -88,4 +96,6 @@ def _syntax_error(report: str) -> ModuleError:
     reason, *excerpt = found[3].split("\n")
     if any(len(line) > 200 for line in excerpt):
         excerpt = []
+    if reason == "expected top-level entity":
+        excerpt.append("(what is not bitcode, a native file, or named like a C or C++ source is read as IR text)")
     return ModuleError("\n".join([reason, *excerpt]), (int(found[1]), int(found[2])))

@@ -25,14 +25,26 @@ if TYPE_CHECKING:
 
 STRUCTOR_LISTS = {"llvm.global_ctors": (".init_array", ".ctors"), "llvm.global_dtors": (".fini_array", ".dtors")}
 """The lists of constructors and destructors, and how the names of the sections that they end up in begin."""
-COMPILER_USED = "llvm.compiler.used"
-USED_LISTS = ("llvm.used", COMPILER_USED)
+USED_LISTS = USED, COMPILER_USED = "llvm.used", "llvm.compiler.used"
 UNEMITTED_SECTION = "llvm.metadata"
+UNORDERED_SECTIONS = frozenset(
+    (
+        ".text",
+        ".data",
+        ".bss",
+        ".rodata",
+        ".text.startup",
+        ".text.unlikely",
+        ".text.hot",
+        ".text.exit",
+        UNEMITTED_SECTION,
+    )
+)
+"""Compilers put symbols in these on their own, and no program depends on their neighbours there."""
 
 _RETURN_STATUS = 2
 _DSO_LOCAL = re.compile(
-    r'^(?:define dso_local [^@\n]*@("[^"]*"|[-\w$.]+)|@("[^"]*"|[-\w$.]+) = dso_local )',
-    re.MULTILINE | re.ASCII,
+    r'^(?:define dso_local [^@\n]*@("[^"]*"|[-\w$.]+)|@("[^"]*"|[-\w$.]+) = dso_local )', re.MULTILINE | re.ASCII
 )
 
 
@@ -60,11 +72,6 @@ class Module:
     @property
     def source_filename(self) -> str:
         return sized_string(lib.LLVMGetSourceFileName, self.handle)
-
-    @source_filename.setter
-    def source_filename(self, name: str) -> None:
-        raw = encode(name)
-        lib.LLVMSetSourceFileName(self.handle, raw, len(raw))
 
     @property
     def assembly(self) -> str:
@@ -152,6 +159,12 @@ class Module:
         variable.section = UNEMITTED_SECTION
         return variable
 
+    def extend_used_list(self, name: str, members: Sequence[Global]) -> None:
+        combined = list(dict.fromkeys([*self.used_list(name), *members]))
+        if old := self.variable(name):
+            old.delete_variable()
+        self.add_used_list(name, combined)
+
     def pointer_array(self, members: Sequence[Value]) -> Value:
         """A member that is `Value(0)` becomes a null pointer."""
         pointer = lib.LLVMPointerTypeInContext(self.context.handle, 0)
@@ -174,7 +187,7 @@ class Module:
         lib.LLVMSetThreadLocalMode(alias, lib.LLVMGetThreadLocalMode(target))
 
     def replace_with_declaration(self, original: Global) -> Global:
-        """Hand the name and the uses of an alias or ifunc, which cannot be declarations, to a new one."""
+        """Hand a global's name and uses to a new declaration."""
         value_type, space, base = original.value_type, original.type.address_space, original.base
         if value_type.is_function:
             declaration = Global(lib.LLVMAddFunction(self.handle, b"", value_type))

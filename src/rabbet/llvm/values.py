@@ -36,6 +36,7 @@ class Linkage:
     INTERNAL: Final = 8
     PRIVATE: Final = 9
     EXTERNAL_WEAK: Final = 12
+    COMMON: Final = 14
     LOCAL: Final = frozenset((INTERNAL, PRIVATE))
     # The same to a linker, but LLVM drops the first kind when its own module does not use it.
     UNDROPPABLE: Final = {LINKONCE: WEAK, LINKONCE_ODR: WEAK_ODR}
@@ -102,6 +103,9 @@ class Value(int):
 
     def operand(self, index: int) -> "Value":
         return Value(lib.LLVMGetOperand(self, index))
+
+    def set_operand(self, index: int, operand: "Value") -> None:
+        lib.LLVMSetOperand(self, index, operand)
 
     def operands(self) -> Iterator["Value"]:
         return map(self.operand, range(lib.LLVMGetNumOperands(self)))

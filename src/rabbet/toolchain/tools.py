@@ -41,6 +41,14 @@ class Toolchain(NamedTuple):
     def run(self, tool: str, arguments: Sequence[str], stdin: bytes = b"") -> ToolRun:
         return run_command([*self.command(tool), *arguments], stdin)
 
+    def run_for_output(self, tool: str, arguments: Sequence[str], printed: str) -> ToolRun:
+        """Return what the tool writes to its `-o`, and send its standard output to the file `printed`.
+
+        The output goes through a pipe of a fixed name, because lld can write that name into it.
+        """
+        redirected = ["/bin/sh", "-c", 'exec "$@" 3>&1 >"$0"', printed]
+        return run_command([*redirected, *self.command(tool), "-o", "/dev/fd/3", *arguments])
+
     def identity(self) -> str:
         """Text that differs between any two builds of LLVM, for cache keys."""
         if self.is_conda:

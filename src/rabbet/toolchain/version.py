@@ -14,10 +14,7 @@ SYSTEM_PREFIXES = (
     f"/usr/lib/llvm{MAJOR}",
 )
 DEBIAN_PACKAGES = f"llvm-{MAJOR} clang-{MAJOR} lld-{MAJOR}"
-CONDA_PACKAGES = (
-    f"libllvm{MAJOR}",
-    *(f"{name}={MAJOR}" for name in ("llvm-tools", "clang", "clangxx", "lld")),
-)
+CONDA_PACKAGES = (f"libllvm{MAJOR}", *(f"{name}={MAJOR}" for name in ("llvm-tools", "clang", "clangxx", "lld")))
 
 BACKENDS = (
     "AArch64", "AMDGPU", "ARM", "AVR", "BPF", "Hexagon", "Lanai", "LoongArch", "M68k", "MSP430", "Mips",

@@ -43,10 +43,7 @@ def take_standard_error() -> str:
 
 
 def _run(
-    call: Callable[..., object],
-    uses_resident: bool,
-    make: Callable[[], object] | None,
-    resident: list[object],
+    call: Callable[..., object], uses_resident: bool, make: Callable[[], object] | None, resident: list[object]
 ) -> Outcome:
     def work() -> object:
         if make is not None:
@@ -62,14 +59,7 @@ def _run(
 
 
 def _detach_from_caller() -> None:
-    for number in (
-        signal.SIGINT,
-        signal.SIGTERM,
-        signal.SIGHUP,
-        signal.SIGIO,
-        signal.SIGCHLD,
-        signal.SIGVTALRM,
-    ):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGIO, signal.SIGCHLD, signal.SIGVTALRM):
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -1,0 +1,72 @@
+"""Keeping what the static linker keeps of definitions and named sections, when modules are joined. Runs in a worker."""
+
+import itertools
+from collections.abc import Sequence
+
+from rabbet.errors import RabbetError
+from rabbet.llvm.module import UNORDERED_SECTIONS, USED, Module
+from rabbet.llvm.values import Global, Kind, Linkage
+
+_WEAK = {*Linkage.UNDROPPABLE, *Linkage.UNDROPPABLE.values()}
+
+
+def keep_overridden(names: Sequence[str], modules: Sequence[Module]) -> None:
+    """A weak definition that loses gives up only its name: its aliases, and its place in a section, remain."""
+    winners: dict[str, Global] = {}
+    for symbol in (symbol for module in modules for symbol in module.globals()):
+        if symbol.linkage in (Linkage.EXTERNAL, Linkage.COMMON) and not symbol.is_declaration:
+            winners[symbol.name] = symbol
+        elif symbol.linkage in _WEAK:
+            winners.setdefault(symbol.name, symbol)
+
+    for file, module in zip(names, modules, strict=True):
+        aliases: dict[Global, list[Global]] = {}
+        for alias in module.aliases_and_ifuncs():
+            for target in alias.initializer.globals_within():
+                aliases.setdefault(target, []).append(alias)
+        for loser in (*module.functions(), *module.variables()):
+            if loser.linkage not in _WEAK or loser.comdat or winners[loser.name] == loser:
+                continue
+            if any(alias.initializer != loser for alias in aliases.get(loser, ())):
+                raise RabbetError(
+                    f"cannot link {file}: an alias points into its weak '{loser.name}', which another module overrides"
+                )
+            if loser in aliases or _ordered_section(loser):
+                name = loser.name
+                module.replace_with_declaration(loser)
+                loser.name, loser.linkage = f"{name}.overridden", Linkage.INTERNAL
+                for alias in aliases.get(loser, ()):
+                    alias.set_operand(0, loser)
+
+
+def keep_members_in_order(names: Sequence[str], modules: Sequence[Module]) -> None:
+    """An object has a section for each kind of member, so in one module all of a kind would move up to the first.
+
+    A member of `llvm.used` has a section to itself, which keeps it in its place.
+    """
+    sections: dict[str, list[tuple[int, Global, object]]] = {}
+    for position, module in enumerate(modules):
+        retained = set(module.used_list(USED))
+        for symbol in (*module.functions(), *module.variables()):
+            if (section := _ordered_section(symbol)) and not symbol.is_declaration:
+                shares = symbol not in retained and not symbol.comdat
+                kind = (symbol.kind == Kind.FUNCTION, symbol.is_constant_variable) if shares else symbol
+                sections.setdefault(section, []).append((position, symbol, kind))
+
+    for section, members in sections.items():
+        holders = dict.fromkeys(position for position, _, _ in members)
+        if len(holders) == 1 or _are_grouped([kind for _, _, kind in members]):
+            continue
+        for position in holders:
+            if not _are_grouped([kind for at, _, kind in members if at == position]):
+                files = " and ".join(names[at] for at in holders)
+                raise RabbetError(f"cannot link {files} into one module: section '{section}' would be in another order")
+            modules[position].extend_used_list(USED, [symbol for at, symbol, _ in members if at == position])
+
+
+def _ordered_section(symbol: Global) -> str:
+    return "" if (section := symbol.section) in UNORDERED_SECTIONS else section
+
+
+def _are_grouped(kinds: Sequence[object]) -> bool:
+    return len(list(itertools.groupby(kinds))) == len(set(kinds))
