@@ -126,9 +126,9 @@ class Bench:
         return seconds(self._llc(module), [*tool("clang++"), *LINK_FLAGS, self.scratch / "llc.o", "-o", self.theirs])
 
     def _lld(self, module: Path, partitions: int) -> Command:
-        # Only code generation, like the others.
+        # Only code generation, like the others. The module goes past the driver, which would compile it itself.
         lto = f"-Wl,--lto-O0,--lto-CGO2,--lto-partitions={partitions}"
-        return [*tool("clang++"), *LINK_FLAGS, lto, module, "-o", self.theirs]
+        return [*tool("clang++"), *LINK_FLAGS, lto, "-Xlinker", module, "-o", self.theirs]
 
 
 BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {

@@ -4,6 +4,7 @@ The cache holds a tree of hashes. A part's key leads to its object; a shard's ke
 a list of part keys. An unchanged module is thus never read, and after an edit only the changed shard is cut.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -88,7 +89,9 @@ class ModuleCompilation:
         share, level = self._plan[index], self._options.level
         key = self._part_keys[index] = self._work.key("part", level, bitcode)
         subject = self.name if self.part_count == 1 else f"{self.name} (part {index})"
-        task = Task(partial(generate_object, self._work.pool.toolchain, bitcode, level), "compile", subject, share.cost)
+        # The first miss is the costliest part of a cold build, or the edited one, so it overtakes the cuts.
+        priority = share.cost if self.compiled else math.inf
+        task = Task(partial(generate_object, self._work.pool.toolchain, bitcode, level), "compile", subject, priority)
         # No key covers a file that assembly text includes, so such a part is never kept.
         cacheable = self._uncacheable.isdisjoint(symbol.name for symbol in share.symbols)
         if not self._work.submit(key, task, partial(self._deliver, index), lambda: cacheable):

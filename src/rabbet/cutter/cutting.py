@@ -20,6 +20,8 @@ from rabbet.workers.task import Resident, Task
 T = TypeVar("T")
 
 _MOST_PARTS_CUT_DIRECTLY = 40
+# A fork makes a worker fault its whole heap in again, so cuts are best not mixed with work that has a large one.
+_AHEAD_OF_OTHER_WORK = 1 << 40
 
 
 class Shard(NamedTuple):
@@ -56,7 +58,7 @@ def start_cutting(
     )
 
     def task(call: Callable[..., T], indices: range, resident: Resident | None) -> Task[T]:
-        return Task(call, "cut", name, max(costs[index] for index in indices), resident)
+        return Task(call, "cut", name, _AHEAD_OF_OTHER_WORK + max(costs[index] for index in indices), resident)
 
     def part_is_cut(index: int, part: bytes, _: list[str]) -> None:
         on_part(index, part)

@@ -191,11 +191,8 @@ def _tie_library_calls(ties: Ties) -> None:
             callers.setdefault(probe, []).append(function)
     intrinsics = library_calls.made_for_intrinsics(ties.by_name)
     for name, symbol in ties.by_name.items():
-        if symbol.linkage not in Linkage.LOCAL:
-            continue
-        reason = f"code generation calls the local '{name}' by its name"
-        if library_calls.is_made_for_instructions(name):
-            ties.pin(symbol, reason, *ties.bodies)
-        elif name in intrinsics or name in callers:
+        by_any = library_calls.is_made_for_instructions(name)
+        if (by_any or name in intrinsics or name in callers) and symbol.linkage in Linkage.LOCAL:
             through = (user for intrinsic in intrinsics.get(name, ()) for user in ties.users(ties.by_name[intrinsic]))
-            ties.pin(symbol, reason, *through, *callers.get(name, ()))
+            may_call = ties.bodies if by_any else [*through, *callers.get(name, ())]
+            ties.pin(symbol, f"code generation calls the local '{name}' by its name", *may_call)
