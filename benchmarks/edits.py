@@ -31,5 +31,5 @@ def edited_sqlite_sources(count: int, out: Path, *, adds_a_line: bool) -> Iterat
         edit = "\n" * adds_a_line + " { volatile int edit = 1; }"
         copy = out.with_name("sqlite3.c")
         copy.write_text(source[: header.end()] + edit + source[header.end() :])
-        programs.compile_sqlite(copy, out, debug=True)
+        programs.compile_edited_sqlite(copy, out)
         yield name

@@ -6,7 +6,9 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import filelock
 
@@ -14,6 +16,13 @@ from rabbet.toolchain.discovery import find_toolchain
 
 HOME = Path(__file__).resolve().parent.parent / "build" / "programs"
 LUA_WORKLOAD = Path(__file__).with_name("workload.lua")
+
+
+class Files(NamedTuple):
+    """A program's sources, and the flags that they need."""
+
+    paths: list[Path]
+    flags: list[str]
 
 
 def tool(name: str) -> list[str]:
@@ -29,9 +38,42 @@ def run(*command: str | Path, cwd: Path | None = None) -> str:
     return done.stdout
 
 
-def sqlite(*, debug: bool = False) -> Path:
-    """The amalgamation and its `speedtest1`, optimized."""
-    return _once(f"sqlite{'-g' * debug}.bc", lambda out: compile_sqlite(sqlite_sources() / "sqlite3.c", out, debug))
+def sqlite(*, debug: bool = False, optimized: bool = True) -> Path:
+    """The amalgamation and its `speedtest1`."""
+    return _whole_program("sqlite", sqlite_files, debug, optimized)
+
+
+def lua(*, debug: bool = False, optimized: bool = True) -> Path:
+    return _whole_program("lua", lua_files, debug, optimized)
+
+
+def googletest(*, debug: bool = False, optimized: bool = True) -> Path:
+    """The library and its first eight samples."""
+    return _whole_program("googletest", googletest_files, debug, optimized)
+
+
+def sqlite_files() -> Files:
+    sources = sqlite_sources()
+    return Files([sources / "sqlite3.c", sources / "test" / "speedtest1.c"], [f"-I{sources}"])
+
+
+def lua_files() -> Files:
+    sources = lua_sources() / "src"
+    return Files(sorted(file for file in sources.glob("*.c") if file.name != "luac.c"), ["-DLUA_USE_POSIX"])
+
+
+def googletest_files() -> Files:
+    root = googletest_sources() / "googletest"
+    paths = [root / "src/gtest-all.cc", root / "src/gtest_main.cc", *sorted(root.glob("samples/sample[1-8][._]*cc"))]
+    return Files(paths, [f"-I{root}", f"-I{root}/include"])
+
+
+def lua_sources() -> Path:
+    return _once("lua-sources", partial(_unpack, "lua5.4"))
+
+
+def googletest_sources() -> Path:
+    return _once("googletest-sources", partial(_unpack, "googletest"))
 
 
 def sqlite_sources() -> Path:
@@ -43,11 +85,12 @@ def sqlite_sources() -> Path:
     return _once("sqlite-sources", configure)
 
 
-def compile_sqlite(amalgamation: Path, out: Path, debug: bool) -> None:
-    sources = sqlite_sources()
-    # Debug info names the file, and an edited copy must not differ by where it lies.
-    flags = [f"-I{sources}", f"-ffile-prefix-map={amalgamation.parent}={sources}", *["-g"] * debug]
-    _whole_program([amalgamation, sources / "test" / "speedtest1.c"], flags, out)
+def compile_edited_sqlite(amalgamation: Path, out: Path) -> None:
+    """With debug info, which names the file: an edited copy must not differ by where it lies."""
+    (original, *others), flags = sqlite_files()
+    _compile_and_join(
+        [amalgamation, *others], [*flags, "-g", f"-ffile-prefix-map={amalgamation.parent}={original.parent}"], out
+    )
 
 
 def sqlite_times_ten() -> Path:
@@ -62,31 +105,15 @@ def sqlite_times_ten() -> Path:
     return _once("sqlite-x10.bc", multiply)
 
 
-def lua(*, debug: bool = False) -> Path:
-    def compile_lua(out: Path) -> None:
-        sources = _once("lua-sources", lambda tree: _unpack("lua5.4", tree)) / "src"
-        files = sorted(file for file in sources.glob("*.c") if file.name != "luac.c")
-        _whole_program(files, ["-DLUA_USE_POSIX", *["-g"] * debug], out)
+def _whole_program(name: str, find_files: Callable[[], Files], debug: bool, optimized: bool) -> Path:
+    def make(out: Path) -> None:
+        paths, flags = find_files()
+        _compile_and_join(paths, [*flags, *["-g"] * debug, *["-Xclang", "-disable-llvm-passes"] * (not optimized)], out)
 
-    return _once(f"lua{'-g' * debug}.bc", compile_lua)
-
-
-def googletest(*, debug: bool = False) -> Path:
-    """The library and its first eight samples."""
-
-    def compile_googletest(out: Path) -> None:
-        root = _once("googletest-sources", lambda tree: _unpack("googletest", tree)) / "googletest"
-        files = [
-            root / "src/gtest-all.cc",
-            root / "src/gtest_main.cc",
-            *sorted(root.glob("samples/sample[1-8][._]*cc")),
-        ]
-        _whole_program(files, [f"-I{root}", f"-I{root}/include", *["-g"] * debug], out)
-
-    return _once(f"googletest{'-g' * debug}.bc", compile_googletest)
+    return _once(f"{name}{'-g' * debug}{'-unoptimized' * (not optimized)}.bc", make)
 
 
-def _whole_program(files: Sequence[Path], flags: Sequence[str], out: Path) -> None:
+def _compile_and_join(files: Sequence[Path], flags: Sequence[str], out: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(2) as threads:
         modules = [Path(scratch, f"{file.stem}.bc") for file in files]
         command = [*tool("clang"), "-O2", "-fPIE", "-c", "-emit-llvm", *flags]
