@@ -70,7 +70,8 @@ def modules(draw):
         function = Global(f"f{number}", linkage, _placement(draw, linkage, ["elm"]))
         written, read = (draw(st.sampled_from(variables)).name for _ in range(2))
         callee = f"call i32 @{draw(st.sampled_from(functions)).name}()" if functions else "add i32 0, 1"
-        lines.append(f"""define {linkage} i32 @{function.name}() noinline {function.placement} {{
+        inlining = draw(st.sampled_from(["noinline", "", "", "alwaysinline"]))
+        lines.append(f"""define {linkage} i32 @{function.name}() {inlining} {function.placement} {{
   %called = {callee}
   %old = load i32, ptr @{read}
   %mixed = mul i32 %old, 31

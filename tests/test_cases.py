@@ -39,13 +39,13 @@ def test_split_then_link(case, expected, count):
         assert behaviour(llc_and_link([rabbet.link(order)], "joined")) == expected
 
 
-@pytest.mark.parametrize("optimize", ["none", "whole"])
+@pytest.mark.parametrize("optimize", ["none", "whole", "parts"])
 def test_build(case, expected, optimize):
     rabbet.build(case, "built", optimize=optimize, std="c++20")
     assert behaviour("built") == expected
 
 
-@pytest.mark.parametrize("optimize", ["none", "whole"])
+@pytest.mark.parametrize("optimize", ["none", "whole", "parts"])
 def test_build_in_the_finest_parts(case, expected, optimize, finest_parts):
     assert rabbet.build(case, "built", optimize=optimize, std="c++20", debug=True).parts > 1
     assert behaviour("built") == expected

@@ -2,6 +2,7 @@
 
 import random
 
+import pytest
 from generated import modules
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,8 +11,9 @@ from support import behaviour, in_order, llc_and_link, llvm
 import rabbet
 
 
-def unsplit(text):
-    result = behaviour(llc_and_link([text.encode()], "unsplit"))
+def unsplit(text, optimized=False):
+    module = llvm("opt", "-O2", "-mtriple=x86_64-pc-linux-gnu", stdin=text.encode()) if optimized else text.encode()
+    result = behaviour(llc_and_link([module], "unsplit"))
     assert result[0] == 0
     return result
 
@@ -47,10 +49,11 @@ def test_a_random_plan_keeps_the_behaviour(text, count, seed, preserve_locals):
     assert behaviour(llc_and_link([rabbet.link(parts)], "joined")) == expected
 
 
+@pytest.mark.parametrize("optimize", ["none", "whole", "parts"])
 @settings(max_examples=30)
 @given(modules(), st.booleans())
-def test_a_build_keeps_the_behaviour(finest_parts, text, as_object):
-    rabbet.build(rabbet.IR(text), "built.o" if as_object else "built", optimize="none", compile_only=as_object)
+def test_a_build_keeps_the_behaviour(finest_parts, optimize, text, as_object):
+    rabbet.build(rabbet.IR(text), "built.o" if as_object else "built", optimize=optimize, compile_only=as_object)
     if as_object:
         llvm("clang", "-fuse-ld=lld", "built.o", "-o", "built")
-    assert behaviour("built") == unsplit(text)
+    assert behaviour("built") == unsplit(text, optimized=optimize != "none")

@@ -26,7 +26,7 @@ def build(
     output: StrPath,
     *,
     opt_level: int | str = 2,
-    optimize: str = "whole",
+    optimize: str = "parts",
     compile_only: bool = False,
     shared: bool = False,
     jobs: int | None = None,

@@ -7,11 +7,13 @@ a list of part keys. An unchanged module is thus never read, and after an edit o
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import ClassVar
 
 from rabbet.builder import stand_ins
-from rabbet.builder.options import Options, Product
+from rabbet.builder.options import Product
 from rabbet.cache.cached_pool import CachedPool
-from rabbet.codegen.generator import generate_object
+from rabbet.codegen.backend import Backend
+from rabbet.codegen.tasks import compile_part
 from rabbet.cutter.cutting import Shard, start_cutting, survey_task
 from rabbet.cutter.model import Plan, Style, Survey
 from rabbet.cutter.plan import stable_plan
@@ -23,11 +25,18 @@ from rabbet.workers.task import Task
 # Below this, a second worker would still be starting when the first has finished.
 _WORTH_ALL_WORKERS = 1 << 16
 
+Delivery = Callable[[int, bytes, bytes], None]
+"""Takes a part's index, its key, and what the key leads to."""
+
 
 class ModuleCompilation:
-    """Call `start`, then drain the pool."""
+    """Generates code for a module as it is. Call `start`, drain the pool, and call `finish`."""
 
-    def __init__(self, module: NamedModule, options: Options, work: CachedPool, on_change: Callable[[], None]) -> None:
+    optimizes: ClassVar[bool] = False
+
+    def __init__(
+        self, module: NamedModule, backend: Backend, product: Product, work: CachedPool, on_change: Callable[[], None]
+    ) -> None:
         self.name = module.name
         self.part_count = 0
         self.objects: dict[int, bytes] = {}
@@ -35,74 +44,94 @@ class ModuleCompilation:
         """The symbols of each part that the cache did not have."""
         self.checksum_pairs = b""
         self._bitcode = module.bitcode
-        self._options, self._work, self._on_change = options, work, on_change
+        self._backend, self._product, self._work, self._on_change = backend, product, work, on_change
+        may_be_shared = product is not Product.EXECUTABLE
         self._style = Style(
-            stand_ins.SUFFIX, final=True, may_be_shared_library=options.product is not Product.EXECUTABLE
+            stand_ins.SUFFIX, final=True, may_be_shared_library=may_be_shared, for_optimizer=self.optimizes
         )
         self._plan: Plan = []
         self._uncacheable: set[str] = set()
+        self._object_keys: dict[int, bytes] = {}
         self._part_keys: dict[int, bytes] = {}
-        self._lists_to_keep: dict[bytes, range] = {}
-        self._key = work.key("module", options.level, options.product.name, self._bitcode)
+        self._shards_to_keep: dict[bytes, range] = {}
+        self._key = work.key("module", backend, self._style, product.name, self._bitcode)
 
     def start(self) -> None:
-        if not self._take_from_cache(self._key, first_part=0):
+        if not self._take_from_cache(self._key, 0, self._deliver):
             self._work.pool.start_workers(len(self._bitcode) // _WORTH_ALL_WORKERS + 1)
             self._work.pool.submit(survey_task(self.name, self._bitcode, self._style), self._cut)
 
     def finish(self) -> None:
         """Record which parts the module and its shards are made of."""
-        if store := self._work.store:
-            for key, indices in self._lists_to_keep.items():
-                pairs = self.checksum_pairs if key == self._key else b""
-                store.put(key, [pairs, *(self._part_keys[index] for index in indices)])
+        if self._plan and (store := self._work.store):
+            store.put(self._key, [self.checksum_pairs, *(key for _, key in sorted(self._object_keys.items()))])
+            for key, indices in self._shards_to_keep.items():
+                store.put(key, [b"", *(self._part_keys[index] for index in indices)])
+
+    def _make_plan(self, survey: Survey) -> Plan:
+        return stable_plan(survey)
+
+    def _settings_of(self, index: int) -> object:
+        """All but a part's bitcode that decides what is first made of it."""
+        return self._backend
+
+    def _submit_part(self, index: int, key: bytes, bitcode: bytes) -> None:
+        self._generate(index, key, partial(compile_part, self._backend, bitcode), self._priority_of(index))
+
+    def _part_is_done(self, index: int, key: bytes, value: bytes) -> None:
+        self._deliver(index, key, value)
 
     def _cut(self, surveyed: tuple[Survey, bytes | None], _: list[str]) -> None:
         survey, repaired = surveyed
-        if not survey.is_for_host and self._options.product is not Product.OBJECT:
+        if not survey.is_for_host and self._product is not Product.OBJECT:
             raise RabbetError(
-                f"{self.name} is for {survey.triple}, and {self._options.product.value} can be linked only for this "
+                f"{self.name} is for {survey.triple}, and {self._product.value} can be linked only for this "
                 f"machine ({HOST_TRIPLE}); use -c to get an object"
             )
         bitcode, self.checksum_pairs = stand_ins.hide_checksums(repaired or self._bitcode, survey.source_checksums)
-        self._plan = stable_plan(survey)
+        self._plan = self._make_plan(survey)
         self.part_count = len(self._plan)
         self._uncacheable = set(survey.reads_files)
-        self._lists_to_keep[self._key] = range(self.part_count)
         self._on_change()
         if self.part_count == 1:
-            self._compile(0, bitcode)
+            self._part_is_cut(0, bitcode)
             return
         start_cutting(
             self._work.pool, self.name, bitcode, survey, self._plan, self._style,
-            on_part=self._compile, wants_shard=self._wants_shard,
+            on_part=self._part_is_cut, wants_shard=self._wants_shard,
         )  # fmt: skip
 
     def _wants_shard(self, indices: range, shard: Shard) -> bool:
-        key = self._work.key("shard", self._options.level, *shard)
-        if self._take_from_cache(key, indices.start):
+        key = self._work.key("shard", [self._settings_of(index) for index in indices], *shard)
+        if self._take_from_cache(key, indices.start, self._part_is_done):
             return False
-        self._lists_to_keep[key] = indices
+        self._shards_to_keep[key] = indices
         return True
 
-    def _compile(self, index: int, bitcode: bytes) -> None:
-        share, level = self._plan[index], self._options.level
-        key = self._part_keys[index] = self._work.key("part", level, bitcode)
-        subject = self.name if self.part_count == 1 else f"{self.name} (part {index})"
-        # The first miss is the costliest part of a cold build, or the edited one, so it overtakes the cuts.
-        priority = share.cost if self.compiled else math.inf
-        task = Task(partial(generate_object, self._work.pool.toolchain, bitcode, level), "compile", subject, priority)
-        # No key covers a file that assembly text includes, so such a part is never kept.
-        cacheable = self._uncacheable.isdisjoint(symbol.name for symbol in share.symbols)
-        if not self._work.submit(key, task, partial(self._deliver, index), lambda: cacheable):
-            self.compiled[index] = share.names
+    def _part_is_cut(self, index: int, bitcode: bytes) -> None:
+        key = self._part_keys[index] = self._work.key("part", self._settings_of(index), bitcode)
+        self._submit_part(index, key, bitcode)
 
-    def _deliver(self, index: int, code: bytes) -> None:
-        self.objects[index] = code
+    def _priority_of(self, index: int) -> float:
+        # The first miss is the costliest part of a cold build, or the edited one, so it overtakes the cuts.
+        return self._plan[index].cost if self.compiled else math.inf
+
+    def _generate(self, index: int, key: bytes, call: Callable[..., bytes], priority: float) -> None:
+        # No key covers a file that assembly text includes, and no other machine has it.
+        is_pure = self._uncacheable.isdisjoint(symbol.name for symbol in self._plan[index].symbols)
+        task = Task(call, "compile", self._subject(index), priority, takes_toolchain=True, may_travel=is_pure)
+        if not self._work.submit(key, task, partial(self._deliver, index, key), lambda: is_pure):
+            self.compiled[index] = self._plan[index].names
+
+    def _subject(self, index: int) -> str:
+        return self.name if self.part_count == 1 else f"{self.name} (part {index})"
+
+    def _deliver(self, index: int, key: bytes, code: bytes) -> None:
+        self.objects[index], self._object_keys[index] = code, key
         self.part_count = max(self.part_count, index + 1)
         self._on_change()
 
-    def _take_from_cache(self, list_key: bytes, first_part: int) -> bool:
+    def _take_from_cache(self, list_key: bytes, first_part: int, deliver: Delivery) -> bool:
         """Take all the parts on a list, or none if any has been evicted."""
         listing = self._work.store and self._work.store.get(list_key)
         if not listing:
@@ -113,7 +142,6 @@ class ModuleCompilation:
             return False
         self.checksum_pairs = pairs or self.checksum_pairs
         for index, (key, entry) in enumerate(zip(keys, entries, strict=True), first_part):
-            self._part_keys[index] = key
             self._work.pool.pass_on(self.name, entry.warnings)
-            self._deliver(index, entry.value)
+            deliver(index, key, entry.value)
         return True

@@ -16,6 +16,7 @@ class Product(enum.Enum):
 
 
 class Optimize(enum.Enum):
+    PARTS = "parts"
     WHOLE = "whole"
     NONE = "none"
 
@@ -47,7 +48,9 @@ def check_options(
     if compile_only and shared:
         raise UsageError("the output is either an object (-c) or a shared library (-shared); choose one")
     product = Product.OBJECT if compile_only else Product.SHARED_LIBRARY if shared else Product.EXECUTABLE
-    return Options(product, level, Optimize(optimize), None if march is None else as_text("march", march), flags)
+    # At -O0 the pipeline is too short to be worth sharing out, and must not drop what nothing uses.
+    mode = Optimize.WHOLE if optimize == "parts" and level is LEVELS["0"] else Optimize(optimize)
+    return Options(product, level, mode, None if march is None else as_text("march", march), flags)
 
 
 def source_flags(include_dirs: object, defines: object, std: str | None, debug: bool) -> list[str]:

@@ -10,8 +10,9 @@ from functools import partial
 from rabbet.builder.options import LinkerFlag, Optimize, Options, Product
 from rabbet.cache.cached_pool import CachedPool
 from rabbet.codegen import processors
+from rabbet.codegen.backend import LibraryBackend
 from rabbet.codegen.levels import LEVELS
-from rabbet.codegen.optimizer import optimize
+from rabbet.codegen.tasks import optimize_module
 from rabbet.inputs.loading import load_modules
 from rabbet.inputs.sources import Format, Input, NamedModule
 from rabbet.toolchain.tools import HOST_TRIPLE
@@ -30,9 +31,11 @@ def prepare_modules(inputs: Sequence[Input | LinkerFlag], options: Options, work
     modules = dict(zip(ours, load_modules(list(ours.values()), work, _clang_flags(options)), strict=True))
     if options.march:
         _retarget(modules, [at for at in ours if at not in sources], options.march, work)
-    # Even unoptimized, a source needs its `always_inline` calls inlined and its coroutines lowered.
-    places, level = (list(modules), options.level) if options.optimize is Optimize.WHOLE else (sources, LEVELS["0"])
-    _transform(modules, places, "optimize", partial(optimize, level=level), level, work)
+    if options.optimize is not Optimize.PARTS:
+        # Even unoptimized, a source needs its `always_inline` calls inlined and its coroutines lowered.
+        places, level = (list(modules), options.level) if options.optimize is Optimize.WHOLE else (sources, LEVELS["0"])
+        backend = LibraryBackend(level)
+        _transform(modules, places, "optimize", partial(optimize_module, backend), backend, work)
     return [modules.get(at, item) for at, item in enumerate(inputs)]
 
 
@@ -45,16 +48,11 @@ def _retarget(modules: Modules, places: Sequence[int], march: str, work: CachedP
     toolchain = work.pool.toolchain
     # `native` is a different processor on each machine that shares the cache.
     meaning = processors.describe_processor(toolchain, HOST_TRIPLE, march) if march == "native" else march
-    _transform(modules, places, "retarget", partial(processors.retarget, toolchain, march=march), meaning, work)
+    _transform(modules, places, "retarget", partial(processors.retarget, march), meaning, work)
 
 
 def _transform(
-    modules: Modules,
-    places: Sequence[int],
-    action: str,
-    call: Callable[[bytes], bytes],
-    settings: object,
-    work: CachedPool,
+    modules: Modules, places: Sequence[int], action: str, call: Callable[..., bytes], settings: object, work: CachedPool
 ) -> None:
     """Replace modules with what a call makes of each. `settings` stands for the call in cache keys."""
 
@@ -63,6 +61,9 @@ def _transform(
 
     for at in places:
         name, bitcode = modules[at]
-        task = Task(partial(call, bitcode), action, name, priority=len(bitcode))
+        # Retargeting stays here, where `native` has its meaning.
+        task = Task(
+            partial(call, bitcode), action, name, len(bitcode), takes_toolchain=True, may_travel=action == "optimize"
+        )
         work.submit(work.key(action, settings, bitcode), task, partial(replace, at))
     work.pool.drain()

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from rabbet.builder import stand_ins
 from rabbet.builder.compilation import ModuleCompilation
 from rabbet.builder.linking import Object, link_program
-from rabbet.builder.options import LinkerFlag, Options, Product
+from rabbet.builder.optimization import OptimizingCompilation
+from rabbet.builder.options import LinkerFlag, Optimize, Options, Product
 from rabbet.builder.preparation import Item, prepare_modules
 from rabbet.builder.result import BuildResult, Progress
 from rabbet.cache.cached_pool import CachedPool
+from rabbet.codegen.backend import LibraryBackend
 from rabbet.errors import UsageError
 from rabbet.files import write_file
 from rabbet.inputs.sources import Input, NamedModule
@@ -36,8 +38,9 @@ def _compile_modules(
         modules = compilations.values()
         progress(sum(len(module.objects) for module in modules), sum(module.part_count for module in modules))
 
+    kind = OptimizingCompilation if options.optimize is Optimize.PARTS else ModuleCompilation
     compilations = {
-        at: ModuleCompilation(item, options, work, report)
+        at: kind(item, LibraryBackend(options.level), options.product, work, report)
         for at, item in enumerate(items)
         if isinstance(item, NamedModule)
     }

@@ -57,8 +57,9 @@ def _parser() -> Parser:
     code.add_argument(
         "--optimize",
         choices=[mode.value for mode in Optimize],
-        default="whole",
-        help="whole: run LLVM's pipeline on each module before the cut (the default); none: only generate code",
+        default="parts",
+        help="parts: run LLVM's pipeline on each part, in parallel (the default); whole: on each module, before the "
+        "cut; none: only generate code",
     )
     code.add_argument("-march", "--march", metavar="CPU", help="compile every function for this processor, or `native`")
 

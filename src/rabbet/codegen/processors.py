@@ -38,7 +38,7 @@ def describe_processor(toolchain: Toolchain, triple: str, name: str) -> Processo
     raise RabbetError(f"-march={name}: {complaint}")
 
 
-def retarget(toolchain: Toolchain, bitcode: bytes, march: str) -> bytes:
+def retarget(march: str, bitcode: bytes, toolchain: Toolchain) -> bytes:
     with Context(keep_value_names=False) as context:
         module = read_module(context, bitcode)
         triple = effective_triple(module)

@@ -24,6 +24,8 @@ def tie_assembly(ties: Ties) -> AssemblyNeeds:
             if word in definers:
                 # The first definer stands for all, since each of the others mentions the word too.
                 ties.tie([holder, definers[word][0]], f"assembly text defines '{word}' for its own object alone")
+        if text.sections or text.reads_files or text.versioned:
+            ties.immobile.add(holder)
         for section in sorted(text.sections):
             ties.sections.setdefault(section, []).append(holder)
         # These forms of `.symver` take the plain name away from other objects.

@@ -6,12 +6,12 @@ caller that none of its parts has changed, before they are cut.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from rabbet.cutter.extraction import HollowModule, Renaming, extract_all
-from rabbet.cutter.model import Fittings, Plan, Style, Survey
+from rabbet.cutter.extraction import Content, HollowModule, Renaming, extract_all
+from rabbet.cutter.model import Fittings, Plan, Style, Survey, Symbol
 from rabbet.cutter.plan import stable_runs
 from rabbet.cutter.survey import survey_module
 from rabbet.workers.pool import Pool
@@ -28,7 +28,7 @@ class Shard(NamedTuple):
     """All that decides a run of parts."""
 
     bitcode: bytes
-    parts: list[list[str]]
+    parts: list[Content]
     fittings: Fittings
     style: Style
 
@@ -49,13 +49,17 @@ def start_cutting(
     wants_shard: Callable[[range, Shard], bool] = lambda indices, shard: True,
 ) -> None:
     """Submit the work; the callbacks run as the pool is stepped. The costliest parts come first."""
-    promotions = {symbol.name: symbol.stable_name + style.suffix for symbol in survey.symbols if symbol.promoted}
-    parts = [[promotions.get(symbol.name, symbol.name) for symbol in share.symbols] for share in plan]
+    promotions = {symbol.name: symbol.name_in_parts(style.suffix) for symbol in survey.symbols if symbol.promoted}
+
+    def new_names(symbols: Iterable[Symbol]) -> list[str]:
+        return [symbol.name_in_parts(style.suffix) for symbol in symbols]
+
+    parts = [Content(new_names(share.symbols), new_names(share.imports)) for share in plan]
     costs = [share.cost for share in plan]
-    planned = [symbol.name for symbol in survey.symbols]
-    hollow = Resident(
-        partial(HollowModule, bitcode, planned, Renaming(survey.has_unnamed, promotions), survey.fittings, style)
-    )
+    shared = {symbol.name for share in plan for symbol in share.symbols if symbol.shared}
+    unshared = set(new_names(symbol for symbol in survey.symbols if symbol.name not in shared))
+    planned, renaming = [symbol.name for symbol in survey.symbols], Renaming(survey.has_unnamed, promotions, unshared)
+    hollow = Resident(partial(HollowModule, bitcode, planned, renaming, survey.fittings, style))
 
     def task(call: Callable[..., T], indices: range, resident: Resident | None) -> Task[T]:
         return Task(call, "cut", name, _AHEAD_OF_OTHER_WORK + max(costs[index] for index in indices), resident)
@@ -74,8 +78,8 @@ def start_cutting(
 
     for indices in _shards(plan):
         is_part = len(indices) == 1
-        names = [symbol for index in indices for symbol in parts[index]]
-        extract = task(partial(HollowModule.extract, names=names, is_last_cut=is_part), indices, hollow)
+        content = Content.of_all(parts[indices.start : indices.stop])
+        extract = task(partial(HollowModule.extract, content=content, is_last_cut=is_part), indices, hollow)
         pool.submit(extract, partial(part_is_cut, indices.start) if is_part else partial(shard_is_cut, indices))
 
 

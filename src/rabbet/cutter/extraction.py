@@ -6,7 +6,7 @@ a fork of that process. The fork reads only its own bodies, marks its own symbol
 delete all the rest that they do not refer to. Every body is thus read and written exactly once.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -15,10 +15,12 @@ from rabbet.cutter.model import ANCHOR, Fittings, Style
 from rabbet.cutter.naming import name_globals
 from rabbet.errors import ModuleError
 from rabbet.llvm.context import Context
-from rabbet.llvm.module import COMPILER_USED, STRUCTOR_LISTS, USED_LISTS
+from rabbet.llvm.module import COMPILER_USED, STRUCTOR_LISTS, USED_LISTS, Module
 from rabbet.llvm.reading import bounded_reading
 from rabbet.llvm.values import Function, Global, Kind, Linkage, Visibility
 from rabbet.workers.forking import in_fork
+
+_COPIES = {Linkage.AVAILABLE_EXTERNALLY}
 
 
 class _Definition(NamedTuple):
@@ -28,10 +30,25 @@ class _Definition(NamedTuple):
 
 
 class Renaming(NamedTuple):
-    """What is done to names before the first cut."""
+    """What is done to names and linkages before the first cut."""
 
     names_the_unnamed: bool
     promotions: Mapping[str, str]
+    unshared: Collection[str] = ()
+    """The new names of definitions that keep their linkage, since no other part uses them."""
+
+
+class Content(NamedTuple):
+    """What a part is made of, under promoted names."""
+
+    defined: list[str]
+    imported: list[str]
+
+    @classmethod
+    def of_all(cls, parts: Sequence["Content"]) -> "Content":
+        defined = dict.fromkeys(name for part in parts for name in part.defined)
+        imported = dict.fromkeys(name for part in parts for name in part.imported if name not in defined)
+        return cls(list(defined), list(imported))
 
 
 class HollowModule:
@@ -49,13 +66,16 @@ class HollowModule:
         self._used = {name: module.used_list(name) for name in USED_LISTS}
         for used in module.find_all(USED_LISTS):
             used.delete_variable()
+        self._transparent = set(module.find_all(fittings.transparent_aliases))
         self._indirect = module.aliases_and_ifuncs()
         self._definitions: dict[str, _Definition] = {}
         names = [name for name in planned if name != ANCHOR]
         for name, symbol in zip(names, module.find_all(names), strict=True):
-            self._hollow(symbol, name, renaming.promotions.get(name))
+            self._hollow(symbol, name, renaming)
         self._planned = {definition.symbol for definition in self._definitions.values()}
-        self._pinned = [name for name, held in self._definitions.items() if held.linkage in Linkage.LOCAL]
+        self._unshared = {
+            name for name, held in self._definitions.items() if held.linkage in Linkage.DROPPABLE - _COPIES
+        }
         self._unit_lists = UnitLists(module)
         # With this on, `globaldce` would take virtual functions that only other parts call for dead.
         module.zero_flag("Virtual Function Elim")
@@ -63,46 +83,53 @@ class HollowModule:
     def __del__(self) -> None:
         self._context.close()
 
-    def extract(self, names: Sequence[str], is_last_cut: bool) -> bytes:
-        """The module that defines these symbols, known by their promoted names."""
-        return in_fork(partial(self.carve, names, is_last_cut))
+    def extract(self, content: Content, is_last_cut: bool) -> bytes:
+        return in_fork(partial(self.carve, content, is_last_cut))
 
-    def _hollow(self, symbol: Global, name: str, promoted_name: str | None) -> None:
+    def _hollow(self, symbol: Global, name: str, renaming: Renaming) -> None:
         linkage, comdat = symbol.linkage, symbol.comdat
         if comdat:
             symbol.comdat = 0
         # An alias cannot be a declaration, but this linkage lets `globaldce` delete it.
         is_object = symbol.kind in (Kind.FUNCTION, Kind.VARIABLE)
         symbol.linkage = Linkage.AVAILABLE_EXTERNALLY if is_object else Linkage.LINKONCE_ODR
-        if promoted_name:
+        if promoted_name := renaming.promotions.get(name):
             symbol.name = name = promoted_name
-            symbol.visibility = Visibility.HIDDEN
-            linkage = Linkage.EXTERNAL if linkage in Linkage.LOCAL else linkage
-        # A linkonce definition may now be used only by other parts.
-        self._definitions[name] = _Definition(symbol, Linkage.UNDROPPABLE.get(linkage, linkage), comdat)
+        if name not in renaming.unshared:
+            # A linkonce definition may now be used only by other parts.
+            linkage = Linkage.UNDROPPABLE.get(linkage, linkage)
+            if promoted_name:
+                symbol.visibility = Visibility.HIDDEN
+                linkage = Linkage.EXTERNAL if linkage in Linkage.LOCAL else linkage
+        self._definitions[name] = _Definition(symbol, linkage, comdat)
 
-    def carve(self, names: Sequence[str], is_last_cut: bool) -> bytes:
+    def carve(self, content: Content, is_last_cut: bool) -> bytes:
         """Like `extract`, but uses this module up."""
-        module, is_anchor = self._module, ANCHOR in names
-        own = {name: self._definitions[name] for name in names if name != ANCHOR}
+        module, is_anchor = self._module, ANCHOR in content.defined
+        own = {name: self._definitions[name] for name in content.defined if name != ANCHOR}
         symbols = {definition.symbol for definition in own.values()}
+        imports = {
+            name: _Definition(self._definitions[name].symbol, Linkage.AVAILABLE_EXTERNALLY, 0)
+            for name in content.imported
+        }
         functions = [definition.symbol for definition in own.values() if definition.symbol.kind == Kind.FUNCTION]
         with bounded_reading(self._size):
-            module.materialize(functions)
+            module.materialize(held.symbol for held in (own | imports).values() if held.symbol.kind == Kind.FUNCTION)
             while needed := [f for f in self._inlined if f.is_used and not f.is_materialized]:
                 module.materialize(needed)
             self._declare_foreign_aliases(symbols)
             self._share_used_lists(symbols, is_anchor)
-            self._delete_all_but(own)
+            self._delete_all_but(own | imports)
             if not is_anchor:
                 module.assembly = self._fittings.shared_assembly
             if not self._style.final:
                 # Once parts are linked again, a second description would have lost its variable.
                 self._unit_lists.forget(v for v in module.variables() if v in self._planned and v not in symbols)
             self._unit_lists.hand_back(functions, is_anchor=is_anchor)
-            self._check_no_local_escapes(own)
+            self._check_neighbours(own)
             if is_last_cut:
-                self._bind_locally()
+                if not self._style.for_optimizer:
+                    bind_locally(module, self._fittings.locally_bound, self._style.suffix)
                 # Whoever compiles a final part verifies it, which spares the parts that are found in a cache.
                 if not self._style.final:
                     module.verify()
@@ -110,7 +137,9 @@ class HollowModule:
 
     def _declare_foreign_aliases(self, own: set[Global]) -> None:
         for symbol in self._indirect:
-            if symbol.is_used and symbol not in own:
+            if symbol in self._transparent and symbol not in own:
+                symbol.replace_uses_with(symbol.base)
+            elif symbol.is_used and symbol not in own:
                 # Otherwise LLVM would conclude that the alias and its aliasee have different addresses.
                 self._module.replace_with_declaration(symbol).mark_unnamed_addr()
 
@@ -144,26 +173,39 @@ class HollowModule:
             if comdat:
                 symbol.comdat = comdat
 
-    def _check_no_local_escapes(self, own: Mapping[str, _Definition]) -> None:
-        """A reference to another part's local could bind to a library's symbol of that name, unnoticed."""
-        for symbol in self._module.find_all([name for name in self._pinned if name not in own]):
-            raise ModuleError(f"internal error (the local '{symbol.name}' is used by another part); please report it")
+    def _check_neighbours(self, own: Mapping[str, _Definition]) -> None:
+        if not self._unshared and not self._style.for_optimizer:
+            return
+        for symbol in self._module.globals():
+            name = symbol.name
+            if name in own or name not in self._definitions:
+                continue
+            if name in self._unshared:
+                # It could bind to a library's symbol of that name, unnoticed.
+                raise ModuleError(f"internal error (the local '{name}' is used by another part); please report it")
+            if self._style.for_optimizer and symbol.kind == Kind.FUNCTION and self._could_pass_for_builtin(name):
+                # The optimizer would credit the program's own `malloc` with all that it knows of the C library's.
+                Function(symbol).add_attribute("nobuiltin")
 
-    def _bind_locally(self) -> None:
-        for symbol in self._module.find_all(self._fittings.locally_bound):
-            alias = f"{symbol.name}.direct{self._style.suffix}"
-            if symbol.is_declaration:
-                symbol.name, symbol.visibility = alias, Visibility.HIDDEN
-            else:
-                self._module.add_hidden_alias(alias, symbol)
+    def _could_pass_for_builtin(self, name: str) -> bool:
+        return self._definitions[name].linkage not in _COPIES and not name.endswith(self._style.suffix)
 
 
-def extract_all(shard: bytes, parts: Sequence[Sequence[str]], fittings: Fittings, style: Style) -> list[bytes]:
+def bind_locally(module: Module, names: Sequence[str], suffix: str) -> None:
+    """Reach these exported definitions through hidden aliases, as code generation would in the whole."""
+    for symbol in module.find_all(names):
+        alias = f"{symbol.name}.direct{suffix}"
+        if symbol.is_declaration:
+            symbol.name, symbol.visibility = alias, Visibility.HIDDEN
+        else:
+            module.add_hidden_alias(alias, symbol)
+
+
+def extract_all(shard: bytes, parts: Sequence[Content], fittings: Fittings, style: Style) -> list[bytes]:
     """Cut a shard, whose locals are promoted already, into its parts.
 
     A shard is so small that reading it again for each part is quicker than forking.
     """
-    hollow = partial(
-        HollowModule, shard, [name for part in parts for name in part], Renaming(False, {}), fittings, style
-    )
+    defined, imported = Content.of_all(parts)
+    hollow = partial(HollowModule, shard, [*defined, *imported], Renaming(False, {}, set(defined)), fittings, style)
     return [hollow().carve(part, is_last_cut=True) for part in parts]

@@ -1,5 +1,7 @@
 """The cutter's plain data: what a survey finds in a module, and the plan made from it."""
 
+import enum
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 ANCHOR = ""
@@ -16,6 +18,8 @@ class Style(NamedTuple):
     """The parts are never read by people or joined again, so they drop names that an edit would renumber."""
     may_be_shared_library: bool | None = None
     """None leaves it to the module's PIC level to say."""
+    for_optimizer: bool = False
+    """The parts will be optimized, so the survey must find out who uses whom."""
 
 
 class Symbol(NamedTuple):
@@ -26,6 +30,54 @@ class Symbol(NamedTuple):
     steady_cost: int
     """Rougher, but the same whichever tool wrote the module, and whatever else has been edited."""
     promoted: bool
+    """A local that takes its stable name."""
+    shared: bool = True
+    """Other parts may use it, so it must be visible to them, and stay even if its own part has no use for it."""
+
+    def name_in_parts(self, suffix: str) -> str:
+        return self.stable_name + suffix if self.promoted else self.name
+
+
+class Role(enum.IntEnum):
+    """Why a definition exists."""
+
+    ROOT = enum.auto()
+    """It is exported, or marked as used."""
+    ON_DEMAND = enum.auto()
+    """It is local or linkonce, and goes if nothing uses it."""
+    COPY = enum.auto()
+    """It is `available_externally`: the definition itself is in another module."""
+
+
+class Import(enum.IntEnum):
+    """Whether other parts should see a definition."""
+
+    NEVER = enum.auto()
+    IF_TINY = enum.auto()
+    """It is cold or never returns, which lowers the inliner's threshold."""
+    IF_SMALL = enum.auto()
+    IF_FAIRLY_SMALL = enum.auto()
+    """It is marked `inlinehint`, which raises the inliner's threshold."""
+    ALWAYS = enum.auto()
+
+
+class Node(NamedTuple):
+    """A definition in the graph of references."""
+
+    uses: dict[str, int]
+    """The definitions that it refers to, and how often."""
+    looped: Collection[str]
+    """The functions that it calls from within a loop."""
+    blocks: int
+    """Its basic blocks, or what its data is worth in them."""
+    role: Role
+    imported: Import
+    is_function: bool
+    merges_with_caller: bool
+    """A local function with one use, which the inliner takes at almost any size."""
+
+
+Graph = dict[str, Node]
 
 
 class Tie(NamedTuple):
@@ -45,6 +97,8 @@ class Fittings(NamedTuple):
     """Functions that may have no definition anywhere, and are copied to their callers."""
     locally_bound: list[str]
     """Exported definitions that the module's own code reaches directly, even in a shared library."""
+    transparent_aliases: Sequence[str] = ()
+    """Other parts use the aliasee instead, so that they can inline it."""
 
 
 class Survey(NamedTuple):
@@ -61,16 +115,19 @@ class Survey(NamedTuple):
     has_unnamed: bool
     triple: str
     is_for_host: bool
+    graph: Graph | None = None
 
 
 class Share(NamedTuple):
     """The symbols of one part."""
 
     symbols: list[Symbol]
+    imports: Sequence[Symbol] = ()
+    """Definitions from elsewhere that the optimizer may look into."""
 
     @property
     def cost(self) -> int:
-        return sum(symbol.cost for symbol in self.symbols)
+        return sum(symbol.cost for symbol in (*self.symbols, *self.imports))
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -116,13 +116,21 @@ def balanced_plan(survey: Survey, parts: int, assign: Assign | None = None) -> P
 
 def stable_plan(survey: Survey) -> Plan:
     """Runs of neighbouring symbols, with boundaries that an edit rarely moves."""
-    groups = [group for group, _ in _Groups(survey, {}).listed()]
+    groups = tied_groups(survey)
     costs = [sum(symbol.steady_cost for symbol in group) for group in groups]
-    # A power of two, so that the limit changes only when the module doubles.
-    wanted = 1 << (sum(costs) // _PARTS_WANTED).bit_length()
-    limit = min(max(wanted, _SMALLEST_PART_LIMIT), _LARGEST_PART_LIMIT)
+    limit = part_limit(sum(costs))
     runs = stable_runs([group[0].stable_name for group in groups], costs, limit)
     return [Share([symbol for position in run for symbol in groups[position]]) for run in runs]
+
+
+def tied_groups(survey: Survey) -> list[list[Symbol]]:
+    return [group for group, _ in _Groups(survey, {}).listed()]
+
+
+def part_limit(total_cost: int) -> int:
+    # A power of two, so that the limit changes only when the module doubles.
+    wanted = 1 << (total_cost // _PARTS_WANTED).bit_length()
+    return min(max(wanted, _SMALLEST_PART_LIMIT), _LARGEST_PART_LIMIT)
 
 
 def stable_runs(names: Sequence[str], costs: Sequence[int], limit: int) -> list[range]:

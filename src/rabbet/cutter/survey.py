@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from rabbet.cutter import debug_info, ties
 from rabbet.cutter.assembly_ties import tie_assembly
+from rabbet.cutter.graph import trace_graph, transparent_aliases
 from rabbet.cutter.model import ANCHOR, Fittings, Style, Survey, Symbol
 from rabbet.cutter.naming import name_globals, stable_names
 from rabbet.errors import ModuleError
@@ -69,7 +70,7 @@ def _describe(module: Module, bodies: Mapping[Global, Body], style: Style, has_s
     planned = {
         symbol: names[symbol]
         for symbol in found.definitions
-        if names[symbol] not in USED_LISTS and (symbol in stays_single or not _is_copied(module, symbol, is_elf))
+        if names[symbol] not in USED_LISTS and (symbol in stays_single or not _is_copied(module, symbol, is_elf, style))
     }
     locals_ = [symbol for symbol in planned if symbol.linkage in Linkage.LOCAL]
     # A GPU's locals cannot be reached from another object.
@@ -85,6 +86,8 @@ def _describe(module: Module, bodies: Mapping[Global, Body], style: Style, has_s
         symbols.append(Symbol(name, stable.get(symbol, name), *costs, symbol in stable and symbol not in found.pinned))
     assembly_cost = len(module.assembly) // _DATA_BYTES_PER_COST
     symbols.append(Symbol(ANCHOR, ANCHOR, assembly_cost, assembly_cost, promoted=False))
+    transparent = transparent_aliases(found) if style.for_optimizer else []
+    graph = trace_graph(found, planned, transparent, inflation) if style.for_optimizer else None
     companions = [] if style.final else debug_info.statics_with_functions(module, planned)
     source_checksums = debug_info.source_checksums(module)
     # This strips the debug info, so it comes after all that reads it.
@@ -98,22 +101,27 @@ def _describe(module: Module, bodies: Mapping[Global, Body], style: Style, has_s
         has_unnamed=bool(unnamed),
         triple=triple,
         is_for_host=Target.of(triple)[:2] == Target.of(HOST_TRIPLE)[:2],
+        graph=graph,
         fittings=Fittings(
             shared_assembly=assembly.shared_text,
             weak_declarations=assembly.weak_declarations,
             always_inlined=[names[function] for function in bodies if function not in planned],
             locally_bound=locally_bound,
+            transparent_aliases=[names[alias] for alias in transparent],
         ),
     )
 
 
-def _is_copied(module: Module, symbol: Global, is_elf: bool) -> bool:
+def _is_copied(module: Module, symbol: Global, is_elf: bool, style: Style) -> bool:
     """Whether each part that uses a definition gets its own copy.
 
     For a constant, `unnamed_addr` is not enough: optimized code may walk from one copy's start to another copy's
     end. So we copy only what the linker merges into one again, which is C strings and constants of a few sizes.
     """
     linkage = symbol.linkage
+    if style.for_optimizer:
+        # The optimizer may realign or merge one copy, and then the linker no longer makes one of them all.
+        return linkage == Linkage.PRIVATE and symbol.section == UNEMITTED_SECTION
     if linkage == Linkage.AVAILABLE_EXTERNALLY:
         # Such a function may exist nowhere else, so whoever optimizes a part must be able to inline it.
         return symbol.kind == Kind.FUNCTION and Function(symbol).has_attribute("alwaysinline")

@@ -39,6 +39,8 @@ class Ties:
             if section := symbol.section:
                 self.sections.setdefault(section, []).append(symbol)
         self.tied: set[Global] = set()
+        self.immobile: set[Global] = set()
+        """Definitions whose content, and not only their place, is tied: a copy in another part would be wrong."""
         self.pinned: set[Global] = set()
         """Locals that keep their name and linkage."""
         self._positions: dict[Global, int] = {}
@@ -49,10 +51,15 @@ class Ties:
         return {name: symbol for symbol, name in self.names.items()}
 
     def tie(self, members: Iterable[Global], reason: str) -> None:
+        self.immobile.update(self.place_together(members, reason))
+
+    def place_together(self, members: Iterable[Global], reason: str) -> list[Global]:
+        """Tie definitions that other parts may still inline."""
         distinct = [m for m in dict.fromkeys(members) if m == MODULE or not m.is_declaration]
         self.tied.update(distinct)
         if len(distinct) > 1:
             self._ties.append((distinct, reason))
+        return distinct
 
     def users(self, symbol: Value) -> list[Global]:
         """Who uses a symbol, in the module's order. The first call reads every body."""
@@ -87,7 +94,7 @@ def tie_sections(ties: Ties) -> None:
         if section not in UNORDERED_SECTIONS:
             lists = [name for name, prefixes in STRUCTOR_LISTS.items() if section.startswith(prefixes)]
             tables = filter(None, map(ties.module.variable, lists))
-            ties.tie([*members, *tables], f"the members of section '{section}' lie side by side, in order")
+            ties.place_together([*members, *tables], f"the members of section '{section}' lie side by side, in order")
 
 
 def tie_variables(ties: Ties) -> None:
@@ -115,7 +122,7 @@ def _tie_comdats(ties: Ties) -> None:
         if comdat := symbol.comdat:
             members.setdefault(comdat, []).append(symbol)
     for group in members.values():
-        ties.tie(group, "the linker keeps or discards a comdat's members as one")
+        ties.place_together(group, "the linker keeps or discards a comdat's members as one")
 
 
 def _tie_aliases(ties: Ties) -> None:
@@ -123,7 +130,7 @@ def _tie_aliases(ties: Ties) -> None:
         if symbol.kind == Kind.IFUNC:
             ties.tie([symbol, *symbol.initializer.globals_within()], "an ifunc is defined beside its resolver")
             continue
-        ties.tie([symbol, *symbol.initializer.globals_within()], "an alias is defined beside its aliasee")
+        ties.place_together([symbol, *symbol.initializer.globals_within()], "an alias is defined beside its aliasee")
         if symbol.base.kind == Kind.VARIABLE and not symbol.base.is_constant_variable:
             # Code generation takes two declarations for two objects, and reorders a store and a load of them.
             ties.tie([symbol, *ties.users(symbol)], "code that uses a variable's alias must see that it is one")
@@ -138,8 +145,9 @@ def _tie_block_addresses(ties: Ties) -> None:
     for function in map(Function, ties.bodies):
         if function.is_materialized:
             holders = holders_of(function.block_addresses())
-            in_order = [symbol for symbol in ties.definitions if symbol in holders] if holders else []
-            ties.tie([function, *in_order], "a block's address means nothing outside its function's part")
+            in_order = (symbol for symbol in ties.definitions if symbol in holders)
+            if holders:
+                ties.tie([function, *in_order], "a block's address means nothing outside its function's part")
 
 
 def _tie_structor_keys(ties: Ties) -> None:
@@ -147,7 +155,7 @@ def _tie_structor_keys(ties: Ties) -> None:
     for table in filter(None, map(ties.module.variable, STRUCTOR_LISTS)):
         if not table.is_declaration:
             keys = [key for row in table.initializer.elements() for key in row.elements()[2].globals_within()]
-            ties.tie([table, *keys], "a constructor or destructor is emitted only beside its key")
+            ties.place_together([table, *keys], "a constructor or destructor is emitted only beside its key")
 
 
 def _tie_associated(ties: Ties) -> None:

@@ -4,6 +4,7 @@ A value belongs to its module, and must not be used once it is deleted or the co
 """
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Final
 
 from rabbet.llvm.library import Field, borrowed_string, decode, encode, ffi, lib, linked_list, sized_bytes, sized_string
@@ -39,6 +40,9 @@ class Linkage:
     COMMON: Final = 14
     LOCAL: Final = frozenset((INTERNAL, PRIVATE))
     # The same to a linker, but LLVM drops the first kind when its own module does not use it.
+    DROPPABLE: Final = frozenset((INTERNAL, PRIVATE, LINKONCE, LINKONCE_ODR, AVAILABLE_EXTERNALLY))
+    # The linker may choose another definition, which need not be equivalent.
+    INTERPOSABLE: Final = frozenset((LINKONCE, WEAK, COMMON))
     UNDROPPABLE: Final = {LINKONCE: WEAK, LINKONCE_ODR: WEAK_ODR}
 
 
@@ -59,6 +63,10 @@ class Type(int):
     @property
     def is_function(self) -> bool:
         return bool(lib.LLVMGetTypeKind(self) == _FUNCTION_TYPE)
+
+    @property
+    def is_variadic(self) -> bool:
+        return bool(lib.LLVMIsFunctionVarArg(self))
 
     @property
     def address_space(self) -> int:
@@ -224,6 +232,23 @@ class Function(Global):
         users = (user for block in blocks for user in Value(lib.LLVMBasicBlockAsValue(block)).users())
         return [user for user in users if user.kind == Kind.BLOCK_ADDRESS]
 
+    def blocks_in_loops(self) -> set[int]:
+        """Those that lie between the ends of a backward branch. Front ends lay a loop's blocks out together."""
+        blocks = linked_list(lib.LLVMGetFirstBasicBlock(self), lib.LLVMGetNextBasicBlock)
+        positions: dict[int, int] = {}
+        loop_ends: dict[int, int] = {}
+        for position, block in enumerate(blocks):
+            positions[block] = position
+            if terminator := lib.LLVMGetBasicBlockTerminator(block):
+                for index in range(lib.LLVMGetNumSuccessors(terminator)):
+                    if (target := lib.LLVMGetSuccessor(terminator, index)) in positions:
+                        loop_ends[positions[target]] = position
+        return {block for start, end in loop_ends.items() for block in blocks[start : end + 1]}
+
+    def using_blocks(self) -> list[int]:
+        users = (user for user in self.users() if user.kind == Kind.INSTRUCTION)
+        return [lib.LLVMGetInstructionParent(user) for user in users]
+
     def string_attribute(self, key: str) -> str:
         attribute = lib.LLVMGetStringAttributeAtIndex(self, _FUNCTION_ATTRIBUTES, encode(key), len(key))
         if not attribute:
@@ -246,22 +271,34 @@ class Function(Global):
         lib.LLVMAddAttributeAtIndex(self, _FUNCTION_ATTRIBUTES, attribute)
 
 
+def function_of(block: int) -> Function:
+    return Function(lib.LLVMGetBasicBlockParent(block))
+
+
 def holders_of(values: Iterable[Value]) -> set[Global]:
     """The globals whose body, initializer or aliasee uses any of these values."""
-    holders: set[Global] = set()
-    pending, seen = list(values), set()
+    return set(map(Global, holder_of_each_use(values)))
+
+
+def holder_of_each_use(values: Iterable[int]) -> list[int]:
+    """Like `holders_of`, with repeats. Every global may be asked this, so it is spelled out for speed."""
+    holders, pending, seen = [], list(values), set()
     while pending:
-        for user in pending.pop().users():
-            kind = user.kind
+        use = lib.LLVMGetFirstUse(pending.pop())
+        while use:
+            user = lib.LLVMGetUser(use)
+            kind = lib.LLVMGetValueKind(user)
             if kind == Kind.INSTRUCTION:
-                holders.add(Global(lib.LLVMGetBasicBlockParent(lib.LLVMGetInstructionParent(user))))
+                holders.append(lib.LLVMGetBasicBlockParent(lib.LLVMGetInstructionParent(user)))
             elif kind in Kind.GLOBALS:
-                holders.add(Global(user))
+                holders.append(user)
             elif user not in seen:
                 seen.add(user)
                 pending.append(user)
+            use = lib.LLVMGetNextUse(use)
     return holders
 
 
+@cache
 def _attribute_kind(name: str) -> int:
     return int(lib.LLVMGetEnumAttributeKindForName(encode(name), len(name)))

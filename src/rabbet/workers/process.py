@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from contextlib import suppress
+from functools import partial
 from typing import Any, ClassVar
 
 from rabbet.errors import cannot
@@ -20,6 +21,7 @@ class Worker:
     """Forking starts a worker three times as fast, but is safe only in a process that runs nothing else."""
 
     def __init__(self, toolchain: Toolchain) -> None:
+        self._toolchain = toolchain
         self._resident: Resident | None = None
         self._pid = 0
         self._descriptors: list[int] = []
@@ -56,8 +58,9 @@ class Worker:
         make = None
         if task.resident is not None and task.resident is not self._resident:
             self._resident, make = task.resident, task.resident.make
+        call = partial(task.call, toolchain=self._toolchain) if task.takes_toolchain else task.call
         with suppress(BrokenPipeError):  # `finish` finds out why it died.
-            channel.send(self._requests, (task.call, task.resident is not None, make))
+            channel.send(self._requests, (call, task.resident is not None, make))
 
     def finish(self) -> Outcome:
         try:

@@ -27,6 +27,10 @@ class Task(NamedTuple, Generic[T]):
     """The input or part to blame."""
     priority: float = 0
     resident: Resident | None = None
+    takes_toolchain: bool = False
+    """The call is passed its worker's toolchain, as `toolchain`."""
+    may_travel: bool = False
+    """It reads no file, so any machine with the same LLVM can run it."""
 
 
 class Outcome(NamedTuple):

@@ -1,0 +1,60 @@
+"""The optimizer and the code generator, as libLLVM offers them."""
+
+from typing import NamedTuple, Protocol
+
+from rabbet.codegen.levels import Level
+from rabbet.errors import ModuleError, warn
+from rabbet.llvm.module import STRUCTOR_LISTS, Module
+from rabbet.llvm.target import TargetMachine
+from rabbet.toolchain.tools import Toolchain
+from rabbet.workers.task import explain_exit
+
+
+class Backend(Protocol):
+    """Plain data: it travels to workers, and its `repr` stands for it in cache keys."""
+
+    def optimize(self, module: Module, toolchain: Toolchain) -> Module: ...
+
+    def generate(self, module: Module, toolchain: Toolchain) -> bytes: ...
+
+
+class LibraryBackend(NamedTuple):
+    """Does what `opt` and `llc` do, without starting them."""
+
+    level: Level
+
+    def optimize(self, module: Module, toolchain: Toolchain) -> Module:
+        level = self.level
+        if level.name == "s":
+            _mark_for_size(module)
+        with TargetMachine(module, level.code_generation) as machine:
+            machine.adopt_module()
+            module.run_passes(f"default<O{level.name}>", machine=machine.handle, loop_transforms=level.loop_transforms)
+        return module
+
+    def generate(self, module: Module, toolchain: Toolchain) -> bytes:
+        with TargetMachine(module, self.level.code_generation) as machine:
+            machine.adopt_module()
+            if any(map(module.variable, STRUCTOR_LISTS)):
+                # The C API would put them in `.ctors`, which nothing runs, and has no switch for `.init_array`.
+                return _run_llc(toolchain, module.to_bitcode(), machine.abi, self.level)
+            return machine.emit_object()
+
+
+def _mark_for_size(module: Module) -> None:
+    """The pipeline alone does little for size: passes and code generation go by this attribute."""
+    for function in module.defined_functions():
+        if not function.has_attribute("optnone") and not function.has_attribute("optdebug"):
+            function.add_attribute("optsize")
+
+
+def _run_llc(toolchain: Toolchain, bitcode: bytes, abi: str, level: Level) -> bytes:
+    flags = [f"-O{level.code_generation}", "-relocation-model=pic", "-filetype=obj", "-disable-verify"]
+    run = toolchain.run("llc", [*flags, f"-target-abi={abi}", "-o", "-"], bitcode)
+    if run.status == 1 and "LLVM ERROR: " not in run.messages:
+        raise ModuleError(run.messages.replace("error: ", ""))
+    if run.status:
+        raise explain_exit(run.status, run.messages)
+    if run.messages:
+        warn(run.messages)
+    return run.output

@@ -1,0 +1,116 @@
+"""Finding out who uses whom, for a plan whose parts will be optimized. This reads every body, in a worker."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from rabbet.cutter.model import ANCHOR, Graph, Import, Node, Role
+from rabbet.cutter.ties import Ties
+from rabbet.llvm.module import USED_LISTS, Module
+from rabbet.llvm.values import Function, Global, Kind, Linkage, Visibility, function_of, holder_of_each_use
+
+_CODE_BYTES_PER_BLOCK, _DATA_BYTES_PER_BLOCK = 256, 16
+
+
+def transparent_aliases(ties: Ties) -> list[Global]:
+    """Those that the optimizer would replace with the function that they stand for, as with C++ constructors."""
+    is_executable = ties.module.flag("PIE Level")
+
+    def binds_here(symbol: Global) -> bool:
+        return symbol.linkage == Linkage.EXTERNAL and bool(is_executable or symbol.visibility != Visibility.DEFAULT)
+
+    aliases = (symbol for symbol in ties.module.aliases_and_ifuncs() if symbol.kind == Kind.ALIAS)
+    return [
+        alias
+        for alias in aliases
+        if alias.initializer in ties.bodies
+        and all(binds_here(s) and s not in ties.immobile for s in (alias, alias.base))
+    ]
+
+
+def trace_graph(ties: Ties, planned: Mapping[Global, str], transparent: list[Global], inflation: int) -> Graph:
+    """Also ties what must be inlined, but cannot be imported, to its callers."""
+    module = ties.module
+    module.materialize(ties.bodies)
+    users = {symbol: _users(symbol, planned) for symbol in planned}
+    for alias in transparent:
+        users[alias.base].update(users.pop(alias))
+    uses: dict[int, dict[str, int]] = {symbol: {} for symbol in planned}
+    for symbol, counts in users.items():
+        for user, count in counts.items():
+            uses[user][planned[symbol]] = count
+    looped = _calls_in_loops(ties, planned)
+    wishes = _import_wishes(ties, planned)
+    marked_used = {member for name in USED_LISTS for member in module.used_list(name)}
+
+    graph = {ANCHOR: Node({}, (), 0, Role.ROOT, Import.NEVER, False, False)}
+    for symbol, name in planned.items():
+        linkage, wish = symbol.linkage, wishes[symbol]
+        if body := ties.bodies.get(symbol):
+            # The size in bitcode moves with the tool that wrote it, so it counts only for long, straight code.
+            blocks = max(body.blocks, (1 << (body.size // inflation).bit_length()) // _CODE_BYTES_PER_BLOCK)
+        else:
+            blocks = 0 if wish is Import.NEVER else module.size_of(symbol.value_type) // _DATA_BYTES_PER_BLOCK
+        is_used_once = linkage in Linkage.LOCAL and sum(users[symbol].values()) == 1
+        merges = bool(body) and is_used_once and not Function(symbol).has_attribute("noinline")
+        role = _role(linkage, symbol in marked_used)
+        graph[name] = Node(uses[symbol], looped.get(symbol, ()), blocks, role, wish, bool(body), merges)
+    return graph
+
+
+def _users(symbol: Global, planned: Mapping[Global, str]) -> Counter[int]:
+    users = Counter(holder_of_each_use([symbol]))
+    # What is not planned is copied to its users, or is a list of used symbols.
+    for holder in [holder for holder in users if holder not in planned]:
+        del users[holder]
+        users.update(_users(Global(holder), planned))
+    return users
+
+
+def _calls_in_loops(ties: Ties, planned: Mapping[Global, str]) -> dict[Global, set[str]]:
+    looping = {block for function in ties.bodies for block in Function(function).blocks_in_loops()}
+    looped: dict[Global, set[str]] = {}
+    for callee in ties.bodies:
+        for block in looping.intersection(Function(callee).using_blocks()):
+            looped.setdefault(function_of(block), set()).add(planned[callee])
+    return looped
+
+
+def _import_wishes(ties: Ties, planned: Mapping[Global, str]) -> dict[Global, Import]:
+    wishes = {symbol: _inlining(Function(symbol)) if symbol in ties.bodies else _folding(symbol) for symbol in planned}
+    interposable = _interposable(ties.module, planned)
+    always = [symbol for symbol, wish in wishes.items() if wish is Import.ALWAYS]
+    # Tying one to its callers forbids copying those, and they may be always inlined themselves.
+    while stuck := {symbol for symbol in always if symbol in ties.immobile or symbol in interposable}:
+        for symbol in filter(stuck.__contains__, always):
+            ties.tie([symbol, *ties.users(symbol)], f"'{planned[symbol]}' is always inlined, and cannot be copied")
+        always = [symbol for symbol in always if symbol not in stuck]
+    return wishes | dict.fromkeys(interposable | ties.immobile, Import.NEVER)
+
+
+def _interposable(module: Module, planned: Mapping[Global, str]) -> set[Global]:
+    """The definitions that the linker or the loader may replace with different ones."""
+    found = {symbol for symbol in planned if symbol.linkage in Linkage.INTERPOSABLE}
+    if (flag := module.flag("SemanticInterposition")) and flag.integer:
+        found.update(s for s in planned if s.linkage not in Linkage.LOCAL and s.visibility == Visibility.DEFAULT)
+    return found
+
+
+def _role(linkage: int, is_marked_used: bool) -> Role:
+    if is_marked_used or linkage not in Linkage.DROPPABLE:
+        return Role.ROOT
+    return Role.COPY if linkage == Linkage.AVAILABLE_EXTERNALLY else Role.ON_DEMAND
+
+
+def _folding(symbol: Global) -> Import:
+    is_known = symbol.is_constant_variable and symbol.linkage != Linkage.APPENDING
+    return Import.IF_FAIRLY_SMALL if is_known else Import.NEVER
+
+
+def _inlining(function: Function) -> Import:
+    if function.has_attribute("alwaysinline"):
+        return Import.ALWAYS
+    if function.has_attribute("noinline") or function.value_type.is_variadic:
+        return Import.NEVER
+    if function.has_attribute("cold") or function.has_attribute("noreturn"):
+        return Import.IF_TINY
+    return Import.IF_FAIRLY_SMALL if function.has_attribute("inlinehint") else Import.IF_SMALL
