@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from typing import TYPE_CHECKING
 
 from rabbet.arguments import as_text
 from rabbet.builder.result import BuildResult, Progress
@@ -13,8 +15,12 @@ from rabbet.files import check_outputs
 from rabbet.inputs.loading import load_modules
 from rabbet.inputs.sources import Input, Source, as_list, open_input
 from rabbet.toolchain.discovery import find_toolchain
-from rabbet.workers.pool import Pool, job_count
+from rabbet.toolchain.tools import Toolchain
+from rabbet.workers.pool import Outpost, Pool, check_jobs
 from rabbet.workers.task import Task
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 StrPath = str | os.PathLike[str]
 
@@ -30,6 +36,8 @@ def build(
     compile_only: bool = False,
     shared: bool = False,
     jobs: int | None = None,
+    executor: "Executor | None" = None,
+    scheduler: str | None = None,
     libraries: Iterable[str] = (),
     library_dirs: Iterable[StrPath] = (),
     linker_flags: Iterable[str] = (),
@@ -46,6 +54,7 @@ def build(
     """Build an executable, a shared library or one object, compiling in parallel and through the cache.
 
     The options are those of `rabbet build`. `progress` is called with the parts done and the parts known so far.
+    An `executor` optimizes and compiles the parts that the cache does not have.
     """
     from rabbet.builder import options
     from rabbet.builder.program import build_program
@@ -68,7 +77,7 @@ def build(
     items += options.linker_flags(libraries, library_dirs, linker_flags)
 
     store = None if no_cache else Store.from_environment()
-    with _new_pool(jobs) as pool:
+    with _new_pool(jobs) as pool, _outpost(executor, scheduler, pool.toolchain) as pool.outpost:
         try:
             result = build_program(items, output, chosen, CachedPool(pool, store), progress or _ignore)
         finally:
@@ -123,8 +132,26 @@ def link(sources: "Source | Iterable[Source]", *, emit_text: bool = False) -> by
 
 
 def _new_pool(jobs: int | None) -> Pool:
-    count = job_count(jobs)
-    return Pool(find_toolchain(), count)
+    check_jobs(jobs)
+    return Pool(find_toolchain(), jobs)
+
+
+def _outpost(
+    executor: "Executor | None", scheduler: str | None, toolchain: Toolchain
+) -> AbstractContextManager[Outpost | None]:
+    if executor is not None and scheduler is not None:
+        raise UsageError("give either an executor or a scheduler, not both")
+    if scheduler is not None:
+        from rabbet.cluster.scheduler import on_dask
+
+        return on_dask(as_text("scheduler", scheduler), toolchain)
+    if executor is None:
+        return nullcontext()
+    if not callable(getattr(executor, "submit", None)):
+        raise UsageError(f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}")
+    from rabbet.cluster.dispatch import Dispatcher
+
+    return Dispatcher(executor, toolchain)
 
 
 def _ignore(*_: object) -> None:

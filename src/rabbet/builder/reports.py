@@ -4,7 +4,7 @@ import json
 
 from rabbet.builder.result import BuildResult
 from rabbet.files import write_file
-from rabbet.workers.timeline import Timeline
+from rabbet.workers.timeline import CLUSTER_LANE, Timeline
 
 
 def write_reports(result: BuildResult, timeline: Timeline, stats: str = "", time_trace: str = "") -> None:
@@ -13,6 +13,7 @@ def write_reports(result: BuildResult, timeline: Timeline, stats: str = "", time
             "parts": result.parts,
             "compiled": result.compiled,
             "cached": result.cached,
+            "sent": sum(span.lane == CLUSTER_LANE for span in timeline.spans),
             "seconds": round(timeline.now(), 6),
             "seconds_by_action": timeline.seconds_by_action(),
             "recompiled": result.recompiled,

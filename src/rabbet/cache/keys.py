@@ -19,11 +19,11 @@ def digest(*fields: object) -> bytes:
 
 def software_digest(toolchain: Toolchain) -> bytes:
     """Stands for the exact builds of LLVM and Rabbet."""
-    return digest(toolchain.identity(), _own_sources())
+    return digest(toolchain.identity(), own_sources())
 
 
 @cache
-def _own_sources() -> bytes:
+def own_sources() -> bytes:
     package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     sources = []
     for directory, folders, files in os.walk(package):

@@ -28,7 +28,13 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}; see `{self.prog} --help`")
 
     def add_jobs(self) -> None:
-        self.add_argument("-j", "--jobs", metavar="N", type=int, help="worker processes (default: one for each CPU)")
+        self.add_argument(
+            "-j",
+            "--jobs",
+            metavar="N",
+            type=int,
+            help="worker processes (default: one for each CPU, within make's slots)",
+        )
 
 
 def expand_response_files(arguments: Sequence[str], depth: int = 0) -> list[str]:

@@ -51,6 +51,7 @@ def _parser() -> Parser:
     parser.add_argument("-L", dest="library_dirs", metavar="DIR", action="append", default=[], help="look for -l here")
     parser.add_argument("-pthread", action="store_true", help="compile and link for POSIX threads")
     parser.add_jobs()
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="compile on this Dask cluster, such as tcp://host:8786")
 
     code = parser.add_argument_group("code")
     code.add_argument("-O", dest="opt_level", choices=LEVELS, default="2", help="optimization level (default: -O2)")

@@ -8,14 +8,15 @@ import heapq
 import itertools
 import os
 import select
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 from rabbet.errors import ModuleError, RabbetError, UsageError, warn
 from rabbet.toolchain.tools import Toolchain
+from rabbet.workers.jobserver import Jobserver
 from rabbet.workers.process import Worker
 from rabbet.workers.task import Death, Outcome, Task
-from rabbet.workers.timeline import Timeline
+from rabbet.workers.timeline import CLUSTER_LANE, Timeline
 
 T = TypeVar("T")
 
@@ -23,15 +24,28 @@ Callback = Callable[[T, list[str]], None]
 """Receives a task's value and the warnings that it gave."""
 
 
+_OUTPOST_PATIENCE_MILLISECONDS = 1000
+
+
+class Outpost(Protocol):
+    """Somewhere else to run the tasks that may travel."""
+
+    def begin(self, ticket: int, task: Task[Any]) -> None: ...
+
+    def fileno(self) -> int:
+        """Readable when a task has ended."""
+
+    def collect(self) -> Iterable[tuple[int, Outcome]]:
+        """The tasks that have ended, if any."""
+
+
 class _Job(NamedTuple):
     task: Task[Any]
     then: Callback[Any]
 
 
-def job_count(requested: int | None) -> int:
-    if requested is None:
-        return usable_cpus()
-    if not isinstance(requested, int) or requested < 1:
+def check_jobs(requested: int | None) -> int | None:
+    if requested is not None and (not isinstance(requested, int) or requested < 1):
         raise UsageError(f"the number of jobs must be 1 or more, not {requested!r}")
     return requested
 
@@ -48,36 +62,48 @@ def usable_cpus() -> int:
 
 
 class Pool:
-    def __init__(self, toolchain: Toolchain, jobs: int) -> None:
+    def __init__(self, toolchain: Toolchain, jobs: int | None) -> None:
+        """Without a number of jobs, it takes one for each CPU, as far as `make -j` has slots."""
         self.toolchain = toolchain
         self.timeline = Timeline()
-        self._jobs = jobs
+        self.outpost: Outpost | None = None
+        self._jobs = jobs or usable_cpus()
+        self._obeys_make = jobs is None
+        self._jobserver: Jobserver | None = None
         self._workers: list[Worker] = []
+        self._dismissed: list[Worker] = []
         self._running: dict[Worker, tuple[_Job, float]] = {}
+        self._abroad: dict[int, tuple[_Job, float]] = {}
         self._waiting: list[tuple[float, int, _Job]] = []
+        self._departing: list[tuple[float, int, _Job]] = []
         self._arrivals = itertools.count()
         self._warned: set[str] = set()
 
     def __enter__(self) -> Self:
+        self._jobserver = Jobserver.from_environment() if self._obeys_make else None
         return self
 
     def __exit__(self, *_: object) -> None:
         self.dismiss_workers()
-        while self._workers:
-            self._workers.pop().reap()
+        if self._jobserver:
+            self._jobserver.close()
+        while self._dismissed:
+            self._dismissed.pop().reap()
 
     def dismiss_workers(self) -> None:
-        """Say that no more tasks will come, so that the workers can exit while the caller does something else."""
+        """Let the workers exit while the caller does something else. A later task starts new ones."""
         for worker in self._workers:
             worker.kill()
+        self._dismissed += self._workers
+        self._workers.clear()
 
     def start_workers(self, count: int) -> None:
         """Have this many workers at hand, so that they load LLVM before they are needed."""
-        while len(self._workers) < min(count, self._jobs):
-            self._workers.append(Worker(self.toolchain))
+        self._have_workers(min(count, 1 if self._jobserver else self._jobs))
 
     def submit(self, task: Task[T], then: Callback[T]) -> None:
-        heapq.heappush(self._waiting, (-task.priority, next(self._arrivals), _Job(task, then)))
+        queue = self._departing if self.outpost and task.may_travel else self._waiting
+        heapq.heappush(queue, (-task.priority, next(self._arrivals), _Job(task, then)))
 
     def run(self, task: Task[T]) -> T:
         values: list[T] = []
@@ -91,15 +117,16 @@ class Pool:
             pass
 
     def step(self) -> bool:
-        """Wait for a task to end, and run its callback. False if there was nothing left to do."""
+        """Wait for a task to end or a slot to come free, and act on it. False if there was nothing left to do."""
         self._hand_out()
-        if not self._running:
+        if not self._running and not self._abroad:
             return False
-        poll = select.poll()
-        for worker in self._running:
-            poll.register(worker.replies, select.POLLIN)
-        ready = poll.poll()[0][0]
-        self._collect(next(worker for worker in self._running if worker.replies == ready))
+        ready = self._wait()
+        if worker := next((worker for worker in self._running if worker.replies in ready), None):
+            self._collect(worker)
+        elif self.outpost and self._abroad:
+            for ticket, outcome in self.outpost.collect():
+                self._finish(*self._abroad.pop(ticket), CLUSTER_LANE, outcome)
         self._hand_out()
         return True
 
@@ -110,20 +137,45 @@ class Pool:
                 self._warned.add(message)
                 warn(message if subject in message else f"{subject}: {message}")
 
+    def _have_workers(self, count: int) -> None:
+        while len(self._workers) < count:
+            self._workers.append(Worker(self.toolchain))
+
     def _hand_out(self) -> None:
-        self.start_workers(len(self._running) + len(self._waiting))
+        wanted = min(len(self._running) + len(self._waiting), self._jobs)
+        slots = min(self._jobserver.hold(wanted), wanted) if self._jobserver else wanted
+        self._have_workers(slots)
         for worker in self._workers:
-            if self._waiting and worker not in self._running:
+            if len(self._running) < slots and worker not in self._running:
                 job = heapq.heappop(self._waiting)[-1]
                 self._running[worker] = (job, self.timeline.now())
                 worker.begin(job.task)
+        while self.outpost and self._departing:
+            _, ticket, job = heapq.heappop(self._departing)
+            self._abroad[ticket] = (job, self.timeline.now())
+            self.outpost.begin(ticket, job.task)
+
+    def _wait(self) -> set[int]:
+        """The descriptors that have become readable."""
+        poll = select.poll()
+        for worker in self._running:
+            poll.register(worker.replies, select.POLLIN)
+        if self._jobserver and self._jobserver.descriptor and self._waiting and len(self._running) < self._jobs:
+            poll.register(self._jobserver.descriptor, select.POLLIN)
+        if self.outpost and self._abroad:
+            poll.register(self.outpost, select.POLLIN)
+        return {descriptor for descriptor, _ in poll.poll(_OUTPOST_PATIENCE_MILLISECONDS if self._abroad else None)}
 
     def _collect(self, worker: Worker) -> None:
-        (task, then), start = self._running.pop(worker)
-        outcome = worker.finish()
-        self.timeline.record(task.action, task.subject, self._workers.index(worker) + 1, start)
+        job, start = self._running.pop(worker)
+        outcome, lane = worker.finish(), self._workers.index(worker) + 1
         if not worker.is_alive:
             self._workers.remove(worker)
+        self._finish(job, start, lane, outcome)
+
+    def _finish(self, job: _Job, start: float, lane: int, outcome: Outcome) -> None:
+        task, then = job
+        self.timeline.record(task.action, task.subject, lane, start)
         if outcome.error:
             raise _blame(task, outcome)
         self.pass_on(task.subject, outcome.warnings)

@@ -49,7 +49,7 @@ class Worker:
             serving.REPLIES: their_replies,
             serving.LIFELINE: their_lifeline,
         }
-        self._pid = (_fork if self.may_fork else _spawn)(toolchain, theirs)
+        self._pid = (_fork if self.may_fork and _is_single_threaded() else _spawn)(toolchain, theirs)
         for descriptor in (their_requests, their_replies, their_lifeline):
             self._descriptors.remove(descriptor)
             os.close(descriptor)
@@ -91,6 +91,11 @@ class Worker:
         with suppress(ChildProcessError):  # A caller that ignores SIGCHLD has nothing to wait for.
             return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) if pid else 0
         return 0
+
+
+def _is_single_threaded() -> bool:
+    threading = sys.modules.get("threading")
+    return threading is None or threading.active_count() == 1
 
 
 def _spawn(toolchain: Toolchain, descriptors: dict[int, int]) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-CALLER_LANE = 0
+CALLER_LANE, CLUSTER_LANE = 0, -1
 
 
 class Span(NamedTuple):
@@ -40,27 +40,35 @@ class Timeline:
         return seconds
 
     def chrome_trace(self) -> dict[str, object]:
+        spans = self._in_lanes()
         lanes = [
-            {
-                "ph": "M",
-                "name": "thread_name",
-                "pid": 1,
-                "tid": lane,
-                "ts": 0,
-                "args": {"name": "rabbet" if lane == CALLER_LANE else f"worker {lane}"},
-            }
-            for lane in sorted({span.lane for span in self.spans})
+            {"ph": "M", "name": "thread_name", "pid": 1, "tid": number, "ts": 0, "args": {"name": name}}
+            for number, name in sorted({(number, name) for number, name, _ in spans})
         ]
-        spans = [
+        events = [
             {
                 "ph": "X",
                 "name": f"{span.action} {span.subject}",
                 "cat": span.action,
                 "pid": 1,
-                "tid": span.lane,
+                "tid": number,
                 "ts": round(span.start * 1e6),
                 "dur": round((span.end - span.start) * 1e6),
             }
-            for span in self.spans
+            for number, _, span in spans
         ]
-        return {"traceEvents": [*lanes, *spans], "displayTimeUnit": "ms"}
+        return {"traceEvents": [*lanes, *events], "displayTimeUnit": "ms"}
+
+    def _in_lanes(self) -> list[tuple[int, str, Span]]:
+        """Spans in one lane must not overlap, so the cluster gets as many lanes as it needs."""
+        placed = []
+        first_free = max((span.lane for span in self.spans), default=0) + 1
+        busy_until: list[float] = []
+        for span in sorted(self.spans, key=lambda span: span.start):
+            if span.lane == CLUSTER_LANE:
+                free = next((at for at, end in enumerate(busy_until) if end <= span.start), len(busy_until))
+                busy_until[free : free + 1] = [span.end]
+                placed.append((first_free + free, f"cluster {free + 1}", span))
+            else:
+                placed.append((span.lane, "rabbet" if span.lane == CALLER_LANE else f"worker {span.lane}", span))
+        return placed

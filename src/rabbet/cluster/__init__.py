@@ -1,0 +1,1 @@
+"""Running compile tasks on any executor, and on Dask."""
