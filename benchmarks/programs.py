@@ -27,8 +27,7 @@ class Files(NamedTuple):
 
 def tool(name: str) -> list[str]:
     """The command for one of LLVM's tools."""
-    toolchain = find_toolchain()
-    return toolchain.command(name.removesuffix("++")) + (["--driver-mode=g++"] if name == "clang++" else [])
+    return find_toolchain().command(name)
 
 
 def run(*command: str | Path, cwd: Path | None = None) -> str:

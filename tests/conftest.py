@@ -25,7 +25,8 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "work")
     monkeypatch.setenv("RABBET_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
-    monkeypatch.delenv("RABBET_CACHE_SIZE", raising=False)
+    for name in ("RABBET_CACHE_SIZE", "MAKEFLAGS"):
+        monkeypatch.delenv(name, raising=False)
     return tmp_path
 
 
@@ -33,7 +34,7 @@ def scratch(tmp_path, monkeypatch):
 def finest_parts(monkeypatch):
     """Have `rabbet.build` cut even a tiny program wherever it can be cut."""
 
-    def plan(survey):
+    def plan(survey, _):
         return [share for share in balanced_plan(survey, min(len(survey.symbols), 60)) if share.symbols]
 
     monkeypatch.setattr(compilation, "stable_plan", plan)

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,9 @@ from benchmarks.programs import tool
 
 CASES = sorted(path for path in (Path(__file__).parent / "cases").iterdir() if path.suffix != ".md")
 RABBET = [sys.executable, "-m", "rabbet"]
+CC, CXX = (str(Path(sys.executable).with_name(name)) for name in ("rabbet-cc", "rabbet-c++"))
 MAIN = "define i32 @main() {\n  ret i32 7\n}\n"
+UNSELECTABLE = "define i32 @main(i32 %n) {\n  %x = call i32 @llvm.x86.bmi.pdep.32(i32 1, i32 %n)\n  ret i32 %x\n}"
 
 
 def llvm(name, *arguments, stdin=None):
@@ -89,6 +92,14 @@ def needs(program):
     """Skip where an optional program is missing, but never in CI, which installs them all."""
     missing = shutil.which(program) is None and not os.environ.get("CI")
     return pytest.mark.skipif(missing, reason=f"{program} is not installed")
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return result
 
 
 def many_functions(count=60, edited=None, extra=""):

@@ -77,12 +77,12 @@ def build(
     items += options.linker_flags(libraries, library_dirs, linker_flags)
 
     store = None if no_cache else Store.from_environment()
-    with _new_pool(jobs) as pool, _outpost(executor, scheduler, pool.toolchain) as pool.outpost:
-        try:
-            result = build_program(items, output, chosen, CachedPool(pool, store), progress or _ignore)
-        finally:
-            if store:
-                store.settle()
+    with (
+        _new_pool(jobs) as pool,
+        _outpost(executor, scheduler, pool.toolchain) as pool.outpost,
+        CachedPool(pool, store) as work,
+    ):
+        result = build_program(items, output, chosen, work, progress)
     if reports:
         from rabbet.builder.reports import write_reports
 
@@ -152,7 +152,3 @@ def _outpost(
     from rabbet.cluster.dispatch import Dispatcher
 
     return Dispatcher(executor, toolchain)
-
-
-def _ignore(*_: object) -> None:
-    pass

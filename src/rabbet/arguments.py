@@ -1,9 +1,11 @@
-"""Checking what callers of the library pass, so that a slip is a clear error."""
+"""Reading what users pass, so that a slip is a clear error."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from rabbet.errors import UsageError
+from rabbet.errors import RabbetError, UsageError, cannot
+
+_DEEPEST_RESPONSE_FILE = 32
 
 
 def as_text(keyword: str, value: object) -> str:
@@ -26,3 +28,31 @@ def as_texts(keyword: str, values: object) -> list[str]:
     if isinstance(values, Iterable) and not isinstance(values, str | bytes):
         return [as_text(keyword, value) for value in values]
     return [as_text(keyword, values)]
+
+
+def expand_response_files(arguments: Sequence[str], depth: int = 0) -> list[str]:
+    """Replace each `@FILE` with the arguments in it, which are quoted as in a shell."""
+    expanded = []
+    for argument in arguments:
+        if argument.startswith("@") and len(argument) > 1:
+            if depth == _DEEPEST_RESPONSE_FILE:
+                raise RabbetError(f"the response file '{argument[1:]}' includes itself")
+            expanded += expand_response_files(_read_response_file(argument[1:]), depth + 1)
+        else:
+            expanded.append(argument)
+    return expanded
+
+
+def _read_response_file(path: str) -> list[str]:
+    import shlex
+
+    try:
+        with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+            text = file.read()
+        if "\0" in text:
+            raise ValueError("this is not UTF-8 text")
+        return shlex.split(text)
+    except OSError as error:
+        raise cannot(f"read the response file '{path}'", error) from None
+    except ValueError as error:
+        raise RabbetError(f"{path}: cannot read it as a response file: {error}") from None

@@ -1,15 +1,46 @@
-"""Finding a section in an ELF file.
+"""The little that builds must read and patch in ELF files.
 
 Every build comes through here, and importing pyelftools takes longer than a whole link.
 """
 
 import struct
+from collections.abc import Collection
 from mmap import mmap
 
 MAGIC = b"\x7fELF"
+HEADER_BYTES = 64
 
 _CLASS_64, _LITTLE_ENDIAN = 2, 1
 _EXTENDED_INDEX = 0xFFFF
+_SHARED_LIBRARY = 3
+_GLOBAL, _WEAK = 1, 2
+# Name, binding and type, visibility, section. Only x86-64 programs are linked.
+_SYMBOL, _BINDING_OFFSET = struct.Struct("<IBxH16x"), 4
+
+
+def is_shared_library(head: bytes) -> bool:
+    return head.startswith(MAGIC) and int.from_bytes(head[16:18], "little") == _SHARED_LIBRARY
+
+
+def weak_definitions(image: bytes | bytearray) -> dict[bytes, int]:
+    """An object's weak definitions, and where in the file each one's binding is."""
+    table, names = find_section(image, ".symtab"), find_section(image, ".strtab")
+    if table is None or names is None or image[4] != _CLASS_64:
+        return {}
+    found = {}
+    for index, (name, kind, section) in enumerate(_SYMBOL.iter_unpack(image[table])):
+        if kind >> 4 == _WEAK and section:
+            start = names.start + name
+            found[bytes(image[start : image.index(0, start)])] = table.start + index * _SYMBOL.size + _BINDING_OFFSET
+    return found
+
+
+def with_strong_definitions(image: bytes | bytearray, names: Collection[bytes]) -> bytes:
+    patched = bytearray(image)
+    for name, binding in weak_definitions(image).items() if names else ():
+        if name in names:
+            patched[binding] = _GLOBAL << 4 | patched[binding] & 0xF
+    return bytes(patched)
 
 
 def find_section(image: bytes | bytearray | mmap, name: str) -> slice | None:

@@ -7,14 +7,13 @@ import resource
 from pathlib import Path
 
 import pytest
-from support import MAIN, cli, emit_bitcode, error_of, llvm, many_functions, write
+from support import MAIN, UNSELECTABLE, cli, emit_bitcode, error_of, llvm, many_functions, write
 
 import rabbet
 from rabbet.inputs import sources
 
 STRUCTORS = "@llvm.global_ctors = appending global [0 x {i32, ptr, ptr}] zeroinitializer\n"
 BAD_ASSEMBLY = 'define i32 @main() {\n  call void asm "frobnicate %eax", ""()\n  ret i32 0\n}'
-UNSELECTABLE = "define i32 @main(i32 %n) {\n  %x = call i32 @llvm.x86.bmi.pdep.32(i32 1, i32 %n)\n  ret i32 %x\n}"
 UNDOMINATED = "define i32 @main() {\n  %a = add i32 %b, 1\n  %b = add i32 1, 1\n  ret i32 %a\n}\n"
 
 BAD_TEXT = {

@@ -4,14 +4,13 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
-from support import MAIN, RABBET, behaviour, error_of, many_functions, write
+from support import MAIN, RABBET, behaviour, error_of, many_functions, wait_until, write
 
 import rabbet
 from rabbet.workers.pool import Pool, usable_cpus
@@ -19,14 +18,6 @@ from rabbet.workers.task import Task
 
 # The assembler waits on this pipe for ever, so the build can be caught in the middle.
 STUCK = 'module asm ".include \\22pipe\\22"\n' + MAIN
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return result
 
 
 def have_ended(processes):

@@ -69,7 +69,7 @@ class ModuleCompilation:
                 store.put(key, [b"", *(self._part_keys[index] for index in indices)])
 
     def _make_plan(self, survey: Survey) -> Plan:
-        return stable_plan(survey)
+        return stable_plan(survey, self._backend.smallest_part)
 
     def _settings_of(self, index: int) -> object:
         """All but a part's bitcode that decides what is first made of it."""

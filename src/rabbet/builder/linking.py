@@ -3,15 +3,20 @@
 import os
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from rabbet.builder import stand_ins
+from rabbet import archives
+from rabbet.builder import lto, stand_ins
 from rabbet.builder.options import LinkerFlag, Product
+from rabbet.cache.cached_pool import CachedPool
 from rabbet.errors import RabbetError, cannot, warn
 from rabbet.inputs.sources import Input
+from rabbet.toolchain.jobs import read_jobs, split_output
 from rabbet.toolchain.tools import Toolchain, ToolRun, as_operand
 
+_PRINTED = "printed"
 _CXX_RUNTIME = "-lstdc++"
 _NOISE = r"(?m)^(clang.*: error: linker command failed|ld\.lld: error: too many errors).*\n?"
 # IR text that names no source file has a stand-in, which would only confuse.
@@ -28,16 +33,26 @@ class Object(NamedTuple):
     code: bytes | bytearray
 
 
-def link_program(toolchain: Toolchain, items: Sequence[Object | Input | LinkerFlag], product: Product) -> bytes:
+LinkItem = Object | Input | LinkerFlag
+
+
+def link_program(items: Sequence[LinkItem], product: Product, work: CachedPool, compile_: lto.Compile) -> bytes:
+    """`compile_` is for the bitcode that lld takes from archives."""
+    if product is Product.OBJECT:
+        return link_object(work.pool.toolchain, items)
+    return _link(items, partial(_link_image, work, product, compile_ if any(map(_may_bring_bitcode, items)) else None))
+
+
+def link_object(toolchain: Toolchain, items: Sequence[LinkItem]) -> bytes:
+    return _link(items, partial(_link_relocatable, toolchain))
+
+
+def _link(items: Sequence[LinkItem], run_linker: Callable[[list[str], str], ToolRun]) -> bytes:
     try:
         with tempfile.TemporaryDirectory(prefix="rabbet-") as scratch:
             arguments, names = _lay_out(items, scratch)
-            printed = os.path.join(scratch, "printed")
-            if product is Product.OBJECT:
-                run = _link_object(toolchain, arguments, printed)
-            else:
-                run = _link_image(toolchain, arguments, printed, product)
-            with open(printed, errors="replace") as file:
+            run = run_linker(arguments, scratch)
+            with open(os.path.join(scratch, _PRINTED), errors="replace") as file:
                 report = file.read()
     except OSError as error:
         raise cannot("write objects to the temporary directory (set TMPDIR to use another)", error) from None
@@ -54,7 +69,7 @@ def link_program(toolchain: Toolchain, items: Sequence[Object | Input | LinkerFl
     return stand_ins.with_original_names(run.output)
 
 
-def _lay_out(items: Sequence[Object | Input | LinkerFlag], scratch: str) -> tuple[list[str], dict[str, str]]:
+def _lay_out(items: Sequence[LinkItem], scratch: str) -> tuple[list[str], dict[str, str]]:
     """lld's arguments, and the inputs that its scratch files stand for."""
     arguments, names = [], {}
     for position, item in enumerate(items):
@@ -71,12 +86,30 @@ def _lay_out(items: Sequence[Object | Input | LinkerFlag], scratch: str) -> tupl
     return arguments, names
 
 
-def _link_image(toolchain: Toolchain, arguments: list[str], printed: str, product: Product) -> ToolRun:
+def _may_bring_bitcode(item: LinkItem) -> bool:
+    """Asking lld costs a further link. Bitcode that this misses, lld compiles itself."""
+    if isinstance(item, LinkerFlag):
+        return item.text.startswith("-L")
+    return isinstance(item, Input) and (
+        archives.is_archive(item.path) if item.path else item.content.startswith(archives.MAGIC)
+    )
+
+
+def _link_image(
+    work: CachedPool, product: Product, compile_: lto.Compile | None, arguments: list[str], scratch: str
+) -> ToolRun:
+    toolchain, printed = work.pool.toolchain, os.path.join(scratch, _PRINTED)
+
     def attempt(*runtimes: str) -> ToolRun:
         command = [f"--ld-path={toolchain.tool('ld.lld')}", "-fuse-ld=lld"]
         command.append("-shared" if product is Product.SHARED_LIBRARY else "-pie")
         for argument in (*arguments, "--push-state", "--as-needed", *runtimes, "--pop-state"):
             command += _through_driver(argument)
+        if compile_:
+            jobs, _ = read_jobs(os.fsencode(toolchain.run("clang", ["-###", *command]).messages))
+            if jobs and (native := lto.without_bitcode(split_output(jobs[-1])[0], scratch, work, compile_)):
+                run = toolchain.run_for_output("ld.lld", native.arguments, printed)
+                return run._replace(messages=lto.in_users_terms(run.messages, scratch))
         return toolchain.run_for_output("clang", command, printed)
 
     run = attempt(_CXX_RUNTIME, "-lm")
@@ -91,9 +124,9 @@ def _through_driver(argument: str) -> list[str]:
     return ["-Xlinker", argument]
 
 
-def _link_object(toolchain: Toolchain, arguments: list[str], printed: str) -> ToolRun:
+def _link_relocatable(toolchain: Toolchain, arguments: list[str], scratch: str) -> ToolRun:
     # The driver would add the host's emulation, and an object may be for any ELF target.
-    linked = toolchain.run_for_output("ld.lld", ["-r", *arguments], printed)
+    linked = toolchain.run_for_output("ld.lld", ["-r", *arguments], os.path.join(scratch, _PRINTED))
     if linked.status or not linked.output:
         return linked
     localize = ["--wildcard", f"--localize-symbol={stand_ins.SUFFIX_WILDCARD}", "-", "-"]

@@ -22,7 +22,7 @@ class OptimizingCompilation(ModuleCompilation):
         return {}
 
     def _make_plan(self, survey: Survey) -> Plan:
-        plan = call_plan(survey)
+        plan = call_plan(survey, self._backend.smallest_part)
         self._trimmer = Trimmer(survey, plan, self._style.suffix)
         return plan
 

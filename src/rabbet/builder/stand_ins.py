@@ -48,9 +48,9 @@ def restore(code: bytes, checksum_pairs: bytes, module_number: int) -> bytearray
 
 def with_original_names(linked: bytes) -> bytes:
     """End promoted names before their suffix, now that they are local again, for profilers and backtraces."""
-    names = elf.find_section(linked, ".strtab")
-    if names is None:
-        return linked
-    # Only the first byte changes: another name may share the suffix's tail.
-    table = re.sub(SUFFIX_PATTERN.encode() + b"\0", lambda found: b"\0" + found[0][1:], linked[names])
-    return linked[: names.start] + table + linked[names.stop :]
+    image = bytearray(linked)
+    # With `-ffunction-sections`, sections are named for symbols.
+    for names in filter(None, (elf.find_section(linked, table) for table in (".strtab", ".shstrtab"))):
+        # Only the first byte changes: another name may share the suffix's tail.
+        image[names] = re.sub(SUFFIX_PATTERN.encode() + b"\0", lambda found: b"\0" + found[0][1:], linked[names])
+    return bytes(image)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from rabbet.cache.keys import digest, software_digest
 from rabbet.cache.store import Store
@@ -21,6 +21,13 @@ class CachedPool:
     def __init__(self, pool: Pool, store: Store | None) -> None:
         self.pool = pool
         self.store = store
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.store:
+            self.store.settle()
 
     def key(self, *fields: object) -> bytes:
         return digest(self._software, *fields) if self.store else b""

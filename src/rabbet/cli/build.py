@@ -39,6 +39,11 @@ def run(argv: Sequence[str]) -> None:
     if vars(options).pop("pthread"):
         options.defines.append("_REENTRANT")
         inputs += [] if options.compile_only else [LinkerFlag("-lpthread")]
+    if options.scheduler:
+        import logging
+
+        # Dask logs tracebacks for what we report as one error.
+        logging.disable()
     with progress_bar("compiling") as progress:
         rabbet.build(inputs, **vars(options), progress=progress)
 

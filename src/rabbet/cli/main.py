@@ -1,18 +1,14 @@
-"""The `rabbet` command: choosing a subcommand, and turning errors and signals into exit statuses."""
+"""The `rabbet` command: choosing a subcommand."""
 
-import gc
 import importlib
-import os
-import signal
 import sys
-import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NoReturn
 
 import rabbet
-from rabbet.cli.arguments import expand_response_files
-from rabbet.errors import RabbetError, RabbetWarning, UsageError
+from rabbet.arguments import expand_response_files
+from rabbet.cli.exits import exit_after
+from rabbet.errors import UsageError
 from rabbet.workers.process import Worker
 
 COMMANDS = {
@@ -37,6 +33,8 @@ examples:
   rabbet split app.bc -n 16 -o parts            parts/part-000.bc ... part-015.bc
   rabbet link parts/*.bc -o app.ll
 
+rabbet-cc and rabbet-c++ take clang's command line: make CC=rabbet-cc
+
 environment:
   RABBET_CACHE_DIR     where the cache is (default: ~/.cache/rabbet)
   RABBET_CACHE_SIZE    its size limit (default: 5G)
@@ -47,42 +45,9 @@ environment:
 """
 
 
-class _Signalled(BaseException):
-    """Unwinds the stack, so that workers are ended and half-written files removed."""
-
-
 def main() -> NoReturn:
-    # Taking the interpreter down in order would cost a fiftieth of a split, and leaves nothing undone.
-    os._exit(run(sys.argv[1:]))
-
-
-def run(argv: Sequence[str]) -> int:
     Worker.may_fork = True
-    gc.set_threshold(100_000)  # Little that we make is garbage.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, _unwind)
-    warnings.simplefilter("always", RabbetWarning)
-    warnings.showwarning = _show_warning
-    try:
-        with suppress(SystemExit):  # How argparse ends after `--help`.
-            _dispatch(argv)
-        if sys.stdout:
-            sys.stdout.flush()
-    except RabbetError as error:
-        _say("error", error)
-        return 2 if isinstance(error, UsageError) else 1
-    except MemoryError:
-        _say("error", "out of memory")
-        return 1
-    except BrokenPipeError:
-        return _die_by(signal.SIGPIPE)
-    except OSError as error:
-        _say("error", error)
-        return 1
-    except _Signalled as signalled:
-        return _die_by(signalled.args[0])
-    return 0
+    exit_after(lambda: _dispatch(sys.argv[1:]))
 
 
 def _dispatch(argv: Sequence[str]) -> None:
@@ -98,24 +63,3 @@ def _dispatch(argv: Sequence[str]) -> None:
     else:
         problem = f"'{command}' is not a command" if command else "no command was given"
         raise UsageError(f"{problem}; choose from {', '.join(COMMANDS)}, or see `rabbet --help`")
-
-
-def _unwind(number: int, _: object) -> None:
-    # A second Ctrl-C must not cut the clean-up short.
-    signal.signal(number, signal.SIG_IGN)
-    raise _Signalled(number)
-
-
-def _die_by(number: int) -> int:
-    """End as the signal would have ended us, which tells a calling shell or make to stop too."""
-    signal.signal(number, signal.SIG_DFL)
-    os.kill(os.getpid(), number)
-    return 128 + number
-
-
-def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    _say("warning", message)
-
-
-def _say(severity: str, message: object) -> None:
-    print(f"rabbet: {severity}: {message}", file=sys.stderr, flush=True)

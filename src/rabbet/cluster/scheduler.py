@@ -1,7 +1,9 @@
 """`--scheduler`: a Dask cluster as the executor."""
 
+import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -37,9 +39,20 @@ def _connect(address: str) -> "Client":
         from distributed import Client
     except ImportError:
         raise RabbetError("a scheduler needs Dask; install Rabbet with its extra: pip install '.[cluster]'") from None
+    connected: Future[Client] = Future()
+
+    def connect() -> None:
+        try:
+            connected.set_result(Client(address, timeout=_CONNECT_SECONDS, set_as_default=False, name="rabbet"))
+        except Exception as error:
+            connected.set_exception(error)
+
+    # Dask's own limit does not cover a server that accepts the connection, and then says nothing.
+    threading.Thread(target=connect, daemon=True).start()
     try:
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False, name="rabbet")
+        return connected.result(timeout=_CONNECT_SECONDS + 2)
     except Exception as error:
+        connected.add_done_callback(lambda late: late.exception() or late.result().close())
         raise _unreachable(address, error) from None
 
 
@@ -80,6 +93,6 @@ def _unreachable(address: str, error: BaseException) -> RabbetError:
     while error.__cause__:
         error = error.__cause__
     return RabbetError(
-        f"cannot reach the Dask scheduler at {address} ({str(error) or type(error).__name__}); "
+        f"cannot reach the Dask scheduler at {address} ({str(error) or 'no answer'}); "
         "check the address, and that `dask scheduler` runs there"
     )

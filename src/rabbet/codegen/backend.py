@@ -13,6 +13,10 @@ from rabbet.workers.task import explain_exit
 class Backend(Protocol):
     """Plain data: it travels to workers, and its `repr` stands for it in cache keys."""
 
+    @property
+    def smallest_part(self) -> int:
+        """The cost below which a part is not worth its overhead, in the survey's unit."""
+
     def optimize(self, module: Module, toolchain: Toolchain) -> Module: ...
 
     def generate(self, module: Module, toolchain: Toolchain) -> bytes: ...
@@ -22,6 +26,10 @@ class LibraryBackend(NamedTuple):
     """Does what `opt` and `llc` do, without starting them."""
 
     level: Level
+
+    @property
+    def smallest_part(self) -> int:
+        return 0
 
     def optimize(self, module: Module, toolchain: Toolchain) -> Module:
         level = self.level

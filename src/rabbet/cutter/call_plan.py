@@ -23,11 +23,11 @@ _SMALLEST_PART_LIMIT = 8 << 10
 _LARGEST_TREE = 32 << 10
 
 
-def call_plan(survey: Survey) -> Plan:
+def call_plan(survey: Survey, smallest_limit: int = 0) -> Plan:
     planner = _Planner(survey)
     trees = planner.trees()
     costs = [planner.cost(tree) for tree in trees]
-    limit = max(part_limit(sum(costs)), _SMALLEST_PART_LIMIT)
+    limit = max(part_limit(sum(costs)), _SMALLEST_PART_LIMIT, smallest_limit)
     runs = stable_runs([tree[0].stable_name for tree in trees], costs, limit)
     return planner.complete([[symbol for position in run for symbol in trees[position]] for run in runs])
 

@@ -114,11 +114,11 @@ def balanced_plan(survey: Survey, parts: int, assign: Assign | None = None) -> P
     return [Share(sorted(symbols, key=lambda symbol: order[symbol.name])) for symbols in members]
 
 
-def stable_plan(survey: Survey) -> Plan:
+def stable_plan(survey: Survey, smallest_limit: int = 0) -> Plan:
     """Runs of neighbouring symbols, with boundaries that an edit rarely moves."""
     groups = tied_groups(survey)
     costs = [sum(symbol.steady_cost for symbol in group) for group in groups]
-    limit = part_limit(sum(costs))
+    limit = max(part_limit(sum(costs)), smallest_limit)
     runs = stable_runs([group[0].stable_name for group in groups], costs, limit)
     return [Share([symbol for position in run for symbol in groups[position]]) for run in runs]
 

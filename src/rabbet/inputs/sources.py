@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable
 from typing import BinaryIO, NamedTuple, TypeAlias
 
-from rabbet import elf
+from rabbet import archives, elf
 from rabbet.arguments import as_text
 from rabbet.errors import RabbetError, UsageError, cannot
 from rabbet.files import STANDARD_STREAM
@@ -27,7 +27,6 @@ _LANGUAGES = {
 }
 # Linker scripts stand in for some libraries, libm.so among them.
 _SCRIPT_STARTS = (b"/* GNU ld script", b"INPUT(", b"INPUT (", b"GROUP(", b"GROUP (")
-_ARCHIVE_MAGICS = (b"!<arch>\n", b"!<thin>\n")
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _HEAD_BYTES = 4096
 
@@ -168,7 +167,7 @@ def _check_size(name: str, size: int) -> None:
 
 
 def _is_native(head: bytes) -> bool:
-    return head.startswith((elf.MAGIC, *_ARCHIVE_MAGICS, *_SCRIPT_STARTS))
+    return head.startswith((elf.MAGIC, archives.MAGIC, archives.THIN_MAGIC, *_SCRIPT_STARTS))
 
 
 def _is_bitcode(head: bytes) -> bool:

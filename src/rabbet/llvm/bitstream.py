@@ -17,7 +17,7 @@ import struct
 from collections.abc import Iterator
 from typing import AnyStr, NamedTuple
 
-from rabbet.toolchain.version import Bitstream
+from rabbet.toolchain.version import MAJOR, Bitstream
 
 MAGIC = b"BC\xc0\xde"
 WRAPPER_MAGIC = b"\xde\xc0\x17\x0b"
@@ -26,11 +26,14 @@ _ENTER_BLOCK, _DEFINE_ABBREVIATION, _PLAIN_RECORD = 1, 2, 3
 _IDENTIFICATION_BLOCK = 13
 _CHAR6_ENCODING = 4
 _CHAR6 = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._"
-_FUNCTION_HEADER = struct.pack(
-    "<I",
-    _ENTER_BLOCK
-    | (Bitstream.FUNCTION_BLOCK | Bitstream.FUNCTION_ABBREVIATION_WIDTH << 8) << Bitstream.MODULE_ABBREVIATION_WIDTH,
-)
+
+
+def _block_header(block: int, abbreviation_width: int) -> bytes:
+    """The first word of a block within the module's."""
+    return struct.pack("<I", _ENTER_BLOCK | (block | abbreviation_width << 8) << Bitstream.MODULE_ABBREVIATION_WIDTH)
+
+
+_FUNCTION_HEADER = _block_header(Bitstream.FUNCTION_BLOCK, Bitstream.FUNCTION_ABBREVIATION_WIDTH)
 
 
 class Body(NamedTuple):
@@ -110,6 +113,15 @@ def may_have_attribute(bitcode: bytes, fragment: str) -> bool:
     bits = sum((ord(c) & 0x1F | 0x20 | ord(c) >> 5 << 6) << 12 * at for at, c in enumerate(fragment))
     whole_bytes = 12 * len(fragment) // 8
     return any((bits << shift).to_bytes(whole_bytes + 2, "little")[1:whole_bytes] in bitcode for shift in range(8))
+
+
+def may_have_thin_summary(bitcode: bytes) -> bool:
+    """Whether the header of a ThinLTO summary's block may be in it."""
+    if producer_major(bitcode) != MAJOR:
+        return True
+    # It follows the last function's block or another, and so starts a word.
+    header = _block_header(Bitstream.THIN_SUMMARY_BLOCK, Bitstream.SUMMARY_ABBREVIATION_WIDTH)
+    return any(start % 4 == 0 for start in _occurrences(bitcode, header))
 
 
 def skim_bodies(bitcode: bytes, count: int) -> list[Body] | None:

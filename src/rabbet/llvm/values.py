@@ -93,6 +93,10 @@ class Value(int):
         """The value of an integer constant, cut to 64 bits."""
         return int(lib.LLVMConstIntGetZExtValue(self))
 
+    def with_integer(self, integer: int) -> "Value":
+        """Another constant of this one's integer type."""
+        return Value(lib.LLVMConstInt(self.type, integer, False))
+
     @property
     def data(self) -> bytes:
         """The bytes of a data array or data vector."""

@@ -33,13 +33,18 @@ class Toolchain(NamedTuple):
         return os.path.isdir(os.path.join(self.prefix, "conda-meta"))
 
     def command(self, tool: str) -> list[str]:
-        if tool == "clang" and self.is_conda:
+        command = [self.tool(tool)]
+        if tool == "clang++" and not os.path.exists(command[0]):
+            command = [self.tool("clang"), "--driver-mode=g++"]
+        if tool in ("clang", "clang++") and self.is_conda:
             # Left alone, conda's clang uses its own sysroot and misses the system's headers and libraries.
-            return [self.tool(tool), "--no-default-config", "--sysroot=/", f"--target={HOST_TRIPLE}"]
-        return [self.tool(tool)]
+            command += ["--no-default-config", "--sysroot=/", f"--target={HOST_TRIPLE}"]
+        return command
 
     def run(self, tool: str, arguments: Sequence[str], stdin: bytes = b"") -> ToolRun:
-        return run_command([*self.command(tool), *arguments], stdin)
+        # `-cc1` must come first, and needs nothing of the driver's.
+        command = [self.tool(tool)] if arguments[0] == "-cc1" else self.command(tool)
+        return run_command([*command, *arguments], stdin)
 
     def run_for_output(self, tool: str, arguments: Sequence[str], printed: str) -> ToolRun:
         """Return what the tool writes to its `-o`, and send its standard output to the file `printed`.
@@ -66,7 +71,7 @@ def run_command(command: Sequence[str], stdin: bytes = b"") -> ToolRun:
         done = subprocess.run(command, input=stdin, capture_output=True, check=False)
     except OSError as error:
         raise cannot(f"run '{command[0]}'", error) from None
-    return ToolRun(done.returncode, done.stdout, done.stderr.decode(errors="replace").strip())
+    return ToolRun(done.returncode, done.stdout, os.fsdecode(done.stderr).strip())
 
 
 def as_operand(path: str) -> str:

@@ -1,0 +1,62 @@
+"""Reading and writing static archives, as GNU ar and llvm-ar lay them out on Linux."""
+
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+MAGIC, THIN_MAGIC = b"!<arch>\n", b"!<thin>\n"
+
+_HEADER_BYTES = 60
+_LONG_NAMES, _INDEXES = b"//", (b"/", b"/SYM64/", b"__.SYMDEF", b"__.SYMDEF SORTED")
+_BSD_NAME = b"#1/"
+
+
+class Member(NamedTuple):
+    name: str
+    content: bytes
+
+
+def is_archive(path: str) -> bool:
+    with open(path, "rb") as file:
+        return file.read(len(MAGIC)) in (MAGIC, THIN_MAGIC)
+
+
+def read_members(path: str) -> list[Member]:
+    """Raises ValueError for a damaged archive."""
+    members, long_names = [], b""
+    with open(path, "rb") as archive:
+        is_thin = archive.read(len(MAGIC)) == THIN_MAGIC
+        while header := archive.read(_HEADER_BYTES):
+            name, size = header[:16].rstrip(), int(header[48:58])
+            is_elsewhere = is_thin and name not in (_LONG_NAMES, *_INDEXES)
+            content = b"" if is_elsewhere else archive.read(size + size % 2)[:size]
+            if name == _LONG_NAMES:
+                long_names = content
+                continue
+            if name.startswith(_BSD_NAME):
+                length = int(name.removeprefix(_BSD_NAME))
+                name, content = content[:length].rstrip(b"\0"), content[length:]
+            if name in _INDEXES:
+                continue
+            if name.startswith(b"/"):
+                name = long_names[int(name[1:]) : long_names.index(b"\n", int(name[1:]))]
+            spelled = os.fsdecode(name.removesuffix(b"/"))
+            if is_elsewhere:
+                with open(os.path.join(os.path.dirname(path), spelled), "rb") as file:
+                    content = file.read()
+            members.append(Member(spelled, content))
+    return members
+
+
+def pack(members: Iterable[Member]) -> bytes:
+    """An archive with no index, which lld does not need."""
+    long_names, entries = b"", []
+    for name, content in members:
+        entries.append(_entry(b"/%d" % len(long_names), content))
+        long_names += os.fsencode(name) + b"/\n"
+    return b"".join([MAGIC, _entry(_LONG_NAMES, long_names), *entries])
+
+
+def _entry(name: bytes, content: bytes) -> bytes:
+    header = b"%-16s%-12d%-6d%-6d%-8d%-10d`\n" % (name, 0, 0, 0, 644, len(content))
+    return header + content + b"\n" * (len(content) % 2)

@@ -1,0 +1,44 @@
+"""Compiling a build's modules side by side, and keeping count."""
+
+from collections.abc import Sequence
+
+from rabbet.builder import stand_ins
+from rabbet.builder.compilation import ModuleCompilation
+from rabbet.builder.optimization import OptimizingCompilation
+from rabbet.builder.options import Product
+from rabbet.builder.result import BuildResult, Progress
+from rabbet.cache.cached_pool import CachedPool
+from rabbet.codegen.backend import Backend
+from rabbet.inputs.sources import NamedModule
+
+
+class Compiler:
+    def __init__(self, work: CachedPool, progress: Progress | None = None) -> None:
+        self._work, self._progress = work, progress
+        self._modules: list[ModuleCompilation] = []
+
+    def compile(
+        self, modules: Sequence[NamedModule], backend: Backend, product: Product, *, optimize: bool
+    ) -> list[list[bytearray]]:
+        """Each module's objects, ready to link beside those of every other module that this compiler has seen."""
+        kind = OptimizingCompilation if optimize else ModuleCompilation
+        first = len(self._modules)
+        self._modules += [kind(module, backend, product, self._work, self._report) for module in modules]
+        for module in self._modules[first:]:
+            module.start()
+        self._work.pool.drain()
+        self._work.pool.dismiss_workers()
+        for module in self._modules[first:]:
+            module.finish()
+        return [
+            [stand_ins.restore(code, module.checksum_pairs, number) for _, code in sorted(module.objects.items())]
+            for number, module in enumerate(self._modules[first:], first)
+        ]
+
+    def result(self, output: str) -> BuildResult:
+        recompiled = [names for module in self._modules for _, names in sorted(module.compiled.items())]
+        return BuildResult(output, sum(module.part_count for module in self._modules), recompiled)
+
+    def _report(self) -> None:
+        if self._progress:
+            self._progress(sum(len(m.objects) for m in self._modules), sum(m.part_count for m in self._modules))

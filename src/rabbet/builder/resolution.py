@@ -1,0 +1,151 @@
+"""Asking lld which files a link is made of. It alone decides; we only read its trace, and repeat it as a list."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from rabbet import archives, elf
+from rabbet.llvm import bitstream
+from rabbet.toolchain.tools import Toolchain, ToolRun, as_operand
+
+# Stop once the bitcode is joined. No module has this name, so none with a ThinLTO summary is compiled.
+_ONLY_JOIN = ("--lto-emit-llvm", "--lto-O0", "--thinlto-single-module=\n")
+_BITCODE = (bitstream.MAGIC, bitstream.WRAPPER_MAGIC)
+
+
+class Unresolved(Exception):
+    """The link fails, or is of a kind that a list of files cannot repeat. lld is then to do all of it."""
+
+
+class Loaded(NamedTuple):
+    """An object that takes part in the link."""
+
+    path: str
+    member: str | None
+    content: bytes
+
+    @property
+    def is_bitcode(self) -> bool:
+        return self.content.startswith(_BITCODE)
+
+
+class Resolution:
+    def __init__(self, toolchain: Toolchain, arguments: Sequence[str], scratch: str) -> None:
+        """`arguments` are lld's, without an output."""
+        self._toolchain, self._arguments, self._scratch = toolchain, list(arguments), scratch
+        self._members = cache(archives.read_members)
+        self._stand_ins: dict[str, str] = {}
+        try:
+            trace, self.opened = self._trace()
+            self._archives = [path for path in self.opened if archives.is_archive(path)]
+            if ambiguous := [path for path in self._archives if self._is_ambiguous(path, trace)]:
+                self._stand_ins = {path: self._with_distinct_names(path) for path in ambiguous}
+                trace, _ = self._trace()
+            self.loaded = [found for line in trace if (found := self._identify(line))]
+        except (FileNotFoundError, ValueError):
+            raise Unresolved from None
+
+    def joined_bitcode(self, loaded: Sequence[Loaded]) -> bytes:
+        """The one module that lld makes of these, in which all that nothing native uses is local."""
+        if loaded != self.loaded:
+            self._join(self.listing(loaded))
+        with open(self._joined, "rb") as file:
+            return file.read()
+
+    def listing(self, loaded: Sequence[Loaded], last: Iterable[str] = ()) -> list[str]:
+        """Arguments for the same link, with exactly these objects.
+
+        The original ones stay for their options and shared libraries. Archives move to the end, where they can
+        displace nothing, but still supply what code generation has come to need.
+        """
+        objects = [argument for item in loaded for argument in self._spell(item)]
+        plain = [path for path in self.opened if path not in self._archives and _is_object(path)]
+        dropped = [_remap(path, os.devnull) for path in (*plain, *self._archives)]
+        spare = ["--no-whole-archive", *map(_respelled, self._archives)]
+        return [*dropped, *objects, *last, *self._arguments, *spare]
+
+    def write(self, name: str, content: bytes) -> str:
+        """A new scratch file. Messages and `--exclude-libs` go by its name."""
+        directory = os.path.join(self._scratch, f"file-{len(os.listdir(self._scratch))}")
+        os.mkdir(directory)
+        path = os.path.join(directory, os.path.basename(name))
+        with open(path, "wb") as file:
+            file.write(content)
+        return path
+
+    def in_response_file(self, arguments: Iterable[str]) -> list[str]:
+        quoted = ('"' + re.sub(r'["\\]', r"\\\g<0>", argument) + '"' for argument in arguments)
+        return ["@" + self.write("arguments", os.fsencode("\n".join(quoted)))]
+
+    @property
+    def _joined(self) -> str:
+        return os.path.join(self._scratch, "joined.bc")
+
+    def _join(self, arguments: Sequence[str]) -> ToolRun:
+        command = self.in_response_file([*arguments, *_ONLY_JOIN, "--no-fatal-warnings", "-o", self._joined])
+        run = self._toolchain.run("ld.lld", command)
+        if run.status:
+            raise Unresolved
+        return run
+
+    def _trace(self) -> tuple[list[str], list[str]]:
+        """What lld loads, in order, and every file that it opens."""
+        remaps = [_remap(path, stand_in) for path, stand_in in self._stand_ins.items()]
+        run = self._join([*remaps, *self._arguments, "--trace", "--verbose"])
+        logged = dict.fromkeys(re.findall(r"(?m)^ld\.lld: (.*)", run.messages))
+        return os.fsdecode(run.output).split("\n")[:-1], list(filter(os.path.isfile, logged))
+
+    def _is_ambiguous(self, archive: str, trace: Sequence[str]) -> bool:
+        traced = {line.removeprefix(archive) for line in trace if line.startswith(f"{archive}(")}
+        counts = Counter(f"({member.name})" for member in self._members(archive)) if traced else Counter()
+        return any(counts[name] > 1 for name in traced)
+
+    def _with_distinct_names(self, archive: str) -> str:
+        numbered = (member._replace(name=f"{at}-{member.name}") for at, member in enumerate(self._members(archive)))
+        return self.write(archive, archives.pack(numbered))
+
+    def _identify(self, line: str) -> Loaded | None:
+        """None for a shared library."""
+        if line in self.opened:
+            if _is_object(line):
+                with open(line, "rb") as file:
+                    return Loaded(line, None, file.read())
+            if elf.is_shared_library(_head_of(line)):
+                return None
+        for archive in self._archives:
+            if line.startswith(f"{archive}("):
+                wanted = line[len(archive) + 1 : -1]
+                for name, content in self._members(self._stand_ins.get(archive, archive)):
+                    if name == wanted:
+                        return Loaded(archive, name, content)
+        raise Unresolved
+
+    def _spell(self, item: Loaded) -> list[str]:
+        if item.member is not None:
+            alone = self.write(item.path, archives.pack([archives.Member(item.member, item.content)]))
+            return ["--whole-archive", alone, "--no-whole-archive"]
+        return [self.write(item.path, item.content) if item.is_bitcode else _respelled(item.path)]
+
+
+def _head_of(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(elf.HEADER_BYTES)
+
+
+def _is_object(path: str) -> bool:
+    head = _head_of(path)
+    return head.startswith(_BITCODE) or (head.startswith(elf.MAGIC) and not elf.is_shared_library(head))
+
+
+def _remap(path: str, replacement: str) -> str:
+    # The path is read as a pattern, which ends at the first `=`.
+    return "--remap-inputs=" + re.sub(r"[=*\[\\{]", "?", path) + f"={replacement}"
+
+
+def _respelled(path: str) -> str:
+    """The same file, under a name that is not remapped."""
+    directory, name = os.path.split(path)
+    return as_operand(os.path.join(directory, os.curdir, os.curdir, name))

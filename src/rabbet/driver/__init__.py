@@ -1,0 +1,1 @@
+"""`rabbet-cc` and `rabbet-c++`: clang's command line, with Rabbet's compiler behind it."""

@@ -1,0 +1,64 @@
+"""Starting a command with next to no cost of our own, for `rabbet-cc`. Importing `subprocess` takes 10 ms."""
+
+import os
+import signal
+from collections.abc import Mapping, Sequence
+from typing import NoReturn, Self
+
+from rabbet.errors import cannot
+
+# Python ignores these, and a command would inherit that.
+_IGNORED = (signal.SIGPIPE, signal.SIGXFSZ)
+
+
+class Started:
+    """A command whose output and messages go to files in memory. Leaving the `with` block kills it."""
+
+    def __init__(self, command: list[str], environment: Mapping[str, str] = os.environ) -> None:
+        reader, self._input = os.pipe()
+        self._captures = [os.memfd_create(name) for name in ("output", "messages")]
+        streams = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate((reader, *self._captures))]
+        try:
+            self._pid = os.posix_spawnp(command[0], command, environment, file_actions=streams, setsigdef=_IGNORED)
+        except OSError as error:
+            raise cannot(f"run '{command[0]}'", error) from None
+        finally:
+            os.close(reader)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._pid:
+            os.kill(self._pid, signal.SIGKILL)
+            self.finish()
+
+    def finish(self, stdin: bytes = b"") -> tuple[int, bytes, bytes]:
+        """Feed it its input, and wait for its status, output and messages."""
+        if self._input >= 0:
+            descriptor, self._input = self._input, -1
+            try:
+                with open(descriptor, "wb") as pipe:
+                    pipe.write(stdin)
+            except BrokenPipeError:
+                pass  # Its status tells why.
+        status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        self._pid = 0
+        output, messages = map(_take, self._captures)
+        return status, output, messages
+
+
+def become(command: Sequence[str]) -> NoReturn:
+    """Replace this process."""
+    for number in _IGNORED:
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execv(command[0], list(command))
+    except OSError as error:
+        raise cannot(f"run '{command[0]}'", error) from None
+
+
+def _take(descriptor: int) -> bytes:
+    with open(descriptor, "rb") as file:
+        file.seek(0)
+        return file.read()

@@ -1,0 +1,205 @@
+"""Links that mix bitcode and native files, against lld's own LTO."""
+
+import json
+import os
+import random
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import CASES, CC, CXX, behaviour, llvm, many_functions, needs, symbols, write
+
+import rabbet
+from benchmarks.programs import tool
+
+KINDS = {"native": "-fno-lto", "full": "-flto=full", "thin": "-flto=thin"}
+
+
+def compiled(name, kind, code="", *flags):
+    """An object that announces itself when the program starts."""
+    announce = f'int puts(const char *); __attribute__((constructor)) static void hello(void) {{ puts("{name}"); }}\n'
+    source = write(f"{name}.c", announce + code)
+    llvm("clang", "-O2", "-fPIC", KINDS[kind], *flags, "-c", source, "-o", f"{name}.o")
+    return f"{name}.o"
+
+
+def archive(name, *members, thin=False):
+    llvm("llvm-ar", "qc" + "T" * thin, name, *members)
+    return name
+
+
+def attempt(command, *arguments):
+    done = subprocess.run([*command, "-O2", "-flto", *arguments], capture_output=True, timeout=120)
+    return done.returncode, done.stderr.decode()
+
+
+def linked_by_rabbet(*arguments, driver=CC):
+    """Link, and give the number of parts: none if it was all left to lld."""
+    done = subprocess.run(
+        [driver, "-O2", "-flto", *arguments], env={**os.environ, "RABBET_STATS": "stats.json"}, capture_output=True
+    )
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert not os.listdir(os.environ["TMPDIR"])
+    return json.loads(Path("stats.json").read_text())["parts"]
+
+
+def as_lld_links(*arguments, parts=True):
+    assert attempt(tool("clang"), "-fuse-ld=lld", *arguments, "-o", "expected") == (0, "")
+    assert bool(linked_by_rabbet(*arguments, "-o", "program")) == parts
+    assert behaviour("program") == behaviour("expected")
+    return behaviour("program")[1].decode().split()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_links_resolve_as_lld_resolves_them(seed):
+    """Files define and call a few names, weakly or not, and go into archives and libraries at random."""
+    choose = random.Random(seed)
+    names = [f"f{number}" for number in range(6)]
+
+    def code(file, defined, weak):
+        text = "".join(f"void {name}(void);" for name in names)
+        for name in defined:
+            calls = "".join(f"{other}();" for other in names if other > name and choose.random() < 0.3)
+            text += f'{"__attribute__((weak))" * weak(name)} void {name}(void) {{ puts("{name}@{file}"); {calls} }}'
+        return text
+
+    strong = set()
+
+    def is_weak(name):
+        if name in strong or choose.random() < 0.7:
+            return True
+        strong.add(name)
+        return False
+
+    objects = [
+        compiled(f"o{number}", choose.choice(list(KINDS)), code(number, choose.sample(names, 2), is_weak))
+        for number in range(8)
+    ]
+    llvm("clang", "-shared", compiled("shared", "native", code("so", names, lambda _: False)), "-o", "libshared.so")
+    archive("libone.a", *objects[:3])
+    archive("two.a", *objects[3:6], thin=seed % 2)
+    main = compiled("main", choose.choice(["full", "thin"]), "void f0(void), f3(void); int main() { f0(); f3(); }")
+    inputs = [main, "-lone", "two.a", "-lshared", *objects[6:]]
+    choose.shuffle(inputs)
+    as_lld_links("-L.", "-Wl,-rpath,$ORIGIN", *inputs)
+
+
+@pytest.mark.parametrize("kind", ["full", "thin"])
+def test_an_archive_of_every_kind(kind):
+    members = [compiled(name, name, f"int {name}(void) {{ return 1; }}") for name in KINDS]
+    library = archive("a library=[1].a", *members, *(compiled(f"unused-{name}", name) for name in KINDS))
+    main = compiled("main", kind, "int native(void), full(void), thin(void); int main() { native(); full(); thin(); }")
+    assert sorted(as_lld_links(main, library)) == ["full", "main", "native", "thin"]
+    assert len(as_lld_links(main, "-Wl,--whole-archive", library, "-Wl,--no-whole-archive")) == 7
+    assert len(as_lld_links(main, "-Wl,--start-lib", *members, "unused-full.o", "-Wl,--end-lib", "-static")) == 4
+
+    result = rabbet.build([main, library], "built")
+    assert result.parts == 2  # The archive's bitcode went through our compiler too.
+    assert sorted(behaviour("built")[1].split()) == [b"full", b"main", b"native", b"thin"]
+
+
+def test_a_member_stays_although_its_only_call_is_optimized_away():
+    library = archive("lib.a", compiled("member", "native", "void rare(void) {}"))
+    setting = compiled("setting", "full", "int enabled(void) { return 0; }")
+    main = compiled("main", "thin", "int enabled(void); void rare(void); int main() { if (enabled()) rare(); }")
+    assert "member" in as_lld_links(main, setting, library)
+
+
+def test_members_of_one_name():
+    for directory, kind in zip("abc", KINDS, strict=True):
+        compiled(f"{directory}/util", kind, f"void {directory}(void) {{}}")
+    library = archive("lib.a", compiled("d/util", "native"), "a/util.o", "b/util.o", "c/util.o")
+    main = compiled("main", "full", "void a(void), c(void); int main() { a(); c(); }")
+    assert sorted(as_lld_links(main, library)) == ["a/util", "c/util", "main"]
+
+
+def test_the_first_weak_definition_wins_across_kinds():
+    first, second = (
+        compiled(kind, kind, f'__attribute__((weak)) const char *who(void) {{ return "from-{kind}"; }}')
+        for kind in ("thin", "native")
+    )
+    main = compiled("main", "native", "const char *who(void); int main() { puts(who()); }")
+    assert as_lld_links(main, first, second)[-1] == "from-thin"
+    assert as_lld_links(main, second, first)[-1] == "from-native"
+
+
+def test_options_of_the_linker():
+    real = compiled("real", "full", 'void f(void) { puts("real"); }')
+    code = 'void f(void), __real_f(void); void __wrap_f(void) { puts("wrap"); __real_f(); } int main() { f(); }'
+    main = compiled("main", "full", code)
+    assert as_lld_links(main, real, "-Wl,--wrap=f")[-2:] == ["wrap", "real"]
+    as_lld_links(main, real, "-Wl,--wrap=f,--gc-sections,--icf=safe,--dependency-file=link.d")
+    prerequisites = Path("link.d").read_text().partition("\n\n")[0].replace("\\\n", "").split()[1:]
+    assert {main, real} <= set(prerequisites)
+    assert all(map(os.path.exists, prerequisites))
+    as_lld_links(main, real, "-Wl,--wrap=f,--lto-newpm-passes=no-op-module", parts=False)
+
+
+def test_a_shared_library_exports_what_llds_does():
+    hidden = archive("libinner.a", *(compiled(kind, kind, f"int {kind}(void) {{ return 1; }}") for kind in KINDS))
+    code = "int native(void), thin(void); int api(void) { return native() + thin(); } int secret(void) { return 2; }"
+    write("exports", "{ local: secret; };")
+    arguments = [
+        "-shared",
+        compiled("outer", "full", code),
+        hidden,
+        "-Wl,--exclude-libs,libinner.a,--version-script,exports",
+    ]
+    attempt(tool("clang"), "-fuse-ld=lld", *arguments, "-o", "expected.so")
+    assert linked_by_rabbet(*arguments, "-o", "ours.so")
+    assert symbols("ours.so", "-D") == symbols("expected.so", "-D")
+
+
+@pytest.mark.parametrize("code", ["void nowhere(void); void f(void) { nowhere(); }", "void f(void) {} int main() {}"])
+def test_a_failure_is_llds(code):
+    inputs = [compiled("main", "full", "void f(void); int main() { f(); }"), compiled("other", "thin", code)]
+    expected = attempt(tool("clang"), "-fuse-ld=lld", *inputs)
+    assert expected[0]
+    assert attempt([CC], *inputs) == expected
+
+
+def test_the_link_is_one_program_from_the_cache():
+    def link(**options):
+        write(
+            "steps.c",
+            many_functions(200, **options)
+            .replace("state = 1;", "state = 1; int seed(void);")
+            .replace("argc +", "seed() +"),
+        )
+        assert linked_by_rabbet("steps.c", write("seed.c", "int seed(void) { return 3; }"), "-o", "program") > 3
+        return json.loads(Path("stats.json").read_text())["compiled"]
+
+    link()
+    assert "seed" not in symbols("program")
+    assert link(edited="step100") == 1
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda path: path.name)
+def test_cases(case):
+    flags = ["-w", case, *["-std=c++20"] * (case.suffix == ".cpp")]
+    if attempt(tool("clang++" if case.suffix == ".cpp" else "clang"), "-fuse-ld=lld", *flags, "-o", "expected")[0]:
+        pytest.skip("lld's own LTO cannot link it")
+    assert linked_by_rabbet(*flags, "-o", "program", driver=CXX if case.suffix == ".cpp" else CC)
+    assert behaviour("program") == behaviour("expected")
+
+
+@needs("cargo")
+def test_the_recipes_for_rust():
+    write("Cargo.toml", '[package]\nname = "app"\nversion = "0.1.0"\nedition = "2021"\n')
+    write("src/main.rs", """fn main() {
+        let squares: std::collections::BTreeMap<u32, u32> = (1..5).map(|n| (n, n * n)).collect();
+        let caught = std::panic::catch_unwind(|| squares[&9]).is_err();
+        println!("{:?} {}", std::thread::spawn(move || squares).join().unwrap(), caught);
+    }""")  # fmt: skip
+    expected = (0, b"{1: 1, 2: 4, 3: 9, 4: 16} true\n")
+    fat = {**os.environ, "CARGO_PROFILE_RELEASE_LTO": "fat"}
+    subprocess.run(["cargo", "rustc", "--offline", "--release", "--", "--emit=llvm-bc=app.bc"], env=fat, check=True)
+    for optimize in ("none", "parts"):
+        assert rabbet.build("app.bc", "app", optimize=optimize).parts > 1
+        assert behaviour("app") == expected
+
+    flags = f"-Clinker-plugin-lto -Clinker={CC} -Clink-arg=-flto"
+    linking = {**os.environ, "RUSTFLAGS": flags, "RABBET_STATS": os.path.abspath("stats.json")}
+    subprocess.run(["cargo", "build", "--offline", "--release"], env=linking, check=True)
+    assert json.loads(Path("stats.json").read_text())["parts"]
+    assert behaviour("target/release/app") == expected
