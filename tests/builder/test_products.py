@@ -12,7 +12,7 @@ import rabbet
 LIBRARY = many_functions(20).replace("int main(", "int entry(")
 
 
-@pytest.mark.parametrize("optimize", ["none", "whole"])
+@pytest.mark.parametrize("optimize", ["none", "whole", "parts"])
 def test_every_kind_of_input_links_together(optimize):
     def returning(name, value):
         return f"define i32 @{name}() {{ ret i32 {value} }}"
@@ -105,7 +105,7 @@ def test_an_object_can_be_for_another_elf_target(triple):
     assert list(symbols("other.o", "--defined-only", "--extern-only")) == ["entry"]
 
 
-@pytest.mark.parametrize("optimize", ["none", "whole"])
+@pytest.mark.parametrize("optimize", ["none", "whole", "parts"])
 def test_the_order_of_inputs_decides_as_in_any_link(optimize):
     for name in "abc":
         write(f"{name}.c", f"""int putchar(int);

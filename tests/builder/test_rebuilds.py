@@ -44,6 +44,26 @@ def test_an_edit_recompiles_one_part(depth, flags):
     assert binary == build(edited, no_cache=True)[1]
 
 
+@pytest.mark.parametrize("optimize", ["none", "parts"])
+@pytest.mark.parametrize("flags", [(), ("-g",), ("-flto=thin",)])
+def test_edits_within_a_body_spare_the_other_cuts(optimize, flags):
+    """Also those that change who calls whom, which the cache remembers too."""
+    code = many_functions(200)
+    edits = (
+        ("state * 63", "state * 63 * state / (n + 7)"),
+        ("step7(int n) {", "step7(int n) { step0(n);"),
+        (" step9(argc + 9);", ""),
+    )
+    for number, (old, new) in enumerate([("", ""), *edits]):
+        code = code.replace(old, new)
+        bitcode = emit_bitcode(write("program.c", code), "-Xclang", "-disable-llvm-passes", *flags)
+        rabbet.build(bitcode, "program", optimize=optimize, time_trace="trace")
+        rabbet.build(bitcode, "expected", optimize=optimize, no_cache=True)
+        assert Path("program").read_bytes() == Path("expected").read_bytes()
+        cuts = [event for event in json.loads(Path("trace").read_text())["traceEvents"] if event.get("cat") == "cut"]
+        assert number != 1 or len(cuts) == 1
+
+
 def test_a_new_string_does_not_renumber_other_parts():
     build(module())
     result, _ = build(module(extra='int early(void) { return printf("new %d", 1) + printf("newer %d", 2); }'))

@@ -69,9 +69,11 @@ def test_stats_and_trace():
     succeed("build", write("program.c", many_functions()), "-o", "program", "--stats", "stats", "--time-trace", "trace")
     stats, trace = (json.loads(Path(name).read_text()) for name in ("stats", "trace"))
     assert stats["parts"] == stats["compiled"] == len(stats["recompiled"]) > stats["cached"] == 0
-    spans = {action: [e for e in trace["traceEvents"] if e.get("cat") == action] for action in ("cut", "compile")}
-    assert len(spans["compile"]) == stats["parts"]
-    assert min(event["ts"] for event in spans["compile"]) < max(event["ts"] for event in spans["cut"])
+    spans = {
+        action: [e for e in trace["traceEvents"] if e.get("cat") == action] for action in ("cut", "optimize", "compile")
+    }
+    assert len(spans["optimize"]) == len(spans["compile"]) == stats["parts"]
+    assert min(event["ts"] for event in spans["optimize"]) < max(event["ts"] for event in spans["cut"])
 
 
 def test_no_cache_neither_reads_nor_writes(scratch):

@@ -33,6 +33,8 @@ def test_real_program(program, debug):
     for optimize in ("none", "whole"):
         rabbet.build(module, "built", optimize=optimize)
         assert result("built") == expected
+    rabbet.build(program(debug=debug, optimized=False), "built")
+    assert result("built") == expected
     for count, preserve_locals in ((16, False), (5, True)):
         parts = in_order(rabbet.split(module, count, preserve_locals=preserve_locals))
         assert result(llc_and_link(parts, "split", "-lm")) == expected

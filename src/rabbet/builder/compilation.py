@@ -1,10 +1,12 @@
 """From one module to its objects, through the cache.
 
-The cache holds a tree of hashes. A part's key leads to its object; a shard's key and the module's key each lead to
-a list of part keys. An unchanged module is thus never read, and after an edit only the changed shard is cut.
+The cache holds a tree of hashes. A part's key leads to its object. The module's key leads to a list of part keys, so
+an unchanged module is never read. So do the fingerprints of the functions that go into one cut, which spares the cut
+itself, and a shard's key, which spares cutting it further.
 """
 
 import math
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import ClassVar
@@ -12,11 +14,14 @@ from typing import ClassVar
 from rabbet.builder import stand_ins
 from rabbet.builder.options import Product
 from rabbet.cache.cached_pool import CachedPool
+from rabbet.cache.keys import digest
 from rabbet.codegen.backend import Backend
 from rabbet.codegen.tasks import compile_part
 from rabbet.cutter.cutting import Shard, start_cutting, survey_task
+from rabbet.cutter.fingerprints import fingerprint_of
 from rabbet.cutter.model import Plan, Style, Survey
 from rabbet.cutter.plan import stable_plan
+from rabbet.cutter.references import Means
 from rabbet.errors import RabbetError
 from rabbet.inputs.sources import NamedModule
 from rabbet.toolchain.tools import HOST_TRIPLE
@@ -53,19 +58,21 @@ class ModuleCompilation:
         self._uncacheable: set[str] = set()
         self._object_keys: dict[int, bytes] = {}
         self._part_keys: dict[int, bytes] = {}
-        self._shards_to_keep: dict[bytes, range] = {}
+        self._lists_to_keep: dict[bytes, range] = {}
         self._key = work.key("module", backend, self._style, product.name, self._bitcode)
 
     def start(self) -> None:
         if not self._take_from_cache(self._key, 0, self._deliver):
-            self._work.pool.start_workers(len(self._bitcode) // _WORTH_ALL_WORKERS + 1)
-            self._work.pool.submit(survey_task(self.name, self._bitcode, self._style), self._cut)
+            pool, store = self._work.pool, self._work.store
+            pool.start_workers(len(self._bitcode) // _WORTH_ALL_WORKERS + 1)
+            means = Means(pool.spare_cores, store, self._work.software if store else b"")
+            pool.submit(survey_task(self.name, self._bitcode, self._style, means), self._cut)
 
     def finish(self) -> None:
         """Record which parts the module and its shards are made of."""
         if self._plan and (store := self._work.store):
             store.put(self._key, [self.checksum_pairs, *(key for _, key in sorted(self._object_keys.items()))])
-            for key, indices in self._shards_to_keep.items():
+            for key, indices in self._lists_to_keep.items():
                 store.put(key, [b"", *(self._part_keys[index] for index in indices)])
 
     def _make_plan(self, survey: Survey) -> Plan:
@@ -98,15 +105,46 @@ class ModuleCompilation:
             return
         start_cutting(
             self._work.pool, self.name, bitcode, survey, self._plan, self._style,
-            on_part=self._part_is_cut, wants_shard=self._wants_shard,
+            on_part=self._part_is_cut, wants_cut=self._cut_filter(survey, bitcode), wants_shard=self._wants_shard,
         )  # fmt: skip
 
+    def _cut_filter(self, survey: Survey, bitcode: bytes) -> Callable[[range], bool]:
+        prints = survey.fingerprints
+        if prints is None:
+            return lambda _: True
+        # All else that a cut depends on, beside the parts' own shares of the plan.
+        common = digest(
+            self._style,
+            survey.fittings,
+            fingerprint_of(prints, survey.fittings.always_inlined),
+            [(symbol.name, symbol.promoted) for symbol in survey.symbols],
+            [checksum for _, checksum in survey.source_checksums if os.fsencode(checksum) in bitcode],
+        )
+
+        def wants_cut(indices: range) -> bool:
+            shares = [
+                ([(s.name, s.shared) for s in own], [s.name for s in imports])
+                for own, imports in self._plan[indices.start : indices.stop]
+            ]
+            names = [symbol.name for index in indices for symbols in self._plan[index] for symbol in symbols]
+            return self._lacks(indices, "cut", common, shares, fingerprint_of(prints, names))
+
+        return wants_cut
+
     def _wants_shard(self, indices: range, shard: Shard) -> bool:
-        key = self._work.key("shard", [self._settings_of(index) for index in indices], *shard)
-        if self._take_from_cache(key, indices.start, self._part_is_done):
+        return self._lacks(indices, "shard", *shard)
+
+    def _lacks(self, indices: range, *description: object) -> bool:
+        """Take these parts from the cache, if it knows them by this description. If not, it soon will."""
+        key = self._work.key([self._settings_of(index) for index in indices], *description)
+        if self._take_from_cache(key, indices.start, self._part_is_found):
             return False
-        self._shards_to_keep[key] = indices
+        self._lists_to_keep[key] = indices
         return True
+
+    def _part_is_found(self, index: int, key: bytes, value: bytes) -> None:
+        self._part_keys[index] = key
+        self._part_is_done(index, key, value)
 
     def _part_is_cut(self, index: int, bitcode: bytes) -> None:
         key = self._part_keys[index] = self._work.key("part", self._settings_of(index), bitcode)

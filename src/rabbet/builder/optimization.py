@@ -4,7 +4,7 @@ Both steps go through the cache. An edit to a function that a part imports but d
 only the first.
 """
 
-from functools import cached_property, partial
+from functools import partial
 
 from rabbet.builder.compilation import ModuleCompilation
 from rabbet.codegen.tasks import OptimizedPart, compile_optimized_part, optimize_part
@@ -17,11 +17,8 @@ from rabbet.workers.task import Task
 class OptimizingCompilation(ModuleCompilation):
     optimizes = True
 
-    @cached_property
-    def _optimized(self) -> dict[int, OptimizedPart]:
-        return {}
-
     def _make_plan(self, survey: Survey) -> Plan:
+        self._optimized: dict[int, OptimizedPart] = {}
         plan = call_plan(survey, self._backend.smallest_part)
         self._trimmer = Trimmer(survey, plan, self._style.suffix)
         return plan

@@ -30,7 +30,7 @@ class CachedPool:
             self.store.settle()
 
     def key(self, *fields: object) -> bytes:
-        return digest(self._software, *fields) if self.store else b""
+        return digest(self.software, *fields) if self.store else b""
 
     def find(self, key: bytes) -> Entry | None:
         if self.store and (fields := self.store.get(key)):
@@ -59,5 +59,5 @@ class CachedPool:
         return False
 
     @cached_property
-    def _software(self) -> bytes:
+    def software(self) -> bytes:
         return software_digest(self.pool.toolchain)

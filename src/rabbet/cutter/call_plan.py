@@ -19,7 +19,7 @@ from rabbet.cutter.model import Graph, Plan, Role, Share, Survey, Symbol
 from rabbet.cutter.plan import part_limit, stable_runs, tied_groups
 
 # In the survey's unit. Below the first, a part spends more time on its imports than on itself.
-_SMALLEST_PART_LIMIT = 8 << 10
+_SMALLEST_PART_LIMIT = 4 << 10
 _LARGEST_TREE = 32 << 10
 
 

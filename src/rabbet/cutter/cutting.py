@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeVar
 from rabbet.cutter.extraction import Content, HollowModule, Renaming, extract_all
 from rabbet.cutter.model import Fittings, Plan, Style, Survey, Symbol
 from rabbet.cutter.plan import stable_runs
+from rabbet.cutter.references import Means
 from rabbet.cutter.survey import survey_module
 from rabbet.workers.pool import Pool
 from rabbet.workers.task import Resident, Task
@@ -33,8 +34,8 @@ class Shard(NamedTuple):
     style: Style
 
 
-def survey_task(name: str, bitcode: bytes, style: Style) -> Task[tuple[Survey, bytes | None]]:
-    return Task(partial(survey_module, bitcode, style), "read", name, priority=math.inf)
+def survey_task(name: str, bitcode: bytes, style: Style, means: Means) -> Task[tuple[Survey, bytes | None]]:
+    return Task(partial(survey_module, bitcode, style, means), "read", name, priority=math.inf)
 
 
 def start_cutting(
@@ -46,6 +47,7 @@ def start_cutting(
     style: Style,
     *,
     on_part: Callable[[int, bytes], None],
+    wants_cut: Callable[[range], bool] = lambda indices: True,
     wants_shard: Callable[[range, Shard], bool] = lambda indices, shard: True,
 ) -> None:
     """Submit the work; the callbacks run as the pool is stepped. The costliest parts come first."""
@@ -76,7 +78,7 @@ def start_cutting(
         if wants_shard(indices, shard):
             pool.submit(task(partial(extract_all, *shard), indices, None), partial(parts_are_cut, indices))
 
-    for indices in _shards(plan):
+    for indices in filter(wants_cut, _shards(plan)):
         is_part = len(indices) == 1
         content = Content.of_all(parts[indices.start : indices.stop])
         extract = task(partial(HollowModule.extract, content=content, is_last_cut=is_part), indices, hollow)

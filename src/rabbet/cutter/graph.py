@@ -1,12 +1,13 @@
-"""Finding out who uses whom, for a plan whose parts will be optimized. This reads every body, in a worker."""
+"""The graph of a module whose parts will be optimized: who uses whom, and what may be imported."""
 
 from collections import Counter
 from collections.abc import Mapping
 
 from rabbet.cutter.model import ANCHOR, Graph, Import, Node, Role
+from rabbet.cutter.references import References
 from rabbet.cutter.ties import Ties
 from rabbet.llvm.module import USED_LISTS, Module
-from rabbet.llvm.values import Function, Global, Kind, Linkage, Visibility, function_of, holder_of_each_use
+from rabbet.llvm.values import Function, Global, Kind, Linkage, Visibility
 
 _CODE_BYTES_PER_BLOCK, _DATA_BYTES_PER_BLOCK = 256, 16
 
@@ -27,18 +28,21 @@ def transparent_aliases(ties: Ties) -> list[Global]:
     ]
 
 
-def trace_graph(ties: Ties, planned: Mapping[Global, str], transparent: list[Global], inflation: int) -> Graph:
+def trace_graph(
+    ties: Ties,
+    planned: Mapping[Global, str],
+    references: Mapping[str, References],
+    transparent: list[Global],
+    inflation: int,
+) -> Graph:
     """Also ties what must be inlined, but cannot be imported, to its callers."""
     module = ties.module
-    module.materialize(ties.bodies)
-    users = {symbol: _users(symbol, planned) for symbol in planned}
-    for alias in transparent:
-        users[alias.base].update(users.pop(alias))
-    uses: dict[int, dict[str, int]] = {symbol: {} for symbol in planned}
-    for symbol, counts in users.items():
-        for user, count in counts.items():
-            uses[user][planned[symbol]] = count
-    looped = _calls_in_loops(ties, planned)
+    aliasees = {planned[alias]: planned[alias.base] for alias in transparent}
+    references = {name: _seen_through(found, aliasees) for name, found in references.items()}
+    use_counts: dict[str, int] = {}
+    for found in references.values():
+        for name, count in found.uses.items():
+            use_counts[name] = use_counts.get(name, 0) + count
     wishes = _import_wishes(ties, planned)
     marked_used = {member for name in USED_LISTS for member in module.used_list(name)}
 
@@ -50,29 +54,20 @@ def trace_graph(ties: Ties, planned: Mapping[Global, str], transparent: list[Glo
             blocks = max(body.blocks, (1 << (body.size // inflation).bit_length()) // _CODE_BYTES_PER_BLOCK)
         else:
             blocks = 0 if wish is Import.NEVER else module.size_of(symbol.value_type) // _DATA_BYTES_PER_BLOCK
-        is_used_once = linkage in Linkage.LOCAL and sum(users[symbol].values()) == 1
+        is_used_once = linkage in Linkage.LOCAL and use_counts.get(name) == 1
         merges = bool(body) and is_used_once and not Function(symbol).has_attribute("noinline")
         role = _role(linkage, symbol in marked_used)
-        graph[name] = Node(uses[symbol], looped.get(symbol, ()), blocks, role, wish, bool(body), merges)
+        graph[name] = Node(*references[name], blocks, role, wish, bool(body), merges)
     return graph
 
 
-def _users(symbol: Global, planned: Mapping[Global, str]) -> Counter[int]:
-    users = Counter(holder_of_each_use([symbol]))
-    # What is not planned is copied to its users, or is a list of used symbols.
-    for holder in [holder for holder in users if holder not in planned]:
-        del users[holder]
-        users.update(_users(Global(holder), planned))
-    return users
-
-
-def _calls_in_loops(ties: Ties, planned: Mapping[Global, str]) -> dict[Global, set[str]]:
-    looping = {block for function in ties.bodies for block in Function(function).blocks_in_loops()}
-    looped: dict[Global, set[str]] = {}
-    for callee in ties.bodies:
-        for block in looping.intersection(Function(callee).using_blocks()):
-            looped.setdefault(function_of(block), set()).add(planned[callee])
-    return looped
+def _seen_through(found: References, aliasees: Mapping[str, str]) -> References:
+    if aliasees.keys().isdisjoint(found.uses):
+        return found
+    uses = Counter[str]()
+    for name, count in found.uses.items():
+        uses[aliasees.get(name, name)] += count
+    return References(dict(uses), found.looped)
 
 
 def _import_wishes(ties: Ties, planned: Mapping[Global, str]) -> dict[Global, Import]:

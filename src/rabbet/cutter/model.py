@@ -101,6 +101,12 @@ class Fittings(NamedTuple):
     """Other parts use the aliasee instead, so that they can inline it."""
 
 
+class Fingerprints(NamedTuple):
+    frame: bytes
+    """Stands for all of the module but its function bodies and its source checksums."""
+    bodies: dict[str, bytes]
+
+
 class Survey(NamedTuple):
     symbols: list[Symbol]
     """Every definition but the constants that are copied, in the order of the output."""
@@ -116,6 +122,7 @@ class Survey(NamedTuple):
     triple: str
     is_for_host: bool
     graph: Graph | None = None
+    fingerprints: Fingerprints | None = None
 
 
 class Share(NamedTuple):

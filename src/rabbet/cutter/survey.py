@@ -4,9 +4,11 @@ from collections.abc import Mapping
 
 from rabbet.cutter import debug_info, ties
 from rabbet.cutter.assembly_ties import tie_assembly
+from rabbet.cutter.fingerprints import take_fingerprints
 from rabbet.cutter.graph import trace_graph, transparent_aliases
 from rabbet.cutter.model import ANCHOR, Fittings, Style, Survey, Symbol
 from rabbet.cutter.naming import name_globals, stable_names
+from rabbet.cutter.references import Means, find_references
 from rabbet.errors import ModuleError
 from rabbet.llvm.bitstream import Body, may_have_attribute, skim_bodies
 from rabbet.llvm.context import Context
@@ -26,30 +28,28 @@ _ELF_MANGLINGS = ("m:e", "m:m")
 _MERGED_SIZES = (4, 8, 16, 32)
 
 
-def survey_module(bitcode: bytes, style: Style) -> tuple[Survey, bytes | None]:
+def survey_module(bitcode: bytes, style: Style, means: Means) -> tuple[Survey, bytes | None]:
     """Also gives the bitcode to cut instead, if this one needed repair."""
-    if survey := _survey(bitcode, style):
+    if survey := _survey(bitcode, style, means):
         return survey, None
     # Reading it whole gives the precise error, or drops invalid debug info and lays the module out anew.
     repaired = rewrite(bitcode)
-    if survey := _survey(repaired, style):
+    if survey := _survey(repaired, style, means):
         return survey, repaired
     raise ModuleError("its bitcode is laid out in a way that Rabbet does not know; please report it")
 
 
-def _survey(bitcode: bytes, style: Style) -> Survey | None:
+def _survey(bitcode: bytes, style: Style, means: Means) -> Survey | None:
     with Context(keep_value_names=False) as context, bounded_reading(len(bitcode)):
         module = context.read_bitcode(bitcode, lazily=True)
         functions = module.defined_functions()
         bodies = skim_bodies(bitcode, len(functions))
         if bodies is None or module.problems():
             return None
-        return _describe(
-            module, dict(zip(functions, bodies, strict=True)), style, may_have_attribute(bitcode, "-section")
-        )
+        return _describe(module, bitcode, dict(zip(functions, bodies, strict=True)), style, means)
 
 
-def _describe(module: Module, bodies: Mapping[Global, Body], style: Style, has_section_pragmas: bool) -> Survey:
+def _describe(module: Module, bitcode: bytes, bodies: Mapping[Global, Body], style: Style, means: Means) -> Survey:
     names, unnamed = name_globals(module)
     triple = effective_triple(module)
     is_gpu = triple.startswith(_GPU_ARCHITECTURES)
@@ -59,7 +59,7 @@ def _describe(module: Module, bodies: Mapping[Global, Body], style: Style, has_s
     ties.tie_structures(found)
     assembly = tie_assembly(found)
     ties.tie_sections(found)
-    if has_section_pragmas:
+    if may_have_attribute(bitcode, "-section"):
         ties.tie_variables(found)
     if is_gpu:
         ties.tie_gpu_shared_memory(found)
@@ -86,10 +86,14 @@ def _describe(module: Module, bodies: Mapping[Global, Body], style: Style, has_s
         symbols.append(Symbol(name, stable.get(symbol, name), *costs, symbol in stable and symbol not in found.pinned))
     assembly_cost = len(module.assembly) // _DATA_BYTES_PER_COST
     symbols.append(Symbol(ANCHOR, ANCHOR, assembly_cost, assembly_cost, promoted=False))
-    transparent = transparent_aliases(found) if style.for_optimizer else []
-    graph = trace_graph(found, planned, transparent, inflation) if style.for_optimizer else None
     companions = [] if style.final else debug_info.statics_with_functions(module, planned)
     source_checksums = debug_info.source_checksums(module)
+    named_bodies = {names[function]: body for function, body in bodies.items()}
+    prints = take_fingerprints(bitcode, named_bodies, source_checksums) if means.store else None
+    graph, transparent = None, []
+    if style.for_optimizer:
+        transparent = transparent_aliases(found)
+        graph = trace_graph(found, planned, find_references(found, planned, prints, means), transparent, inflation)
     # This strips the debug info, so it comes after all that reads it.
     locally_bound = _locally_bound(module, planned, style) if is_elf else []
     return Survey(
@@ -102,6 +106,7 @@ def _describe(module: Module, bodies: Mapping[Global, Body], style: Style, has_s
         triple=triple,
         is_for_host=Target.of(triple)[:2] == Target.of(HOST_TRIPLE)[:2],
         graph=graph,
+        fingerprints=prints,
         fittings=Fittings(
             shared_assembly=assembly.shared_text,
             weak_declarations=assembly.weak_declarations,

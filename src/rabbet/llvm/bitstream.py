@@ -14,7 +14,7 @@ All this holds for our own LLVM's writer only; bitcode from any other is rewritt
 
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import AnyStr, NamedTuple
 
 from rabbet.toolchain.version import MAJOR, Bitstream
@@ -34,9 +34,11 @@ def _block_header(block: int, abbreviation_width: int) -> bytes:
 
 
 _FUNCTION_HEADER = _block_header(Bitstream.FUNCTION_BLOCK, Bitstream.FUNCTION_ABBREVIATION_WIDTH)
+_OFFSETS_HEADER = _block_header(Bitstream.SYMBOL_TABLE_BLOCK, Bitstream.SYMBOL_TABLE_ABBREVIATION_WIDTH)
 
 
 class Body(NamedTuple):
+    start: int
     size: int
     blocks: int
     assembly: list[str]
@@ -138,11 +140,46 @@ def skim_bodies(bitcode: bytes, count: int) -> list[Body] | None:
     return None
 
 
+def frame_of(bitcode: bytes, bodies: Sequence[Body]) -> bytes | None:
+    """The file without its bodies, and without all that only follows from them. None if that cannot be told.
+
+    After the bodies, the module's block has only a summary, a table of their offsets and a hash. Ahead of them, it
+    has its own length, and the offset of that table.
+    """
+    if not bodies or not bitcode.startswith(MAGIC):
+        return None
+    module = _block_at(bitcode, _block_at(bitcode, len(MAGIC)).stop)
+    table = bodies[-1].start + bodies[-1].size
+    while table < module.stop and not bitcode.startswith(_OFFSETS_HEADER, table):
+        table = _block_at(bitcode, table).stop
+    head = bytearray(bitcode[module.start : bodies[0].start - 8])
+    places = [(start, shift) for shift in range(8) for start in _places_of_word(bytes(head), table // 4, shift)]
+    if table >= module.stop or len(places) != 1:
+        return None
+    start, shift = places[0]
+    head[start : start + 5] = (int.from_bytes(head[start : start + 5], "little") ^ table // 4 << shift).to_bytes(
+        5, "little"
+    )
+    return bytes(head) + bitcode[module.stop :]
+
+
+def _places_of_word(data: bytes, word: int, shift: int) -> Iterator[int]:
+    """The bytes in which a 32-bit word starts, `shift` bits in."""
+    for inner in _occurrences(data, (word << shift).to_bytes(5, "little")[1:4]):
+        if inner and int.from_bytes(data[inner - 1 : inner + 4], "little") >> shift & 0xFFFFFFFF == word:
+            yield inner - 1
+
+
+def _block_at(bitcode: bytes, header: int) -> range:
+    """The content of the block whose header starts a word here."""
+    start = header + 8
+    return range(start, start + 4 * int.from_bytes(bitcode[header + 4 : start], "little"))
+
+
 def _function_blocks(bitcode: bytes, position: int) -> Iterator[range]:
     while bitcode.startswith(_FUNCTION_HEADER, position):
-        start = position + 8
-        position = start + 4 * int.from_bytes(bitcode[position + 4 : start], "little")
-        yield range(start, position)
+        yield (block := _block_at(bitcode, position))
+        position = block.stop
 
 
 def _skim(bitcode: bytes, block: range) -> Body:
@@ -160,7 +197,7 @@ def _skim(bitcode: bytes, block: range) -> Body:
             addressed.append(bits.variable())
         except EOFError:
             continue
-    return Body(len(block), basic_blocks, assembly, addressed)
+    return Body(block.start, len(block), basic_blocks, assembly, addressed)
 
 
 def _read_head(bitcode: bytes, block: range) -> tuple[int, bytes]:

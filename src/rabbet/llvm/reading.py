@@ -47,11 +47,12 @@ def bounded_reading(size: int) -> Iterator[None]:
     allowed = in_use + (1 << 30) + 500 * size
     if limits[0] == resource.RLIM_INFINITY or allowed < limits[0]:
         resource.setrlimit(resource.RLIMIT_DATA, (allowed, limits[1]))
-    signal.setitimer(signal.ITIMER_VIRTUAL, 20 + size * 1e-5)
+    # A fork inherits no timer, and so sets its own within the outer one.
+    outer, _ = signal.setitimer(signal.ITIMER_VIRTUAL, 20 + size * 1e-5)
     try:
         yield
     finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.setitimer(signal.ITIMER_VIRTUAL, outer)
         resource.setrlimit(resource.RLIMIT_DATA, limits)
 
 

@@ -1,8 +1,8 @@
 """Forking inside a worker."""
 
 import os
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from rabbet.errors import warn
 from rabbet.workers import channel
@@ -14,6 +14,16 @@ T = TypeVar("T")
 
 def in_fork(call: Callable[[], T]) -> T:
     """Run a call on a copy of this process, so that it may destroy what it works on."""
+    result: T = _result_of(*_start(call))
+    return result
+
+
+def side_by_side(calls: Sequence[Callable[[], T]]) -> list[T]:
+    """Run each call in a fork, all at once. If one fails, the pool ends the others along with this worker."""
+    return [_result_of(*fork) for fork in list(map(_start, calls))]
+
+
+def _start(call: Callable[[], object]) -> tuple[int, int]:
     reader, writer = channel.new_pipe()
     child = os.fork()
     if child == 0:
@@ -22,6 +32,10 @@ def in_fork(call: Callable[[], T]) -> T:
         finally:
             os._exit(0)
     os.close(writer)
+    return child, reader
+
+
+def _result_of(child: int, reader: int) -> Any:
     try:
         value, error, warnings = channel.receive(reader)
     except EOFError:
@@ -33,5 +47,4 @@ def in_fork(call: Callable[[], T]) -> T:
         warn(message)
     if error:
         raise error
-    result: T = value
-    return result
+    return value

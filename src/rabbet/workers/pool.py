@@ -97,6 +97,11 @@ class Pool:
         self._dismissed += self._workers
         self._workers.clear()
 
+    @property
+    def spare_cores(self) -> int:
+        """How many processes a task that is submitted now may keep busy."""
+        return 1 if self._jobserver else max(self._jobs - len(self._running) - len(self._waiting), 1)
+
     def start_workers(self, count: int) -> None:
         """Have this many workers at hand, so that they load LLVM before they are needed."""
         self._have_workers(min(count, 1 if self._jobserver else self._jobs))

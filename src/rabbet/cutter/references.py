@@ -1,0 +1,85 @@
+"""What each definition refers to. Bodies are read only if an earlier build has not seen them."""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from rabbet.cache.keys import digest
+from rabbet.cache.store import Store
+from rabbet.cutter.model import Fingerprints
+from rabbet.cutter.ties import Ties
+from rabbet.llvm.reading import bounded_reading
+from rabbet.llvm.values import Function, Global, function_of, holder_of_each_use
+from rabbet.workers.forking import side_by_side
+
+# Writing the record again costs more than reading a few bodies.
+_SHARE_WORTH_RECORDING = 0.02
+_BYTES_WORTH_A_FORK, _MOST_FORKS = 200 << 10, 16
+
+
+class References(NamedTuple):
+    uses: dict[str, int]
+    """The definitions that it refers to, and how often."""
+    looped: list[str]
+    """The functions among them that it uses within a loop."""
+
+
+class Means(NamedTuple):
+    """What may speed a survey up. None of it changes the result."""
+
+    cores: int = 1
+    store: Store | None = None
+    software: bytes = b""
+
+
+def find_references(
+    ties: Ties, planned: Mapping[Global, str], prints: Fingerprints | None, means: Means
+) -> dict[str, References]:
+    if not prints or not means.store:
+        return _read_all_but({}, ties, planned, means.cores)
+    key = digest(means.software, "references", prints.frame)
+    recorded = json.loads(entry[0]) if (entry := means.store.get(key)) else {}
+    labels = {name: f"{name} {body.hex()}" for name, body in prints.bodies.items()}
+    known = {name: References(*recorded[label]) for name, label in labels.items() if label in recorded}
+    found = _read_all_but(known, ties, planned, means.cores)
+    if len(labels) - len(known) > len(labels) * _SHARE_WORTH_RECORDING:
+        means.store.put(key, [json.dumps({label: found[name] for name, label in labels.items()}).encode()])
+        means.store.settle()
+    return found
+
+
+def _read_all_but(
+    known: dict[str, References], ties: Ties, planned: Mapping[Global, str], cores: int
+) -> dict[str, References]:
+    unknown = [symbol for symbol, name in planned.items() if name not in known]
+    size = sum(ties.bodies[symbol].size for symbol in unknown if symbol in ties.bodies)
+    count = min(cores, size // _BYTES_WORTH_A_FORK + 1, _MOST_FORKS)
+    readers = [partial(_read, unknown[start::count], ties, planned) for start in range(count)]
+    for found in side_by_side(readers) if count > 1 else [readers[0]()]:
+        known = known | found
+    return known
+
+
+def _read(holders: Sequence[Global], ties: Ties, planned: Mapping[Global, str]) -> dict[str, References]:
+    """Use lists are quicker to walk than operands, and show only the bodies that have been read."""
+    wanted: dict[int, References] = {holder: References({}, []) for holder in holders}
+    functions = [Function(holder) for holder in holders if holder in ties.bodies]
+    with bounded_reading(sum(ties.bodies[function].size for function in functions)):
+        ties.module.materialize(functions)
+    looping = {block for function in functions for block in function.blocks_in_loops()}
+    for symbol, name in planned.items():
+        if symbol.is_used:
+            for user in _users(symbol, planned):
+                if found := wanted.get(user):
+                    found.uses[name] = found.uses.get(name, 0) + 1
+            if looping and symbol in ties.bodies:
+                for caller in set(map(function_of, looping.intersection(Function(symbol).using_blocks()))):
+                    wanted[caller].looped.append(name)
+    return {planned[holder]: wanted[holder] for holder in holders}
+
+
+def _users(symbol: int, planned: Mapping[Global, str]) -> list[int]:
+    # What is not planned is copied to its users, or is a list of used symbols.
+    holders = holder_of_each_use([symbol])
+    return [user for holder in holders for user in ([holder] if holder in planned else _users(holder, planned))]
