@@ -39,7 +39,7 @@ class _Planner:
         self._symbols = {symbol.name: symbol for symbol in survey.symbols}
         self._groups = {symbol.name: group for group in tied_groups(survey) for symbol in group}
         forecast = Forecast(self._graph)
-        self._small, self._small_for_loops = forecast.small, forecast.small_for_loops
+        self._small, self._small_for_loops, self._wrappers = forecast.small, forecast.small_for_loops, forecast.wrappers
         self._live = self._reachable()
         self._floating = {name for name in self._live if self._has_no_place(name)}
 
@@ -93,7 +93,11 @@ class _Planner:
                 for member in self._groups[name]:
                     live.add(member.name)
                     node = self._graph[member.name]
-                    if node.role is not Role.COPY or member.name in self._small or len(self._groups[name]) > 1:
+                    if (
+                        node.role is not Role.COPY
+                        or member.name in self._small_for_loops
+                        or len(self._groups[name]) > 1
+                    ):
                         pending += node.uses
         return live
 
@@ -111,7 +115,7 @@ class _Planner:
             leader = self._leader(name)
             if self._graph[name].role is Role.ROOT:
                 users.setdefault(leader, set()).add(leader)
-            if name in self._small or name not in self._floating:
+            if name in self._small_for_loops or name not in self._floating:
                 for used in self._graph[name].uses:
                     if (callee := self._leader(used)) != leader:
                         users.setdefault(callee, set()).add(leader)
@@ -156,17 +160,19 @@ class _Planner:
 
     def _close(self, placed: list[str], index: int, owners: dict[str, int]) -> set[str]:
         """All that a part holds. What has no owner yet becomes this part's."""
-        content, pending = set(placed), list(placed)
+        # For each, whether it is used in a loop.
+        in_loop = dict.fromkeys(placed, False)
+        pending = list(placed)
         while pending:
-            user = self._graph[pending.pop()]
+            user = self._graph[caller := pending.pop()]
             for name in user.uses:
-                is_wanted = name in self._small or (name in self._small_for_loops and name in user.looped)
-                if is_wanted and name not in content:
-                    content.add(name)
+                is_looped = name in user.looped or (in_loop[caller] and caller in self._wrappers)
+                if name in (self._small_for_loops if is_looped else self._small) and in_loop.get(name, -1) < is_looped:
+                    in_loop[name] = is_looped
                     node = self._graph[name]
                     if node.role is not Role.COPY:
                         owners.setdefault(name, index)
                     # A table's entries are seldom called where the table is only imported.
                     if node.is_function or owners.get(name, index) == index:
                         pending.append(name)
-        return content
+        return set(in_loop)

@@ -9,7 +9,7 @@ from rabbet.cutter.ties import Ties
 from rabbet.llvm.module import USED_LISTS, Module
 from rabbet.llvm.values import Function, Global, Kind, Linkage, Visibility
 
-_CODE_BYTES_PER_BLOCK, _DATA_BYTES_PER_BLOCK = 256, 16
+_CODE_BYTES_PER_STEP, _DATA_BYTES_PER_STEP = 512, 32
 
 
 def transparent_aliases(ties: Ties) -> list[Global]:
@@ -48,16 +48,16 @@ def trace_graph(
 
     graph = {ANCHOR: Node({}, (), 0, Role.ROOT, Import.NEVER, False, False)}
     for symbol, name in planned.items():
-        linkage, wish = symbol.linkage, wishes[symbol]
+        linkage, wish, (uses, looped, steps) = symbol.linkage, wishes[symbol], references[name]
         if body := ties.bodies.get(symbol):
             # The size in bitcode moves with the tool that wrote it, so it counts only for long, straight code.
-            blocks = max(body.blocks, (1 << (body.size // inflation).bit_length()) // _CODE_BYTES_PER_BLOCK)
+            steps = max(steps, (1 << (body.size // inflation).bit_length()) // _CODE_BYTES_PER_STEP)
         else:
-            blocks = 0 if wish is Import.NEVER else module.size_of(symbol.value_type) // _DATA_BYTES_PER_BLOCK
+            steps = 0 if wish is Import.NEVER else module.size_of(symbol.value_type) // _DATA_BYTES_PER_STEP
         is_used_once = linkage in Linkage.LOCAL and use_counts.get(name) == 1
         merges = bool(body) and is_used_once and not Function(symbol).has_attribute("noinline")
         role = _role(linkage, symbol in marked_used)
-        graph[name] = Node(*references[name], blocks, role, wish, bool(body), merges)
+        graph[name] = Node(uses, looped, steps, role, wish, bool(body), merges)
     return graph
 
 
@@ -67,7 +67,7 @@ def _seen_through(found: References, aliasees: Mapping[str, str]) -> References:
     uses = Counter[str]()
     for name, count in found.uses.items():
         uses[aliasees.get(name, name)] += count
-    return References(dict(uses), found.looped)
+    return found._replace(uses=dict(uses))
 
 
 def _import_wishes(ties: Ties, planned: Mapping[Global, str]) -> dict[Global, Import]:

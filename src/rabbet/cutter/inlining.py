@@ -1,27 +1,27 @@
 """Foretelling what LLVM's inliner will take, from the graph alone.
 
-A function's size is its basic blocks, and two more for each reference. On unoptimized C and C++, that foretells the
-inliner's verdict as well as counting instructions does. The inliner works from the leaves up, so a function is
-also judged by its size once its own small callees are in it. Importing more than it takes only costs time, in every
-part that imports; importing less costs the program a call. So the limits are higher for a call in a loop.
+A function's size is one, and two more for each call and each choice of branch. On unoptimized C and C++, that
+foretells the inliner's verdict as well as counting instructions does; basic blocks do not, since macros leave so many
+empty ones. The inliner works from the leaves up, so a function is also judged by its size once its own small callees
+are in it. Importing more than the inliner takes costs time, in every part that imports; importing less costs the
+program a call. So the limits are higher for a call in a loop.
 """
 
 import math
 
-from rabbet.cutter.model import Graph, Import, Role
+from rabbet.cutter.model import Graph, Import
 
 _LIMITS = {
     Import.NEVER: -1,
     Import.IF_TINY: 4,
-    Import.IF_SMALL: 20,
-    Import.IF_FAIRLY_SMALL: 32,
+    Import.IF_SMALL: 18,
+    Import.IF_FAIRLY_SMALL: 28,
     Import.ALWAYS: math.inf,
 }
-_REFERENCE = 2
-# Inlining takes away a reference, and joins the callee's first block to the caller's.
-_CALL = _REFERENCE + 1
+_STEP = 2
+_SAVED_BY_INLINING = _STEP + 1
 _GROWTH_ALLOWED = 2
-_LOOP_BONUS, _GROWTH_ALLOWED_IN_LOOP = 2, 3
+_LOOP_BONUS = 2
 
 
 class Forecast:
@@ -29,20 +29,26 @@ class Forecast:
         self.small: set[str] = set()
         """Worth importing wherever they are used."""
         self.small_for_loops: set[str] = set()
+        """Worth importing where they are used in a loop. The small ones are among them."""
+        self.wrappers: set[str] = set()
+        """Small functions that do little but call others, which are thus as much in a loop as they are."""
         grown: dict[str, int] = {}
         for name in _callees_first(graph):
             node = graph[name]
-            size = grown[name] = node.blocks + _REFERENCE * sum(node.uses.values()) * node.is_function
-            if node.is_function:
-                inlined = (callee for callee in node.uses if callee in self.small and graph[callee].is_function)
-                grown[name] += sum(node.uses[callee] * (grown[callee] - _CALL) for callee in inlined)
-            size, limit = min(size, grown[name]), _LIMITS[node.imported]
-            if size <= limit and grown[name] <= limit * _GROWTH_ALLOWED:
+            calls = [(callee, n) for callee, n in node.uses.items() if node.is_function and graph[callee].is_function]
+            size = 1 + _STEP * (node.steps + sum(count for _, count in calls))
+            growth = sum(
+                count * (grown[callee] - _SAVED_BY_INLINING) for callee, count in calls if callee in self.small
+            )
+            grown[name], least = size + growth, size + min(growth, 0)
+            limit = _LIMITS[node.imported]
+            in_loop = limit * _LOOP_BONUS if node.imported > Import.IF_TINY else limit
+            if least <= in_loop and grown[name] <= in_loop * _GROWTH_ALLOWED:
+                self.small_for_loops.add(name)
+            if least <= limit and grown[name] <= limit * _GROWTH_ALLOWED:
                 self.small.add(name)
-            elif node.imported > Import.IF_TINY and node.role is not Role.COPY:
-                limit *= _LOOP_BONUS
-                if size <= limit and grown[name] <= limit * _GROWTH_ALLOWED_IN_LOOP:
-                    self.small_for_loops.add(name)
+                if node.is_function and node.steps <= 1:
+                    self.wrappers.add(name)
 
 
 def _callees_first(graph: Graph) -> list[str]:

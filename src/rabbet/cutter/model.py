@@ -68,8 +68,8 @@ class Node(NamedTuple):
     """The definitions that it refers to, and how often."""
     looped: Collection[str]
     """The functions that it calls from within a loop."""
-    blocks: int
-    """Its basic blocks, or what its data is worth in them."""
+    steps: int
+    """Its choices of branch and its calls out of the module, or what its bytes are worth in those."""
     role: Role
     imported: Import
     is_function: bool

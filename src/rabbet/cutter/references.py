@@ -1,6 +1,7 @@
 """What each definition refers to. Bodies are read only if an earlier build has not seen them."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from rabbet.cache.store import Store
 from rabbet.cutter.model import Fingerprints
 from rabbet.cutter.ties import Ties
 from rabbet.llvm.reading import bounded_reading
-from rabbet.llvm.values import Function, Global, function_of, holder_of_each_use
+from rabbet.llvm.values import Function, Global, Kind, function_of, holder_of_each_use
 from rabbet.workers.forking import side_by_side
 
 # Writing the record again costs more than reading a few bodies.
@@ -23,6 +24,8 @@ class References(NamedTuple):
     """The definitions that it refers to, and how often."""
     looped: list[str]
     """The functions among them that it uses within a loop."""
+    steps: int = 0
+    """Its choices of branch, and its calls of functions that the module only declares."""
 
 
 class Means(NamedTuple):
@@ -67,7 +70,13 @@ def _read(holders: Sequence[Global], ties: Ties, planned: Mapping[Global, str]) 
     functions = [Function(holder) for holder in holders if holder in ties.bodies]
     with bounded_reading(sum(ties.bodies[function].size for function in functions)):
         ties.module.materialize(functions)
-    looping = {block for function in functions for block in function.blocks_in_loops()}
+    steps, looping = Counter[int](), set()
+    for function in functions:
+        steps[function], blocks = function.control_flow()
+        looping |= blocks
+    for symbol, name in ties.names.items():
+        if symbol not in planned and symbol.is_used and symbol.kind == Kind.FUNCTION and not name.startswith("llvm."):
+            steps.update(holder_of_each_use([symbol]))
     for symbol, name in planned.items():
         if symbol.is_used:
             for user in _users(symbol, planned):
@@ -76,7 +85,7 @@ def _read(holders: Sequence[Global], ties: Ties, planned: Mapping[Global, str]) 
             if looping and symbol in ties.bodies:
                 for caller in set(map(function_of, looping.intersection(Function(symbol).using_blocks()))):
                     wanted[caller].looped.append(name)
-    return {planned[holder]: wanted[holder] for holder in holders}
+    return {planned[holder]: wanted[holder]._replace(steps=steps[holder]) for holder in holders}
 
 
 def _users(symbol: int, planned: Mapping[Global, str]) -> list[int]:

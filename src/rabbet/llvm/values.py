@@ -51,7 +51,7 @@ class Visibility:
     HIDDEN: Final = 1
 
 
-_SUBTRACT = 10
+_INVOKE, _SUBTRACT = 5, 10
 _GLOBAL_UNNAMED_ADDR = 2
 _FUNCTION_TYPE = 9
 _FUNCTION_ATTRIBUTES = -1
@@ -236,18 +236,25 @@ class Function(Global):
         users = (user for block in blocks for user in Value(lib.LLVMBasicBlockAsValue(block)).users())
         return [user for user in users if user.kind == Kind.BLOCK_ADDRESS]
 
-    def blocks_in_loops(self) -> set[int]:
-        """Those that lie between the ends of a backward branch. Front ends lay a loop's blocks out together."""
+    def control_flow(self) -> tuple[int, set[int]]:
+        """How many choices it makes, and its blocks in loops.
+
+        Those are the blocks between the ends of a backward branch, since front ends lay a loop out in one piece.
+        """
         blocks = linked_list(lib.LLVMGetFirstBasicBlock(self), lib.LLVMGetNextBasicBlock)
+        choices = 0
         positions: dict[int, int] = {}
         loop_ends: dict[int, int] = {}
         for position, block in enumerate(blocks):
             positions[block] = position
-            if terminator := lib.LLVMGetBasicBlockTerminator(block):
-                for index in range(lib.LLVMGetNumSuccessors(terminator)):
-                    if (target := lib.LLVMGetSuccessor(terminator, index)) in positions:
-                        loop_ends[positions[target]] = position
-        return {block for start, end in loop_ends.items() for block in blocks[start : end + 1]}
+            terminator = lib.LLVMGetBasicBlockTerminator(block)
+            successors = lib.LLVMGetNumSuccessors(terminator) if terminator else 0
+            if successors > 1 and lib.LLVMGetInstructionOpcode(terminator) != _INVOKE:
+                choices += successors - 1
+            for index in range(successors):
+                if (target := lib.LLVMGetSuccessor(terminator, index)) in positions:
+                    loop_ends[positions[target]] = position
+        return choices, {block for start, end in loop_ends.items() for block in blocks[start : end + 1]}
 
     def using_blocks(self) -> list[int]:
         users = (user for user in self.users() if user.kind == Kind.INSTRUCTION)
