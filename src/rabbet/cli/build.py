@@ -9,7 +9,7 @@ from rabbet.cli.progress import progress_bar
 from rabbet.codegen.levels import LEVELS
 
 DESCRIPTION = """\
-Cut each module into parts, compile in parallel those that the cache does not have, and link.
+Cut each module into parts, optimize and compile in parallel those that the cache does not have, and link.
 
 inputs, which are linked in the order given:
   INPUT                     bitcode, IR text, an object, an archive or a shared library, known by its

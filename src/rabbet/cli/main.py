@@ -28,7 +28,8 @@ commands:
 {commands}
 
 examples:
-  rabbet build app.bc -o app --optimize none    what llc and the linker do, on every core
+  rabbet build app.bc -o app                    what clang -O2 does, on every core
+  rabbet build app.bc -o app --optimize none    what llc and the linker do
   rabbet build main.c util.cpp -o app -lz       from sources
   rabbet split app.bc -n 16 -o parts            parts/part-000.bc ... part-015.bc
   rabbet link parts/*.bc -o app.ll
@@ -40,6 +41,7 @@ environment:
   RABBET_CACHE_SIZE    its size limit (default: 5G)
   RABBET_LLVM          the prefix of the LLVM to use
   RABBET_NO_DOWNLOAD   set to 1 to forbid installing LLVM
+  RABBET_STATS         a file for rabbet-cc's statistics
 
 `rabbet COMMAND --help` describes a command, and `rabbet --version` prints the version.\
 """
