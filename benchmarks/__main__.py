@@ -6,8 +6,25 @@ import tempfile
 from pathlib import Path
 
 import rabbet
-from benchmarks.suite import BENCHMARKS, Bench, Row
+from benchmarks.bench import Row
+from benchmarks.driving import Driving
+from benchmarks.generating import Generating
+from benchmarks.optimizing import Optimizing
 from rabbet.workers.pool import usable_cpus
+
+BENCHMARKS = {
+    "optimize": (Optimizing, Optimizing.cold),
+    "optimize-rebuild": (Optimizing, Optimizing.rebuild),
+    "projection": (Optimizing, Optimizing.projection),
+    "cc": (Driving, Driving.one_file),
+    "lto": (Driving, Driving.lto),
+    "cold": (Generating, Generating.cold),
+    "rebuild": (Generating, Generating.rebuild),
+    "rebuild-g": (Generating, Generating.rebuild_g),
+    "program": (Generating, Generating.program),
+    "scale": (Generating, Generating.scale),
+    "split": (Generating, Generating.split),
+}
 
 
 def main() -> None:
@@ -23,8 +40,9 @@ def main() -> None:
     print(f"On {usable_cpus()} CPUs. A ratio is peer / Rabbet, so above 1 is better.\n")
     print("| What | Rabbet | Peer | | Ratio | Goal |\n|---|--:|---|--:|--:|---|")
     for name in options.names or BENCHMARKS:
+        bench, benchmark = BENCHMARKS[name]
         with tempfile.TemporaryDirectory() as scratch:
-            for row in BENCHMARKS[name](Bench(Path(scratch), options.rounds)):
+            for row in benchmark(bench(Path(scratch), options.rounds)):
                 print(_formatted(row), flush=True)
 
 

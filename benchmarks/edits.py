@@ -1,13 +1,20 @@
-"""Seeded edits to one function, in IR and in SQLite's source."""
+"""Seeded edits to one function, in IR and in C."""
 
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks import programs
 
 SEED = 2026
+
+
+def reassembled(module: Path, out: Path) -> Path:
+    """The module as the tool that edits it writes it. clang gives some constants another width than `llvm-as` does."""
+    programs.run(*programs.tool("llvm-dis"), module, "-o", out.with_suffix(".ll"))
+    programs.run(*programs.tool("llvm-as"), out.with_suffix(".ll"), "-o", out)
+    return out
 
 
 def edited_modules(module: Path, count: int, out: Path) -> Iterator[str]:
@@ -19,6 +26,22 @@ def edited_modules(module: Path, count: int, out: Path) -> Iterator[str]:
         out.with_suffix(".ll").write_text(text[: header.end()] + edit + text[header.end() :])
         programs.run(*programs.tool("llvm-as"), out.with_suffix(".ll"), "-o", out)
         yield header[1]
+
+
+def edited_sources(sources: Sequence[Path], count: int) -> Iterator[Path]:
+    """Add a volatile store to one function after another, in place, and yield each time the file that changed."""
+    header = r"(?m)^(?!#|if|while|for|switch)\w[\w *]*\([^;{}]*\) ?\{$"
+    functions = [(source, found[0]) for source in sources for found in re.finditer(header, source.read_text())]
+    edited = 0
+    for source, line in random.Random(SEED).sample(functions, len(functions)):
+        # Much of a file may be switched off.
+        preprocess = [*programs.tool("clang"), "-E", source]
+        before, text = programs.run(*preprocess), source.read_text()
+        source.write_text(text.replace(line, f"{line} {{ volatile int edit = 1; }}", 1))
+        if programs.run(*preprocess) != before:
+            yield source
+            if (edited := edited + 1) == count:
+                return
 
 
 def edited_sqlite_sources(count: int, out: Path, *, adds_a_line: bool) -> Iterator[str]:

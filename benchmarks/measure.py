@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.programs import run
+from benchmarks.programs import run, tool
 
 Command = Sequence[str | Path]
 
@@ -50,3 +50,7 @@ def instructions(command: Command) -> int:
     with tempfile.NamedTemporaryFile("r") as profile:
         run("valgrind", "--tool=callgrind", f"--callgrind-out-file={profile.name}", *command)
         return int(re.findall(r"(?m)^summary: (\d+)", profile.read())[0])
+
+
+def code_kilobytes(program: Path) -> float:
+    return int(re.findall(r"(?m)^\.text +(\d+)", run(*tool("llvm-size"), "-A", program))[0]) / 1e3

@@ -1,0 +1,90 @@
+"""`--optimize none` on optimized IR, beside `llc` and lld; and `split`, beside `llvm-split`."""
+
+import shutil
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from benchmarks import edits, programs
+from benchmarks.bench import LINK_FLAGS, PROGRAMS, RABBET, WORKLOADS, Bench, Row
+from benchmarks.measure import Command, instructions, interleaved, peak_megabytes, seconds
+from benchmarks.programs import tool
+
+LTO_PARTITIONS = (2, 4, 8, 16)
+
+
+class Generating(Bench):
+    optimize = "none"
+
+    def cold(self) -> Iterator[Row]:
+        for name, program in PROGRAMS.items():
+            module = program()
+            # The best of several noisy figures is too good, so the winner is timed again.
+            trials = interleaved([partial(seconds, self._lld(module, count)) for count in LTO_PARTITIONS], 2)
+            best = LTO_PARTITIONS[trials.index(min(trials))]
+            contenders = [partial(self.cold_build, module), partial(seconds, self._lld(module, best))]
+            ours, lld, llc = interleaved([*contenders, partial(self._llc_and_link, module)], 2 * self.rounds + 1)
+            yield Row(f"{name}: cold build", ours, "llc + link", llc, goal=1.65 if name == "SQLite" else None)
+            yield Row(f"{name}: cold build", ours, f"ld.lld --lto-partitions={best}", lld, goal=1)
+            shutil.rmtree(self.cache)
+            memory = peak_megabytes(self.build(module)), peak_megabytes(self._llc(module))
+            yield Row(f"{name}: cold build, memory", memory[0], "llc", memory[1], "MB")
+
+    def rebuild(self) -> Iterator[Row]:
+        module, edited = programs.sqlite(), self.scratch / "edited.bc"
+        self.cold_build(module)
+        ours, llc = interleaved(
+            [partial(seconds, self.build(module)), partial(seconds, self._llc(module))], self.rounds
+        )
+        yield Row("SQLite: rebuild, no change", ours, "llc", llc, goal=25)
+        yield from self.rebuilds(
+            "SQLite: one edit", edited, edits.edited_modules(module, 20, edited), "llc", self._llc(module), goal=8
+        )
+
+    def rebuild_g(self) -> Iterator[Row]:
+        module, edited = programs.sqlite(debug=True), self.scratch / "edited.bc"
+        self.cold_build(module)
+        yield from self.rebuilds(
+            "SQLite -g: one edit in IR", edited, edits.edited_modules(module, 20, edited), "llc", self._llc(module)
+        )
+        for adds_a_line, how in ((False, "within a line"), (True, "that adds a line")):
+            changes = edits.edited_sqlite_sources(5, edited, adds_a_line=adds_a_line)
+            yield from self.rebuilds(f"SQLite -g: one edit in C {how}", edited, changes, "llc", self._llc(module))
+
+    def split(self) -> Iterator[Row]:
+        for debug in (False, True):
+            for parts, goal in ((16, 2), (256, 3)):
+                module, what = programs.sqlite(debug=debug), f"SQLite{' -g' * debug}: split -n {parts}"
+                ours: Command = [RABBET, "split", module, "-n", str(parts), "-o", self.scratch / "parts"]
+                peer: Command = [*tool("llvm-split"), "-j", str(parts), module, "-o", self.scratch / "part"]
+                rounds = self.rounds * (3 if parts == 16 else 1)
+                times = interleaved([partial(seconds, ours), partial(seconds, peer)], rounds)
+                yield Row(what, times[0], "llvm-split", times[1], goal=goal)
+                memory = peak_megabytes([*ours, "-j1"]), peak_megabytes(peer)
+                yield Row(f"{what} -j 1, memory", memory[0], "llvm-split", memory[1], "MB", goal=1)
+
+    def program(self) -> Iterator[Row]:
+        for name, arguments in WORKLOADS.items():
+            self.cold_build(PROGRAMS[name]())
+            self._llc_and_link(PROGRAMS[name]())
+            ours, llc = (instructions([program, *arguments]) / 1e6 for program in (self.ours, self.theirs))
+            yield Row(f"{name}: the built program", ours, "llc", llc, "M instructions", goal=1 / 1.01)
+
+    def scale(self) -> Iterator[Row]:
+        small, large = programs.sqlite(), programs.sqlite_times_ten()
+        times = interleaved([partial(self.cold_build, large), partial(self.cold_build, small)], self.rounds)
+        yield Row("SQLite x10: cold build", times[0], "12 x Rabbet on SQLite", 12 * times[1], goal=1)
+        shutil.rmtree(self.cache)
+        memory = peak_megabytes([*self.build(large), "-j1"]), peak_megabytes(self._llc(large))
+        yield Row("SQLite x10: cold build -j 1, memory", memory[0], "llc", memory[1], "MB", goal=1)
+
+    def _llc(self, module: Path) -> Command:
+        return [*tool("llc"), "-O2", "-relocation-model=pic", "-filetype=obj", module, "-o", self.scratch / "llc.o"]
+
+    def _llc_and_link(self, module: Path) -> float:
+        return seconds(self._llc(module), [*tool("clang++"), *LINK_FLAGS, self.scratch / "llc.o", "-o", self.theirs])
+
+    def _lld(self, module: Path, partitions: int) -> Command:
+        # Only code generation, like the others. The module goes past the driver, which would compile it itself.
+        lto = f"-Wl,--lto-O0,--lto-CGO2,--lto-partitions={partitions}"
+        return [*tool("clang++"), *LINK_FLAGS, lto, "-Xlinker", module, "-o", self.theirs]
