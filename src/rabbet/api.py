@@ -16,7 +16,7 @@ from rabbet.inputs.loading import load_modules
 from rabbet.inputs.sources import Input, Source, as_list, open_input
 from rabbet.toolchain.discovery import find_toolchain
 from rabbet.toolchain.tools import Toolchain
-from rabbet.workers.pool import Outpost, Pool, check_jobs
+from rabbet.workers.pool import Pool, RemoteRunner, check_jobs
 from rabbet.workers.task import Task
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def build(
     store = None if no_cache else Store.from_environment()
     with (
         _new_pool(jobs) as pool,
-        _outpost(executor, scheduler, pool.toolchain) as pool.outpost,
+        _remote_runner(executor, scheduler, pool.toolchain) as pool.remote,
         CachedPool(pool, store) as work,
     ):
         result = build_program(items, output, chosen, work, progress)
@@ -136,9 +136,9 @@ def _new_pool(jobs: int | None) -> Pool:
     return Pool(find_toolchain(), jobs)
 
 
-def _outpost(
+def _remote_runner(
     executor: "Executor | None", scheduler: str | None, toolchain: Toolchain
-) -> AbstractContextManager[Outpost | None]:
+) -> AbstractContextManager[RemoteRunner | None]:
     if executor is not None and scheduler is not None:
         raise UsageError("give either an executor or a scheduler, not both")
     if scheduler is not None:

@@ -27,6 +27,10 @@ class ModuleError(RabbetError):
         return RabbetError(f"{where}: {self}")
 
 
+class HandOver(RabbetError):
+    """Tells `rabbet-cc` that clang is to run the command itself. Users never see it."""
+
+
 def warn(message: str) -> None:
     warnings.warn(message, RabbetWarning, stacklevel=2)
 

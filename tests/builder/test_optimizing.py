@@ -1,5 +1,6 @@
 """`--optimize parts`: as good as optimizing the whole, and never stale."""
 
+import signal
 from pathlib import Path
 
 import pytest
@@ -119,6 +120,54 @@ def test_assembly_that_must_be_inlined_is(finest_parts):
             return r; }
         static inline __attribute__((always_inline)) int twice(int k) { return 2 * constant(k); }"""
     assert printed(unoptimized(with_callers(declarations, "twice(3)", "twice(4)", "n", "n"))) == ["6", "8", "1", "1"]
+
+
+@pytest.mark.parametrize("fillers", [0, 60], ids=["one level", "shards"])
+def test_fortify_sees_the_size_of_another_parts_buffer(finest_parts, fillers):
+    declarations = '#include <string.h>\nstatic char buffer[8]; const char *volatile text = "thirteen long";'
+    code = with_callers(declarations, "buffer[n]", *["n"] * fillers, "*strcpy(buffer, text)", "buffer[n]")
+    rabbet.build(unoptimized(code, "-D_FORTIFY_SOURCE=2"), "program")
+    assert behaviour("program")[0] == -signal.SIGABRT
+
+
+def test_constructors_keep_their_order(finest_parts):
+    declarations = """
+        static int x; int compute(int);
+        __attribute__((constructor)) static void first(void) { x = compute(1); }
+        __attribute__((constructor)) static void second(void) { x = x * 10 + 2; }"""
+    code = with_callers(declarations, "x", "n") + "__attribute__((noinline)) int compute(int a) { return a; }"
+    assert printed(unoptimized(code)) == ["12", "1"]
+
+
+CHOICES = "".join(f"if (k == {k}) return rand() % 1 + {k};" for k in range(16))
+
+
+@pytest.mark.parametrize(
+    "declarations",
+    [
+        f"int nowhere(void); static inline int pick(int k) {{ {CHOICES} return nowhere(); }}",
+        f"inline int pick(int k) {{ {CHOICES} return 0; }}",
+        "int nowhere(void); static int debug;\n#define pick(k) (debug ? nowhere() : k)\n",
+    ],
+    ids=["a call that folds away", "an inline with no definition", "a variable that is never written"],
+)
+def test_programs_that_link_only_when_optimized(finest_parts, declarations):
+    assert printed(unoptimized(with_callers(declarations, "pick(3)", "pick(4)"))) == ["3", "4"]
+
+
+@pytest.mark.parametrize(
+    "writer", ["flag = 5", "*(kept = &flag) = 5", "*table[0] = 5", '({ __asm__("movl $5, flag(%rip)"); 5; })']
+)
+def test_a_variable_that_is_written_anywhere_is_no_constant(finest_parts, writer):
+    used = "__attribute__((used))" * ("asm" in writer)
+    declarations = f"{used} static int flag; int *volatile kept;" + "int *table[] = {&flag};" * ("table" in writer)
+    assert printed(unoptimized(with_callers(declarations, "flag", writer, "flag"))) == ["0", "5", "5"]
+
+
+def test_flatten_reaches_into_other_parts(finest_parts):
+    declarations = f"int pick(int k) {{ {CHOICES} return 0; }} __attribute__((flatten)) void show0(int);"
+    assert printed(unoptimized(with_callers(declarations, "pick(n)", "pick(n)"))) == ["1", "1"]
+    assert b"<pick>" not in llvm("llvm-objdump", "--disassemble-symbols=show0", "program")
 
 
 @pytest.mark.parametrize("flags", [(), ("-g",)])

@@ -141,6 +141,17 @@ def test_a_large_object_looks_like_clangs():
     assert not {"unused_variable", "unused_function"} & symbols("program").keys()
 
 
+def test_the_optimizer_can_be_kept_whole(monkeypatch):
+    assert "optimize" in cut("-O2", "-c", large())["seconds_by_action"]
+    monkeypatch.setenv("RABBET_OPTIMIZE", "whole")
+    assert "optimize" not in cut("-O2", "-c", large())["seconds_by_action"]
+
+
+@pytest.mark.parametrize("flags", ["-fsplit-stack", "-g -fdebug-macro", "-g -gsplit-dwarf", "-fstack-usage"])
+def test_a_large_file_that_cannot_be_cut_is_clangs(flags):
+    as_clang_does("-O1", "-c", *flags.split(), large())
+
+
 def test_flags_have_their_effect_on_a_large_file():
     source = large("void scale(float *restrict a, float *restrict b) { for (int i = 0; i < 999; i++) a[i] *= b[i]; }")
     for flags, has_avx in (([], False), (["-march=haswell"], True), (["-march=haswell", "-fno-vectorize"], False)):

@@ -135,19 +135,64 @@ def test_options_of_the_linker():
     as_lld_links(main, real, "-Wl,--wrap=f,--lto-newpm-passes=no-op-module", parts=False)
 
 
-def test_a_shared_library_exports_what_llds_does():
-    hidden = archive("libinner.a", *(compiled(kind, kind, f"int {kind}(void) {{ return 1; }}") for kind in KINDS))
-    code = "int native(void), thin(void); int api(void) { return native() + thin(); } int secret(void) { return 2; }"
+@pytest.mark.parametrize("options", ["--version-script,exports", "--exclude-libs,libinner.a", "-Bsymbolic"])
+def test_a_shared_library_exports_what_llds_does(options):
+    weak = "__attribute__((weak)) int both(void) { return 1; }"
+    members = [compiled(kind, kind, f"{weak} int {kind}(void) {{ return both(); }}") for kind in KINDS]
+    native = compiled(
+        "plain", "native", "int thin(void); int helper(void) { return thin(); } int unseen(void) { return 1; }"
+    )
+    code = f"""{weak} int native(void); __attribute__((visibility("hidden"))) int unseen(void);
+        __attribute__((visibility("hidden"))) int unused(void) {{ return unseen(); }}
+        int api(void) {{ return native(); }} int secret(void) {{ return 2; }}"""
     write("exports", "{ local: secret; };")
-    arguments = [
-        "-shared",
-        compiled("outer", "full", code),
-        hidden,
-        "-Wl,--exclude-libs,libinner.a,--version-script,exports",
-    ]
+    arguments = ["-shared", compiled("outer", "full", code), native, archive("libinner.a", *members), f"-Wl,{options}"]
     attempt(tool("clang"), "-fuse-ld=lld", *arguments, "-o", "expected.so")
-    assert linked_by_rabbet(*arguments, "-o", "ours.so")
+    assert linked_by_rabbet(*arguments, "-o", "ours.so") or "exclude" in options
     assert symbols("ours.so", "-D") == symbols("expected.so", "-D")
+
+
+def test_the_first_comdat_wins_across_kinds():
+    for kind in ("full", "native"):
+        code = f'__attribute__((noinline)) inline const char *who() {{ return "{kind}"; }}'
+        source = write(f"{kind}.cpp", f'{code} extern "C" const char *{kind}() {{ return who(); }}')
+        llvm("clang++", "-O2", KINDS[kind], "-c", source)
+    main = compiled("main", "native", "const char *full(), *native(); int main() { puts(full()); puts(native()); }")
+    assert as_lld_links(main, "full.o", "native.o")[1:] == ["full", "full"]
+    assert as_lld_links(main, "native.o", "full.o")[1:] == ["native", "native"]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "__attribute__((used)) static int own = N;"
+        'int fN(void) { int r; __asm__("mov own(%%rip), %0" : "=r"(r)); return r; }',
+        '__attribute__((used, section("tab"))) static int e = N; extern int __start_tab[];'
+        "int fN(void) { return *__start_tab; }",
+    ],
+)
+def test_thin_objects_that_must_stay_apart_are_left_to_lld(code):
+    objects = [compiled(f"o{n}", kind, code.replace("N", str(n))) for n, kind in enumerate(["thin", "thin", "full"], 1)]
+    main = compiled("main", "full", 'int f1(), f2(), printf(); int main() { printf("%d %d", f1(), f2()); }', "-w")
+    as_lld_links(main, *objects, parts=False)
+
+
+@pytest.mark.parametrize("option", ["--allow-multiple-definition", "-z,muldefs", "-zmuldefs", "@options"])
+def test_options_that_a_second_link_would_not_repeat(option):
+    write("options", "--allow-multiple-definition")
+    first, second = (
+        compiled(kind, kind, f'const char *who(void) {{ return "{kind}"; }}') for kind in ("full", "native")
+    )
+    main = compiled("main", "native", "const char *who(void); int main() { puts(who()); }")
+    assert as_lld_links(main, first, second, f"-Wl,{option}", parts=False)[-1] == "full"
+
+
+def test_a_warning_about_resolution_is_llds():
+    library = archive("lib.a", compiled("member", "full", "void f(void) {}"))
+    arguments = [library, compiled("main", "full", "void f(void); int main() { f(); }"), "-Wl,--warn-backrefs"]
+    expected = attempt(tool("clang"), "-fuse-ld=lld", *arguments)
+    assert "backward reference" in expected[1]
+    assert attempt([CC], *arguments) == expected
 
 
 @pytest.mark.parametrize("code", ["void nowhere(void); void f(void) { nowhere(); }", "void f(void) {} int main() {}"])

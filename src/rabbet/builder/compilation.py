@@ -6,7 +6,6 @@ itself, and a shard's key, which spares cutting it further.
 """
 
 import math
-import os
 from collections.abc import Callable
 from functools import partial
 from typing import ClassVar
@@ -14,14 +13,13 @@ from typing import ClassVar
 from rabbet.builder import stand_ins
 from rabbet.builder.options import Product
 from rabbet.cache.cached_pool import CachedPool
-from rabbet.cache.keys import digest
 from rabbet.codegen.backend import Backend
 from rabbet.codegen.tasks import compile_part
 from rabbet.cutter.cutting import Shard, start_cutting, survey_task
-from rabbet.cutter.fingerprints import fingerprint_of
+from rabbet.cutter.fingerprints import cut_describer
 from rabbet.cutter.model import Plan, Style, Survey
 from rabbet.cutter.plan import stable_plan
-from rabbet.cutter.references import Means
+from rabbet.cutter.references import SurveyAids
 from rabbet.errors import RabbetError
 from rabbet.inputs.sources import NamedModule
 from rabbet.toolchain.tools import HOST_TRIPLE
@@ -61,12 +59,16 @@ class ModuleCompilation:
         self._lists_to_keep: dict[bytes, range] = {}
         self._key = work.key("module", backend, self._style, product.name, self._bitcode)
 
+    @property
+    def parts_done(self) -> int:
+        return len(self.objects)
+
     def start(self) -> None:
         if not self._take_from_cache(self._key, 0, self._deliver):
             pool, store = self._work.pool, self._work.store
             pool.start_workers(len(self._bitcode) // _WORTH_ALL_WORKERS + 1)
-            means = Means(pool.spare_cores, store, self._work.software if store else b"")
-            pool.submit(survey_task(self.name, self._bitcode, self._style, means), self._cut)
+            aids = SurveyAids(pool.spare_cores, store, self._work.software if store else b"")
+            pool.submit(survey_task(self.name, self._bitcode, self._style, aids), self._cut)
 
     def finish(self) -> None:
         """Record which parts the module and its shards are made of."""
@@ -109,27 +111,10 @@ class ModuleCompilation:
         )  # fmt: skip
 
     def _cut_filter(self, survey: Survey, bitcode: bytes) -> Callable[[range], bool]:
-        prints = survey.fingerprints
-        if prints is None:
+        if survey.fingerprints is None:
             return lambda _: True
-        # All else that a cut depends on, beside the parts' own shares of the plan.
-        common = digest(
-            self._style,
-            survey.fittings,
-            fingerprint_of(prints, survey.fittings.always_inlined),
-            [(symbol.name, symbol.promoted) for symbol in survey.symbols],
-            [checksum for _, checksum in survey.source_checksums if os.fsencode(checksum) in bitcode],
-        )
-
-        def wants_cut(indices: range) -> bool:
-            shares = [
-                ([(s.name, s.shared) for s in own], [s.name for s in imports])
-                for own, imports in self._plan[indices.start : indices.stop]
-            ]
-            names = [symbol.name for index in indices for symbols in self._plan[index] for symbol in symbols]
-            return self._lacks(indices, "cut", common, shares, fingerprint_of(prints, names))
-
-        return wants_cut
+        describe = cut_describer(survey.fingerprints, survey, self._style, bitcode)
+        return lambda indices: self._lacks(indices, "cut", describe(self._plan[indices.start : indices.stop]))
 
     def _wants_shard(self, indices: range, shard: Shard) -> bool:
         return self._lacks(indices, "shard", *shard)

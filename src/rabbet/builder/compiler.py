@@ -41,4 +41,4 @@ class Compiler:
 
     def _report(self) -> None:
         if self._progress:
-            self._progress(sum(len(m.objects) for m in self._modules), sum(m.part_count for m in self._modules))
+            self._progress(sum(m.parts_done for m in self._modules), sum(m.part_count for m in self._modules))

@@ -4,7 +4,7 @@ Both steps go through the cache. An edit to a function that a part imports but d
 only the first.
 """
 
-from functools import partial
+from functools import cached_property, partial
 
 from rabbet.builder.compilation import ModuleCompilation
 from rabbet.codegen.tasks import OptimizedPart, compile_optimized_part, optimize_part
@@ -17,8 +17,16 @@ from rabbet.workers.task import Task
 class OptimizingCompilation(ModuleCompilation):
     optimizes = True
 
+    @cached_property
+    def _optimized(self) -> dict[int, OptimizedPart]:
+        return {}
+
+    @property
+    def parts_done(self) -> int:
+        """A part that is optimized counts as half done."""
+        return max(len(self.objects), (len(self._optimized) + len(self.objects)) // 2)
+
     def _make_plan(self, survey: Survey) -> Plan:
-        self._optimized: dict[int, OptimizedPart] = {}
         plan = call_plan(survey, self._backend.smallest_part)
         self._trimmer = Trimmer(survey, plan, self._style.suffix)
         return plan
@@ -36,6 +44,7 @@ class OptimizingCompilation(ModuleCompilation):
 
     def _part_is_done(self, index: int, key: bytes, value: bytes) -> None:
         self._optimized[index] = OptimizedPart.unpack(value)
+        self._on_change()
         if len(self._optimized) == self.part_count:
             self._generate_all([part for _, part in sorted(self._optimized.items())])
 

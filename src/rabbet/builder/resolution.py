@@ -47,6 +47,7 @@ class Resolution:
             self.loaded = [found for line in trace if (found := self._identify(line))]
         except (FileNotFoundError, ValueError):
             raise Unresolved from None
+        self._unchanged = {item for item in self.loaded if item.member is None}
 
     def joined_bitcode(self, loaded: Sequence[Loaded]) -> bytes:
         """The one module that lld makes of these, in which all that nothing native uses is local."""
@@ -85,9 +86,10 @@ class Resolution:
         return os.path.join(self._scratch, "joined.bc")
 
     def _join(self, arguments: Sequence[str]) -> ToolRun:
-        command = self.in_response_file([*arguments, *_ONLY_JOIN, "--no-fatal-warnings", "-o", self._joined])
+        command = self.in_response_file([*arguments, *_ONLY_JOIN, "--no-color-diagnostics", "-o", self._joined])
         run = self._toolchain.run("ld.lld", command)
-        if run.status:
+        # The second link would not repeat a warning.
+        if run.status or "ld.lld: warning: " in run.messages:
             raise Unresolved
         return run
 
@@ -127,7 +129,7 @@ class Resolution:
         if item.member is not None:
             alone = self.write(item.path, archives.pack([archives.Member(item.member, item.content)]))
             return ["--whole-archive", alone, "--no-whole-archive"]
-        return [self.write(item.path, item.content) if item.is_bitcode else _respelled(item.path)]
+        return [_respelled(item.path) if item in self._unchanged else self.write(item.path, item.content)]
 
 
 def _head_of(path: str) -> bytes:

@@ -41,6 +41,7 @@ environment:
   RABBET_CACHE_SIZE    its size limit (default: 5G)
   RABBET_LLVM          the prefix of the LLVM to use
   RABBET_NO_DOWNLOAD   set to 1 to forbid installing LLVM
+  RABBET_OPTIMIZE      set to whole to keep rabbet-cc from optimizing in parts
   RABBET_STATS         a file for rabbet-cc's statistics
 
 `rabbet COMMAND --help` describes a command, and `rabbet --version` prints the version.\

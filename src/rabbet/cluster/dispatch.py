@@ -18,7 +18,7 @@ _Reply = Future[tuple[str, str, bytes]]
 
 
 class Dispatcher:
-    """A pool's `Outpost`. An executor calls back on its own threads, which only wake the pool's."""
+    """A pool's `RemoteRunner`. An executor calls back on its own threads, which only wake the pool's."""
 
     def __init__(self, executor: Executor, toolchain: Toolchain, watch: Callable[[], None] = lambda: None) -> None:
         """`watch` raises if the executor will never answer."""
@@ -27,9 +27,9 @@ class Dispatcher:
         self._pending: dict[_Reply, tuple[int, Task[Any]]] = {}
         self._done: deque[_Reply] = deque()
         # Unlike a bare descriptor, a socket is safe to write to after we have closed it.
-        self._bell, self._ringer = socket.socketpair()
-        self._bell.setblocking(False)
-        self._ringer.setblocking(False)
+        self._wake_reader, self._wake_writer = socket.socketpair()
+        self._wake_reader.setblocking(False)
+        self._wake_writer.setblocking(False)
 
     def __enter__(self) -> Self:
         return self
@@ -38,12 +38,12 @@ class Dispatcher:
         for reply in self._pending:
             with suppress(Exception):
                 reply.cancel()
-        self._bell.close()
-        self._ringer.close()
+        self._wake_reader.close()
+        self._wake_writer.close()
         hosting.WORKERS.dismiss_idle()  # The executor's threads may be our own.
 
     def fileno(self) -> int:
-        return self._bell.fileno()
+        return self._wake_reader.fileno()
 
     def begin(self, ticket: int, task: Task[Any]) -> None:
         try:
@@ -51,7 +51,7 @@ class Dispatcher:
         except Exception as error:
             raise _lost(task, error) from error
         self._pending[reply] = ticket, task
-        reply.add_done_callback(self._ring)
+        reply.add_done_callback(self._wake)
 
     def collect(self) -> Iterator[tuple[int, Outcome]]:
         with suppress(BlockingIOError):
@@ -71,10 +71,10 @@ class Dispatcher:
                 raise refused(name, refusal)
             yield ticket, pickle.loads(outcome)
 
-    def _ring(self, reply: _Reply) -> None:
+    def _wake(self, reply: _Reply) -> None:
         self._done.append(reply)
         with suppress(OSError):
-            self._ringer.send(b"!")
+            self._wake_writer.send(b"!")
 
 
 def refused(worker: str, reason: str) -> RabbetError:

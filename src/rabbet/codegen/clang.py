@@ -2,13 +2,9 @@
 
 from typing import NamedTuple
 
-from rabbet.errors import RabbetError
+from rabbet.errors import HandOver
 from rabbet.llvm.module import Module
 from rabbet.toolchain.tools import Toolchain
-
-
-class ClangSpoke(RabbetError):
-    """It has a warning or an error, but a part has no source to point into."""
 
 
 class ClangBackend(NamedTuple):
@@ -29,5 +25,5 @@ class ClangBackend(NamedTuple):
     def _run(self, module: Module, toolchain: Toolchain, *action: str) -> bytes:
         run = toolchain.run("clang", ["-cc1", *self.flags, *action, "-o", "-", "-x", "ir", "-"], module.to_bitcode())
         if run.status or run.messages:
-            raise ClangSpoke(run.messages or f"clang ended with status {run.status}")
+            raise HandOver  # A part has no source for a message to point into.
         return run.output

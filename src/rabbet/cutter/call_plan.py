@@ -92,14 +92,14 @@ class _Planner:
             if (name := pending.pop()) not in live:
                 for member in self._groups[name]:
                     live.add(member.name)
-                    node = self._graph[member.name]
-                    if (
-                        node.role is not Role.COPY
-                        or member.name in self._small_for_loops
-                        or len(self._groups[name]) > 1
-                    ):
-                        pending += node.uses
+                    if self._may_be_compiled(member.name):
+                        pending += self._graph[member.name].uses
         return live
+
+    def _may_be_compiled(self, name: str) -> bool:
+        """All but another module's definition that is too large to inline."""
+        is_copy = self._graph[name].role is Role.COPY and len(self._groups[name]) == 1
+        return not is_copy or name in self._small_for_loops
 
     def _has_no_place(self, name: str) -> bool:
         role = self._graph[name].role
@@ -115,7 +115,7 @@ class _Planner:
             leader = self._leader(name)
             if self._graph[name].role is Role.ROOT:
                 users.setdefault(leader, set()).add(leader)
-            if name in self._small_for_loops or name not in self._floating:
+            if self._may_be_compiled(name):
                 for used in self._graph[name].uses:
                     if (callee := self._leader(used)) != leader:
                         users.setdefault(callee, set()).add(leader)

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 from rabbet.cutter.extraction import Content, HollowModule, Renaming, extract_all
 from rabbet.cutter.model import Fittings, Plan, Style, Survey, Symbol
 from rabbet.cutter.plan import stable_runs
-from rabbet.cutter.references import Means
+from rabbet.cutter.references import SurveyAids
 from rabbet.cutter.survey import survey_module
 from rabbet.workers.pool import Pool
 from rabbet.workers.task import Resident, Task
@@ -34,8 +34,8 @@ class Shard(NamedTuple):
     style: Style
 
 
-def survey_task(name: str, bitcode: bytes, style: Style, means: Means) -> Task[tuple[Survey, bytes | None]]:
-    return Task(partial(survey_module, bitcode, style, means), "read", name, priority=math.inf)
+def survey_task(name: str, bitcode: bytes, style: Style, aids: SurveyAids) -> Task[tuple[Survey, bytes | None]]:
+    return Task(partial(survey_module, bitcode, style, aids), "read", name, priority=math.inf)
 
 
 def start_cutting(

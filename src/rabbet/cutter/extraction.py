@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from rabbet.cutter import neighbours
 from rabbet.cutter.debug_info import UnitLists
 from rabbet.cutter.model import ANCHOR, Fittings, Style
 from rabbet.cutter.naming import name_globals
@@ -66,6 +67,9 @@ class HollowModule:
         self._used = {name: module.used_list(name) for name in USED_LISTS}
         for used in module.find_all(USED_LISTS):
             used.delete_variable()
+        for variable in module.find_all(fittings.never_written):
+            variable.mark_constant()
+        self._sized = {v.name for v in module.variables() if v.linkage in _COPIES and v.is_externally_initialized}
         self._transparent = set(module.find_all(fittings.transparent_aliases))
         self._indirect = module.aliases_and_ifuncs()
         self._definitions: dict[str, _Definition] = {}
@@ -76,6 +80,12 @@ class HollowModule:
         self._unshared = {
             name for name, held in self._definitions.items() if held.linkage in Linkage.DROPPABLE - _COPIES
         }
+        if style.for_optimizer:
+            self._sized.update(
+                name
+                for name, (symbol, linkage, _) in self._definitions.items()
+                if symbol.kind == Kind.VARIABLE and linkage not in Linkage.INTERPOSABLE
+            )
         self._unit_lists = UnitLists(module)
         # With this on, `globaldce` would take virtual functions that only other parts call for dead.
         module.zero_flag("Virtual Function Elim")
@@ -126,9 +136,11 @@ class HollowModule:
                 # Once parts are linked again, a second description would have lost its variable.
                 self._unit_lists.forget(v for v in module.variables() if v in self._planned and v not in symbols)
             self._unit_lists.hand_back(functions, is_anchor=is_anchor)
-            self._check_neighbours(own)
+            self._mind_neighbours(own)
             if is_last_cut:
-                if not self._style.for_optimizer:
+                if self._style.for_optimizer:
+                    neighbours.hide_constructors(module)
+                else:
                     bind_locally(module, self._fittings.locally_bound, self._style.suffix)
                 # Whoever compiles a final part verifies it, which spares the parts that are found in a cache.
                 if not self._style.final:
@@ -173,22 +185,19 @@ class HollowModule:
             if comdat:
                 symbol.comdat = comdat
 
-    def _check_neighbours(self, own: Mapping[str, _Definition]) -> None:
+    def _mind_neighbours(self, own: Mapping[str, _Definition]) -> None:
         if not self._unshared and not self._style.for_optimizer:
             return
-        for symbol in self._module.globals():
-            name = symbol.name
-            if name in own or name not in self._definitions:
-                continue
-            if name in self._unshared:
-                # It could bind to a library's symbol of that name, unnoticed.
-                raise ModuleError(f"internal error (the local '{name}' is used by another part); please report it")
-            if self._style.for_optimizer and symbol.kind == Kind.FUNCTION and self._could_pass_for_builtin(name):
-                # The optimizer would credit the program's own `malloc` with all that it knows of the C library's.
-                Function(symbol).add_attribute("nobuiltin")
-
-    def _could_pass_for_builtin(self, name: str) -> bool:
-        return self._definitions[name].linkage not in _COPIES and not name.endswith(self._style.suffix)
+        names = (symbol.name for symbol in self._module.globals())
+        foreign = [name for name in names if name in self._definitions and name not in own]
+        for name in self._unshared.intersection(foreign):
+            # It could bind to a library's symbol of that name, unnoticed.
+            raise ModuleError(f"internal error (the local '{name}' is used by another part); please report it")
+        if self._style.for_optimizer:
+            exported = (name for name in foreign if not name.endswith(self._style.suffix))
+            defined = [name for name in exported if self._definitions[name].linkage not in _COPIES]
+            neighbours.mark_as_programs_own(self._module, defined)
+            neighbours.reveal_sizes(self._module, self._sized)
 
 
 def bind_locally(module: Module, names: Sequence[str], suffix: str) -> None:

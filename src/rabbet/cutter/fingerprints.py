@@ -6,10 +6,10 @@ leaves the frame alone. One that does not, because it adds a string or a callee,
 """
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 
 from rabbet.cache.keys import digest
-from rabbet.cutter.model import Fingerprints
+from rabbet.cutter.model import Fingerprints, Plan, Style, Survey
 from rabbet.llvm.bitstream import Body, frame_of
 
 
@@ -20,12 +20,33 @@ def take_fingerprints(
     if frame is None:
         return None
     for _, checksum in source_checksums:
-        frame = frame.replace(checksum.encode("utf-8", "surrogateescape"), bytes(len(checksum)))
+        frame = frame.replace(_spelled(checksum), bytes(len(checksum)))
     view = memoryview(bitcode)
     own = {name: hashlib.sha256(view[body.start : body.start + body.size]).digest() for name, body in bodies.items()}
     return Fingerprints(digest(frame), own)
 
 
-def fingerprint_of(prints: Fingerprints, names: Sequence[str]) -> bytes:
-    """Stands for the bodies of these symbols, in this frame."""
-    return digest(prints.frame, b"".join(prints.bodies.get(name, b"") for name in names))
+def cut_describer(prints: Fingerprints, survey: Survey, style: Style, bitcode: bytes) -> Callable[[Plan], bytes]:
+    """A function that gives, for some shares of a plan, a digest of all that decides what is cut for them."""
+
+    def bodies_of(names: Iterable[str]) -> bytes:
+        return b"".join(prints.bodies.get(name, b"") for name in names)
+
+    common = digest(
+        prints.frame,
+        style,
+        survey.fittings,
+        bodies_of(survey.fittings.always_inlined),
+        [(symbol.name, symbol.promoted) for symbol in survey.symbols],
+        [checksum for _, checksum in survey.source_checksums if _spelled(checksum) in bitcode],
+    )
+
+    def describe(shares: Plan) -> bytes:
+        placement = [([(s.name, s.shared) for s in own], [s.name for s in imports]) for own, imports in shares]
+        return digest(common, placement, bodies_of(s.name for own, imports in shares for s in (*own, *imports)))
+
+    return describe
+
+
+def _spelled(checksum: str) -> bytes:
+    return checksum.encode("utf-8", "surrogateescape")

@@ -1,7 +1,8 @@
 """The graph of a module whose parts will be optimized: who uses whom, and what may be imported."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from rabbet.cutter.model import ANCHOR, Graph, Import, Node, Role
 from rabbet.cutter.references import References
@@ -10,9 +11,57 @@ from rabbet.llvm.module import USED_LISTS, Module
 from rabbet.llvm.values import Function, Global, Kind, Linkage, Visibility
 
 _CODE_BYTES_PER_STEP, _DATA_BYTES_PER_STEP = 512, 32
+# C++ and Rust mark far more functions inline than C does, and define each somewhere.
+_MANGLED = ("_Z", "_R")
 
 
-def transparent_aliases(ties: Ties) -> list[Global]:
+class Tracing(NamedTuple):
+    graph: Graph | None = None
+    transparent_aliases: Sequence[str] = ()
+    never_written: Sequence[str] = ()
+
+
+def trace_graph(
+    ties: Ties, planned: Mapping[Global, str], references: Mapping[str, References], inflation: int
+) -> Tracing:
+    """Also ties what must be inlined, but cannot be imported, to its callers."""
+    module = ties.module
+    aliasees = {planned[alias]: planned[alias.base] for alias in _transparent_aliases(ties)}
+    references = {name: _seen_through(found, aliasees) for name, found in references.items()}
+    use_counts, load_counts = Counter[str](), Counter[str]()
+    for found in references.values():
+        for name, count in found.uses.items():
+            use_counts[name] += count
+        if found.loads:
+            load_counts.update(found.loads)
+    marked_used = {member for name in USED_LISTS for member in module.used_list(name)}
+    only_read = (ties.by_name[name] for name, count in sorted(load_counts.items()) if count == use_counts[name])
+    never_written = [
+        variable
+        for variable in only_read
+        if variable not in marked_used and variable not in ties.tied
+        if not (variable.is_externally_initialized or variable.is_thread_local or variable.section)
+    ]
+    for variable in never_written:
+        variable.mark_constant()
+    policies = _import_policies(ties, planned, {name for found in references.values() for name in found.forced})
+
+    graph = {ANCHOR: Node({}, (), 0, Role.ROOT, Import.NEVER, False, False)}
+    for symbol, name in planned.items():
+        linkage, policy, (uses, looped, *_, steps) = symbol.linkage, policies[symbol], references[name]
+        if body := ties.bodies.get(symbol):
+            # The size in bitcode moves with the tool that wrote it, so it counts only for long, straight code.
+            steps = max(steps, (1 << (body.size // inflation).bit_length()) // _CODE_BYTES_PER_STEP)
+        else:
+            steps = 0 if policy is Import.NEVER else module.size_of(symbol.value_type) // _DATA_BYTES_PER_STEP
+        is_used_once = linkage in Linkage.LOCAL and use_counts.get(name) == 1
+        merges = bool(body) and is_used_once and not Function(symbol).has_attribute("noinline")
+        role = _role(linkage, symbol in marked_used)
+        graph[name] = Node(uses, looped, steps, role, policy, bool(body), merges)
+    return Tracing(graph, list(aliasees), [planned[variable] for variable in never_written])
+
+
+def _transparent_aliases(ties: Ties) -> list[Global]:
     """Those that the optimizer would replace with the function that they stand for, as with C++ constructors."""
     is_executable = ties.module.flag("PIE Level")
 
@@ -28,58 +77,31 @@ def transparent_aliases(ties: Ties) -> list[Global]:
     ]
 
 
-def trace_graph(
-    ties: Ties,
-    planned: Mapping[Global, str],
-    references: Mapping[str, References],
-    transparent: list[Global],
-    inflation: int,
-) -> Graph:
-    """Also ties what must be inlined, but cannot be imported, to its callers."""
-    module = ties.module
-    aliasees = {planned[alias]: planned[alias.base] for alias in transparent}
-    references = {name: _seen_through(found, aliasees) for name, found in references.items()}
-    use_counts: dict[str, int] = {}
-    for found in references.values():
-        for name, count in found.uses.items():
-            use_counts[name] = use_counts.get(name, 0) + count
-    wishes = _import_wishes(ties, planned)
-    marked_used = {member for name in USED_LISTS for member in module.used_list(name)}
-
-    graph = {ANCHOR: Node({}, (), 0, Role.ROOT, Import.NEVER, False, False)}
-    for symbol, name in planned.items():
-        linkage, wish, (uses, looped, steps) = symbol.linkage, wishes[symbol], references[name]
-        if body := ties.bodies.get(symbol):
-            # The size in bitcode moves with the tool that wrote it, so it counts only for long, straight code.
-            steps = max(steps, (1 << (body.size // inflation).bit_length()) // _CODE_BYTES_PER_STEP)
-        else:
-            steps = 0 if wish is Import.NEVER else module.size_of(symbol.value_type) // _DATA_BYTES_PER_STEP
-        is_used_once = linkage in Linkage.LOCAL and use_counts.get(name) == 1
-        merges = bool(body) and is_used_once and not Function(symbol).has_attribute("noinline")
-        role = _role(linkage, symbol in marked_used)
-        graph[name] = Node(uses, looped, steps, role, wish, bool(body), merges)
-    return graph
-
-
 def _seen_through(found: References, aliasees: Mapping[str, str]) -> References:
+    def renamed(names: list[str]) -> list[str]:
+        return [aliasees.get(name, name) for name in names]
+
     if aliasees.keys().isdisjoint(found.uses):
         return found
     uses = Counter[str]()
     for name, count in found.uses.items():
         uses[aliasees.get(name, name)] += count
-    return found._replace(uses=dict(uses))
+    return found._replace(uses=dict(uses), looped=renamed(found.looped), forced=renamed(found.forced))
 
 
-def _import_wishes(ties: Ties, planned: Mapping[Global, str]) -> dict[Global, Import]:
-    wishes = {symbol: _inlining(Function(symbol)) if symbol in ties.bodies else _folding(symbol) for symbol in planned}
+def _import_policies(ties: Ties, planned: Mapping[Global, str], forced: set[str]) -> dict[Global, Import]:
+    policies = {
+        symbol: _inlining(Function(symbol), name, name in forced) if symbol in ties.bodies else _folding(symbol)
+        for symbol, name in planned.items()
+    }
     interposable = _interposable(ties.module, planned)
-    always = [symbol for symbol, wish in wishes.items() if wish is Import.ALWAYS]
+    always = [symbol for symbol, policy in policies.items() if policy is Import.ALWAYS]
     # Tying one to its callers forbids copying those, and they may be always inlined themselves.
     while stuck := {symbol for symbol in always if symbol in ties.immobile or symbol in interposable}:
         for symbol in filter(stuck.__contains__, always):
             ties.tie([symbol, *ties.users(symbol)], f"'{planned[symbol]}' is always inlined, and cannot be copied")
         always = [symbol for symbol in always if symbol not in stuck]
-    return wishes | dict.fromkeys(interposable | ties.immobile, Import.NEVER)
+    return policies | dict.fromkeys(interposable | ties.immobile, Import.NEVER)
 
 
 def _interposable(module: Module, planned: Mapping[Global, str]) -> set[Global]:
@@ -101,11 +123,13 @@ def _folding(symbol: Global) -> Import:
     return Import.IF_FAIRLY_SMALL if is_known else Import.NEVER
 
 
-def _inlining(function: Function) -> Import:
-    if function.has_attribute("alwaysinline"):
+def _inlining(function: Function, name: str, is_forced: bool) -> Import:
+    if is_forced or function.has_attribute("alwaysinline"):
         return Import.ALWAYS
     if function.has_attribute("noinline") or function.value_type.is_variadic:
         return Import.NEVER
     if function.has_attribute("cold") or function.has_attribute("noreturn"):
         return Import.IF_TINY
-    return Import.IF_FAIRLY_SMALL if function.has_attribute("inlinehint") else Import.IF_SMALL
+    if not function.has_attribute("inlinehint"):
+        return Import.IF_SMALL
+    return Import.IF_FAIRLY_SMALL if name.startswith(_MANGLED) else Import.UNLESS_HUGE

@@ -16,6 +16,7 @@ _LIMITS = {
     Import.IF_TINY: 4,
     Import.IF_SMALL: 18,
     Import.IF_FAIRLY_SMALL: 28,
+    Import.UNLESS_HUGE: 100,
     Import.ALWAYS: math.inf,
 }
 _STEP = 2

@@ -58,6 +58,8 @@ class Import(enum.IntEnum):
     IF_SMALL = enum.auto()
     IF_FAIRLY_SMALL = enum.auto()
     """It is marked `inlinehint`, which raises the inliner's threshold."""
+    UNLESS_HUGE = enum.auto()
+    """It is an `inline` function of C's, which may have no other definition, or hold calls that must fold away."""
     ALWAYS = enum.auto()
 
 
@@ -99,6 +101,8 @@ class Fittings(NamedTuple):
     """Exported definitions that the module's own code reaches directly, even in a shared library."""
     transparent_aliases: Sequence[str] = ()
     """Other parts use the aliasee instead, so that they can inline it."""
+    never_written: Sequence[str] = ()
+    """Local variables that the optimizer would find to be constants, if it saw all their uses."""
 
 
 class Fingerprints(NamedTuple):

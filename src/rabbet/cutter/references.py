@@ -11,7 +11,7 @@ from rabbet.cache.store import Store
 from rabbet.cutter.model import Fingerprints
 from rabbet.cutter.ties import Ties
 from rabbet.llvm.reading import bounded_reading
-from rabbet.llvm.values import Function, Global, Kind, function_of, holder_of_each_use
+from rabbet.llvm.values import Function, Global, Kind, Linkage, function_of, holder_of_each_use
 from rabbet.workers.forking import side_by_side
 
 # Writing the record again costs more than reading a few bodies.
@@ -24,11 +24,15 @@ class References(NamedTuple):
     """The definitions that it refers to, and how often."""
     looped: list[str]
     """The functions among them that it uses within a loop."""
+    forced: list[str]
+    """Those that it has always inlined, whatever they say themselves."""
+    loads: dict[str, int]
+    """How many of its uses of a local variable only read it."""
     steps: int = 0
     """Its choices of branch, and its calls of functions that the module only declares."""
 
 
-class Means(NamedTuple):
+class SurveyAids(NamedTuple):
     """What may speed a survey up. None of it changes the result."""
 
     cores: int = 1
@@ -37,18 +41,18 @@ class Means(NamedTuple):
 
 
 def find_references(
-    ties: Ties, planned: Mapping[Global, str], prints: Fingerprints | None, means: Means
+    ties: Ties, planned: Mapping[Global, str], prints: Fingerprints | None, aids: SurveyAids
 ) -> dict[str, References]:
-    if not prints or not means.store:
-        return _read_all_but({}, ties, planned, means.cores)
-    key = digest(means.software, "references", prints.frame)
-    recorded = json.loads(entry[0]) if (entry := means.store.get(key)) else {}
+    if not prints or not aids.store:
+        return _read_all_but({}, ties, planned, aids.cores)
+    key = digest(aids.software, "references", prints.frame)
+    recorded = json.loads(entry[0]) if (entry := aids.store.get(key)) else {}
     labels = {name: f"{name} {body.hex()}" for name, body in prints.bodies.items()}
     known = {name: References(*recorded[label]) for name, label in labels.items() if label in recorded}
-    found = _read_all_but(known, ties, planned, means.cores)
+    found = _read_all_but(known, ties, planned, aids.cores)
     if len(labels) - len(known) > len(labels) * _SHARE_WORTH_RECORDING:
-        means.store.put(key, [json.dumps({label: found[name] for name, label in labels.items()}).encode()])
-        means.store.settle()
+        aids.store.put(key, [json.dumps({label: found[name] for name, label in labels.items()}).encode()])
+        aids.store.settle()
     return found
 
 
@@ -66,7 +70,7 @@ def _read_all_but(
 
 def _read(holders: Sequence[Global], ties: Ties, planned: Mapping[Global, str]) -> dict[str, References]:
     """Use lists are quicker to walk than operands, and show only the bodies that have been read."""
-    wanted: dict[int, References] = {holder: References({}, []) for holder in holders}
+    wanted: dict[int, References] = {holder: References({}, [], [], {}) for holder in holders}
     functions = [Function(holder) for holder in holders if holder in ties.bodies]
     with bounded_reading(sum(ties.bodies[function].size for function in functions)):
         ties.module.materialize(functions)
@@ -82,9 +86,15 @@ def _read(holders: Sequence[Global], ties: Ties, planned: Mapping[Global, str]) 
             for user in _users(symbol, planned):
                 if found := wanted.get(user):
                     found.uses[name] = found.uses.get(name, 0) + 1
-            if looping and symbol in ties.bodies:
-                for caller in set(map(function_of, looping.intersection(Function(symbol).using_blocks()))):
+            if symbol.kind != Kind.VARIABLE:
+                for caller in set(map(function_of, looping.intersection(symbol.using_blocks()))):
                     wanted[caller].looped.append(name)
+                for inliner in set(symbol.callers_that_inline()) & wanted.keys():
+                    wanted[inliner].forced.append(name)
+            elif symbol.linkage in Linkage.LOCAL and not symbol.is_constant_variable:
+                for reader, count in Counter(symbol.readers()).items():
+                    if found := wanted.get(reader):
+                        found.loads[name] = count
     return {planned[holder]: wanted[holder]._replace(steps=steps[holder]) for holder in holders}
 
 

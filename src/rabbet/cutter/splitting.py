@@ -9,7 +9,7 @@ from rabbet.cutter.cutting import start_cutting, survey_task
 from rabbet.cutter.model import Style
 from rabbet.cutter.part import Part
 from rabbet.cutter.plan import Assign, balanced_plan
-from rabbet.cutter.references import Means
+from rabbet.cutter.references import SurveyAids
 from rabbet.llvm.reading import disassemble
 from rabbet.workers.pool import Pool
 from rabbet.workers.task import Task
@@ -21,7 +21,7 @@ def split_module(
     pool.start_workers(parts)
     # These parts may be linked beside another module's, so the suffix is this module's own.
     style = Style(f".rabbet.{digest(bitcode).hex()[:16]}", preserve_locals)
-    survey, repaired = pool.run(survey_task(name, bitcode, style, Means()))
+    survey, repaired = pool.run(survey_task(name, bitcode, style, SurveyAids()))
     plan = balanced_plan(survey, parts, assign)
     ready: deque[Part] = deque()
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from rabbet.cutter import debug_info, ties
 from rabbet.cutter.assembly_ties import tie_assembly
 from rabbet.cutter.fingerprints import take_fingerprints
-from rabbet.cutter.graph import trace_graph, transparent_aliases
+from rabbet.cutter.graph import Tracing, trace_graph
 from rabbet.cutter.model import ANCHOR, Fittings, Style, Survey, Symbol
 from rabbet.cutter.naming import name_globals, stable_names
-from rabbet.cutter.references import Means, find_references
+from rabbet.cutter.references import SurveyAids, find_references
 from rabbet.errors import ModuleError
 from rabbet.llvm.bitstream import Body, may_have_attribute, skim_bodies
 from rabbet.llvm.context import Context
@@ -28,28 +28,28 @@ _ELF_MANGLINGS = ("m:e", "m:m")
 _MERGED_SIZES = (4, 8, 16, 32)
 
 
-def survey_module(bitcode: bytes, style: Style, means: Means) -> tuple[Survey, bytes | None]:
+def survey_module(bitcode: bytes, style: Style, aids: SurveyAids) -> tuple[Survey, bytes | None]:
     """Also gives the bitcode to cut instead, if this one needed repair."""
-    if survey := _survey(bitcode, style, means):
+    if survey := _survey(bitcode, style, aids):
         return survey, None
     # Reading it whole gives the precise error, or drops invalid debug info and lays the module out anew.
     repaired = rewrite(bitcode)
-    if survey := _survey(repaired, style, means):
+    if survey := _survey(repaired, style, aids):
         return survey, repaired
     raise ModuleError("its bitcode is laid out in a way that Rabbet does not know; please report it")
 
 
-def _survey(bitcode: bytes, style: Style, means: Means) -> Survey | None:
+def _survey(bitcode: bytes, style: Style, aids: SurveyAids) -> Survey | None:
     with Context(keep_value_names=False) as context, bounded_reading(len(bitcode)):
         module = context.read_bitcode(bitcode, lazily=True)
         functions = module.defined_functions()
         bodies = skim_bodies(bitcode, len(functions))
         if bodies is None or module.problems():
             return None
-        return _describe(module, bitcode, dict(zip(functions, bodies, strict=True)), style, means)
+        return _describe(module, bitcode, dict(zip(functions, bodies, strict=True)), style, aids)
 
 
-def _describe(module: Module, bitcode: bytes, bodies: Mapping[Global, Body], style: Style, means: Means) -> Survey:
+def _describe(module: Module, bitcode: bytes, bodies: Mapping[Global, Body], style: Style, aids: SurveyAids) -> Survey:
     names, unnamed = name_globals(module)
     triple = effective_triple(module)
     is_gpu = triple.startswith(_GPU_ARCHITECTURES)
@@ -89,11 +89,10 @@ def _describe(module: Module, bitcode: bytes, bodies: Mapping[Global, Body], sty
     companions = [] if style.final else debug_info.statics_with_functions(module, planned)
     source_checksums = debug_info.source_checksums(module)
     named_bodies = {names[function]: body for function, body in bodies.items()}
-    prints = take_fingerprints(bitcode, named_bodies, source_checksums) if means.store else None
-    graph, transparent = None, []
+    prints = take_fingerprints(bitcode, named_bodies, source_checksums) if aids.store else None
+    tracing = Tracing()
     if style.for_optimizer:
-        transparent = transparent_aliases(found)
-        graph = trace_graph(found, planned, find_references(found, planned, prints, means), transparent, inflation)
+        tracing = trace_graph(found, planned, find_references(found, planned, prints, aids), inflation)
     # This strips the debug info, so it comes after all that reads it.
     locally_bound = _locally_bound(module, planned, style) if is_elf else []
     return Survey(
@@ -105,14 +104,15 @@ def _describe(module: Module, bitcode: bytes, bodies: Mapping[Global, Body], sty
         has_unnamed=bool(unnamed),
         triple=triple,
         is_for_host=Target.of(triple)[:2] == Target.of(HOST_TRIPLE)[:2],
-        graph=graph,
+        graph=tracing.graph,
         fingerprints=prints,
         fittings=Fittings(
             shared_assembly=assembly.shared_text,
             weak_declarations=assembly.weak_declarations,
             always_inlined=[names[function] for function in bodies if function not in planned],
             locally_bound=locally_bound,
-            transparent_aliases=[names[alias] for alias in transparent],
+            transparent_aliases=tracing.transparent_aliases,
+            never_written=tracing.never_written,
         ),
     )
 

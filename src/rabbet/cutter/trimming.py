@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from rabbet.cutter.extraction import bind_locally
 from rabbet.cutter.model import Plan, Role, Survey
+from rabbet.cutter.neighbours import restore_constructors
 from rabbet.llvm.module import Module
 from rabbet.llvm.values import Global, Linkage, holder_of_each_use
 
@@ -92,4 +93,5 @@ def trim(module: Module, trimming: Trimming) -> None:
         symbol.linkage = droppable.get(symbol.linkage, Linkage.INTERNAL)
     if trimming.unwanted:
         module.run_passes("globaldce")
+    restore_constructors(module)
     bind_locally(module, trimming.locally_bound, trimming.suffix)

@@ -12,7 +12,7 @@ from rabbet.builder.options import Product
 from rabbet.cache.cached_pool import CachedPool
 from rabbet.cache.store import Store
 from rabbet.codegen.backend import Backend, LibraryBackend
-from rabbet.codegen.clang import ClangBackend, ClangSpoke
+from rabbet.codegen.clang import ClangBackend
 from rabbet.codegen.levels import LEVELS
 from rabbet.driver.flags import Route, backend_flags
 from rabbet.files import write_file
@@ -27,19 +27,14 @@ _NEEDS_SECTIONS = r"--?(gc-sections|icf=|symbol-ordering-file|call-graph-|shuffl
 _DEPENDENCY_FILE = "--dependency-file="
 
 
-def compile_in_parts(toolchain: Toolchain, job: Job, route: Route, bitcode: bytes) -> bytes | None:
-    """The job's object. None if clang has something to say."""
+def compile_in_parts(toolchain: Toolchain, job: Job, route: Route, bitcode: bytes) -> bytes:
     module, backend = NamedModule(job[-1], bitcode), ClangBackend(backend_flags(job))
-    try:
-        with _building(toolchain, split_output(job)[1]) as (compiler, _):
-            (codes,) = compiler.compile([module], backend, Product.OBJECT, optimize=route is Route.PARTS)
-            return link_object(toolchain, [Object(module.name, code) for code in codes])
-    except ClangSpoke:
-        return None
+    with _building(toolchain, split_output(job)[1]) as (compiler, _):
+        (codes,) = compiler.compile([module], backend, Product.OBJECT, optimize=route is Route.PARTS)
+        return link_object(toolchain, [Object(module.name, code) for code in codes])
 
 
-@contextmanager
-def native_link(toolchain: Toolchain, job: Job, scratch: str) -> Iterator[Job]:
+def native_link(toolchain: Toolchain, job: Job, scratch: str) -> Job:
     """The job to run in place of one of lld's, with its bitcode already compiled."""
     arguments, output = split_output(job)
     dependency_files = [a.removeprefix(_DEPENDENCY_FILE) for a in arguments if a.startswith(_DEPENDENCY_FILE)]
@@ -53,10 +48,12 @@ def native_link(toolchain: Toolchain, job: Job, scratch: str) -> Iterator[Job]:
             return compiler.compile([module], _lto_backend(arguments, level), product, optimize=level != "0")[0]
 
         link = without_bitcode(arguments, scratch, work, compile_joined)
-    yield [toolchain.tool("ld.lld"), *link.arguments, "-o", output] if link else job
-    for path in dependency_files[-1:] if link else ():
+    if link is None:
+        return job
+    if dependency_files:
         # lld's own would name our scratch files, and none of the bitcode.
-        write_file(path, _make_rule(output, link.opened if link else ()))
+        write_file(dependency_files[-1], _make_rule(output, link.opened))
+    return [toolchain.tool("ld.lld"), *link.arguments, "-o", output]
 
 
 def _lto_backend(arguments: Sequence[str], level: str) -> Backend:

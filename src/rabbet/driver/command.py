@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from rabbet.driver import flags
 from rabbet.driver.flags import Route
-from rabbet.errors import RabbetError, cannot, warn
+from rabbet.errors import HandOver, RabbetError, cannot, warn
 from rabbet.files import write_file
 from rabbet.toolchain.jobs import Job, read_jobs, split_output
 from rabbet.toolchain.spawning import Started, become
@@ -20,10 +20,6 @@ from rabbet.toolchain.tools import Toolchain
 # In bytes of bitcode: about a second's work. Below that, cutting costs as much as it saves.
 _LARGE, _DEBUG_INFO_INFLATION = 128 << 10, 3
 _COLOR_FLAGS = ("-fcolor-diagnostics", "-fno-color-diagnostics", "-fdiagnostics-color", "-fno-diagnostics-color")
-
-
-class HandOver(Exception):
-    """clang is to run the command."""
 
 
 def run_as_clang(toolchain: Toolchain, driver: str, arguments: list[str]) -> None:
@@ -74,7 +70,7 @@ class _Command:
         return self._output, self._messages
 
     def _is_our_link(self, job: Job) -> bool:
-        return self._joins_bitcode and os.path.basename(job[0]).startswith("ld.lld")
+        return self._joins_bitcode and os.path.basename(job[0]).startswith("ld.lld") and flags.wants_parts()
 
     def _compile(self, job: Job, route: Route) -> None:
         # Most files are small. The back end starts up while the front end works.
@@ -88,7 +84,7 @@ class _Command:
         if not is_small:
             from rabbet.driver.builds import compile_in_parts
 
-            code = _or_hand_over(compile_in_parts(self._toolchain, job, route, bitcode))
+            code = compile_in_parts(self._toolchain, job, route, bitcode)
         try:
             write_file(split_output(job)[1], code)
         except RabbetError:
@@ -97,8 +93,7 @@ class _Command:
     def _link(self, job: Job) -> None:
         from rabbet.driver.builds import native_link
 
-        with native_link(self._toolchain, job, self._scratch) as command:
-            self._output += self._run_job(command)
+        self._output += self._run_job(native_link(self._toolchain, job, self._scratch))
 
     def _run_job(self, job: Job) -> bytes:
         with Started(job) as started:
@@ -107,12 +102,6 @@ class _Command:
             raise HandOver
         self._messages += messages
         return output
-
-
-def _or_hand_over(code: bytes | None) -> bytes:
-    if code is None:
-        raise HandOver
-    return code
 
 
 def _with_response_files(arguments: list[str]) -> list[str]:

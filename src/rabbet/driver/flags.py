@@ -3,6 +3,7 @@
 import enum
 import os
 
+from rabbet.errors import UsageError
 from rabbet.toolchain.jobs import Job, split_output
 
 # The driver makes no object, or does something that its list of jobs does not show.
@@ -17,7 +18,7 @@ _NOT_IN_PARTS = (
     "-fembed-", "-ffat-lto-objects", "-fthinlto-index", "-mlink-", "-fmodule-output", "-emit-", "-disable-llvm-passes",
     "-fprofile-sample-use", "-fbasic-block-sections", "-fsplit-machine-functions", "-fpseudo-probe", "-fxray",
     "-mllvm", "-load", "-plugin", "-add-plugin", "-fpass-plugin", "-aux-triple", "-fopenmp-targets", "--offload",
-    "-exception-model", "-mthread-model",
+    "-exception-model", "-mthread-model", "-fsplit-stack", "-debug-info-macro",
 )  # fmt: skip
 # These add passes that work on the module as a whole.
 _CHANGE_THE_PIPELINE = (
@@ -74,7 +75,14 @@ def route_of(job: Job) -> Route:
         return Route.CLANG
     is_optimized = any(flag.startswith("-O") for flag in flags)
     is_usual = is_optimized and not any(flag.startswith(_CHANGE_THE_PIPELINE) for flag in flags)
-    return Route.PARTS if is_usual else Route.OPTIMIZE_WHOLE
+    return Route.PARTS if is_usual and wants_parts() else Route.OPTIMIZE_WHOLE
+
+
+def wants_parts() -> bool:
+    choice = os.environ.get("RABBET_OPTIMIZE") or "parts"
+    if choice not in ("parts", "whole"):
+        raise UsageError(f"RABBET_OPTIMIZE must be parts or whole, not {choice!r}")
+    return choice == "parts"
 
 
 def front_end(job: Job, route: Route) -> Job:

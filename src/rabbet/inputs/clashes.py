@@ -16,7 +16,7 @@ def resolve(names: Sequence[str], modules: Sequence[Module], bitcodes: Sequence[
     """Refuse what the static linker refuses, or what one module cannot express. Rename what is in the way."""
     symbols = [{symbol.name: symbol for symbol in module.globals()} for module in modules]
     _check_definitions(names, symbols)
-    assembly = [_all_assembly(module, bitcode) for module, bitcode in zip(modules, bitcodes, strict=True)]
+    assembly = [all_assembly(module, bitcode) for module, bitcode in zip(modules, bitcodes, strict=True)]
     with_assembly = [position for position, text in enumerate(assembly) if text.mentioned]
     for position, other in itertools.product(with_assembly, range(len(modules))):
         if position != other:
@@ -96,7 +96,7 @@ def _check_definitions(names: Sequence[str], symbols: Sequence[dict[str, Global]
                 defined_in[name] = file
 
 
-def _all_assembly(module: Module, bitcode: bytes) -> Assembly:
+def all_assembly(module: Module, bitcode: bytes) -> Assembly:
     bodies = skim_bodies(bitcode, len(functions := module.defined_functions()))
     if bodies is None:
         bodies = skim_bodies(module.to_bitcode(), len(functions)) or []

@@ -164,6 +164,7 @@ class Global(Value):
     linkage = Field[int]("LLVMGetLinkage", "LLVMSetLinkage")
     visibility = Field[int]("LLVMGetVisibility", "LLVMSetVisibility")
     is_declaration = Field[bool]("LLVMIsDeclaration")
+    is_externally_initialized = Field[bool]("LLVMIsExternallyInitialized", "LLVMSetExternallyInitialized")
     is_thread_local = Field[bool]("LLVMIsThreadLocal")
 
     @property
@@ -219,6 +220,30 @@ class Global(Value):
         targets = self.initializer.globals_within() if self.kind == Kind.ALIAS else []
         return targets[0].base if targets else self
 
+    def using_blocks(self) -> list[int]:
+        users = (user for user in self.users() if user.kind == Kind.INSTRUCTION)
+        return [lib.LLVMGetInstructionParent(user) for user in users]
+
+    def callers_that_inline(self) -> list[int]:
+        """The functions with a call of this one that is marked `alwaysinline`, as `flatten` does."""
+        kind = _attribute_kind("alwaysinline")
+        calls = (user for user in self.users() if lib.LLVMIsACallInst(user) or lib.LLVMIsAInvokeInst(user))
+        forced = (call for call in calls if lib.LLVMGetCallSiteEnumAttribute(call, _FUNCTION_ATTRIBUTES, kind))
+        return [function_of(lib.LLVMGetInstructionParent(call)) for call in forced]
+
+    def define_with_unknown_content(self) -> None:
+        self.initializer = Value(lib.LLVMGetUndef(self.value_type))
+        self.is_externally_initialized = True
+
+    def mark_constant(self) -> None:
+        lib.LLVMSetGlobalConstant(self, True)
+
+    def readers(self) -> list[int]:
+        """For each plain load straight from this variable, the function that it is in."""
+        loads = (user for user in self.users() if lib.LLVMIsALoadInst(user))
+        plain = (load for load in loads if not lib.LLVMGetVolatile(load) and not lib.LLVMGetOrdering(load))
+        return [function_of(lib.LLVMGetInstructionParent(load)) for load in plain]
+
     def mark_unnamed_addr(self) -> None:
         lib.LLVMSetUnnamedAddress(self, _GLOBAL_UNNAMED_ADDR)
 
@@ -255,10 +280,6 @@ class Function(Global):
                 if (target := lib.LLVMGetSuccessor(terminator, index)) in positions:
                     loop_ends[positions[target]] = position
         return choices, {block for start, end in loop_ends.items() for block in blocks[start : end + 1]}
-
-    def using_blocks(self) -> list[int]:
-        users = (user for user in self.users() if user.kind == Kind.INSTRUCTION)
-        return [lib.LLVMGetInstructionParent(user) for user in users]
 
     def string_attribute(self, key: str) -> str:
         attribute = lib.LLVMGetStringAttributeAtIndex(self, _FUNCTION_ATTRIBUTES, encode(key), len(key))

@@ -19,7 +19,7 @@ def in_fork(call: Callable[[], T]) -> T:
 
 
 def side_by_side(calls: Sequence[Callable[[], T]]) -> list[T]:
-    """Run each call in a fork, all at once. If one fails, the pool ends the others along with this worker."""
+    """Run each call in a fork, all at once."""
     return [_result_of(*fork) for fork in list(map(_start, calls))]
 
 

@@ -24,10 +24,10 @@ Callback = Callable[[T, list[str]], None]
 """Receives a task's value and the warnings that it gave."""
 
 
-_OUTPOST_PATIENCE_MILLISECONDS = 1000
+_REMOTE_PATIENCE_MILLISECONDS = 1000
 
 
-class Outpost(Protocol):
+class RemoteRunner(Protocol):
     """Somewhere else to run the tasks that may travel."""
 
     def begin(self, ticket: int, task: Task[Any]) -> None: ...
@@ -39,7 +39,7 @@ class Outpost(Protocol):
         """The tasks that have ended, if any."""
 
 
-class _Job(NamedTuple):
+class _Request(NamedTuple):
     task: Task[Any]
     then: Callback[Any]
 
@@ -66,16 +66,16 @@ class Pool:
         """Without a number of jobs, it takes one for each CPU, as far as `make -j` has slots."""
         self.toolchain = toolchain
         self.timeline = Timeline()
-        self.outpost: Outpost | None = None
+        self.remote: RemoteRunner | None = None
         self._jobs = jobs or usable_cpus()
         self._obeys_make = jobs is None
         self._jobserver: Jobserver | None = None
         self._workers: list[Worker] = []
         self._dismissed: list[Worker] = []
-        self._running: dict[Worker, tuple[_Job, float]] = {}
-        self._abroad: dict[int, tuple[_Job, float]] = {}
-        self._waiting: list[tuple[float, int, _Job]] = []
-        self._departing: list[tuple[float, int, _Job]] = []
+        self._running: dict[Worker, tuple[_Request, float]] = {}
+        self._running_remotely: dict[int, tuple[_Request, float]] = {}
+        self._waiting: list[tuple[float, int, _Request]] = []
+        self._waiting_for_remote: list[tuple[float, int, _Request]] = []
         self._arrivals = itertools.count()
         self._warned: set[str] = set()
 
@@ -107,8 +107,8 @@ class Pool:
         self._have_workers(min(count, 1 if self._jobserver else self._jobs))
 
     def submit(self, task: Task[T], then: Callback[T]) -> None:
-        queue = self._departing if self.outpost and task.may_travel else self._waiting
-        heapq.heappush(queue, (-task.priority, next(self._arrivals), _Job(task, then)))
+        queue = self._waiting_for_remote if self.remote and task.may_travel else self._waiting
+        heapq.heappush(queue, (-task.priority, next(self._arrivals), _Request(task, then)))
 
     def run(self, task: Task[T]) -> T:
         values: list[T] = []
@@ -124,14 +124,14 @@ class Pool:
     def step(self) -> bool:
         """Wait for a task to end or a slot to come free, and act on it. False if there was nothing left to do."""
         self._hand_out()
-        if not self._running and not self._abroad:
+        if not self._running and not self._running_remotely:
             return False
         ready = self._wait()
         if worker := next((worker for worker in self._running if worker.replies in ready), None):
             self._collect(worker)
-        elif self.outpost and self._abroad:
-            for ticket, outcome in self.outpost.collect():
-                self._finish(*self._abroad.pop(ticket), CLUSTER_LANE, outcome)
+        elif self.remote and self._running_remotely:
+            for ticket, outcome in self.remote.collect():
+                self._finish(*self._running_remotely.pop(ticket), CLUSTER_LANE, outcome)
         self._hand_out()
         return True
 
@@ -152,13 +152,13 @@ class Pool:
         self._have_workers(slots)
         for worker in self._workers:
             if len(self._running) < slots and worker not in self._running:
-                job = heapq.heappop(self._waiting)[-1]
-                self._running[worker] = (job, self.timeline.now())
-                worker.begin(job.task)
-        while self.outpost and self._departing:
-            _, ticket, job = heapq.heappop(self._departing)
-            self._abroad[ticket] = (job, self.timeline.now())
-            self.outpost.begin(ticket, job.task)
+                request = heapq.heappop(self._waiting)[-1]
+                self._running[worker] = (request, self.timeline.now())
+                worker.begin(request.task)
+        while self.remote and self._waiting_for_remote:
+            _, ticket, request = heapq.heappop(self._waiting_for_remote)
+            self._running_remotely[ticket] = (request, self.timeline.now())
+            self.remote.begin(ticket, request.task)
 
     def _wait(self) -> set[int]:
         """The descriptors that have become readable."""
@@ -167,19 +167,21 @@ class Pool:
             poll.register(worker.replies, select.POLLIN)
         if self._jobserver and self._jobserver.descriptor and self._waiting and len(self._running) < self._jobs:
             poll.register(self._jobserver.descriptor, select.POLLIN)
-        if self.outpost and self._abroad:
-            poll.register(self.outpost, select.POLLIN)
-        return {descriptor for descriptor, _ in poll.poll(_OUTPOST_PATIENCE_MILLISECONDS if self._abroad else None)}
+        if self.remote and self._running_remotely:
+            poll.register(self.remote, select.POLLIN)
+        return {
+            descriptor for descriptor, _ in poll.poll(_REMOTE_PATIENCE_MILLISECONDS if self._running_remotely else None)
+        }
 
     def _collect(self, worker: Worker) -> None:
-        job, start = self._running.pop(worker)
+        request, start = self._running.pop(worker)
         outcome, lane = worker.finish(), self._workers.index(worker) + 1
         if not worker.is_alive:
             self._workers.remove(worker)
-        self._finish(job, start, lane, outcome)
+        self._finish(request, start, lane, outcome)
 
-    def _finish(self, job: _Job, start: float, lane: int, outcome: Outcome) -> None:
-        task, then = job
+    def _finish(self, request: _Request, start: float, lane: int, outcome: Outcome) -> None:
+        task, then = request
         self.timeline.record(task.action, task.subject, lane, start)
         if outcome.error:
             raise _blame(task, outcome)

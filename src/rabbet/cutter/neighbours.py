@@ -1,0 +1,36 @@
+"""What a part's optimizer must be told about definitions in other parts, lest it conclude what the whole would not."""
+
+from collections.abc import Collection
+
+from rabbet.llvm.module import Module
+from rabbet.llvm.values import Function, Kind, Linkage
+
+CONSTRUCTORS = "llvm.global_ctors"
+_HIDDEN_CONSTRUCTORS = f"rabbet.{CONSTRUCTORS}"
+
+
+def mark_as_programs_own(module: Module, names: Collection[str]) -> None:
+    """The optimizer would credit the program's own `malloc` with all that it knows of the C library's."""
+    for symbol in module.find_all(names):
+        if symbol.kind == Kind.FUNCTION:
+            Function(symbol).add_attribute("nobuiltin")
+
+
+def reveal_sizes(module: Module, variables: Collection[str]) -> None:
+    """`_FORTIFY_SOURCE` checks nothing against a mere declaration. These definitions tell a size, and no content."""
+    if any(function.name.startswith("llvm.objectsize.") for function in module.functions()):
+        for variable in module.variables():
+            if variable.name in variables and variable.is_declaration and not variable.is_constant_variable:
+                variable.define_with_unknown_content()
+                variable.linkage = Linkage.AVAILABLE_EXTERNALLY
+
+
+def hide_constructors(module: Module) -> None:
+    """The optimizer runs at compile time those that it can, and so ahead of one that calls into another part."""
+    if (table := module.variable(CONSTRUCTORS)) and not table.is_declaration and len(table.initializer.elements()) > 1:
+        table.name = _HIDDEN_CONSTRUCTORS
+
+
+def restore_constructors(module: Module) -> None:
+    if table := module.variable(_HIDDEN_CONSTRUCTORS):
+        table.name = CONSTRUCTORS
