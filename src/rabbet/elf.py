@@ -16,7 +16,9 @@ _CLASS_64, _LITTLE_ENDIAN = 2, 1
 _EXTENDED_INDEX = 0xFFFF
 _SHARED_LIBRARY = 3
 _GROUP = 17
-_LOCAL, _WEAK = 0, 2
+_LOCAL, _GLOBAL = 0, 1
+# The flag SHF_EXCLUDE: its byte in a section's header, and its bit.
+_EXCLUDE_OFFSET, _EXCLUDE = 11, 0x80
 # Name, binding and type, visibility, section, value and size. Only x86-64 programs are linked.
 _SYMBOL, _VISIBILITY_OFFSET, _SECTION_OFFSET = struct.Struct("<IBxH16x"), 5, 6
 
@@ -25,7 +27,8 @@ Image = bytes | bytearray | mmap
 
 class Symbol(NamedTuple):
     name: bytes
-    is_weak: bool
+    is_strong: bool
+    section: int
     offset: int
     """Of its entry in the file."""
 
@@ -45,7 +48,9 @@ def is_shared_library(head: bytes) -> bool:
 def find_section(image: Image, name: str) -> slice | None:
     """Where the first section of this name lies in the file."""
     wanted = name.encode() + b"\0"
-    return next((place for start, _, place in _sections(image) if image[start : start + len(wanted)] == wanted), None)
+    return next(
+        (place for start, _, place, _ in _sections(image) if image[start : start + len(wanted)] == wanted), None
+    )
 
 
 def global_definitions(image: bytes | bytearray) -> Iterator[Symbol]:
@@ -55,18 +60,30 @@ def global_definitions(image: bytes | bytearray) -> Iterator[Symbol]:
             if section and kind >> 4 != _LOCAL:
                 start = names.start + name
                 spelled = bytes(image[start : image.index(0, start)])
-                yield Symbol(spelled, kind >> 4 == _WEAK, table.start + index * _SYMBOL.size)
+                yield Symbol(spelled, kind >> 4 == _GLOBAL, section, table.start + index * _SYMBOL.size)
 
 
 def disband_comdats(image: bytearray) -> None:
     """Make plain groups of them, which the linker never discards for another of the same name."""
-    for _, kind, place in _sections(image):
+    for _, kind, place, _ in _sections(image):
         if kind == _GROUP:
             image[place.start] = 0
 
 
-def _sections(image: Image) -> Iterator[tuple[int, int, slice]]:
-    """For each section: where its name starts, its type, and where it lies."""
+def discard_groups(image: bytearray, holding: set[int]) -> set[int]:
+    """Have the linker leave out each group that holds one of these sections. Returns all of their sections."""
+    sections = list(_sections(image))
+    groups = (
+        {n for (n,) in struct.iter_unpack("<I", image[place][4:])} for _, kind, place, _ in sections if kind == _GROUP
+    )
+    discarded = {member for group in groups if not group.isdisjoint(holding) for member in group}
+    for member in discarded:
+        image[sections[member][-1] + _EXCLUDE_OFFSET] |= _EXCLUDE
+    return discarded
+
+
+def _sections(image: Image) -> Iterator[tuple[int, int, slice, int]]:
+    """For each section: where its name starts, its type, where it lies, and where its header starts."""
     if image[:4] != MAGIC:
         return
     order = "<" if image[5] == _LITTLE_ENDIAN else ">"
@@ -85,4 +102,4 @@ def _sections(image: Image) -> Iterator[tuple[int, int, slice]]:
     names = header(extended_names_index if names_index == _EXTENDED_INDEX else names_index)[2]
     for index in range(count or extended_count):
         name_offset, kind, offset, size, _ = header(index)
-        yield names + name_offset, kind, slice(offset, offset + size)
+        yield names + name_offset, kind, slice(offset, offset + size), table + index * entry_size

@@ -152,14 +152,20 @@ def test_a_shared_library_exports_what_llds_does(options):
     assert symbols("ours.so", "-D") == symbols("expected.so", "-D")
 
 
-def test_the_first_comdat_wins_across_kinds():
-    for kind in ("full", "native"):
-        code = f'__attribute__((noinline)) inline const char *who() {{ return "{kind}"; }}'
-        source = write(f"{kind}.cpp", f'{code} extern "C" const char *{kind}() {{ return who(); }}')
-        llvm("clang++", "-O2", KINDS[kind], "-c", source)
-    main = compiled("main", "native", "const char *full(), *native(); int main() { puts(full()); puts(native()); }")
-    assert as_lld_links(main, "full.o", "native.o")[1:] == ["full", "full"]
-    assert as_lld_links(main, "native.o", "full.o")[1:] == ["native", "native"]
+@pytest.mark.parametrize("native_compiler", [tool("clang++"), ["g++"]], ids=["clang", "gcc"])
+def test_the_first_comdat_wins_across_kinds(native_compiler):
+    for kind, compiler in (("full", [*tool("clang++"), "-flto"]), ("native", native_compiler)):
+        code = f"""#include <cstdio>
+            __attribute__((noinline)) inline const char *who() {{
+                try {{ throw "{kind}"; }} catch (const char *s) {{ return s; }} }}
+            inline const char *volatile text = "{kind}";
+            inline int once = puts("once");
+            static int start = puts("start-{kind}");
+            extern "C" void {kind}() {{ puts(who()); puts(text); }}"""
+        subprocess.run([*compiler, "-std=c++17", "-O2", "-g", "-c", write(f"{kind}.cpp", code)], check=True)
+    main = compiled("main", "native", "void full(void), native(void); int main() { full(); native(); }")
+    assert as_lld_links(main, "full.o", "native.o", "-lstdc++")[-4:] == ["full"] * 4
+    assert as_lld_links(main, "native.o", "full.o", "-lstdc++")[-4:] == ["native"] * 4
 
 
 @pytest.mark.parametrize(
