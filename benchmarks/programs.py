@@ -58,7 +58,9 @@ def sqlite_files() -> Files:
 
 def lua_files() -> Files:
     sources = lua_sources() / "src"
-    return Files(sorted(file for file in sources.glob("*.c") if file.name != "luac.c"), ["-DLUA_USE_POSIX"])
+    # Left to itself, it seeds its hashes and its sorting from the clock, and instruction counts vary by a percent.
+    flags = ["-DLUA_USE_POSIX", "-Dluai_makeseed(L)=0", "-Dl_randomizePivot()=0"]
+    return Files(sorted(file for file in sources.glob("*.c") if file.name != "luac.c"), flags)
 
 
 def googletest_files() -> Files:

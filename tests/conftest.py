@@ -38,6 +38,6 @@ def finest_parts(monkeypatch):
         return [share for share in balanced_plan(survey, min(len(survey.symbols), 60)) if share.symbols]
 
     monkeypatch.setattr(compilation, "stable_plan", plan)
-    monkeypatch.setattr(call_plan, "part_limit", lambda total: total // 60)
+    monkeypatch.setattr(call_plan, "part_limit", lambda total, _: total // 60)
     monkeypatch.setattr(call_plan, "_SMALLEST_PART_LIMIT", 0)
     monkeypatch.setattr(call_plan, "_LARGEST_TREE", 0)

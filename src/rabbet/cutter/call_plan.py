@@ -21,13 +21,15 @@ from rabbet.cutter.plan import part_limit, stable_runs, tied_groups
 # In the survey's unit. Below the first, a part spends more time on its imports than on itself.
 _SMALLEST_PART_LIMIT = 4 << 10
 _LARGEST_TREE = 32 << 10
+# Each further part optimizes its imports again, so these parts are larger than those that are only compiled.
+_PART_SCALE = 1.5
 
 
 def call_plan(survey: Survey, smallest_limit: int = 0) -> Plan:
     planner = _Planner(survey)
     trees = planner.trees()
     costs = [planner.cost(tree) for tree in trees]
-    limit = max(part_limit(sum(costs)), _SMALLEST_PART_LIMIT, smallest_limit)
+    limit = max(part_limit(sum(costs), _PART_SCALE), _SMALLEST_PART_LIMIT, smallest_limit)
     runs = stable_runs([tree[0].stable_name for tree in trees], costs, limit)
     return planner.complete([[symbol for position in run for symbol in trees[position]] for run in runs])
 

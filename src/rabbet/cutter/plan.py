@@ -127,10 +127,10 @@ def tied_groups(survey: Survey) -> list[list[Symbol]]:
     return [group for group, _ in _Groups(survey, {}).listed()]
 
 
-def part_limit(total_cost: int) -> int:
+def part_limit(total_cost: int, scale: float = 1) -> int:
     # A power of two, so that the limit changes only when the module doubles.
     wanted = 1 << (total_cost // _PARTS_WANTED).bit_length()
-    return min(max(wanted, _SMALLEST_PART_LIMIT), _LARGEST_PART_LIMIT)
+    return min(max(int(wanted * scale), _SMALLEST_PART_LIMIT), _LARGEST_PART_LIMIT)
 
 
 def stable_runs(names: Sequence[str], costs: Sequence[int], limit: int) -> list[range]:
