@@ -186,6 +186,7 @@ def test_messages_about_a_large_file_are_clangs(fault):
     assert as_clang_does("-O2", "-Wall", "-c", large(fault), compare_files=False)[2]
 
 
+@needs("cmake")
 @needs("ninja")
 @pytest.mark.parametrize("lto", ["OFF", "ON"])
 def test_cmake_with_ninja(lto):

@@ -17,9 +17,8 @@ from rabbet.codegen.backend import Backend
 from rabbet.codegen.tasks import compile_part
 from rabbet.cutter.cutting import Shard, start_cutting, survey_task
 from rabbet.cutter.fingerprints import cut_describer
-from rabbet.cutter.model import Plan, Style, Survey
+from rabbet.cutter.model import Plan, Style, Survey, SurveyAids
 from rabbet.cutter.plan import stable_plan
-from rabbet.cutter.references import SurveyAids
 from rabbet.errors import RabbetError
 from rabbet.inputs.sources import NamedModule
 from rabbet.toolchain.tools import HOST_TRIPLE

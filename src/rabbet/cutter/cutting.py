@@ -11,9 +11,8 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from rabbet.cutter.extraction import Content, HollowModule, Renaming, extract_all
-from rabbet.cutter.model import Fittings, Plan, Style, Survey, Symbol
+from rabbet.cutter.model import Fittings, Plan, Style, Survey, SurveyAids, Symbol
 from rabbet.cutter.plan import stable_runs
-from rabbet.cutter.references import SurveyAids
 from rabbet.cutter.survey import survey_module
 from rabbet.workers.pool import Pool
 from rabbet.workers.task import Resident, Task

@@ -22,6 +22,7 @@ from rabbet.llvm.values import Function, Global, Kind, Linkage, Visibility
 from rabbet.workers.forking import in_fork
 
 _COPIES = {Linkage.AVAILABLE_EXTERNALLY}
+_UNREACHABLE = Linkage.DROPPABLE - _COPIES
 
 
 class _Definition(NamedTuple):
@@ -69,7 +70,9 @@ class HollowModule:
             used.delete_variable()
         for variable in module.find_all(fittings.never_written):
             variable.mark_constant()
-        self._sized = {v.name for v in module.variables() if v.linkage in _COPIES and v.is_externally_initialized}
+        # In a shard, these stand for the variables of other shards.
+        variables = module.variables() if style.for_optimizer else []
+        self._sized = {v.name for v in variables if v.linkage in _COPIES and v.is_externally_initialized}
         self._transparent = set(module.find_all(fittings.transparent_aliases))
         self._indirect = module.aliases_and_ifuncs()
         self._definitions: dict[str, _Definition] = {}
@@ -77,9 +80,7 @@ class HollowModule:
         for name, symbol in zip(names, module.find_all(names), strict=True):
             self._hollow(symbol, name, renaming)
         self._planned = {definition.symbol for definition in self._definitions.values()}
-        self._unshared = {
-            name for name, held in self._definitions.items() if held.linkage in Linkage.DROPPABLE - _COPIES
-        }
+        self._unshared = {name for name, held in self._definitions.items() if held.linkage in _UNREACHABLE}
         if style.for_optimizer:
             self._sized.update(
                 name

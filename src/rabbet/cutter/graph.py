@@ -1,10 +1,9 @@
 """The graph of a module whose parts will be optimized: who uses whom, and what may be imported."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
 
-from rabbet.cutter.model import ANCHOR, Graph, Import, Node, Role
+from rabbet.cutter.model import ANCHOR, Import, Node, Role, Tracing
 from rabbet.cutter.references import References
 from rabbet.cutter.ties import Ties
 from rabbet.llvm.module import USED_LISTS, Module
@@ -13,12 +12,6 @@ from rabbet.llvm.values import Function, Global, Kind, Linkage, Visibility
 _CODE_BYTES_PER_STEP, _DATA_BYTES_PER_STEP = 512, 32
 # C++ and Rust mark far more functions inline than C does, and define each somewhere.
 _MANGLED = ("_Z", "_R")
-
-
-class Tracing(NamedTuple):
-    graph: Graph | None = None
-    transparent_aliases: Sequence[str] = ()
-    never_written: Sequence[str] = ()
 
 
 def trace_graph(

@@ -2,7 +2,10 @@
 
 import enum
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from rabbet.cache.store import Store
 
 ANCHOR = ""
 """Stands for what belongs to the module and to no symbol: its assembly text, and loose debug info."""
@@ -82,6 +85,12 @@ class Node(NamedTuple):
 Graph = dict[str, Node]
 
 
+class Tracing(NamedTuple):
+    graph: Graph | None = None
+    transparent_aliases: Sequence[str] = ()
+    never_written: Sequence[str] = ()
+
+
 class Tie(NamedTuple):
     """Symbols that must be in one part."""
 
@@ -103,6 +112,14 @@ class Fittings(NamedTuple):
     """Other parts use the aliasee instead, so that they can inline it."""
     never_written: Sequence[str] = ()
     """Local variables that the optimizer would find to be constants, if it saw all their uses."""
+
+
+class SurveyAids(NamedTuple):
+    """What may speed a survey up. None of it changes the result."""
+
+    cores: int = 1
+    store: "Store | None" = None
+    software: bytes = b""
 
 
 class Fingerprints(NamedTuple):

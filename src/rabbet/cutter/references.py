@@ -7,8 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from rabbet.cache.keys import digest
-from rabbet.cache.store import Store
-from rabbet.cutter.model import Fingerprints
+from rabbet.cutter.model import Fingerprints, SurveyAids
 from rabbet.cutter.ties import Ties
 from rabbet.llvm.reading import bounded_reading
 from rabbet.llvm.values import Function, Global, Kind, Linkage, function_of, holder_of_each_use
@@ -30,14 +29,6 @@ class References(NamedTuple):
     """How many of its uses of a local variable only read it."""
     steps: int = 0
     """Its choices of branch, and its calls of functions that the module only declares."""
-
-
-class SurveyAids(NamedTuple):
-    """What may speed a survey up. None of it changes the result."""
-
-    cores: int = 1
-    store: Store | None = None
-    software: bytes = b""
 
 
 def find_references(

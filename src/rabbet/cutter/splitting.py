@@ -6,10 +6,9 @@ from functools import partial
 
 from rabbet.cache.keys import digest
 from rabbet.cutter.cutting import start_cutting, survey_task
-from rabbet.cutter.model import Style
+from rabbet.cutter.model import Style, SurveyAids
 from rabbet.cutter.part import Part
 from rabbet.cutter.plan import Assign, balanced_plan
-from rabbet.cutter.references import SurveyAids
 from rabbet.llvm.reading import disassemble
 from rabbet.workers.pool import Pool
 from rabbet.workers.task import Task

@@ -5,10 +5,8 @@ from collections.abc import Mapping
 from rabbet.cutter import debug_info, ties
 from rabbet.cutter.assembly_ties import tie_assembly
 from rabbet.cutter.fingerprints import take_fingerprints
-from rabbet.cutter.graph import Tracing, trace_graph
-from rabbet.cutter.model import ANCHOR, Fittings, Style, Survey, Symbol
+from rabbet.cutter.model import ANCHOR, Fittings, Style, Survey, SurveyAids, Symbol, Tracing
 from rabbet.cutter.naming import name_globals, stable_names
-from rabbet.cutter.references import SurveyAids, find_references
 from rabbet.errors import ModuleError
 from rabbet.llvm.bitstream import Body, may_have_attribute, skim_bodies
 from rabbet.llvm.context import Context
@@ -92,6 +90,10 @@ def _describe(module: Module, bitcode: bytes, bodies: Mapping[Global, Body], sty
     prints = take_fingerprints(bitcode, named_bodies, source_checksums) if aids.store else None
     tracing = Tracing()
     if style.for_optimizer:
+        # Importing these would cost `split` a hundredth of its time.
+        from rabbet.cutter.graph import trace_graph
+        from rabbet.cutter.references import find_references
+
         tracing = trace_graph(found, planned, find_references(found, planned, prints, aids), inflation)
     # This strips the debug info, so it comes after all that reads it.
     locally_bound = _locally_bound(module, planned, style) if is_elf else []

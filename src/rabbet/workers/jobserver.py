@@ -26,6 +26,8 @@ class Jobserver:
     def from_environment(cls) -> Self | None:
         """None if make sets no limit."""
         flags = os.environ.get("MAKEFLAGS", "").partition(" -- ")[0]
+        if not flags:
+            return None
         addresses = re.findall(_ADDRESS, flags)
         if not addresses:
             return cls(None) if "-j1" in flags.split() else None
