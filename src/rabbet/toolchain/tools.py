@@ -39,6 +39,8 @@ class Toolchain(NamedTuple):
         if tool in ("clang", "clang++") and self.is_conda:
             # Left alone, conda's clang uses its own sysroot and misses the system's headers and libraries.
             command += ["--no-default-config", "--sysroot=/", f"--target={HOST_TRIPLE}"]
+            # Otherwise it reaches C++ headers by `/lib/..`, a link that Ninja misreads, and so always rebuilds.
+            command.append("--gcc-toolchain=/usr")
         return command
 
     def run(self, tool: str, arguments: Sequence[str], stdin: bytes = b"") -> ToolRun:
