@@ -43,10 +43,11 @@ class Generating(Bench):
 
     def rebuild_g(self) -> Iterator[Row]:
         module, edited = programs.sqlite(debug=True), self.scratch / "edited.bc"
-        self.cold_build(module)
+        self.cold_build(edits.reassembled(module, self.scratch / "original.bc"))
         yield from self.rebuilds(
             "SQLite -g: one edit in IR", edited, edits.edited_modules(module, 20, edited), "llc", self._llc(module)
         )
+        self.cold_build(module)
         for adds_a_line, how in ((False, "within a line"), (True, "that adds a line")):
             changes = edits.edited_sqlite_sources(5, edited, adds_a_line=adds_a_line)
             yield from self.rebuilds(f"SQLite -g: one edit in C {how}", edited, changes, "llc", self._llc(module))
