@@ -1,5 +1,6 @@
 """Asking lld which files a link is made of. It alone decides; we only read its trace, and repeat it as a list."""
 
+import itertools
 import os
 import re
 from collections import Counter
@@ -13,7 +14,6 @@ from rabbet.toolchain.tools import Toolchain, ToolRun, as_operand
 
 # Stop once the bitcode is joined. No module has this name, so none with a ThinLTO summary is compiled.
 _ONLY_JOIN = ("--lto-emit-llvm", "--lto-O0", "--thinlto-single-module=\n")
-_BITCODE = (bitstream.MAGIC, bitstream.WRAPPER_MAGIC)
 
 
 class Unresolved(Exception):
@@ -29,13 +29,14 @@ class Loaded(NamedTuple):
 
     @property
     def is_bitcode(self) -> bool:
-        return self.content.startswith(_BITCODE)
+        return bitstream.is_bitcode(self.content)
 
 
 class Resolution:
     def __init__(self, toolchain: Toolchain, arguments: Sequence[str], scratch: str) -> None:
         """`arguments` are lld's, without an output."""
         self._toolchain, self._arguments, self._scratch = toolchain, list(arguments), scratch
+        self._file_numbers = itertools.count(len(os.listdir(scratch)))  # An earlier attempt may have left some.
         self._members = cache(archives.read_members)
         self._stand_ins: dict[str, str] = {}
         try:
@@ -70,7 +71,7 @@ class Resolution:
 
     def write(self, name: str, content: bytes) -> str:
         """A new scratch file. Messages and `--exclude-libs` go by its name."""
-        directory = os.path.join(self._scratch, f"file-{len(os.listdir(self._scratch))}")
+        directory = os.path.join(self._scratch, f"file-{next(self._file_numbers)}")
         os.mkdir(directory)
         path = os.path.join(directory, os.path.basename(name))
         with open(path, "wb") as file:
@@ -139,7 +140,7 @@ def _head_of(path: str) -> bytes:
 
 def _is_object(path: str) -> bool:
     head = _head_of(path)
-    return head.startswith(_BITCODE) or (head.startswith(elf.MAGIC) and not elf.is_shared_library(head))
+    return bitstream.is_bitcode(head) or (head.startswith(elf.MAGIC) and not elf.is_shared_library(head))
 
 
 def _remap(path: str, replacement: str) -> str:

@@ -14,6 +14,7 @@ from rabbet.arguments import as_text
 from rabbet.errors import RabbetError, UsageError, cannot
 from rabbet.files import STANDARD_STREAM
 from rabbet.llvm import bitstream
+from rabbet.llvm.bitstream import is_bitcode
 from rabbet.toolchain import version
 
 SIZE_LIMIT = 2 << 30
@@ -144,7 +145,7 @@ def _from_content(name: str, content: bytes) -> Input:
     _check_size(name, len(content))
     if _is_native(content):
         return Input(name, Format.NATIVE, content)
-    if _is_bitcode(content):
+    if is_bitcode(content):
         if (major := bitstream.producer_major(content)) and major > version.MAJOR:
             raise RabbetError(
                 f"{name}: this bitcode is from LLVM {major}, which is newer than Rabbet's LLVM {version.MAJOR}; "
@@ -170,13 +171,9 @@ def _is_native(head: bytes) -> bool:
     return head.startswith((elf.MAGIC, archives.MAGIC, archives.THIN_MAGIC, *_SCRIPT_STARTS))
 
 
-def _is_bitcode(head: bytes) -> bool:
-    return head.startswith((bitstream.MAGIC, bitstream.WRAPPER_MAGIC))
-
-
 def _is_surely_ir(head: bytes) -> bool:
-    return _is_bitcode(head) or head.removeprefix(codecs.BOM_UTF8).startswith(b"; ModuleID")
+    return is_bitcode(head) or head.removeprefix(codecs.BOM_UTF8).startswith(b"; ModuleID")
 
 
 def _is_unknown_binary(head: bytes) -> bool:
-    return b"\0" in head[:_HEAD_BYTES] and not (_is_native(head) or _is_bitcode(head) or head.startswith(_UTF16_MARKS))
+    return b"\0" in head[:_HEAD_BYTES] and not (_is_native(head) or is_bitcode(head) or head.startswith(_UTF16_MARKS))

@@ -80,6 +80,10 @@ _ASSEMBLY_START = _RECORD + _spelled(Bitstream.INLINE_ASSEMBLY_RECORD, 6)
 _BLOCK_ADDRESS_START = _RECORD + _spelled(Bitstream.BLOCK_ADDRESS_RECORD, 6) + _spelled(3, 6)
 
 
+def is_bitcode(head: bytes) -> bool:
+    return head.startswith((MAGIC, WRAPPER_MAGIC))
+
+
 def producer(bitcode: bytes) -> str:
     """Who wrote this bitcode, such as `LLVM22.1.8`; empty if it does not say."""
     start = int.from_bytes(bitcode[8:12], "little") if bitcode.startswith(WRAPPER_MAGIC) else 0

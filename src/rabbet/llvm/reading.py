@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rabbet.errors import ModuleError
-from rabbet.llvm.bitstream import MAGIC, WRAPPER_MAGIC
+from rabbet.llvm.bitstream import is_bitcode
 from rabbet.llvm.context import Context
 from rabbet.llvm.module import Module
 from rabbet.llvm.target import TargetMachine
@@ -26,7 +26,7 @@ def disassemble(bitcode: bytes) -> str:
 
 def read_module(context: Context, content: bytes) -> Module:
     with bounded_reading(len(content)):
-        if content.startswith((MAGIC, WRAPPER_MAGIC)):
+        if is_bitcode(content):
             module = context.read_bitcode(content)
             # The reader has already verified a module with debug info.
             if not module.has_debug_info:
