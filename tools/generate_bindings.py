@@ -13,8 +13,8 @@ from rabbet.toolchain.discovery import find_toolchain
 
 PACKAGE = Path(__file__).parent.parent / "src/rabbet/llvm"
 HEADERS = (
-    "Analysis BitReader BitWriter Comdat Core DebugInfo Error IRReader Linker Target TargetMachine "
-    "Transforms/PassBuilder"
+    "Analysis BitReader BitWriter Comdat Core DebugInfo Error IRReader Linker LLJIT LLJITUtils Orc Target "
+    "TargetMachine Transforms/PassBuilder"
 )
 
 
@@ -29,7 +29,7 @@ def preprocessed_headers() -> str:
     run = toolchain.run("clang", ["-E", "-P", f"-I{toolchain.prefix}/include", "-xc", "-"], includes.encode())
     if run.status:
         raise SystemExit(run.messages)
-    return " ".join(re.sub(r"__attribute__\s*\(\(.*?\)\)(?!\))", "", run.output.decode()).split())
+    return " ".join(re.sub(r"#pragma.*|__attribute__\s*\(\(.*?\)\)(?!\))", "", run.output.decode()).split())
 
 
 def declaration(name: str, headers: str) -> str:
@@ -40,7 +40,8 @@ def declaration(name: str, headers: str) -> str:
 
     def plain(type_: str) -> str:
         type_ = re.sub(r"LLVM\w+Ref\b|LLVMValueMetadataEntry \*", "uintptr_t ", type_)
-        return re.sub(r"LLVM\w+", "int", type_.replace("LLVMDiagnosticHandler", "void *"))
+        type_ = re.sub("LLVMDiagnosticHandler|LLVMOrcErrorReporterFunction|LLVMOrcCSymbolMapPairs", "void *", type_)
+        return re.sub(r"LLVM\w+", "int", type_.replace("LLVMOrcExecutorAddress", "uint64_t"))
 
     return f"{plain(found[1])} {name}({plain(found[2])});"
 

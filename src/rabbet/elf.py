@@ -1,10 +1,10 @@
-"""The little that builds must read and patch in ELF files.
+"""The little that builds and the JIT must read and patch in ELF files.
 
 Every build comes through here, and importing pyelftools takes longer than a whole link.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from mmap import mmap
 from typing import NamedTuple
 
@@ -14,13 +14,18 @@ HIDDEN, PROTECTED = 2, 3
 
 _CLASS_64, _LITTLE_ENDIAN = 2, 1
 _EXTENDED_INDEX = 0xFFFF
-_SHARED_LIBRARY = 3
+_OBJECT, _EXECUTABLE, _SHARED_LIBRARY = 1, 2, 3
+_STRUCTOR_SIZE_TAGS = (27, 28)
+_FUNCTION = 2
+_GLOBAL_DATA, _JUMP_SLOT = 6, 7
+_FLAGS_OFFSET, _ADDRESS_OFFSET, _ALIGNMENT_OFFSET, _ALLOCATED = 8, 16, 48, 2
 _GROUP = 17
 _LOCAL, _GLOBAL = 0, 1
 # The flag SHF_EXCLUDE: its byte in a section's header, and its bit.
 _EXCLUDE_OFFSET, _EXCLUDE = 11, 0x80
 # Name, binding and type, visibility, section, value and size. Only x86-64 programs are linked.
 _SYMBOL, _VISIBILITY_OFFSET, _SECTION_OFFSET = struct.Struct("<IBxH16x"), 5, 6
+FULL_SYMBOL = struct.Struct("<IBBHQQ")
 
 Image = bytes | bytearray | mmap
 
@@ -63,6 +68,76 @@ def global_definitions(image: bytes | bytearray) -> Iterator[Symbol]:
                 yield Symbol(spelled, kind >> 4 == _GLOBAL, section, table.start + index * _SYMBOL.size)
 
 
+def undefined_names(image: bytes) -> list[str]:
+    return [name for name, _, _, _, section in _entries(image) if name and not section]
+
+
+def defined_symbols(image: bytes, *, functions_only: bool = False) -> Iterator[tuple[str, int, int]]:
+    """Name, address and size, in a linked file or an object whose sections have addresses. Locals come first."""
+    is_object = image[16] == _OBJECT
+    starts = [_address_of(image, header) * is_object for *_, header in _sections(image)]
+    for name, value, size, kind, section in _entries(image):
+        if name and 0 < section < len(starts) and (kind == _FUNCTION or not functions_only):
+            yield name, starts[section] + value, size
+
+
+def section_addresses(image: bytes) -> dict[str, range]:
+    """Where each section that is loaded lies in memory."""
+    return {
+        _name_at(image, name): range(start := _address_of(image, header), start + place.stop - place.start)
+        for name, _, place, header in _sections(image)
+        if image[header + _FLAGS_OFFSET] & _ALLOCATED
+    }
+
+
+def _address_of(image: bytes, header: int) -> int:
+    return int.from_bytes(image[header + _ADDRESS_OFFSET : header + _ADDRESS_OFFSET + 8], "little")
+
+
+def loaded_size(image: bytes) -> int:
+    """At least what an object's sections take once they are linked."""
+    alignments = (struct.unpack_from("<Q", image, header + _ALIGNMENT_OFFSET)[0] for *_, header in _sections(image))
+    return sum(alignments) + sum(place.stop - place.start for _, _, place, _ in _sections(image))
+
+
+def import_slot(library: Image, name: bytes) -> int | None:
+    """Where, from its base, a shared library keeps the address of a function that it imports."""
+    table, names = find_section(library, ".dynsym"), find_section(library, ".dynstr")
+    if not table or not names:
+        return None
+    starts = (names.start + entry[0] for entry in _SYMBOL.iter_unpack(library[table]))
+    index = next((at for at, start in enumerate(starts) if library[start : start + len(name) + 1] == name + b"\0"), 0)
+    for section, kind in ((".rela.plt", _JUMP_SLOT), (".rela.dyn", _GLOBAL_DATA)):
+        if index and (place := find_section(library, section)):
+            found = library.rfind(struct.pack("<2Iq", kind, index, 0), place.start, place.stop)
+            if found >= 0:
+                return int.from_bytes(library[found - 8 : found], "little")
+    return None
+
+
+def set_dynamic_values(image: bytearray, values: Mapping[str, int]) -> None:
+    """Change the values of a shared library's dynamic symbols."""
+    table, names = find_section(image, ".dynsym"), find_section(image, ".dynstr")
+    assert table and names
+    for index, (name, *fields, value, size) in enumerate(FULL_SYMBOL.iter_unpack(image[table])):
+        value = values.get(_name_at(image, names.start + name), value)
+        FULL_SYMBOL.pack_into(image, table.start + index * FULL_SYMBOL.size, name, *fields, value, size)
+
+
+def hide_structors(image: bytearray) -> None:
+    """Keep the loader from running a shared library's constructors and destructors."""
+    dynamic = find_section(image, ".dynamic")
+    assert dynamic
+    for index, (tag, _) in enumerate(struct.iter_unpack("<2Q", image[dynamic])):
+        if tag in _STRUCTOR_SIZE_TAGS:
+            struct.pack_into("<2Q", image, dynamic.start + index * 16, tag, 0)
+
+
+def fix_address(image: bytearray) -> None:
+    """Have the kernel load a position-independent executable at the address that it was linked for."""
+    image[16] = _EXECUTABLE
+
+
 def disband_comdats(image: bytearray) -> None:
     """Make plain groups of them, which the linker never discards for another of the same name."""
     for _, kind, place, _ in _sections(image):
@@ -80,6 +155,18 @@ def discard_groups(image: bytearray, holding: set[int]) -> set[int]:
     for member in discarded:
         image[sections[member][-1] + _EXCLUDE_OFFSET] |= _EXCLUDE
     return discarded
+
+
+def _entries(image: bytes) -> Iterator[tuple[str, int, int, int, int]]:
+    """Each symbol's name, value, size, type and section."""
+    table, names = find_section(image, ".symtab"), find_section(image, ".strtab")
+    if table and names:
+        for name, kind, _, section, value, size in FULL_SYMBOL.iter_unpack(image[table]):
+            yield _name_at(image, names.start + name), value, size, kind & 0xF, section
+
+
+def _name_at(image: bytes | bytearray, start: int) -> str:
+    return image[start : image.index(0, start)].decode("utf-8", "surrogateescape")
 
 
 def _sections(image: Image) -> Iterator[tuple[int, int, slice, int]]:

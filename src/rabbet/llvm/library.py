@@ -56,6 +56,8 @@ class Field(Generic[T]):
 
 
 def load(path: str) -> None:
+    if lib.handle is not None:
+        return  # A worker that was forked from the JIT's server.
     try:
         lib.handle = ffi.dlopen(path, ffi.RTLD_LAZY)
     except OSError as error:

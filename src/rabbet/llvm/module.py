@@ -183,25 +183,61 @@ class Module:
     def add_hidden_alias(self, name: str, target: Global) -> None:
         space = target.type.address_space
         alias = Global(lib.LLVMAddAlias2(self.handle, target.value_type, space, target, encode(name)))
-        alias.visibility = Visibility.HIDDEN
-        lib.LLVMSetThreadLocalMode(alias, lib.LLVMGetThreadLocalMode(target))
+        alias.visibility, alias.thread_local_mode = Visibility.HIDDEN, target.thread_local_mode
 
     def replace_with_declaration(self, original: Global) -> Global:
         """Hand a global's name and uses to a new declaration."""
-        value_type, space, base = original.value_type, original.type.address_space, original.base
-        if value_type.is_function:
-            declaration = Global(lib.LLVMAddFunction(self.handle, b"", value_type))
-            if base.kind == Kind.FUNCTION:
-                lib.LLVMSetFunctionCallConv(declaration, lib.LLVMGetFunctionCallConv(base))
-        else:
-            declaration = Global(lib.LLVMAddGlobalInAddressSpace(self.handle, value_type, b"", space))
-            lib.LLVMSetThreadLocalMode(declaration, lib.LLVMGetThreadLocalMode(original))
-            # An alias may point anywhere into its aliasee.
-            lib.LLVMSetAlignment(declaration, 1)
+        declaration = self._declaration_of(original)
         declaration.visibility = original.visibility
         name, original.name = original.name, ""
         declaration.name = name
         original.replace_uses_with(Value(lib.LLVMConstPointerCast(declaration, original.type)))
+        return declaration
+
+    def redirect_uses(self, original: Global, name: str) -> None:
+        """Have all but its aliases use a declaration instead, which may be at any distance.
+
+        The C API cannot take `dso_local` off a symbol, so this is also the way to be rid of that.
+        """
+        aliases = [Global(user) for user in original.users() if user.kind in (Kind.ALIAS, Kind.IFUNC)]
+        declaration = self.declare_like(original)
+        if original.name == name:
+            original.name = "" if original.is_declaration else f"{name}.overridden"
+        declaration.name = name
+        original.replace_uses_with(declaration)
+        for alias in aliases:
+            alias.set_operand(0, original)
+        if original.is_declaration:
+            (lib.LLVMDeleteFunction if original.kind == Kind.FUNCTION else lib.LLVMDeleteGlobal)(original)
+
+    def declare_like(self, original: Global) -> Global:
+        """A nameless declaration that tells its users what the original does, which may be another module's."""
+        declaration, kind = self._declaration_of(original), original.kind
+        if kind == Kind.FUNCTION:
+            for index in range(-1, lib.LLVMCountParams(original) + 1):
+                for attribute in original.attributes_at(index):
+                    lib.LLVMAddAttributeAtIndex(declaration, index, attribute)
+        elif kind == Kind.VARIABLE:
+            declaration.alignment = original.alignment
+            lib.LLVMSetGlobalConstant(declaration, lib.LLVMIsGlobalConstant(original))
+        else:
+            # Otherwise LLVM would conclude that an alias and its aliasee have different addresses.
+            declaration.mark_unnamed_addr()
+        if original.linkage == Linkage.EXTERNAL_WEAK:
+            declaration.linkage = Linkage.EXTERNAL_WEAK
+        return declaration
+
+    def _declaration_of(self, original: Global) -> Global:
+        value_type = original.value_type
+        if value_type.is_function:
+            declaration = Global(lib.LLVMAddFunction(self.handle, b"", value_type))
+            if (base := original.base).kind == Kind.FUNCTION:
+                lib.LLVMSetFunctionCallConv(declaration, lib.LLVMGetFunctionCallConv(base))
+        else:
+            space = original.type.address_space
+            declaration = Global(lib.LLVMAddGlobalInAddressSpace(self.handle, value_type, b"", space))
+            # An alias may point anywhere into its aliasee.
+            declaration.thread_local_mode, declaration.alignment = original.thread_local_mode, 1
         return declaration
 
     def materialize(self, functions: Iterable[Global]) -> None:

@@ -4,7 +4,8 @@ import re
 import resource
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 
 from rabbet.errors import ModuleError
 from rabbet.llvm.bitstream import is_bitcode
@@ -57,27 +58,47 @@ def bounded_reading(size: int) -> Iterator[None]:
 
 
 def _read_text(context: Context, text: bytes) -> Module:
-    layout = b"" if re.search(rb'(?m)^\s*target\s+datalayout\s*=\s*"[^"]', text) else _layout_for(text)
-    module = context.read_text(_with_layout(text, layout) if layout else text)
+    has_layout = re.search(rb'(?m)^\s*target\s+datalayout\s*=\s*"[^"]', text)
+    module = context.read_text(text) if has_layout else _read_with_layout(context, text)
     try:
         module.verify()
     except ModuleError as error:
         raise ModuleError(str(error), _locate(module, str(error), text)) from None
-    if layout and not module.triple:
+    if not has_layout and not module.triple:
         # Such a module may still join one for any target.
         module.data_layout = ""
     return module
 
 
-def _layout_for(text: bytes) -> bytes:
-    """The target's layout. Like `llc`, we need it while parsing: it decides every alignment that is not spelled."""
+def _read_with_layout(context: Context, text: bytes) -> Module:
+    """Like `llc`, we need the target's layout while parsing: it decides every alignment that is not spelled."""
+    spelled = re.search(rb'\btarget\s+triple\s*=\s*"([\w.-]*)"', text)
+    triple = spelled[1].decode() if spelled else ""
+    # On some targets, a module's flag chooses among layouts.
+    if b"target-abi" not in text and (layout := layout_of(triple)):
+        with suppress(ModuleError):
+            if (module := context.read_text(_with_layout(text, layout.encode()))).triple == triple:
+                return module
+    # The search was misled, or there is an error, whose position must be that in the user's text.
     with Context() as scratch:
-        try:
-            return TargetMachine(scratch.read_text(text)).data_layout.encode()
-        except ModuleError as error:
-            if error.position:
-                raise
-            return b""  # A target without a backend can still be split and linked.
+        layout = _layout_for(scratch.read_text(text))
+    return context.read_text(_with_layout(text, layout.encode()) if layout else text)
+
+
+@cache
+def layout_of(triple: str) -> str:
+    with Context() as scratch:
+        module = scratch.empty_module()
+        module.triple = triple
+        return _layout_for(module)
+
+
+def _layout_for(module: Module) -> str:
+    try:
+        with TargetMachine(module) as machine:
+            return machine.data_layout
+    except ModuleError:
+        return ""  # A target without a backend can still be split and linked.
 
 
 def _with_layout(text: bytes, layout: bytes) -> bytes:

@@ -1,7 +1,8 @@
 """Target triples, and the target machine that generates code for one."""
 
 import re
-from typing import NamedTuple, Self
+from functools import cached_property
+from typing import ClassVar, NamedTuple, Self
 
 from rabbet.errors import ModuleError
 from rabbet.llvm.backends import enable_backend
@@ -47,6 +48,8 @@ def effective_triple(module: Module) -> str:
 class TargetMachine:
     """Generates position-independent code for one module, set up as `llc` would be."""
 
+    _shared: ClassVar[dict[object, "TargetMachine"]] = {}
+
     def __init__(self, module: Module, level: int = 2) -> None:
         self._module = module
         self.triple = effective_triple(module)
@@ -65,13 +68,24 @@ class TargetMachine:
         self.handle: int = lib.LLVMCreateTargetMachineWithOptions(target[0], encode(self.triple), options)
         lib.LLVMDisposeTargetMachineOptions(options)
 
+    @classmethod
+    def shared(cls, module: Module, level: int) -> "TargetMachine":
+        """One that earlier modules have used, for x86-64. Setting one up takes as long as a small function does."""
+        # It keeps what it has worked out for each processor, and of the module only these go into that.
+        flags = (module.flag(name) for name in ("Code Model", "override-stack-alignment"))
+        key = (module.triple, level, *(flag and flag.integer for flag in flags))
+        if key not in cls._shared:
+            cls._shared[key] = cls(module, level)
+        cls._shared[key]._module = module
+        return cls._shared[key]
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         lib.LLVMDisposeTargetMachine(self.handle)
 
-    @property
+    @cached_property
     def data_layout(self) -> str:
         layout = lib.LLVMCreateTargetDataLayout(self.handle)
         text = owned_string(lib.LLVMCopyStringRepOfTargetData(layout))

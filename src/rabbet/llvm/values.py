@@ -49,11 +49,12 @@ class Linkage:
 class Visibility:
     DEFAULT: Final = 0
     HIDDEN: Final = 1
+    PROTECTED: Final = 2
 
 
-_INVOKE, _SUBTRACT = 5, 10
+_INVOKE, _UNREACHABLE, _SUBTRACT = 5, 7, 10
 _GLOBAL_UNNAMED_ADDR = 2
-_FUNCTION_TYPE = 9
+_FUNCTION_TYPE, _METADATA_TYPE = 9, 14
 _FUNCTION_ATTRIBUTES = -1
 
 
@@ -67,6 +68,13 @@ class Type(int):
     @property
     def is_variadic(self) -> bool:
         return bool(lib.LLVMIsFunctionVarArg(self))
+
+    @property
+    def takes_metadata(self) -> bool:
+        """Of a function's type."""
+        parameters = ffi.new("uintptr_t[]", lib.LLVMCountParamTypes(self))
+        lib.LLVMGetParamTypes(self, parameters)
+        return _METADATA_TYPE in map(lib.LLVMGetTypeKind, parameters)
 
     @property
     def address_space(self) -> int:
@@ -119,6 +127,14 @@ class Value(int):
     def set_operand(self, index: int, operand: "Value") -> None:
         lib.LLVMSetOperand(self, index, operand)
 
+    @property
+    def function(self) -> "Function":
+        """The one that an instruction is in."""
+        return function_of(lib.LLVMGetInstructionParent(self))
+
+    def set_callee(self, callee: "Value") -> None:
+        self.set_operand(lib.LLVMGetNumOperands(self) - 1, callee)
+
     def operands(self) -> Iterator["Value"]:
         return map(self.operand, range(lib.LLVMGetNumOperands(self)))
 
@@ -166,6 +182,8 @@ class Global(Value):
     is_declaration = Field[bool]("LLVMIsDeclaration")
     is_externally_initialized = Field[bool]("LLVMIsExternallyInitialized", "LLVMSetExternallyInitialized")
     is_thread_local = Field[bool]("LLVMIsThreadLocal")
+    thread_local_mode = Field[int]("LLVMGetThreadLocalMode", "LLVMSetThreadLocalMode")
+    alignment = Field[int]("LLVMGetAlignment", "LLVMSetAlignment")
 
     @property
     def name(self) -> str:
@@ -220,16 +238,39 @@ class Global(Value):
         targets = self.initializer.globals_within() if self.kind == Kind.ALIAS else []
         return targets[0].base if targets else self
 
+    def attributes_at(self, index: int) -> list[int]:
+        """A function's own are at -1, its result's at 0, and its parameters' from 1."""
+        count = lib.LLVMGetAttributeCountAtIndex(self, index)
+        if not count:
+            return []
+        attributes = ffi.new("uintptr_t[]", count)
+        lib.LLVMGetAttributesAtIndex(self, index, attributes)
+        return list(attributes)
+
+    def calls(self) -> list[Value]:
+        """The instructions that call it, one for each use as a callee."""
+        found = []
+        for use in linked_list(lib.LLVMGetFirstUse(self), lib.LLVMGetNextUse):
+            user = lib.LLVMGetUser(use)
+            is_call = lib.LLVMIsACallInst(user) or lib.LLVMIsAInvokeInst(user)
+            if is_call and use == lib.LLVMGetOperandUse(user, lib.LLVMGetNumOperands(user) - 1):
+                found.append(Value(user))
+        return found
+
+    @property
+    def is_only_called(self) -> bool:
+        return len(self.calls()) == len(self.users())
+
     def using_blocks(self) -> list[int]:
         users = (user for user in self.users() if user.kind == Kind.INSTRUCTION)
         return [lib.LLVMGetInstructionParent(user) for user in users]
 
     def callers_that_inline(self) -> list[int]:
         """The functions with a call of this one that is marked `alwaysinline`, as `flatten` does."""
-        kind = _attribute_kind("alwaysinline")
+        kind = attribute_kind("alwaysinline")
         calls = (user for user in self.users() if lib.LLVMIsACallInst(user) or lib.LLVMIsAInvokeInst(user))
         forced = (call for call in calls if lib.LLVMGetCallSiteEnumAttribute(call, _FUNCTION_ATTRIBUTES, kind))
-        return [function_of(lib.LLVMGetInstructionParent(call)) for call in forced]
+        return [call.function for call in forced]
 
     def define_with_unknown_content(self) -> None:
         self.initializer = Value(lib.LLVMGetUndef(self.value_type))
@@ -242,7 +283,12 @@ class Global(Value):
         """For each plain load straight from this variable, the function that it is in."""
         loads = (user for user in self.users() if lib.LLVMIsALoadInst(user))
         plain = (load for load in loads if not lib.LLVMGetVolatile(load) and not lib.LLVMGetOrdering(load))
-        return [function_of(lib.LLVMGetInstructionParent(load)) for load in plain]
+        return [load.function for load in plain]
+
+    def mark_dso_local(self) -> None:
+        """The C API has no setter, but hiding a symbol sets the mark, and showing it again leaves that."""
+        visibility, self.visibility = self.visibility, Visibility.HIDDEN
+        self.visibility = visibility
 
     def mark_unnamed_addr(self) -> None:
         lib.LLVMSetUnnamedAddress(self, _GLOBAL_UNNAMED_ADDR)
@@ -255,6 +301,23 @@ class Function(Global):
     __slots__ = ()
 
     is_materialized = Field[bool]("LLVMGetFirstBasicBlock")
+    has_prefix_data = Field[bool]("LLVMHasPrefixData")
+    has_prologue_data = Field[bool]("LLVMHasPrologueData")
+    has_collector = Field[bool]("LLVMGetGC")
+
+    def successors(self) -> dict[int, list[int]]:
+        """For each block, from the entry on, where it goes unless it throws. Those that cannot return are left out."""
+        following: dict[int, list[int]] = {}
+        for block in linked_list(lib.LLVMGetFirstBasicBlock(self), lib.LLVMGetNextBasicBlock):
+            terminator = lib.LLVMGetBasicBlockTerminator(block)
+            opcode = lib.LLVMGetInstructionOpcode(terminator)
+            if opcode != _UNREACHABLE or not following:
+                count = 1 if opcode == _INVOKE else lib.LLVMGetNumSuccessors(terminator)
+                following[block] = [lib.LLVMGetSuccessor(terminator, index) for index in range(count)]
+        return following
+
+    def string_attribute_names(self) -> set[str]:
+        return {_name_of(a) for a in self.attributes_at(_FUNCTION_ATTRIBUTES) if lib.LLVMIsStringAttribute(a)}
 
     def block_addresses(self) -> list[Value]:
         blocks = linked_list(lib.LLVMGetFirstBasicBlock(self), lib.LLVMGetNextBasicBlock)
@@ -296,10 +359,10 @@ class Function(Global):
             lib.LLVMAddTargetDependentFunctionAttr(self, encode(key), encode(value))
 
     def has_attribute(self, name: str) -> bool:
-        return bool(lib.LLVMGetEnumAttributeAtIndex(self, _FUNCTION_ATTRIBUTES, _attribute_kind(name)))
+        return bool(lib.LLVMGetEnumAttributeAtIndex(self, _FUNCTION_ATTRIBUTES, attribute_kind(name)))
 
     def add_attribute(self, name: str) -> None:
-        attribute = lib.LLVMCreateEnumAttribute(lib.LLVMGetValueContext(self), _attribute_kind(name), 0)
+        attribute = lib.LLVMCreateEnumAttribute(lib.LLVMGetValueContext(self), attribute_kind(name), 0)
         lib.LLVMAddAttributeAtIndex(self, _FUNCTION_ATTRIBUTES, attribute)
 
 
@@ -331,6 +394,12 @@ def holder_of_each_use(values: Iterable[int]) -> list[int]:
     return holders
 
 
+def _name_of(attribute: int) -> str:
+    length = ffi.new("unsigned *")
+    pointer = lib.LLVMGetStringAttributeKind(attribute, length)
+    return decode(ffi.unpack(pointer, length[0])) if length[0] else ""
+
+
 @cache
-def _attribute_kind(name: str) -> int:
+def attribute_kind(name: str) -> int:
     return int(lib.LLVMGetEnumAttributeKindForName(encode(name), len(name)))
