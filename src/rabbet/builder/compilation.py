@@ -56,7 +56,7 @@ class ModuleCompilation:
         self._object_keys: dict[int, bytes] = {}
         self._part_keys: dict[int, bytes] = {}
         self._lists_to_keep: dict[bytes, range] = {}
-        self._key = work.key("module", backend, self._style, product.name, self._bitcode)
+        self._key = work.key(type(self).__name__, backend, self._style, product.name, self._bitcode)
 
     @property
     def parts_done(self) -> int:

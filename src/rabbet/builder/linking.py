@@ -40,11 +40,17 @@ def link_program(items: Sequence[LinkItem], product: Product, work: CachedPool, 
     """`compile_` is for the bitcode that lld takes from archives."""
     if product is Product.OBJECT:
         return link_object(work.pool.toolchain, items)
-    return _link(items, partial(_link_image, work, product, compile_ if any(map(_may_bring_bitcode, items)) else None))
+    for_bitcode = (work, compile_) if any(map(_may_bring_bitcode, items)) else None
+    return stand_ins.with_original_names(_link(items, partial(_link_image, work.pool.toolchain, product, for_bitcode)))
+
+
+def link_image(items: Sequence[LinkItem], product: Product, toolchain: Toolchain) -> bytes:
+    """Leaves any bitcode to lld, and promoted names as they are."""
+    return _link(items, partial(_link_image, toolchain, product, None))
 
 
 def link_object(toolchain: Toolchain, items: Sequence[LinkItem]) -> bytes:
-    return _link(items, partial(_link_relocatable, toolchain))
+    return stand_ins.with_original_names(_link(items, partial(_link_relocatable, toolchain)))
 
 
 def _link(items: Sequence[LinkItem], run_linker: Callable[[list[str], str], ToolRun]) -> bytes:
@@ -66,7 +72,7 @@ def _link(items: Sequence[LinkItem], run_linker: Callable[[list[str], str], Tool
         raise RabbetError("the linker wrote no output; remove flags such as -o or --version from -Wl")
     if messages:
         warn(messages)
-    return stand_ins.with_original_names(run.output)
+    return run.output
 
 
 def _lay_out(items: Sequence[LinkItem], scratch: str) -> tuple[list[str], dict[str, str]]:
@@ -96,18 +102,22 @@ def _may_bring_bitcode(item: LinkItem) -> bool:
 
 
 def _link_image(
-    work: CachedPool, product: Product, compile_: lto.Compile | None, arguments: list[str], scratch: str
+    toolchain: Toolchain,
+    product: Product,
+    for_bitcode: tuple[CachedPool, lto.Compile] | None,
+    arguments: list[str],
+    scratch: str,
 ) -> ToolRun:
-    toolchain, printed = work.pool.toolchain, os.path.join(scratch, _PRINTED)
+    printed = os.path.join(scratch, _PRINTED)
 
     def attempt(*runtimes: str) -> ToolRun:
         command = [f"--ld-path={toolchain.tool('ld.lld')}", "-fuse-ld=lld"]
         command.append("-shared" if product is Product.SHARED_LIBRARY else "-pie")
         for argument in (*arguments, "--push-state", "--as-needed", *runtimes, "--pop-state"):
             command += _through_driver(argument)
-        if compile_:
+        if for_bitcode:
             jobs, _ = read_jobs(os.fsencode(toolchain.run("clang", ["-###", *command]).messages))
-            if jobs and (native := lto.without_bitcode(split_output(jobs[-1])[0], scratch, work, compile_)):
+            if jobs and (native := lto.without_bitcode(split_output(jobs[-1])[0], scratch, *for_bitcode)):
                 run = toolchain.run_for_output("ld.lld", native.arguments, printed)
                 return run._replace(messages=lto.in_users_terms(run.messages, scratch))
         return toolchain.run_for_output("clang", command, printed)

@@ -28,7 +28,7 @@ Modules = dict[int, NamedModule]
 def prepare_modules(inputs: Sequence[Input | LinkerFlag], options: Options, work: CachedPool) -> list[Item]:
     ours = {at: item for at, item in enumerate(inputs) if isinstance(item, Input) and item.format is not Format.NATIVE}
     sources = [at for at, item in ours.items() if item.format is Format.SOURCE]
-    modules = dict(zip(ours, load_modules(list(ours.values()), work, _clang_flags(options)), strict=True))
+    modules = dict(zip(ours, load_modules(list(ours.values()), work, clang_flags(options)), strict=True))
     if options.march:
         _retarget(modules, [at for at in ours if at not in sources], options.march, work)
     if options.optimize is not Optimize.PARTS:
@@ -39,7 +39,7 @@ def prepare_modules(inputs: Sequence[Input | LinkerFlag], options: Options, work
     return [modules.get(at, item) for at, item in enumerate(inputs)]
 
 
-def _clang_flags(options: Options) -> list[str]:
+def clang_flags(options: Options) -> list[str]:
     flags = [f"-O{options.level.name}", "-fPIE" if options.product is Product.EXECUTABLE else "-fPIC"]
     return [*flags, *([f"-march={options.march}"] if options.march else []), *options.source_flags]
 

@@ -18,19 +18,25 @@ from rabbet.inputs.sources import Format, Input, NamedModule
 def build_program(
     inputs: Sequence[Input | LinkerFlag], output: str, options: Options, work: CachedPool, progress: Progress | None
 ) -> BuildResult:
+    compiler = Compiler(work, progress)
+    linked = compile_and_link(inputs, output, options, compiler, work)
+    write_file(output, linked, executable=options.product is not Product.OBJECT)
+    return compiler.result(output)
+
+
+def compile_and_link(
+    inputs: Sequence[Input | LinkerFlag], name: str, options: Options, compiler: Compiler, work: CachedPool
+) -> bytes:
     if len(inputs) >= stand_ins.MOST_MODULES:
         raise UsageError(f"there are {stand_ins.MOST_MODULES:,} inputs or more; put some in archives")
-    compiler = Compiler(work, progress)
 
     def compile_from_archives(joined: NamedModule) -> list[bytearray | bytes]:
         objects = _compile([Input(joined.name, Format.BITCODE, joined.bitcode)], options, compiler, work)
         return [item.code for item in objects if isinstance(item, Object)]
 
     items = _compile(inputs, options, compiler, work)
-    with work.pool.timeline.span("link", output):
-        linked = link_program(items, options.product, work, compile_from_archives)
-        write_file(output, linked, executable=options.product is not Product.OBJECT)
-    return compiler.result(output)
+    with work.pool.timeline.span("link", name):
+        return link_program(items, options.product, work, compile_from_archives)
 
 
 def _compile(

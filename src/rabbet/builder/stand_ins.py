@@ -39,11 +39,16 @@ def restore(code: bytes, checksum_pairs: bytes, module_number: int) -> bytearray
         image[names] = image[names].replace(SUFFIX.encode(), SUFFIX.replace("00000", f"{module_number:05}").encode())
     if checksum_pairs and (lines := elf.find_section(image, ".debug_line")):
         table = image[lines]
-        for start in range(0, len(checksum_pairs), 2 * _MD5_BYTES):
-            middle = start + _MD5_BYTES
-            table = table.replace(checksum_pairs[start:middle], checksum_pairs[middle : middle + _MD5_BYTES])
+        for stand_in, checksum in _paired(checksum_pairs):
+            table = table.replace(stand_in, checksum)
         image[lines] = table
     return image
+
+
+def restore_in_bitcode(bitcode: bytes, checksum_pairs: bytes) -> bytes:
+    for stand_in, checksum in _paired(checksum_pairs):
+        bitcode = bitcode.replace(stand_in.hex().encode(), checksum.hex().encode())
+    return bitcode
 
 
 def with_original_names(linked: bytes) -> bytes:
@@ -54,3 +59,8 @@ def with_original_names(linked: bytes) -> bytes:
         # Only the first byte changes: another name may share the suffix's tail.
         image[names] = re.sub(SUFFIX_PATTERN.encode() + b"\0", lambda found: b"\0" + found[0][1:], linked[names])
     return bytes(image)
+
+
+def _paired(pairs: bytes) -> list[tuple[bytes, bytes]]:
+    checksums = [pairs[start : start + _MD5_BYTES] for start in range(0, len(pairs), _MD5_BYTES)]
+    return list(zip(checksums[::2], checksums[1::2], strict=True))

@@ -6,9 +6,10 @@ a fork of that process. The fork reads only its own bodies, marks its own symbol
 delete all the rest that they do not refer to. Every body is thus read and written exactly once.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from rabbet.cutter import neighbours
 from rabbet.cutter.debug_info import UnitLists
@@ -20,6 +21,11 @@ from rabbet.llvm.module import COMPILER_USED, STRUCTOR_LISTS, USED_LISTS, Module
 from rabbet.llvm.reading import bounded_reading
 from rabbet.llvm.values import Function, Global, Kind, Linkage, Visibility
 from rabbet.workers.forking import in_fork
+
+if TYPE_CHECKING:
+    from rabbet.llvm.lending import Lender
+
+Declare = Callable[[Module, Global], Global]
 
 _COPIES = {Linkage.AVAILABLE_EXTERNALLY}
 _UNREACHABLE = Linkage.DROPPABLE - _COPIES
@@ -88,6 +94,7 @@ class HollowModule:
                 if symbol.kind == Kind.VARIABLE and linkage not in Linkage.INTERPOSABLE
             )
         self._unit_lists = UnitLists(module)
+        self._lender: Lender | None = None
         # With this on, `globaldce` would take virtual functions that only other parts call for dead.
         module.zero_flag("Virtual Function Elim")
 
@@ -96,6 +103,18 @@ class HollowModule:
 
     def extract(self, content: Content, is_last_cut: bool) -> bytes:
         return in_fork(partial(self.carve, content, is_last_cut))
+
+    @contextmanager
+    def borrow(self, name: str, uses: Sequence[str], declare: Declare) -> Iterator[Module]:
+        """One function alone, and quickly, for a module without debug info. It comes with no comdat or alias."""
+        original, linkage, _ = self._definitions[name]
+        if self._lender is None:
+            from rabbet.llvm.lending import Lender
+
+            self._lender = Lender(self._module)
+        with self._lender.lent(Function(original), self._module.find_all(uses), declare) as (module, copy):
+            copy.name, copy.linkage, copy.visibility = name, linkage, original.visibility
+            yield module
 
     def _hollow(self, symbol: Global, name: str, renaming: Renaming) -> None:
         linkage, comdat = symbol.linkage, symbol.comdat
@@ -116,6 +135,9 @@ class HollowModule:
 
     def carve(self, content: Content, is_last_cut: bool) -> bytes:
         """Like `extract`, but uses this module up."""
+        return self.reduce_to(content, is_last_cut).to_bitcode()
+
+    def reduce_to(self, content: Content, is_last_cut: bool) -> Module:
         module, is_anchor = self._module, ANCHOR in content.defined
         own = {name: self._definitions[name] for name in content.defined if name != ANCHOR}
         symbols = {definition.symbol for definition in own.values()}
@@ -146,7 +168,7 @@ class HollowModule:
                 # Whoever compiles a final part verifies it, which spares the parts that are found in a cache.
                 if not self._style.final:
                     module.verify()
-            return module.to_bitcode()
+        return module
 
     def _declare_foreign_aliases(self, own: set[Global]) -> None:
         for symbol in self._indirect:

@@ -23,6 +23,8 @@ class Style(NamedTuple):
     """None leaves it to the module's PIC level to say."""
     for_optimizer: bool = False
     """The parts will be optimized, so the survey must find out who uses whom."""
+    copies_constants: bool = True
+    """The parts meet in a linker, which makes one constant of the copies again."""
 
 
 class Symbol(NamedTuple):

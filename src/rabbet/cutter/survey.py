@@ -1,6 +1,7 @@
 """Surveying a module for the plan, in a worker, without reading its function bodies."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from rabbet.cutter import debug_info, ties
 from rabbet.cutter.assembly_ties import tie_assembly
@@ -28,26 +29,30 @@ _MERGED_SIZES = (4, 8, 16, 32)
 
 def survey_module(bitcode: bytes, style: Style, aids: SurveyAids) -> tuple[Survey, bytes | None]:
     """Also gives the bitcode to cut instead, if this one needed repair."""
-    if survey := _survey(bitcode, style, aids):
-        return survey, None
-    # Reading it whole gives the precise error, or drops invalid debug info and lays the module out anew.
-    repaired = rewrite(bitcode)
-    if survey := _survey(repaired, style, aids):
+    with surveyed(bitcode, style, aids) as (survey, _, repaired):
         return survey, repaired
+
+
+@contextmanager
+def surveyed(bitcode: bytes, style: Style, aids: SurveyAids) -> Iterator[tuple[Survey, ties.Ties, bytes | None]]:
+    """Like `survey_module`, and keeps the module open for further questions."""
+    for is_repaired in (False, True):
+        # Reading it whole gives the precise error, or drops invalid debug info and lays the module out anew.
+        bitcode = rewrite(bitcode) if is_repaired else bitcode
+        with Context(keep_value_names=False) as context, bounded_reading(len(bitcode)):
+            module = context.read_bitcode(bitcode, lazily=True)
+            functions = module.defined_functions()
+            bodies = skim_bodies(bitcode, len(functions))
+            if bodies is not None and not module.problems():
+                survey, found = _describe(module, bitcode, dict(zip(functions, bodies, strict=True)), style, aids)
+                yield survey, found, bitcode if is_repaired else None
+                return
     raise ModuleError("its bitcode is laid out in a way that Rabbet does not know; please report it")
 
 
-def _survey(bitcode: bytes, style: Style, aids: SurveyAids) -> Survey | None:
-    with Context(keep_value_names=False) as context, bounded_reading(len(bitcode)):
-        module = context.read_bitcode(bitcode, lazily=True)
-        functions = module.defined_functions()
-        bodies = skim_bodies(bitcode, len(functions))
-        if bodies is None or module.problems():
-            return None
-        return _describe(module, bitcode, dict(zip(functions, bodies, strict=True)), style, aids)
-
-
-def _describe(module: Module, bitcode: bytes, bodies: Mapping[Global, Body], style: Style, aids: SurveyAids) -> Survey:
+def _describe(
+    module: Module, bitcode: bytes, bodies: Mapping[Global, Body], style: Style, aids: SurveyAids
+) -> tuple[Survey, ties.Ties]:
     names, unnamed = name_globals(module)
     triple = effective_triple(module)
     is_gpu = triple.startswith(_GPU_ARCHITECTURES)
@@ -97,7 +102,7 @@ def _describe(module: Module, bitcode: bytes, bodies: Mapping[Global, Body], sty
         tracing = trace_graph(found, planned, find_references(found, planned, prints, aids), inflation)
     # This strips the debug info, so it comes after all that reads it.
     locally_bound = _locally_bound(module, planned, style) if is_elf else []
-    return Survey(
+    survey = Survey(
         symbols=symbols,
         ties=found.among(planned),
         companions=companions,
@@ -117,6 +122,7 @@ def _describe(module: Module, bitcode: bytes, bodies: Mapping[Global, Body], sty
             never_written=tracing.never_written,
         ),
     )
+    return survey, found
 
 
 def _is_copied(module: Module, symbol: Global, is_elf: bool, style: Style) -> bool:
@@ -126,7 +132,7 @@ def _is_copied(module: Module, symbol: Global, is_elf: bool, style: Style) -> bo
     end. So we copy only what the linker merges into one again, which is C strings and constants of a few sizes.
     """
     linkage = symbol.linkage
-    if style.for_optimizer:
+    if style.for_optimizer or not style.copies_constants:
         # The optimizer may realign or merge one copy, and then the linker no longer makes one of them all.
         return linkage == Linkage.PRIVATE and symbol.section == UNEMITTED_SECTION
     if linkage == Linkage.AVAILABLE_EXTERNALLY:

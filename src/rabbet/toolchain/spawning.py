@@ -48,12 +48,12 @@ class Started:
         return status, output, messages
 
 
-def become(command: Sequence[str]) -> NoReturn:
-    """Replace this process."""
+def become(command: Sequence[str], path: str = "", environment: Mapping[bytes, bytes] = os.environb) -> NoReturn:
+    """Replace this process, with the program at `path` if the command calls it by another name."""
     for number in _IGNORED:
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execv(command[0], list(command))
+        os.execve(path or command[0], list(command), environment)
     except OSError as error:
         raise cannot(f"run '{command[0]}'", error) from None
 

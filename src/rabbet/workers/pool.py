@@ -8,7 +8,7 @@ import heapq
 import itertools
 import os
 import select
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 from rabbet.errors import ModuleError, RabbetError, UsageError, warn
@@ -42,6 +42,7 @@ class RemoteRunner(Protocol):
 class _Request(NamedTuple):
     task: Task[Any]
     then: Callback[Any]
+    otherwise: Callable[[RabbetError], None] | None
 
 
 def check_jobs(requested: int | None) -> int | None:
@@ -106,9 +107,10 @@ class Pool:
         """Have this many workers at hand, so that they load LLVM before they are needed."""
         self._have_workers(min(count, 1 if self._jobserver else self._jobs))
 
-    def submit(self, task: Task[T], then: Callback[T]) -> None:
+    def submit(self, task: Task[T], then: Callback[T], otherwise: Callable[[RabbetError], None] | None = None) -> None:
+        """Without `otherwise`, the task's error is raised from `step`."""
         queue = self._waiting_for_remote if self.remote and task.may_travel else self._waiting
-        heapq.heappush(queue, (-task.priority, next(self._arrivals), _Request(task, then)))
+        heapq.heappush(queue, (-task.priority, next(self._arrivals), _Request(task, then, otherwise)))
 
     def run(self, task: Task[T]) -> T:
         values: list[T] = []
@@ -126,14 +128,25 @@ class Pool:
         self._hand_out()
         if not self._running and not self._running_remotely:
             return False
-        ready = self._wait()
+        self.step_or_read(())
+        return True
+
+    def step_or_read(self, descriptors: Collection[int], milliseconds: int | None = None) -> set[int]:
+        """Like `step`, but also ends when one of these is readable, or the time is up. Returns the readable ones."""
+        self._hand_out()
+        ready = self._wait(descriptors, milliseconds)
         if worker := next((worker for worker in self._running if worker.replies in ready), None):
             self._collect(worker)
         elif self.remote and self._running_remotely:
             for ticket, outcome in self.remote.collect():
                 self._finish(*self._running_remotely.pop(ticket), CLUSTER_LANE, outcome)
         self._hand_out()
-        return True
+        return ready.intersection(descriptors)
+
+    def forget_history(self) -> None:
+        """For a pool that lives long."""
+        self.timeline.spans.clear()
+        self._warned.clear()
 
     def pass_on(self, subject: str, warnings: Sequence[str]) -> None:
         """Give each warning once, although every part of a module may repeat it."""
@@ -160,18 +173,17 @@ class Pool:
             self._running_remotely[ticket] = (request, self.timeline.now())
             self.remote.begin(ticket, request.task)
 
-    def _wait(self) -> set[int]:
+    def _wait(self, others: Iterable[int], milliseconds: int | None) -> set[int]:
         """The descriptors that have become readable."""
         poll = select.poll()
-        for worker in self._running:
-            poll.register(worker.replies, select.POLLIN)
+        for descriptor in (*others, *(worker.replies for worker in self._running)):
+            poll.register(descriptor, select.POLLIN)
         if self._jobserver and self._jobserver.descriptor and self._waiting and len(self._running) < self._jobs:
             poll.register(self._jobserver.descriptor, select.POLLIN)
         if self.remote and self._running_remotely:
             poll.register(self.remote, select.POLLIN)
-        return {
-            descriptor for descriptor, _ in poll.poll(_REMOTE_PATIENCE_MILLISECONDS if self._running_remotely else None)
-        }
+            milliseconds = _REMOTE_PATIENCE_MILLISECONDS
+        return {descriptor for descriptor, _ in poll.poll(milliseconds)}
 
     def _collect(self, worker: Worker) -> None:
         request, start = self._running.pop(worker)
@@ -181,8 +193,11 @@ class Pool:
         self._finish(request, start, lane, outcome)
 
     def _finish(self, request: _Request, start: float, lane: int, outcome: Outcome) -> None:
-        task, then = request
+        task, then, otherwise = request
         self.timeline.record(task.action, task.subject, lane, start)
+        if outcome.error and otherwise:
+            otherwise(_blame(task, outcome))
+            return
         if outcome.error:
             raise _blame(task, outcome)
         self.pass_on(task.subject, outcome.warnings)

@@ -12,9 +12,6 @@ from rabbet.toolchain.tools import Toolchain
 from rabbet.workers import channel, serving
 from rabbet.workers.task import Outcome, Resident, Task, explain_exit
 
-# `multiprocessing` would import the user's script again. This imports Rabbet alone, from where the caller did.
-_BOOTSTRAP = "import sys; sys.path += sys.argv[2:]; import rabbet.workers.serving as s; s.serve(sys.argv[1])"
-
 
 class Worker:
     may_fork: ClassVar[bool] = False
@@ -98,15 +95,20 @@ def _is_single_threaded() -> bool:
     return threading is None or threading.active_count() == 1
 
 
-def _spawn(toolchain: Toolchain, descriptors: dict[int, int]) -> int:
+def python_command(statement: str, argument: str) -> list[str]:
+    """A bare interpreter that finds Rabbet where the caller did. `multiprocessing` would import the user's script."""
     from importlib.util import find_spec
 
     rabbet_home = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     cffi = find_spec("_cffi_backend")
     homes = [rabbet_home, *([os.path.dirname(cffi.origin)] if cffi and cffi.origin else [])]
+    return [sys.executable, "-I", "-S", "-c", f"import sys; sys.path += sys.argv[2:]; {statement}", argument, *homes]
+
+
+def _spawn(toolchain: Toolchain, descriptors: dict[int, int]) -> int:
     return os.posix_spawn(
         sys.executable,
-        [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, toolchain.library, *homes],
+        python_command("import rabbet.workers.serving as s; s.serve(sys.argv[1])", toolchain.library),
         os.environ,
         file_actions=[(os.POSIX_SPAWN_DUP2, source, target) for target, source in descriptors.items()],
         setpgroup=0,
