@@ -13,21 +13,24 @@ if TYPE_CHECKING:
     from rabbet.cutter.part import Part
     from rabbet.errors import RabbetError, RabbetWarning
     from rabbet.inputs.sources import IR
+    from rabbet.jit.session import JIT
 
 __version__ = "0.1.0"
 
-__all__ = ["IR", "BuildResult", "Part", "RabbetError", "RabbetWarning", "build", "link", "split"]
+__all__ = ["IR", "JIT", "BuildResult", "Part", "RabbetError", "RabbetWarning", "build", "link", "split"]
+
+_HOMES = {"IR": "inputs.sources", "JIT": "jit.session", "RabbetError": "errors", "RabbetWarning": "errors"}
 
 
 def __getattr__(name: str) -> object:
     """The library is imported on first use, since `rabbet-cc` has no time for it."""
     if name not in __all__:
         raise AttributeError(f"module 'rabbet' has no attribute '{name}'")
-    from rabbet import api, errors
-    from rabbet.inputs import sources
+    import importlib
 
-    return next(vars(module)[name] for module in (api, errors, sources) if name in vars(module))
+    globals()[name] = found = getattr(importlib.import_module(f"rabbet.{_HOMES.get(name, 'api')}"), name)
+    return found
 
 
 def __dir__() -> list[str]:
-    return [*globals(), *__all__]
+    return list({*globals(), *__all__})

@@ -13,6 +13,7 @@ from rabbet.workers.process import Worker
 
 COMMANDS = {
     "build": "compile and link a program in parallel, from a cache",
+    "run": "run a program, compiling each function when it is first called",
     "split": "cut a module into N modules",
     "link": "join modules into one",
     "cache": "show, prune or clear the cache",
@@ -31,6 +32,7 @@ examples:
   rabbet build app.bc -o app                    what clang -O2 does, on every core
   rabbet build app.bc -o app --optimize none    what llc and the linker do
   rabbet build main.c util.cpp -o app -lz       from sources
+  rabbet run app.bc -- input.txt                what lli does, but only for what is called
   rabbet split app.bc -n 16 -o parts            parts/part-000.bc ... part-015.bc
   rabbet link parts/*.bc -o app.ll
 
@@ -54,7 +56,9 @@ def main() -> NoReturn:
 
 
 def _dispatch(argv: Sequence[str]) -> None:
-    command, *arguments = expand_response_files(argv) or [""]
+    # What follows `--` is the program's own, `@` and all.
+    end = argv.index("--") if argv[:1] == ["run"] and "--" in argv else len(argv)
+    command, *arguments = [*expand_response_files(argv[:end]), *argv[end:]] or [""]
     if command == "help" and arguments:
         command, arguments = arguments[0], ["--help"]
     if command in COMMANDS:

@@ -1,0 +1,66 @@
+"""The arguments that all commands which compile and link a program share."""
+
+import argparse
+from collections.abc import Sequence
+
+from rabbet.builder.options import LinkerFlag, unwrap_linker_flags
+from rabbet.cli.arguments import Parser
+from rabbet.codegen.levels import LEVELS
+
+
+def add_link_options(parser: Parser) -> None:
+    parser.add_argument("-L", dest="library_dirs", metavar="DIR", action="append", default=[], help="look for -l here")
+    parser.add_argument("-pthread", action="store_true", help="compile and link for POSIX threads")
+    parser.add_jobs()
+
+
+def add_code_options(parser: Parser) -> "argparse._ArgumentGroup":
+    code = parser.add_argument_group("code")
+    code.add_argument("-O", dest="opt_level", choices=LEVELS, default="2", help="optimization level (default: -O2)")
+    code.add_argument("-march", "--march", metavar="CPU", help="compile every function for this processor, or `native`")
+    return code
+
+
+def add_source_options(parser: Parser) -> None:
+    sources = parser.add_argument_group("C and C++ sources")
+    sources.add_argument(
+        "-I", dest="include_dirs", metavar="DIR", action="append", default=[], help="look for headers here"
+    )
+    sources.add_argument(
+        "-D", dest="defines", metavar="NAME[=VALUE]", action="append", default=[], help="define a macro"
+    )
+    sources.add_argument("-std", "--std", metavar="STANDARD", help="the language standard, such as c++20")
+    sources.add_argument("-g", dest="debug", action="store_true", help="emit debug info (IR keeps what it has)")
+
+
+def parse_with_inputs(parser: Parser, argv: Sequence[str]) -> tuple[argparse.Namespace, list[str | LinkerFlag]]:
+    for argument in argv:
+        # argparse would take these for a misspelt `-g` or `-shared`.
+        if argument == "-s" or (argument.startswith("-g") and argument != "-g"):
+            parser.error(f"unknown option '{argument}'")
+    # Inputs and linker flags are left to us, because argparse would lose their order.
+    options, rest = parser.parse_known_args(argv)
+    inputs = _in_link_order(parser, rest)
+    if vars(options).pop("pthread"):
+        options.defines.append("_REENTRANT")
+        inputs += [] if vars(options).get("compile_only") else [LinkerFlag("-lpthread")]
+    return options, inputs
+
+
+def _in_link_order(parser: Parser, arguments: Sequence[str]) -> list[str | LinkerFlag]:
+    items: list[str | LinkerFlag] = []
+    remaining = iter(arguments)
+    for argument in remaining:
+        if argument == "--":
+            items += remaining
+        elif argument == "-l":
+            items.append(LinkerFlag(f"-l{next(remaining, '') or parser.error('-l needs the name of a library')}"))
+        elif argument.startswith(("-l", "-Wl,")):
+            items += unwrap_linker_flags(argument)
+        elif argument.startswith("-") and argument != "-":
+            parser.error(f"unknown option '{argument}'")
+        else:
+            items.append(argument)
+    if all(isinstance(item, LinkerFlag) for item in items):
+        parser.error("there are no inputs")
+    return items

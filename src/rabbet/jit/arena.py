@@ -1,0 +1,36 @@
+"""Handing out the addresses of one JIT. All lie within 2 GiB, so that any of its code can reach any other directly."""
+
+import bisect
+import mmap
+from operator import attrgetter
+
+from rabbet.errors import RabbetError
+
+ARENA_BYTES = (2 << 30) - (1 << 20)
+
+_START = attrgetter("start")
+
+
+class Arena:
+    def __init__(self, addresses: range) -> None:
+        self._addresses = addresses
+        self._taken = [range(addresses.stop, addresses.stop)]
+        self._owned: dict[int, list[range]] = {}
+        # What is freed is used again last: a stale pointer then faults, and a forked child may still have it mapped.
+        self._next = addresses.start
+
+    def allocate(self, owner: int, size: int) -> int:
+        size += -size % mmap.PAGESIZE
+        for start in (self._next, self._addresses.start):
+            for position in range(bisect.bisect_left(self._taken, start, key=_START), len(self._taken)):
+                if start + size <= self._taken[position].start:
+                    self._taken.insert(position, taken := range(start, start + size))
+                    self._owned.setdefault(owner, []).append(taken)
+                    self._next = taken.stop
+                    return start
+                start = self._taken[position].stop
+        raise RabbetError(f"the JIT has no room for {size:,} more bytes: its code and data must fit in 2 GiB")
+
+    def release(self, owner: int) -> None:
+        for taken in self._owned.pop(owner, ()):
+            del self._taken[bisect.bisect_left(self._taken, taken.start, key=_START)]

@@ -1,0 +1,185 @@
+"""Compiling parts when they are called for, and on idle cores those that probably will be. This runs in the server."""
+
+import itertools
+import math
+import pickle
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+
+from rabbet.cache.cached_pool import Entry
+from rabbet.codegen.levels import Level
+from rabbet.cutter.extraction import Content, HollowModule, Renaming
+from rabbet.cutter.model import is_users
+from rabbet.errors import warn
+from rabbet.jit.flows import Flow, Flows, Promise
+from rabbet.jit.guessing import Guesser
+from rabbet.jit.intake import take_in
+from rabbet.jit.model import RESIDENT, Adaptation, Binding, Intake, Outline
+from rabbet.jit.parts import STYLE, Compiled, Job, compile_from_own, compile_from_resident, find_object
+from rabbet.workers.task import Resident, Task
+
+# Below this, taking a module in again costs less than keeping its outline.
+_WORTH_KEEPING = 8 << 10
+_WORTH_A_RESIDENT = 16 << 10
+_MOST_GUESSES_AT_ONCE = 8
+# Until a part is compiled, this is all that is known of its calls.
+_ODDS_OF_ANY_CALLEE = 0.3
+
+Part = tuple[int, int]
+"""A module's number, and a part's in it."""
+
+
+class LazyModule:
+    def __init__(self, number: int, name: str, key: bytes, bitcode: bytes, outline: Outline, intake: Intake) -> None:
+        self.number, self.name, self.key, self.outline, self.intake = number, name, key, outline, intake
+        recipe = outline.recipe
+        self.make_hollow = partial(HollowModule, bitcode, recipe.planned, recipe.renaming, recipe.fittings, STYLE)
+        self.hollow = Resident(self.make_hollow) if len(bitcode) >= _WORTH_A_RESIDENT else None
+        self.shards: dict[int, Promise[bytes]] = {}
+        self.objects: dict[int, Promise[bytes]] = {}
+
+    def names_in(self, part: int) -> list[str]:
+        return [name.removesuffix(STYLE.suffix) for name in self.outline.parts[part].content if is_users(name)]
+
+    def subject(self, part: int) -> str:
+        return self.name if part == RESIDENT else f"{self.name} (function '{self.names_in(part)[0]}')"
+
+    def adaptation(self, part: int) -> Adaptation:
+        if part == RESIDENT:
+            return Adaptation({})
+        # What another module or a library may define can be at any distance.
+        definitions, may_lose = self.outline.definitions, self.intake.joins_process
+        far = (
+            self.outline.recipe.plain_names.get(name, name)
+            for name in self.outline.parts[part].uses
+            if (found := definitions.get(name)) is None
+            or (may_lose and found.part != part and Binding.LOCAL < found.binding < Binding.STRONG)
+        )
+        return Adaptation({name: name for name in far}, is_lazy=True)
+
+
+class LazyCompiler:
+    def __init__(self, flows: Flows, level: Level, jobs: int) -> None:
+        self.compiled = self.cached = 0
+        self.on_compiled: Callable[[LazyModule, int], None] = lambda module, part: None
+        self.modules: dict[int, LazyModule] = {}
+        self._flows, self._work, self._level, self._jobs = flows, flows.work, level, jobs
+        self._numbers = itertools.count()
+        self._exporters: dict[str, LazyModule] = {}
+        self._guesser: Guesser[Part] = Guesser(self._count_callers)
+        self._being_guessed: set[Part] = set()
+        self._dropped = 0
+
+    def take_in(self, name: str, content: bytes, intake: Intake, key: bytes) -> Flow[LazyModule]:
+        is_kept = self._work.store and len(content) >= _WORTH_KEEPING
+        if is_kept and (entry := self._work.find(key)):
+            outline, bitcode = pickle.loads(entry.value)
+            for message in entry.warnings:
+                warn(message)
+        else:
+            task = Task(partial(take_in, content, intake, self._jobs), "read", name, math.inf, takes_toolchain=True)
+            outline, bitcode = yield (running := self._flows.run(task))
+            if is_kept and running.outcome:
+                self._flows.keep(key, Entry(pickle.dumps((outline, bitcode)), running.outcome.warnings))
+        module = LazyModule(next(self._numbers), name, key, bitcode or content, outline, intake)
+        self.modules[module.number] = module
+        for exported, definition in outline.definitions.items():
+            if definition.binding is Binding.STRONG:
+                self._exporters[exported] = module
+            elif definition.binding is not Binding.LOCAL:
+                self._exporters.setdefault(exported, module)
+        return module
+
+    def drop(self, number: int) -> None:
+        module = self.modules.pop(number)
+        for name in module.outline.definitions:
+            if self._exporters.get(name) is module:
+                del self._exporters[name]
+        self._dropped += len(module.outline.parts)
+        if self._dropped > len(self._exporters):  # Seldom enough to cost nothing beside a large module.
+            self._dropped = 0
+            self._guesser.forget(lambda part: part[0] not in self.modules)
+
+    def object_of(self, module: LazyModule, part: int) -> Promise[bytes]:
+        """For a part that is needed now."""
+        self._being_guessed.discard((module.number, part))
+        self._guesser.note_call((module.number, part))
+        if part not in module.objects or module.objects[part].has_failed:
+            module.objects[part] = self._flows.start(self.compile(module, part, module.adaptation(part)))
+        if part != RESIDENT and module.objects[part].outcome is None:
+            self.expect(module, module.outline.parts[part].uses, _ODDS_OF_ANY_CALLEE)
+        self._guess()
+        return module.objects[part]
+
+    def expect(self, module: LazyModule, names: Iterable[str], odds: float = 0.99) -> None:
+        for part in self._parts_of(module, dict.fromkeys(names, odds)):
+            self._guesser.expect(part, odds)
+        self._guess()
+
+    def cached_object(self, module: LazyModule, part: int) -> bytes | None:
+        return find_object(self._work.store, self._shortcut(module, part)) if self._work.store else None
+
+    def compile(self, module: LazyModule, part: int, adaptation: Adaptation) -> Flow[bytes]:
+        # No key covers a file that assembly text includes. A unit's resident part depends on the other units.
+        store = None if part == RESIDENT and module.outline.reads_files else self._work.store
+        has_shortcut = store and (part != RESIDENT or not module.intake.joins_process)
+        shortcut = self._shortcut(module, part) if has_shortcut else None
+        if store and shortcut and (code := find_object(store, shortcut)):
+            self.cached += 1
+            return code
+        outline, software = module.outline.parts[part], self._work.software if store else b""
+        job = Job(outline.content, outline.operands, adaptation, self._level, store, software, shortcut)
+        task = Task(partial(compile_from_resident, job=job), "compile", module.subject(part), takes_toolchain=True)
+        if module.hollow is None:
+            task = task._replace(call=partial(compile_from_own, module.make_hollow, job))
+        elif outline.shard is None:
+            task = task._replace(resident=module.hollow)
+        else:
+            task = task._replace(call=partial(compile_from_own, (yield from self._shard(module, outline.shard)), job))
+        compiled: Compiled = yield task
+        self._guesser.note_callees((module.number, part), self._parts_of(module, compiled.odds))
+        self._guess()
+        self.cached += compiled.was_cached
+        if not compiled.was_cached:
+            self.compiled += 1
+            self.on_compiled(module, part)
+        return compiled.code
+
+    def _shortcut(self, module: LazyModule, part: int) -> bytes:
+        return self._work.key(module.key, self._level.name, part)
+
+    def _shard(self, module: LazyModule, shard: int) -> Flow[Callable[[], HollowModule]]:
+        recipe = module.outline.recipe
+        names = [name for member in recipe.shards[shard] for name in module.outline.parts[member].content]
+        if shard not in module.shards or module.shards[shard].has_failed:
+            extract = partial(HollowModule.extract, content=Content(names, []), is_last_cut=False)
+            module.shards[shard] = self._flows.run(Task(extract, "cut", module.name, resident=module.hollow))
+        bitcode = yield module.shards[shard]
+        return partial(HollowModule, bitcode, names, Renaming(False, {}, set(names)), recipe.fittings, STYLE)
+
+    def _count_callers(self, part: Part) -> int:
+        module = self.modules.get(part[0])
+        return module.outline.parts[part[1]].user_count if module else 0
+
+    def _parts_of(self, caller: LazyModule, odds: Mapping[str, float]) -> dict[Part, float]:
+        found = {}
+        for name, chance in odds.items():
+            module = self._exporters.get(name, caller)
+            if (definition := module.outline.definitions.get(name)) and definition.part != RESIDENT:
+                found[module.number, definition.part] = chance
+        return found
+
+    def _guess(self) -> None:
+        # One core is kept free, so that a first call never waits for a guess.
+        while len(self._being_guessed) < min(self._jobs - 1, _MOST_GUESSES_AT_ONCE) and (guess := self._guesser.take()):
+            module, part = self.modules.get(guess[0]), guess[1]
+            if module and part != RESIDENT and part not in module.objects:
+                promise = module.objects[part] = self._flows.start(self.compile(module, part, module.adaptation(part)))
+                if promise.outcome is None:
+                    self._being_guessed.add(guess)
+                    promise.then(partial(self._guess_is_done, guess))
+
+    def _guess_is_done(self, guess: Part, _: object) -> None:
+        """A failure waits in its promise, and is met again only if the function is called."""
+        self._being_guessed.discard(guess)
+        self._guess()

@@ -1,0 +1,85 @@
+"""Taking a module in, in a worker: exposing, optimizing, and outlining it."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from rabbet.codegen.backend import LibraryBackend
+from rabbet.codegen.processors import retarget
+from rabbet.cutter.model import SurveyAids
+from rabbet.cutter.survey import surveyed
+from rabbet.cutter.ties import Ties
+from rabbet.errors import ModuleError
+from rabbet.jit.model import Intake, Outline
+from rabbet.jit.outlining import outline_module
+from rabbet.jit.parts import STYLE
+from rabbet.jit.residence import Holders
+from rabbet.llvm import bitstream
+from rabbet.llvm.context import Context
+from rabbet.llvm.module import Module
+from rabbet.llvm.reading import read_module
+from rabbet.llvm.values import Function, Global, Linkage, holder_of_each_use
+from rabbet.toolchain import version
+from rabbet.toolchain.tools import HOST_TRIPLE, Toolchain
+from rabbet.workers.forking import side_by_side
+
+_WORTH_A_FORK, _MOST_FORKS = 200 << 10, 8
+
+
+def take_in(content: bytes, intake: Intake, cores: int, toolchain: Toolchain) -> tuple[Outline, bytes | None]:
+    """Also gives the bitcode to cut, unless that is `content`."""
+    bitcode = retarget(intake.march, content, toolchain) if intake.march else content
+    is_current = bitstream.is_bitcode(bitcode) and bitstream.producer_major(bitcode) == version.MAJOR
+    internals: set[str] = set()
+    if rewritten := bool(not is_current or intake.expose or intake.optimize):
+        # Text may refer to its values by name.
+        with Context(keep_value_names=not is_current) as context:
+            module = read_module(context, bitcode)
+            _expose(module, intake.expose)
+            if intake.optimize:
+                internals = {symbol.name for symbol in module.globals() if symbol.linkage in Linkage.LOCAL}
+                _optimize_for_replacing(module, LibraryBackend(intake.optimize), toolchain)
+            bitcode = module.to_bitcode()
+    with surveyed(bitcode, STYLE, SurveyAids()) as (survey, ties, repaired):
+        if not survey.is_for_host:
+            raise ModuleError(f"it is for {survey.triple}, and only code for this machine ({HOST_TRIPLE}) can run")
+        # A program's functions are verified as they are compiled, but `JIT.add` is where Python expects the error.
+        holders = _find_holders(ties, min(cores, len(bitcode) // _WORTH_A_FORK), intake.joins_process and not rewritten)
+        outline = outline_module(survey, ties, holders, intake.joins_process)
+    bitcode = repaired or bitcode
+    return outline._replace(internals=outline.internals | internals), None if bitcode is content else bitcode
+
+
+def _find_holders(ties: Ties, forks: int, verifies: bool) -> Holders:
+    """This reads every body. Forks share that out, and also spare the time that freeing the bodies would take."""
+
+    def read(functions: list[Global]) -> dict[int, set[int]]:
+        ties.module.materialize(functions)
+        if verifies:
+            ties.module.verify()
+        return {int(symbol): set(holder_of_each_use([symbol])) for symbol in ties.names if symbol.is_used}
+
+    bodies, forks = list(ties.bodies), min(forks, _MOST_FORKS)
+    shares = side_by_side([partial(read, bodies[start::forks]) for start in range(forks)]) if forks else [read(bodies)]
+    used = (symbol for symbol in ties.names if any(symbol in share for share in shares))
+    return {symbol: {holder for share in shares for holder in share.get(symbol, ())} for symbol in used}
+
+
+def _expose(module: Module, names: Sequence[str]) -> None:
+    for name in names:
+        found = module.find_all([name])
+        if not found or found[0].is_declaration:
+            raise ModuleError(f"cannot expose '{name}': the module does not define it")
+        if found[0].linkage in Linkage.LOCAL:
+            found[0].linkage = Linkage.EXTERNAL
+
+
+def _optimize_for_replacing(module: Module, backend: LibraryBackend, toolchain: Toolchain) -> None:
+    """No caller may learn anything of a function that can be replaced, so those are weak for the while."""
+    exported = (f for f in module.defined_functions() if f.linkage == Linkage.EXTERNAL)
+    shielded: list[Function] = [f for f in exported if not f.has_attribute("alwaysinline")]
+    for function in shielded:
+        function.linkage = Linkage.WEAK
+    names = [function.name for function in shielded]
+    backend.optimize(module, toolchain)
+    for symbol in module.find_all(names):
+        symbol.linkage = Linkage.EXTERNAL

@@ -1,0 +1,132 @@
+"""The server of `rabbet run`: it makes the executable, and serves it until no process runs it any more."""
+
+import errno
+import json
+import os
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from rabbet.builder.options import LinkerFlag
+from rabbet.errors import RabbetError, warn
+from rabbet.files import write_file
+from rabbet.inputs.sources import Input, NamedModule
+from rabbet.jit.connection import listen
+from rabbet.jit.flows import Flow, Flows
+from rabbet.jit.images import ImageFile
+from rabbet.jit.program_cache import STAND_IN, Program, ProgramCache
+from rabbet.jit.server import FirstCall, Server, Settings, life_as_server
+from rabbet.jit.wire import Address, Chunk
+from rabbet.workers import channel
+from rabbet.workers.task import Outcome
+
+if TYPE_CHECKING:
+    from rabbet.jit.program_host import ProgramHost
+
+Item = NamedModule | Input | LinkerFlag
+
+_POLL_MILLISECONDS = 100
+
+
+def launch_server(items: Sequence[Item], settings: Settings, stats: str | None) -> str:
+    """Returns the path of the executable that this process is to become."""
+    reader, writer = channel.new_pipe()
+    program = os.getpid()
+    # Forking twice leaves the program without a child that its `wait` could see.
+    if (child := os.fork()) == 0:
+        if os.fork() == 0:
+            with life_as_server(settings, [writer]) as flows:
+                _Launch(items, settings, flows, stats, program).serve(writer)
+        os._exit(0)
+    os.close(writer)
+    with suppress(ChildProcessError):
+        os.waitpid(child, 0)
+    try:
+        outcome: Outcome = channel.receive(reader)
+    except EOFError:
+        raise RabbetError("the JIT's server died; if memory ran out, lower -j") from None
+    for message in outcome.warnings:
+        warn(message)
+    if outcome.error:
+        raise outcome.error
+    return str(outcome.value)
+
+
+class _Launch:
+    def __init__(
+        self, items: Sequence[Item], settings: Settings, flows: Flows, stats: str | None, program: int
+    ) -> None:
+        self._items, self._settings, self._flows, self._stats, self._process = items, settings, flows, stats, program
+        work = flows.work
+        self._keys = [work.key("outline", item.bitcode) for item in items if isinstance(item, NamedModule)]
+        order = [None if isinstance(item, NamedModule) else tuple(item) for item in items]
+        others = [item for item in items if not isinstance(item, NamedModule)]
+        self._cache = ProgramCache(flows, (self._keys, order, settings.level), others)
+        self._address = Address.new()
+        self._file: ImageFile | None = None
+        self._parts = self._found = 0
+        self._recompiled: list[list[str]] = []
+
+    def serve(self, answer: int) -> None:
+        listener: socket.socket = listen(self._address)
+        server = Server(listener, self._address, self._flows, self)
+        try:
+            watched = [os.pidfd_open(self._process)]
+        except OSError:
+            watched = []
+        self._flows.start(self._make_executable()).then(lambda outcome: channel.send(answer, outcome))
+        while watched and not server.serve(watched):
+            pass
+        # Its forked children may outlive it.
+        while (not watched and _exists(self._process)) or self._is_running():
+            server.serve((), _POLL_MILLISECONDS)
+
+    def first_call(self, request: FirstCall) -> Flow[Chunk]:
+        self._cache.note_growth()
+        chunk = yield from self._host.first_call(request)
+        with suppress(RabbetError):  # It was written once, and is no reason to stop the program.
+            self._write_stats()
+        return chunk
+
+    @cached_property
+    def _host(self) -> "ProgramHost":
+        # A warm run never gets here.
+        from rabbet.jit.program_host import ProgramHost
+
+        host = ProgramHost(self._items, self._keys, self._settings, self._flows)
+        host.compiler.on_compiled = lambda module, part: self._recompiled.append(module.names_in(part))
+        return host
+
+    def _make_executable(self) -> Flow[str]:
+        program: Program | None = self._cache.find()
+        self._found = program.linked_in if program else 0
+        program = program or (yield from self._host.link_program(self._cache))
+        image = program.image
+        for stand_in, real in zip(STAND_IN, self._address, strict=True):
+            image = image.replace(stand_in, real)
+        name = next((item.name for item in self._items if not isinstance(item, LinkerFlag)), "")
+        self._file = ImageFile(name, image, self._process if self._settings.perf_map else None)
+        self._parts = program.parts
+        self._write_stats()
+        return self._file.path
+
+    def _write_stats(self) -> None:
+        if self._stats:
+            cached = self._found + (self._host.compiler.cached if "_host" in vars(self) else 0)
+            counts = {"parts": self._parts, "compiled": len(self._recompiled), "cached": cached}
+            write_file(self._stats, json.dumps(counts | {"recompiled": self._recompiled}).encode() + b"\n")
+
+    def _is_running(self) -> bool:
+        """The kernel lets no one write to a file that a process runs."""
+        try:
+            if self._file:
+                os.close(os.open(self._file.path, os.O_WRONLY))
+        except OSError as error:
+            return error.errno == errno.ETXTBSY
+        return False
+
+
+def _exists(process: int) -> bool:
+    return os.path.exists(f"/proc/{process}")

@@ -1,0 +1,68 @@
+"""From a part's object to a chunk that the runtime can map. This runs in the server."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from rabbet import elf
+from rabbet.builder.stand_ins import with_original_names
+from rabbet.errors import ModuleError
+from rabbet.jit.compiler import LazyModule
+from rabbet.jit.model import ITSELF
+from rabbet.jit.server import Settings
+from rabbet.jit.wire import Chunk
+from rabbet.jit.x86_64 import stub_offset
+from rabbet.llvm.orc import Linked, ObjectLinker
+
+Resolve = Callable[[str], int | None]
+Place = Callable[[int], int]
+
+
+class ChunkLinker:
+    def __init__(self, settings: Settings) -> None:
+        self._linker = ObjectLinker(settings.toolchain.library)
+        self._writes_perf_map = settings.perf_map
+
+    def link_lazy_part(
+        self, module: LazyModule, part: int, code: bytes, resolve: Resolve, place: Place, owner: int, process: int
+    ) -> Chunk:
+        stubs = {number: module.outline.stubs[number] for number in module.outline.parts[part].stubs}
+        linked = self.link(module.subject(part), code, list(stubs.values()), resolve, place)
+        chunk = chunk_of(linked, owner)
+        if self._writes_perf_map:
+            _add_to_perf_map(process, chunk.debug_object)
+        return chunk._replace(jumps=[(stub_offset(number), linked.symbols[name]) for number, name in stubs.items()])
+
+    def link(self, subject: str, code: bytes, wanted: list[str], resolve: Resolve, place: Place) -> Linked:
+        try:
+            imports = {name: _address_of(name, resolve) for name in elf.undefined_names(code) if name != _GOT}
+            return self._linker.link(code, imports, wanted, place)
+        except ModuleError as error:
+            raise error.in_file(subject) from None
+
+
+_GOT = "_GLOBAL_OFFSET_TABLE_"
+
+
+def chunk_of(linked: Linked, owner: int) -> Chunk:
+    frames = elf.section_addresses(linked.debug_object).get(".eh_frame", range(0)).start
+    debug_object = with_original_names(linked.debug_object)
+    return Chunk(owner, linked.pages, linked.content, linked.writable, frames, debug_object)
+
+
+def _address_of(name: str, resolve: Resolve) -> int:
+    address = resolve(name.removesuffix(ITSELF))
+    if address is None:
+        raise ModuleError(
+            f"undefined symbol: {name}, which code generation has come to need; add a library that has it"
+        )
+    return address
+
+
+def _add_to_perf_map(process: int, debug_object: bytes) -> None:
+    functions = elf.defined_symbols(debug_object, functions_only=True)
+    lines = "".join(f"{address:x} {size:x} {' '.join(name.split())}\n" for name, address, size in functions)
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW
+    # perf looks nowhere else. A profile without names is no reason to stop the program.
+    with suppress(OSError), open(os.open(f"/tmp/perf-{process}.map", flags, 0o644), "wb") as file:
+        file.write(lines.encode("utf-8", "surrogateescape"))

@@ -1,0 +1,81 @@
+"""Small ELF objects that hold stubs and addresses, for lld.
+
+An assembler would take longer than the link, and could not spell every name that a symbol may have.
+"""
+
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rabbet import elf
+from rabbet.jit.x86_64 import MACHINE
+from rabbet.llvm.values import Visibility
+
+UNDEFINED, ABSOLUTE = 0, 0xFFF1
+WRITABLE, LOADED, EXECUTABLE = 1, 2, 4
+
+_PROGRAM_BITS, _SYMBOLS, _STRINGS, _RELOCATIONS = 1, 2, 3, 4
+_GLOBAL, _WEAK, _FUNCTION = 1 << 4, 2 << 4, 2
+_VISIBILITIES = {Visibility.DEFAULT: 0, Visibility.HIDDEN: elf.HIDDEN, Visibility.PROTECTED: elf.PROTECTED}
+_HEADER = struct.Struct("<16s2HI3QI6H")
+_SECTION = struct.Struct("<2I4Q2I2Q")
+_RELOCATION = struct.Struct("<Q2Iq")
+_ALIGNMENT = 16
+
+
+class Symbol(NamedTuple):
+    name: str
+    section: int = UNDEFINED
+    """Sections are numbered from 1."""
+    value: int = 0
+    is_weak: bool = False
+    visibility: int = Visibility.DEFAULT
+    function_size: int = 0
+
+
+class Relocation(NamedTuple):
+    offset: int
+    kind: int
+    symbol: str
+    addend: int = 0
+
+
+class Section(NamedTuple):
+    name: str
+    flags: int
+    content: bytes
+    relocations: Sequence[Relocation] = ()
+
+
+def write_object(sections: Sequence[Section], symbols: Sequence[Symbol]) -> bytes:
+    strings = bytearray(1)
+
+    def spelled(name: str) -> int:
+        start = len(strings)
+        strings.extend(name.encode("utf-8", "surrogateescape") + b"\0")
+        return start
+
+    numbers = {symbol.name: number for number, symbol in enumerate(symbols, 1)}
+    table = [bytes(elf.FULL_SYMBOL.size)]
+    for name, section, value, is_weak, visibility, size in symbols:
+        kind = (_WEAK if is_weak else _GLOBAL) | (_FUNCTION if size else 0)
+        table.append(elf.FULL_SYMBOL.pack(spelled(name), kind, _VISIBILITIES[visibility], section, value, size))
+
+    # Name, type, flags, content, link, info and entry size.
+    entries = [(spelled(name), _PROGRAM_BITS, flags, content, 0, 0, 0) for name, flags, content, _ in sections]
+    table_number = len(entries) + 1
+    entries.append((spelled(".symtab"), _SYMBOLS, 0, b"".join(table), table_number + 1, 1, elf.FULL_SYMBOL.size))
+    later = [(spelled(".note.GNU-stack"), _PROGRAM_BITS, 0, b"", 0, 0, 0)]
+    for number, (name, _, _, relocations) in enumerate(sections, 1):
+        packed = b"".join(_RELOCATION.pack(at, kind, numbers[to], addend) for at, kind, to, addend in relocations)
+        later.append((spelled(f".rela{name}"), _RELOCATIONS, 0, packed, table_number, number, _RELOCATION.size))
+    entries += [(spelled(".strtab"), _STRINGS, 0, bytes(strings), 0, 0, 0), *later]
+
+    body, headers = bytearray(_HEADER.size), [bytes(_SECTION.size)]
+    for start, kind, flags, content, link, info, entry_size in entries:
+        alignment = _ALIGNMENT if flags & EXECUTABLE else 8
+        headers.append(_SECTION.pack(start, kind, flags, 0, len(body), len(content), link, info, alignment, entry_size))
+        body += content + bytes(-len(content) % _ALIGNMENT)
+    layout = (len(body), 0, _HEADER.size, 0, 0, _SECTION.size, len(headers), table_number + 1)
+    _HEADER.pack_into(body, 0, elf.MAGIC + b"\2\1\1", 1, MACHINE, 1, 0, 0, *layout)
+    return b"".join([body, *headers])

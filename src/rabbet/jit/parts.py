@@ -1,0 +1,159 @@
+"""From a module to the object of one part, fitted to life behind a stub or in a running process. Runs in a worker.
+
+The cache finds an object in two ways. Its module's key and its part's number lead there without reading the module.
+After an edit elsewhere in the module, the part is cut again, and its own bytes lead there.
+"""
+
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import NamedTuple
+
+from rabbet.builder import stand_ins
+from rabbet.cache.keys import digest
+from rabbet.cache.store import Store
+from rabbet.codegen.backend import LibraryBackend
+from rabbet.codegen.levels import Level
+from rabbet.codegen.tasks import compile_part
+from rabbet.cutter.extraction import Content, HollowModule
+from rabbet.cutter.model import Style, is_users
+from rabbet.jit.model import ITSELF, Adaptation, object_name
+from rabbet.jit.odds import odds_of_calls
+from rabbet.jit.x86_64 import JUMP_BYTES
+from rabbet.llvm.context import Context
+from rabbet.llvm.module import Module
+from rabbet.llvm.reading import read_module
+from rabbet.llvm.target import TargetMachine
+from rabbet.llvm.values import Global, Kind, Linkage, Visibility
+from rabbet.toolchain.tools import Toolchain
+from rabbet.workers.forking import in_fork
+
+STYLE = Style(stand_ins.SUFFIX, final=True, may_be_shared_library=False, copies_constants=False)
+
+_GENERAL_DYNAMIC = 1
+
+
+class Job(NamedTuple):
+    content: list[str]
+    operands: list[str] | None
+    adaptation: Adaptation
+    level: Level
+    store: Store | None
+    software: bytes
+    shortcut: bytes | None
+    """The key that is to lead to the object without the cut."""
+
+
+class Compiled(NamedTuple):
+    code: bytes
+    was_cached: bool
+    odds: dict[str, float]
+    """How likely it is to call each function that it does not hold."""
+
+
+class _Cut(NamedTuple):
+    bitcode: bytes
+    odds: dict[str, float]
+
+
+def compile_from_own(make_hollow: Callable[[], HollowModule], job: Job, toolchain: Toolchain) -> Compiled:
+    """For a module so small that it is quicker read again than kept."""
+    hollow = make_hollow()
+    return _compile(_carve(hollow, job) if job.operands is None else _borrow(hollow, job), job, toolchain)
+
+
+def compile_from_resident(hollow: HollowModule, job: Job, toolchain: Toolchain) -> Compiled:
+    return _compile(
+        in_fork(partial(_carve, hollow, job)) if job.operands is None else _borrow(hollow, job), job, toolchain
+    )
+
+
+def find_object(store: Store, shortcut: bytes) -> bytes | None:
+    key = store.get(shortcut)
+    entry = key and store.get(key[0])
+    return entry[0] if entry else None
+
+
+def _compile(cut: _Cut, job: Job, toolchain: Toolchain) -> Compiled:
+    store, key = job.store, digest(job.software, "lazy part", job.level, cut.bitcode)
+    if entry := store and store.get(key):
+        code = entry[0]
+    elif job.adaptation.is_lazy:
+        code = _generate(cut.bitcode, job.level)
+    else:
+        code = compile_part(LibraryBackend(job.level), cut.bitcode, toolchain)
+    if store:
+        if not entry:
+            store.put(key, [code])
+        if job.shortcut:
+            store.put(job.shortcut, [key])
+        store.settle()
+    return Compiled(code, bool(entry), cut.odds)
+
+
+def _generate(bitcode: bytes, level: Level) -> bytes:
+    with Context(keep_value_names=False) as context:
+        machine = TargetMachine.shared(read_module(context, bitcode), level.code_generation)
+        machine.adopt_module()
+        return machine.emit_object()
+
+
+def _borrow(hollow: HollowModule, job: Job) -> _Cut:
+    (name,), operands, far = job.content, job.operands or [], job.adaptation.redirected
+    near = {operand for operand in operands if object_name(operand) not in far and is_users(operand)} - {name}
+    with hollow.borrow(name, operands, partial(_declare, name, near)) as module:
+        return _Cut(module.to_bitcode(), odds_of_calls(module))
+
+
+def _declare(borrowed: str, near: Collection[str], module: Module, original: Global) -> Global:
+    declaration, name = module.declare_like(original), original.name
+    declaration.name = name + ITSELF * (name == borrowed)
+    if name in near:
+        declaration.visibility = original.visibility
+        declaration.mark_dso_local()
+    return declaration
+
+
+def _carve(hollow: HollowModule, job: Job) -> _Cut:
+    module = hollow.reduce_to(Content(job.content, []), is_last_cut=True)
+    odds = odds_of_calls(module)
+    if job.adaptation.is_lazy:
+        _refer_to_own_stubs(module, module.find_all(job.content))
+    _redirect(module, job.adaptation)
+    if job.adaptation.is_for_library:
+        _fit_for_library(module)
+    return _Cut(module.to_bitcode(), odds)
+
+
+def _refer_to_own_stubs(module: Module, own: list[Global]) -> None:
+    """A function has one address, its stub's. Only plain recursion can do without."""
+    for symbol in own:
+        recursion = symbol.calls() if len(own) == 1 else []
+        if len(recursion) < len(symbol.users()):
+            module.redirect_uses(symbol, symbol.name + ITSELF)
+            for call in recursion:
+                call.set_callee(symbol)
+
+
+def _redirect(module: Module, adaptation: Adaptation) -> None:
+    redirected = adaptation.redirected
+    for symbol in module.find_all([*redirected, *(f"\1{name}" for name in redirected)]):
+        name = object_name(symbol.name)
+        if not symbol.is_declaration:
+            module.redirect_uses(symbol, redirected[name])
+            symbol.linkage = Linkage.INTERNAL  # It has lost its name, but its aliases and its place remain.
+        # A call reaches any distance already.
+        elif redirected[name] != name or symbol.kind != Kind.FUNCTION or not symbol.is_only_called:
+            module.redirect_uses(symbol, symbol.name if redirected[name] == name else redirected[name])
+
+
+def _fit_for_library(module: Module) -> None:
+    module.zero_flag("PIE Level")
+    for symbol in module.globals():
+        if symbol.is_thread_local:
+            symbol.thread_local_mode = _GENERAL_DYNAMIC
+            if symbol.linkage not in Linkage.LOCAL:
+                symbol.visibility = Visibility.DEFAULT
+    for function in module.defined_functions():
+        # Room for the jump to a replacement.
+        if function.linkage not in Linkage.LOCAL and not function.string_attribute("patchable-function-entry"):
+            function.set_string_attribute("patchable-function-entry", str(JUMP_BYTES))

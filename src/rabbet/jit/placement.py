@@ -1,0 +1,156 @@
+"""Putting one module into this process: its stubs, and its resident part.
+
+JITLink links a resident part that is plain data. Any other becomes a shared library, so that thread-locals, sections,
+ifuncs and assembly are what the system's linker and loader make of them.
+"""
+
+import ctypes
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from rabbet import elf
+from rabbet.errors import RabbetError
+from rabbet.jit import objects, x86_64
+from rabbet.jit.connection import Connection
+from rabbet.jit.images import ImageFile
+from rabbet.jit.libraries import Libraries, Library
+from rabbet.jit.model import RESIDENT, Adaptation, Outline
+from rabbet.jit.native import Runtime
+from rabbet.jit.server import Settings
+from rabbet.jit.wire import Chunk
+
+# The loader binds a name with this ending to a value that we write into the library, and to nothing else.
+_IMPORTED = ".rabbet.import"
+# For what the linker adds, and for the kernel, which aligns a large mapping to a huge page.
+_SLACK = 4 << 20
+
+
+class Site(NamedTuple):
+    """What all modules of a JIT share."""
+
+    server: Connection
+    runtime: Runtime
+    libraries: Libraries
+    settings: Settings
+
+
+class Stubs:
+    """A block of stubs. It outlives its module while any of them is the address of a symbol."""
+
+    def __init__(self, site: Site, count: int, instance: int, owner: int, home: int) -> None:
+        self.owner, self.home = owner, home
+        self.commitments = 0
+        code = x86_64.stub_block(count, site.server.address.home_data(instance), site.runtime.first_call)
+        site.runtime.install(Chunk(owner, range(home, home + len(code)), code).message())
+
+    def address(self, number: int) -> int:
+        return self.home + x86_64.stub_offset(number)
+
+
+class Placement:
+    def __init__(self, site: Site, name: str, module: int, outline: Outline) -> None:
+        self._site, self._name, self._outline = site, name, outline
+        count = len(outline.stubs)
+        self.instance, owner, home = site.server.call("instantiate", module, x86_64.stub_offset(count))
+        self.stubs = Stubs(site, count, self.instance, owner, home)
+        self.owners = [self.instance]
+        self.constructors: list[int] = []
+        self.destructors: list[int] = []
+        self.dso_handle = 0
+        self._addresses: dict[str, int] = {}
+        self._image = bytearray()
+        self._file: ImageFile | None = None
+        self._library: Library | None = None
+
+    def address_of(self, name: str) -> int:
+        """Of the module's own definition."""
+        stub = self._outline.definitions[name].stub
+        return self._addresses.get(name, 0) if stub is None else self.stubs.address(stub)
+
+    def thread_local(self, name: str) -> int:
+        assert self._library
+        return self._library.find(name)
+
+    def lay_out(self, foreign: list[str], providers: list["Placement"]) -> None:
+        """Compile the resident part, and find its addresses.
+
+        `foreign` is what it uses and is not to take from itself; `providers` have the thread-locals among that.
+        """
+        if self._outline.needs_loader:
+            self._link_library(foreign, providers)
+        elif wanted := self._data(foreign):
+            adaptation = Adaptation({name: name for name in foreign if name in self._residents})
+            self._addresses = self._site.server.call("place_data", self.instance, adaptation, wanted)
+
+    def load(self, addresses: Mapping[str, int]) -> None:
+        if self._image:
+            self._load_library(addresses)
+        elif self._addresses and (message := self._site.server.call("link_data", self.instance, [*self._addresses])):
+            self._site.runtime.install(message)
+
+    def unload(self) -> None:
+        """All but the stubs."""
+        if self._library:
+            self._library.close()
+        if self._file:
+            self._file.close()
+        self._site.runtime.uninstall(self.instance)
+
+    @property
+    def _residents(self) -> dict[str, None]:
+        return {name: None for name, definition in self._outline.definitions.items() if definition.part == RESIDENT}
+
+    def _data(self, foreign: list[str]) -> list[str]:
+        return list(self._residents.keys() - set(foreign))
+
+    def _link_library(self, foreign: list[str], providers: list["Placement"]) -> None:
+        # Most modules never come here, and these take a while to import.
+        from rabbet.builder.linking import LinkItem, Object, link_image
+        from rabbet.builder.options import LinkerFlag, Product
+        from rabbet.inputs.sources import Format, Input
+
+        known = self._outline.definitions | self._outline.imports
+        renamed = {name: name + _IMPORTED * (not known[name].is_thread_local) for name in foreign if "@" not in name}
+        code = self._site.server.call("compile_resident", self.instance, Adaptation(renamed, is_for_library=True))
+        owner, base = self._site.server.call("reserve", elf.loaded_size(code) + 4 * len(code) + _SLACK)
+        self.owners.append(owner)
+        items: list[LinkItem] = [Object(self._name, code), Object(self._name, self._import_object(renamed))]
+        flags = [f"--image-base={base:#x}", f"-soname=rabbet-{owner:x}.so", "-Bsymbolic", "-znow", "-zdefs"]
+        items += map(LinkerFlag, (*flags, f"--export-dynamic-symbol=*{_IMPORTED}", "--as-needed"))
+        items += [Input(provider._name, Format.NATIVE, bytes(provider._image)) for provider in providers]
+        items += [Input(path, Format.NATIVE, b"", path) for path in self._site.libraries.paths]
+        image = link_image(items, Product.SHARED_LIBRARY, self._site.settings.toolchain)
+        self._addresses = {name: address for name, address, _ in elf.defined_symbols(image)}
+        self._image = bytearray(image)
+
+    def _import_object(self, renamed: Mapping[str, str]) -> bytes:
+        symbols = [objects.Symbol(new, objects.ABSOLUTE) for old, new in renamed.items() if new != old]
+        # An ifunc that is reached directly gets an address of its own, which is known before it is resolved.
+        ifuncs = [n for n, definition in self._outline.definitions.items() if definition.is_ifunc and n not in renamed]
+        distances = [objects.Relocation(4 * at, x86_64.RELATIVE_RELOCATION, name) for at, name in enumerate(ifuncs)]
+        section = objects.Section(".rodata", objects.LOADED, bytes(4 * len(ifuncs)), distances)
+        return objects.write_object([section], [*symbols, *map(objects.Symbol, ifuncs)])
+
+    def _load_library(self, addresses: Mapping[str, int]) -> None:
+        from rabbet.builder.stand_ins import with_original_names
+
+        elf.set_dynamic_values(self._image, {name + _IMPORTED: address for name, address in addresses.items()})
+        # They are ours to run: the loader would hold its lock, and a failure could not be reported.
+        elf.hide_structors(self._image)
+        image = with_original_names(bytes(self._image))
+        self._file = ImageFile(self._name, image, os.getpid() if self._site.settings.perf_map else None)
+        try:
+            self._library = Library(self._file.path)
+        except OSError as error:
+            raise RabbetError(f"cannot load {self._name}: {str(error).removeprefix(self._file.path + ': ')}") from None
+        sections = elf.section_addresses(image)
+        if self._library.dynamic_section != sections[".dynamic"].start:
+            raise RabbetError(f"cannot load {self._name}: something else is mapped where the JIT puts its code")
+        self.constructors = _pointers_in(sections.get(".init_array"))
+        self.destructors = _pointers_in(sections.get(".fini_array"))[::-1]
+        self.dso_handle = self._addresses.get("__dso_handle", 0)
+
+
+def _pointers_in(section: range | None) -> list[int]:
+    return list((ctypes.c_uint64 * (len(section) // 8)).from_address(section.start)) if section else []

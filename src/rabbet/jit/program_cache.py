@@ -1,0 +1,72 @@
+"""Keeping the executable of `rabbet run`, so that a warm run neither reads a module nor starts a linker."""
+
+import json
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from rabbet.builder.options import LinkerFlag
+from rabbet.cache.cached_pool import Entry
+from rabbet.cache.keys import digest
+from rabbet.inputs.sources import Input
+from rabbet.jit.flows import Flows
+from rabbet.jit.wire import Address
+
+BASE = 0x2000_0000_0000
+"""Where the executable is loaded: far from all that the kernel places by itself, here and in the server."""
+
+STAND_IN = Address(b"\0rabbet-has-no-server-", b"rabbet password.", b"rabbet response.")
+"""Stands in a kept executable for the address of each run's server."""
+
+
+class Program(NamedTuple):
+    image: bytes
+    parts: int
+    linked_in: int
+
+
+class ProgramCache:
+    def __init__(self, flows: Flows, description: object, others: Sequence[Input | LinkerFlag]) -> None:
+        """`description` stands for the modules, their order among the `others`, and all options."""
+        self._flows, self._work = flows, flows.work
+        self._flags = [item.text for item in others if isinstance(item, LinkerFlag)]
+        self._key = self._work.key("program", description, os.environ.get("LIBRARY_PATH"))
+        self._growth_key = self._work.key("growth", self._key)
+        self._is_marked = False
+
+    def find(self) -> Program | None:
+        """None also if more functions have been compiled since it was linked."""
+        growth = self._work.find(self._growth_key)
+        if not growth or growth.value or not (entry := self._work.find(self._key)):
+            return None
+        head, _, image = entry.value.partition(b"\n")
+        files, state, *counts = json.loads(head)
+        return Program(image, *counts) if self._state_of(files) == state else None
+
+    def keep(self, program: Program, files: list[str]) -> None:
+        if self._work.store:
+            head = json.dumps([files, self._state_of(files), program.parts, program.linked_in])
+            self._flows.keep(self._key, Entry(head.encode() + b"\n" + program.image, []))
+            self._flows.keep(self._growth_key, Entry(b"", []))
+
+    def note_growth(self) -> None:
+        if not self._is_marked:
+            self._is_marked = True
+            self._flows.keep(self._growth_key, Entry(b"grown", []))
+
+    def _state_of(self, files: Sequence[str]) -> str:
+        """The files that the linker read, and any new one that it would find ahead of them."""
+        directories = [flag[2:] for flag in self._flags if flag.startswith("-L")]
+        directories += [*os.environ.get("LIBRARY_PATH", "").split(":"), *dict.fromkeys(map(os.path.dirname, files))]
+        names = [flag[3:] for flag in self._flags if flag.startswith("-l:")]
+        names += [f"lib{flag[2:]}{end}" for flag in self._flags if flag.startswith("-l") for end in (".so", ".a")]
+        names += map(os.path.basename, files)
+        present = [os.path.exists(os.path.join(directory, name)) for directory in directories for name in names]
+        return digest(present, *map(_content_of, files)).hex()
+
+
+def _content_of(path: str) -> bytes | None:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read()
+    return None

@@ -1,0 +1,119 @@
+"""The server's side of `rabbet run`, where the cache has no executable, or the program makes a first call."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property, partial
+
+from rabbet.builder.linking import LinkItem, Object
+from rabbet.builder.options import LinkerFlag
+from rabbet.errors import ModuleError
+from rabbet.inputs.sources import Input, NamedModule
+from rabbet.jit import program_image
+from rabbet.jit.compiler import LazyCompiler, LazyModule
+from rabbet.jit.flows import Flow, Flows
+from rabbet.jit.linking import ChunkLinker
+from rabbet.jit.model import RESIDENT, Intake
+from rabbet.jit.program_cache import BASE, Program, ProgramCache
+from rabbet.jit.server import FirstCall, Settings
+from rabbet.jit.wire import Chunk
+from rabbet.jit.x86_64 import stub_number
+from rabbet.llvm.context import load_library
+from rabbet.llvm.library_calls import all_library_calls
+from rabbet.runtimes import compile_runtime
+from rabbet.workers.task import Task
+
+_ARENA_BYTES = 1 << 30
+
+
+class ProgramHost:
+    def __init__(
+        self, items: Sequence[NamedModule | Input | LinkerFlag], keys: Sequence[bytes], settings: Settings, flows: Flows
+    ) -> None:
+        """`keys` stand for the modules among the items."""
+        load_library(settings.toolchain.library)  # The workers are forks, and have it from here.
+        self.compiler = LazyCompiler(flows, settings.level, settings.jobs)
+        self._items, self._settings, self._flows = items, settings, flows
+        named = (item for item in items if isinstance(item, NamedModule))
+        self._intakes = [
+            flows.start(self.compiler.take_in(*module, Intake(joins_process=False), key))
+            for module, key in zip(named, keys, strict=True)
+        ]
+        self._lowest = BASE
+        self._places: dict[tuple[int, int], int] = {}
+
+    def link_program(self, cache: ProgramCache) -> Flow[Program]:
+        task = Task(partial(compile_runtime, "program"), "compile", "the JIT's runtime", takes_toolchain=True)
+        runtime = self._flows.start(self._flows.cached(self._flows.work.key("runtime", "program"), task))
+        modules = yield from self._modules()
+        residents = [self.compiler.object_of(module, RESIDENT) for module in modules]
+        compiled = [self._cached_objects(module) for module in modules]
+        if not any(compiled):
+            for module in modules:
+                self.compiler.expect(module, [*module.outline.constructors, "main"])
+        shares = []
+        for number, (module, resident, found) in enumerate(zip(modules, residents, compiled, strict=True)):
+            found[RESIDENT] = yield resident
+            shares.append(program_image.module_objects(module.outline, number, found))
+
+        remaining, order = iter(shares), list[LinkItem]()
+        for item in self._items:
+            order += [Object(item.name, code) for code in next(remaining)] if isinstance(item, NamedModule) else [item]
+        code = yield runtime
+        order += [Object("the JIT's runtime", own) for own in (code, program_image.library_call_object())]
+        link = partial(program_image.link_executable, order)
+        linked: program_image.LinkedProgram = yield Task(link, "link", "the program", math.inf, takes_toolchain=True)
+        program = Program(linked.image, sum(len(m.outline.parts) for m in modules), sum(map(len, compiled)))
+        self.compiler.cached += program.linked_in - len(modules)
+        if not any(module.outline.reads_files for module in modules):
+            cache.keep(program, linked.files)
+        return program
+
+    def first_call(self, request: FirstCall) -> Flow[Chunk]:
+        modules = yield from self._modules()
+        number = request.instance - 1
+        module = modules[number]
+        part = module.outline.definitions[module.outline.stubs[stub_number(request.stub)]].part
+        compiling = self.compiler.object_of(module, part)
+        linker, (*tables, library_calls) = self._linker, self._tables
+        code = yield compiling
+        addresses = memoryview(request.table).cast("Q")
+
+        def resolve(name: str) -> int | None:
+            if name in tables[number]:
+                return addresses[tables[number][name]]
+            return (addresses[library_calls[name]] or None) if name in library_calls else None
+
+        place = partial(self._place, (number, part))
+        return linker.link_lazy_part(module, part, code, resolve, place, request.instance, request.process)
+
+    def _modules(self) -> Flow[list[LazyModule]]:
+        modules = []
+        for intake in self._intakes:
+            modules.append((yield intake))
+        return modules
+
+    def _cached_objects(self, module: LazyModule) -> dict[int, bytes]:
+        parts = range(RESIDENT + 1, len(module.outline.parts)) if self._flows.work.store else ()
+        return {part: code for part in parts if (code := self.compiler.cached_object(module, part))}
+
+    @cached_property
+    def _linker(self) -> ChunkLinker:
+        return ChunkLinker(self._settings)
+
+    @cached_property
+    def _tables(self) -> list[dict[str, int]]:
+        """Where each name is in the program's table: those of each module, and last the library calls."""
+        outlines = (intake.outcome.value.outline for intake in self._intakes if intake.outcome)
+        tables, start = [], 0
+        for names in (*map(program_image.table_of, outlines), all_library_calls()):
+            tables.append({name: position for position, name in enumerate(names, start)})
+            start += len(names)
+        return tables
+
+    def _place(self, part: tuple[int, int], size: int) -> int:
+        """The same for every thread and every forked process that asks."""
+        if part not in self._places:
+            if BASE - self._lowest + size > _ARENA_BYTES:
+                raise ModuleError(f"the JIT has no room for more than {_ARENA_BYTES >> 30} GiB of code; use --eager")
+            self._lowest = self._places[part] = self._lowest - size
+        return self._places[part]

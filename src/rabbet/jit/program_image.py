@@ -1,0 +1,93 @@
+"""The executable that `rabbet run` starts. lld links it as it would the built program, with stubs for what can wait.
+
+So the linker's rules are lld's own, and the loader sees to thread-locals, constructors and libraries. A table in it
+ends up holding the address of all that the waiting functions refer to, and goes to the server with each first call.
+Functions that earlier runs have compiled are linked in, and need no stub.
+"""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from rabbet import elf
+from rabbet.builder import stand_ins
+from rabbet.builder.linking import LinkItem, link_image
+from rabbet.builder.options import LinkerFlag, Product
+from rabbet.jit import objects, x86_64
+from rabbet.jit.model import ITSELF, RESIDENT, Binding, Outline
+from rabbet.jit.objects import Relocation, Section, Symbol, write_object
+from rabbet.jit.program_cache import BASE, STAND_IN
+from rabbet.llvm.library_calls import all_library_calls
+from rabbet.toolchain.tools import Toolchain
+
+_RUNTIME = "__rabbet_first_call"
+_STUBS = 1
+# What code generation comes to need must be loaded already.
+_FLAGS = ("-lm", "-lgcc_s", f"--image-base={BASE:#x}")
+
+
+class LinkedProgram(NamedTuple):
+    image: bytes
+    files: list[str]
+    """All that the linker read."""
+
+
+def table_of(outline: Outline) -> list[str]:
+    versioned = (name for name in outline.imports if "@" in name)
+    return list(dict.fromkeys([*(name for part in outline.parts[RESIDENT + 1 :] for name in part.uses), *versioned]))
+
+
+def module_objects(outline: Outline, number: int, compiled: Mapping[int, bytes]) -> list[bytearray]:
+    """A module's share of the link, given the objects of some of its parts."""
+    stubs = _stub_object(outline, number + 1, compiled)
+    # A function that is linked in is at its own address.
+    codes = [_without_marks(code) for _, code in sorted(compiled.items())]
+    return [stand_ins.restore(code, b"", number) for code in (*codes, stubs)]
+
+
+def library_call_object() -> bytes:
+    names = all_library_calls()
+    return write_object([_table(names)], [Symbol(name, is_weak=True) for name in names])
+
+
+def link_executable(items: Sequence[LinkItem], toolchain: Toolchain) -> LinkedProgram:
+    with tempfile.NamedTemporaryFile(prefix="rabbet-") as listing:
+        flags = map(LinkerFlag, (*_FLAGS, f"--dependency-file={listing.name}"))
+        image = bytearray(stand_ins.with_original_names(link_image([*items, *flags], Product.EXECUTABLE, toolchain)))
+        # lld puts a new file in its place. Each dependency has a rule of its own, quoted as for make.
+        with open(listing.name, "rb") as file:
+            rules = re.findall(r"(?m)^(.+):$", os.fsdecode(file.read()))
+    # The server must know where the code will be, and be sure that it has nothing there itself.
+    elf.fix_address(image)
+    files = (re.sub(r"\\([ #])|\$(\$)", r"\1\2", rule) for rule in rules)
+    return LinkedProgram(bytes(image), list(filter(os.path.exists, files)))
+
+
+def _stub_object(outline: Outline, instance: int, compiled: Mapping[int, bytes]) -> bytes:
+    symbols = {_RUNTIME: Symbol(_RUNTIME)}
+    table = table_of(outline)
+    for name in table:
+        found = outline.imports.get(name)
+        symbols[name] = Symbol(name, is_weak=found.is_weak, visibility=found.visibility) if found else Symbol(name)
+    for name, (part, binding, visibility, stub, *_) in outline.definitions.items():
+        if stub is not None and part not in compiled:
+            is_weak = binding in (Binding.WEAK, Binding.EQUIVALENT)
+            symbols[name] = Symbol(name, _STUBS, x86_64.stub_offset(stub), is_weak, visibility, x86_64.STUB_BYTES)
+    code = x86_64.stub_block(len(outline.stubs), STAND_IN.home_data(instance))
+    call = Relocation(x86_64.HOME_DISTANCE_AT, x86_64.RELATIVE_RELOCATION, _RUNTIME, -4)
+    stubs = Section(".text", objects.LOADED | objects.EXECUTABLE, code, [call])
+    return write_object([stubs, _table(table)], list(symbols.values()))
+
+
+def _table(names: Iterable[str]) -> Section:
+    entries = [Relocation(8 * at, x86_64.ABSOLUTE_RELOCATION, name) for at, name in enumerate(names)]
+    return Section("rabbet_table", objects.LOADED | objects.WRITABLE, bytes(8 * len(entries)), entries)
+
+
+def _without_marks(code: bytes) -> bytes:
+    mark = ITSELF.encode() + b"\0"
+    if mark not in code or not (names := elf.find_section(code, ".strtab")):
+        return code
+    return code[: names.start] + code[names].replace(mark, b"\0" + mark[1:]) + code[names.stop :]

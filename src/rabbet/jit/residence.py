@@ -1,0 +1,81 @@
+"""Which functions cannot wait behind a stub. They are compiled before the program starts, with its variables."""
+
+from collections.abc import Iterable
+
+from rabbet.cutter.ties import Ties
+from rabbet.jit.model import is_linkers_own
+from rabbet.jit.x86_64 import STUB_BYTES
+from rabbet.llvm.assembly import read_assembly
+from rabbet.llvm.module import UNORDERED_SECTIONS
+from rabbet.llvm.values import Function, Global, Kind, Linkage
+
+Holders = dict[Global, set[int]]
+"""For each symbol that is used, the definitions that do."""
+
+# These put code ahead of the function, list it in a section, or call a runtime by a name that only they know.
+_INSTRUMENTING = {
+    "fentry-call",
+    "function-instrument",
+    "implicit-section-name",
+    "instrument-function-entry-inlined",
+    "instrument-function-exit-inlined",
+    "patchable-function-entry",
+    "patchable-function-prefix",
+    "split-stack",
+    "xray-instruction-threshold",
+}
+_SMALL_CODE_MODEL = 1
+
+
+def able_to_wait(ties: Ties, holders: Holders, joins_process: bool) -> set[Global]:
+    """The functions, and aliases of them, that nothing holds back."""
+    module = ties.module
+    code_model = module.flag("Code Model")
+    if (code_model and code_model.integer > _SMALL_CODE_MODEL) or module.flag("kcfi"):
+        return set()
+    # Only the system's linker and loader can reach these.
+    out_of_reach = [
+        symbol
+        for symbol, name in ties.names.items()
+        if symbol not in ties.bodies and (symbol.is_thread_local or (joins_process and is_linkers_own(name)))
+    ]
+    held = ties.immobile | {holder for symbol in out_of_reach for holder in holders.get(symbol, ())}
+    instrumenting = _Instrumenting()
+    functions = {
+        function
+        for function, body in ties.bodies.items()
+        if function not in held and _is_plain(Function(function), body.assembly) and not instrumenting(function)
+    }
+    aliases = (alias for alias in module.aliases_and_ifuncs() if alias.kind == Kind.ALIAS and alias not in held)
+    return {s for s in (*functions, *(a for a in aliases if a.initializer in functions)) if not _needs_its_comdat(s)}
+
+
+def _is_plain(function: Function, assembly: list[str]) -> bool:
+    if function.has_prefix_data or function.has_collector or function.alignment > STUB_BYTES:
+        return False
+    if (section := function.section) and section not in UNORDERED_SECTIONS:
+        return False
+    return not (assembly and read_assembly(inline=assembly).mentioned)
+
+
+def _needs_its_comdat(symbol: Global) -> bool:
+    """Stubs are in no comdat, which is the same thing only for weak symbols."""
+    return symbol.linkage == Linkage.EXTERNAL and bool(symbol.base.comdat)
+
+
+class _Instrumenting:
+    """A module has few distinct attributes, so each is read once."""
+
+    def __init__(self) -> None:
+        self._verdicts: dict[Iterable[int], bool] = {}
+
+    def __call__(self, symbol: Global) -> bool:
+        attributes = tuple(symbol.attributes_at(-1))
+        if attributes not in self._verdicts:
+            function = Function(symbol)
+            self._verdicts[attributes] = (
+                not _INSTRUMENTING.isdisjoint(function.string_attribute_names())
+                or function.string_attribute("probe-stack") not in ("", "inline-asm")
+                or function.has_attribute("safestack")
+            )
+        return self._verdicts[attributes]

@@ -1,0 +1,52 @@
+"""What passes between the server and the runtime, as `runtimes/first_call.h` lays it out."""
+
+import os
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+REQUEST = struct.Struct("<16s3Q")
+"""The password, the instance, the stub's distance from its home, and the size of the table that follows."""
+CONVERSATION = 0
+"""In the place of an instance: the connection stays, and carries calls of the server's methods."""
+
+_UNIX_FAMILY = b"\1\0"
+_CHUNK = struct.Struct("<104x16s10Q")
+
+
+class Address(NamedTuple):
+    """How to reach a server. Any process can find its socket, so each side proves itself with a secret."""
+
+    name: bytes
+    password: bytes
+    countersign: bytes
+
+    @classmethod
+    def new(cls) -> Self:
+        return cls(b"\0rabbet-" + os.urandom(7).hex().encode(), os.urandom(16), os.urandom(16))
+
+    def home_data(self, instance: int) -> bytes:
+        return _UNIX_FAMILY + self.name + REQUEST.pack(self.password, instance, 0, 0) + self.countersign
+
+
+class Chunk(NamedTuple):
+    """Linked code or data, for the runtime to map."""
+
+    owner: int
+    pages: range
+    content: bytes
+    writable: range = range(0)
+    frames: int = 0
+    debug_object: bytes = b""
+    jumps: Sequence[tuple[int, int]] = ()
+
+    @classmethod
+    def of_error(cls, error: object) -> Self:
+        return cls(0, range(0), str(error).encode("utf-8", "backslashreplace").replace(b"\0", b" ") + b"\0")
+
+    def message(self, countersign: bytes = b"") -> bytes:
+        tail = [*(struct.pack("<2Q", *jump) for jump in self.jumps), self.debug_object, self.content]
+        places = (self.pages.start, len(self.pages), self.writable.start, len(self.writable), self.frames)
+        size = _CHUNK.size + sum(map(len, tail))
+        counts = (len(self.jumps), len(self.debug_object), len(self.content))
+        return b"".join([_CHUNK.pack(countersign, size, self.owner, *places, *counts), *tail])

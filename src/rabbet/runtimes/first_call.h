@@ -1,0 +1,213 @@
+// A first call: asking the JIT's server for a function's code, and mapping it. `jit/wire.py` is the other end.
+//
+// This runs on the caller's thread, wherever that is: in a signal handler, on a small stack, in a forked child, or
+// inside the program's own `malloc`. So it makes nothing but system calls, and holds no descriptor between requests.
+#include <asm/errno.h>
+#include <linux/mman.h>
+#include <linux/sched.h>
+#include <linux/wait.h>
+#include <stddef.h>
+#include <sys/syscall.h>
+
+#include "x86_64.h"
+
+#define FIRST_SEVEN(n, a, b, c, d, e, f, ...) n, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f)
+#define SYSTEM(name, ...) system_call(FIRST_SEVEN(SYS_##name, __VA_ARGS__, 0, 0, 0, 0, 0, 0))
+
+enum { UNIX_SOCKET = 1, STREAM_CLOSED_ON_EXEC = 1 | 02000000, NO_SIGPIPE = 0x4000, WHOLE = 0x100, SET_MASK = 2 };
+
+struct home {
+  char code[16];
+  struct { uint16_t family; char name[22]; } server;
+  struct request { uint64_t password[2], instance, stub, table_size; } request;
+  uint64_t countersign[2];
+};
+
+// gdb's interface for JITs.
+struct debug_entry { struct debug_entry *next, *previous; const char *object; uint64_t size; };
+__attribute__((weak)) struct { uint32_t version, action; struct debug_entry *changed, *first; } __jit_debug_descriptor = {1};
+__attribute__((weak, noinline)) void __jit_debug_register_code(void);
+enum { ADDED = 1, REMOVED };
+
+// Linked code or data. The message that brought it stays as its record.
+struct chunk {
+  struct debug_entry debug;
+  struct chunk *next;
+  uint64_t unwinders_own[8];
+  uint64_t countersign[2], message_size, owner, address, size, writable, writable_size, frames;
+  uint64_t jump_count, debug_size, content_size;
+  struct { uintptr_t stub, target; } jumps[];  // A stub goes by its distance from its home.
+  // The debug object follows, and then the content. Without a size, the content is an error's text.
+};
+
+static void add_frames(struct chunk *);
+static void fail(const char *cause, uint64_t mask) __attribute__((noreturn));
+static const char *table_start(void), *table_end(void);
+
+static struct chunk *chunks;
+static uintptr_t being_installed;
+// Alone on its page, which a forked child finds zeroed: the thread that held the lock is not there.
+static _Alignas(PAGE) struct { int held; char rest[PAGE - sizeof(int)]; } lock;
+
+static uint64_t block_signals(void) {
+  uint64_t all = -1, mask;
+  SYSTEM(rt_sigprocmask, SET_MASK, &all, &mask, sizeof mask);
+  return mask;
+}
+
+static void restore_signals(uint64_t mask) { SYSTEM(rt_sigprocmask, SET_MASK, &mask, 0, sizeof mask); }
+
+static void take_lock(void) {
+  SYSTEM(madvise, &lock, PAGE, MADV_WIPEONFORK);
+  const long microseconds_50[2] = {0, 50000};
+  while (__atomic_exchange_n(&lock.held, 1, __ATOMIC_ACQUIRE)) SYSTEM(nanosleep, microseconds_50);
+}
+
+static void drop_lock(void) { __atomic_store_n(&lock.held, 0, __ATOMIC_RELEASE); }
+
+static void copy(void *to, const void *from, size_t size) {
+  __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(size) : : "memory");
+}
+
+static long new_pages(uintptr_t address, size_t size, int flags) {
+  return SYSTEM(mmap, address, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+}
+
+static long allow_writes(uintptr_t code, int allowed) {
+  return SYSTEM(mprotect, code & -PAGE, code % PAGE + 8, PROT_READ | PROT_EXEC | (allowed ? PROT_WRITE : 0));
+}
+
+static char *debug_object_of(struct chunk *chunk) { return (char *)&chunk->jumps[chunk->jump_count]; }
+static char *content_of(struct chunk *chunk) { return debug_object_of(chunk) + chunk->debug_size; }
+
+void __jit_debug_register_code(void) { __asm__ volatile("" : : : "memory"); }
+
+static void tell_debugger(int action, struct debug_entry *entry) {
+  __jit_debug_descriptor.action = action;
+  __jit_debug_descriptor.changed = entry;
+  __jit_debug_register_code();
+}
+
+static void add_debug_object(struct chunk *chunk) {
+  struct debug_entry *entry = &chunk->debug;
+  entry->object = debug_object_of(chunk);
+  entry->size = chunk->debug_size;
+  if ((entry->next = __jit_debug_descriptor.first)) entry->next->previous = entry;
+  __jit_debug_descriptor.first = entry;
+  tell_debugger(ADDED, entry);
+}
+
+static int is_installed(const struct chunk *chunk) {
+  for (const struct chunk *other = chunks; other; other = other->next)
+    if (other->address == chunk->address) return other->owner == chunk->owner;
+  return 0;
+}
+
+// Returns 1 if it is mapped now, 0 if another thread was first, or minus an error's number.
+static long map(struct chunk *chunk) {
+  // A fork may have come in the middle of this.
+  int placement = being_installed == chunk->address ? MAP_FIXED : MAP_FIXED_NOREPLACE;
+  long mapped = new_pages(chunk->address, chunk->size, placement);
+  if (mapped != (long)chunk->address) return is_installed(chunk) ? 0 : mapped < 0 ? mapped : -EEXIST;
+  being_installed = chunk->address;
+  copy((void *)mapped, content_of(chunk), chunk->content_size);
+  // With constants as executable as code, neighbours merge; a process may have only 65,530 mappings.
+  long status = SYSTEM(mprotect, mapped, chunk->size, PROT_READ | PROT_EXEC);
+  if (!status && chunk->writable_size)
+    status = SYSTEM(mprotect, chunk->writable, chunk->writable_size, PROT_READ | PROT_WRITE);
+  if (status) return status;
+  if (chunk->frames) add_frames(chunk);
+  if (chunk->debug_size) add_debug_object(chunk);
+  chunk->next = chunks;
+  chunks = chunk;
+  being_installed = 0;
+  return 1;
+}
+
+// Takes the message over. Signals must be blocked. Returns the cause of a failure.
+static const char *install(struct chunk *chunk, const struct home *home) {
+  take_lock();
+  long status = map(chunk);
+  int is_kept = status == 1;
+  for (uint64_t at = 0; at < chunk->jump_count && status >= 0; at++) {
+    uintptr_t stub = (uintptr_t)home + chunk->jumps[at].stub;
+    if ((status = allow_writes(stub, 1))) break;
+    aim_stub_unless_aimed(stub, chunk->jumps[at].target);
+    allow_writes(stub, 0);
+  }
+  uintptr_t end = (uintptr_t)chunk + chunk->message_size;
+  uintptr_t unneeded = is_kept ? ((uintptr_t)content_of(chunk) + PAGE - 1) & -PAGE : (uintptr_t)chunk;
+  if (unneeded < end) SYSTEM(munmap, unneeded, end - unneeded);
+  drop_lock();
+  return status >= 0         ? 0
+         : status == -ENOMEM ? "there is no memory to map compiled code"
+         : status == -EEXIST ? "something else is mapped where the JIT puts its code"
+                             : "the system does not let this process map executable memory";
+}
+
+static int transfer(long call, long socket, const void *start, long size, int flags) {
+  for (long done, data = (long)start; size; data += done, size -= done)
+    if ((done = system_call(call, socket, data, size, flags, 0, 0)) <= 0) return 0;
+  return 1;
+}
+
+struct exchange { const struct home *home; uintptr_t stub; struct chunk *reply; long socket; };
+
+static void ask(struct exchange *exchange) {
+  const struct home *home = exchange->home;
+  long socket = exchange->socket = SYSTEM(socket, UNIX_SOCKET, STREAM_CLOSED_ON_EXEC, 0);
+  if (socket < 0) return;
+  struct request request;
+  copy(&request, &home->request, sizeof request);
+  request.stub = exchange->stub - (uintptr_t)home;
+  request.table_size = table_end() - table_start();
+  struct chunk head;
+  head.message_size = 0;
+  long reply;
+  if (!SYSTEM(connect, socket, &home->server, sizeof home->server) &&
+      transfer(SYS_sendto, socket, &request, sizeof request, NO_SIGPIPE) &&
+      transfer(SYS_sendto, socket, table_start(), request.table_size, NO_SIGPIPE) &&
+      transfer(SYS_recvfrom, socket, &head, sizeof head, WHOLE) &&
+      // Anyone may take a socket's name once it is free.
+      head.countersign[0] == home->countersign[0] && head.countersign[1] == home->countersign[1] &&
+      (reply = new_pages(0, head.message_size, 0)) > 0) {
+    copy((void *)reply, &head, sizeof head);
+    if (transfer(SYS_recvfrom, socket, (char *)reply + sizeof head, head.message_size - sizeof head, WHOLE))
+      exchange->reply = (struct chunk *)reply;
+  }
+  SYSTEM(close, socket);
+}
+
+static void ask_with_a_spare_descriptor(void *exchange) {
+  SYSTEM(close, 0);
+  ask(exchange);
+}
+
+// Returns the cause of a failure.
+static const char *fetch(const struct home *home, uintptr_t stub) {
+  struct exchange exchange = {home, stub, 0, 0};
+  ask(&exchange);
+  // Code that reports a lack of descriptors is usually called for the first time just then.
+  long child = exchange.socket == -EMFILE ? call_in_child(ask_with_a_spare_descriptor, &exchange) : 0;
+  if (child > 0) SYSTEM(wait4, child, 0, __WCLONE, 0);
+  if (!exchange.reply)
+    return "a function must be compiled, but the JIT's server cannot be reached; if it was not killed, the process "
+           "has shut itself off, and must be compiled beforehand (--eager, or eager=True)";
+  return exchange.reply->size ? install(exchange.reply, home) : content_of(exchange.reply);
+}
+
+// Returns where to go on.
+__attribute__((used)) static uintptr_t on_first_call(const char *in_home, uintptr_t in_stub) {
+  uint64_t mask = block_signals();
+  const char *cause = fetch((const struct home *)(in_home - HOME_RETURN), in_stub - STUB_RETURN);
+  if (cause) fail(cause, mask);
+  restore_signals(mask);
+  return in_stub - STUB_RETURN;
+}
+
+static void say(const char *cause) {
+  const char *end = cause;
+  while (*end) end++;
+  const struct { const char *text; size_t size; } pieces[] = {{"rabbet: error: ", 15}, {cause, end - cause}, {"\n", 1}};
+  SYSTEM(writev, 2, pieces, 3);
+}

@@ -1,0 +1,160 @@
+// The JIT's runtime in a Python process: first calls, and what `jit/native.py` asks of it.
+#include "first_call.h"
+#include "library_x86_64.h"
+
+void __register_frame_info(const void *frames, void *record);
+void *__deregister_frame_info(const void *frames);
+int __cxa_thread_atexit_impl(void (*)(void *), void *, void *library);
+void *malloc(size_t), free(void *), abort(void) __attribute__((noreturn));
+extern char __ehdr_start[];
+
+// The server knows every address already.
+static const char *table_start(void) { return 0; }
+static const char *table_end(void) { return 0; }
+
+static void add_frames(struct chunk *chunk) {
+  save_vectors();
+  __register_frame_info((void *)chunk->frames, chunk->unwinders_own);
+  restore_vectors();
+}
+
+// How many threads have a failure to take, so that a call need not ask for its own.
+int rabbet_failures;
+static THREAD_LOCAL const char *failure;
+
+static void fail(const char *cause, uint64_t mask) {
+  restore_signals(mask);
+  if (innermost_entry) {
+    if (!failure) __atomic_add_fetch(&rabbet_failures, 1, __ATOMIC_RELAXED);
+    failure = cause;
+    abandon_call(innermost_entry);
+  }
+  say(cause);
+  abort();
+}
+
+const char *rabbet_take_failure(void) {
+  const char *cause = failure;
+  if (cause) __atomic_sub_fetch(&rabbet_failures, 1, __ATOMIC_RELAXED);
+  failure = 0;
+  return cause;
+}
+
+// A call cannot be abandoned across Python's frames, so a callback hides the entry while it runs.
+void *rabbet_swap_entry(void *entry) {
+  void *previous = innermost_entry;
+  innermost_entry = entry;
+  return previous;
+}
+
+const char *rabbet_fetch(const struct home *home, uintptr_t stub) {
+  uint64_t mask = block_signals();
+  const char *cause = fetch(home, stub);
+  restore_signals(mask);
+  return cause;
+}
+
+const char *rabbet_install(const char *message, size_t size) {
+  long chunk = new_pages(0, size, 0);
+  if (chunk < 0) return "there is no memory to map compiled code";
+  copy((void *)chunk, message, size);
+  uint64_t mask = block_signals();
+  const char *cause = install((struct chunk *)chunk, 0);
+  restore_signals(mask);
+  return cause;
+}
+
+static void unmap(struct chunk *chunk) {
+  if (chunk->frames) __deregister_frame_info((void *)chunk->frames);
+  if (chunk->debug_size) {
+    struct debug_entry *entry = &chunk->debug;
+    *(entry->previous ? &entry->previous->next : &__jit_debug_descriptor.first) = entry->next;
+    if (entry->next) entry->next->previous = entry->previous;
+    tell_debugger(REMOVED, entry);
+  }
+  SYSTEM(munmap, chunk->address, chunk->size);
+  SYSTEM(munmap, chunk, content_of(chunk) - (char *)chunk);
+}
+
+void rabbet_uninstall(uint64_t owner) {
+  uint64_t mask = block_signals();
+  take_lock();
+  for (struct chunk **link = &chunks, *chunk; (chunk = *link);)
+    if (chunk->owner == owner) {
+      *link = chunk->next;
+      unmap(chunk);
+    } else {
+      link = &chunk->next;
+    }
+  drop_lock();
+  restore_signals(mask);
+}
+
+long rabbet_write_jump(uintptr_t code, uintptr_t target) {
+  uint64_t mask = block_signals();
+  take_lock();
+  long status = allow_writes(code, 1);
+  if (!status) write_jump(code, target);
+  allow_writes(code, 0);
+  drop_lock();
+  restore_signals(mask);
+  return status;
+}
+
+// A thread-local object's destructor waits for its thread to end, which may be after its unit has gone.
+struct farewell { struct farewell *next, **link; void (*destructor)(void *); void *object, *thread; uintptr_t unit; };
+static struct farewell *farewells;
+
+static void with_lock(void (*action)(struct farewell *), struct farewell *farewell) {
+  uint64_t mask = block_signals();
+  take_lock();
+  action(farewell);
+  drop_lock();
+  restore_signals(mask);
+}
+
+static void enlist(struct farewell *farewell) {
+  if ((farewell->next = farewells)) farewells->link = &farewell->next;
+  *(farewell->link = &farewells) = farewell;
+}
+
+static void strike(struct farewell *farewell) {
+  if (farewell->link && (*farewell->link = farewell->next)) farewell->next->link = farewell->link;
+  farewell->link = 0;
+}
+
+static void at_end_of_thread(void *pending) {
+  struct farewell *farewell = pending;
+  int is_due = farewell->link != 0;
+  with_lock(strike, farewell);
+  if (is_due) farewell->destructor(farewell->object);
+  free(farewell);
+}
+
+int rabbet_thread_atexit(void (*destructor)(void *), void *object, uintptr_t unit) {
+  struct farewell *farewell = malloc(sizeof *farewell);
+  if (!farewell) return -1;
+  farewell->destructor = destructor;
+  farewell->object = object;
+  farewell->thread = &failure;
+  farewell->unit = unit;
+  with_lock(enlist, farewell);
+  return __cxa_thread_atexit_impl(at_end_of_thread, farewell, __ehdr_start);
+}
+
+// Strikes out the unit's farewells up to this thread's next, which it copies.
+static void take_next(struct farewell *wanted) {
+  wanted->destructor = 0;
+  for (struct farewell *farewell = farewells; farewell && !wanted->destructor; farewell = farewell->next)
+    if (farewell->unit == wanted->unit) {
+      if (farewell->thread == &failure) wanted->destructor = farewell->destructor, wanted->object = farewell->object;
+      strike(farewell);
+    }
+}
+
+// As `exit` does, destroy this thread's objects and no other's.
+void rabbet_destroy_thread_locals(uintptr_t unit) {
+  struct farewell next;
+  next.unit = unit;
+  while (with_lock(take_next, &next), next.destructor) next.destructor(next.object);
+}

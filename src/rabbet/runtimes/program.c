@@ -1,0 +1,48 @@
+// The JIT's runtime in a program of `rabbet run`.
+#include "first_call.h"
+
+enum { ARENA_PAGES = 1 << 18, NEXT_LIBRARY = -1 };
+
+// The address of all that compiled code may refer to, as the linker and the loader have resolved it.
+extern const char __start_rabbet_table[], __stop_rabbet_table[];
+static const char *table_start(void) { return __start_rabbet_table; }
+static const char *table_end(void) { return __stop_rabbet_table; }
+
+static void fail(const char *cause, uint64_t mask) {
+  say(cause);
+  for (;;) SYSTEM(exit_group, 1);
+}
+
+// Registering frames with libgcc would take a lock and call `malloc`, so we answer its searches instead.
+struct frame { uint32_t size, parent; int32_t start, code_size; };
+struct bases { void *text, *data; uintptr_t function; };
+typedef const struct frame *finder(uintptr_t, struct bases *);
+
+// Compiled code lies just below the program. These are its frames, by pages downwards.
+extern const char __ehdr_start[];
+static const struct frame *frames[ARENA_PAGES];
+static finder *find_in_libraries;
+
+static uintptr_t page_number(uintptr_t address) { return ((uintptr_t)__ehdr_start - 1 - address) / PAGE; }
+
+static void add_frames(struct chunk *chunk) {
+  for (uintptr_t page = chunk->address; page < chunk->address + chunk->size; page += PAGE)
+    frames[page_number(page)] = (const struct frame *)chunk->frames;
+}
+
+__attribute__((weak)) const struct frame *_Unwind_Find_FDE(uintptr_t address, struct bases *bases) {
+  const struct frame *frame = page_number(address) < ARENA_PAGES ? frames[page_number(address)] : 0;
+  for (; frame && frame->size; frame = (const struct frame *)((const char *)&frame->parent + frame->size)) {
+    uintptr_t start = (uintptr_t)&frame->start + frame->start;
+    if (frame->parent && address - start < (uintptr_t)frame->code_size) {
+      bases->text = bases->data = 0;
+      bases->function = start;
+      return frame;
+    }
+  }
+  return find_in_libraries ? find_in_libraries(address, bases) : 0;
+}
+
+void *dlvsym(long library, const char *name, const char *version);
+static void find_finder(void) { find_in_libraries = dlvsym(NEXT_LIBRARY, "_Unwind_Find_FDE", "GCC_3.0"); }
+__attribute__((used, section(".preinit_array"))) static void (*const before_constructors)(void) = find_finder;

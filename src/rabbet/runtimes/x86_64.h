@@ -1,0 +1,54 @@
+// What the JIT's runtime needs of the processor. `jit/x86_64.py` writes the stubs that lead here.
+#include <stdint.h>
+
+enum { PAGE = 4096, STUB_RETURN = 10, HOME_RETURN = 6, JUMP_BYTES = 5 };
+
+// The program may define `read` or `mmap` itself, and must find `errno` as it left it. A failure is minus its number.
+__attribute__((noinline)) static long system_call(long number, long a, long b, long c, long d, long e, long f) {
+  register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = f;
+  __asm__ volatile("syscall"
+                   : "+a"(number)
+                   : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
+                   : "rcx", "r11", "memory");
+  return number;
+}
+
+// Calls a function in a child that shares our memory but not our descriptors, and that `wait` does not see.
+static long call_in_child(void (*function)(void *), void *argument) {
+  long child = SYS_clone, flags = CLONE_VM | CLONE_VFORK, same_stack = 0;
+  __asm__ volatile("syscall; test %%rax, %%rax; jnz 1f;"
+                   "sub $128, %%rsp; and $-16, %%rsp; mov %%rdx, %%rdi; call *%%rbx;"
+                   "mov %[exit], %%eax; syscall; 1:"
+                   : "+a"(child)
+                   : "D"(flags), "S"(same_stack), "d"(argument), "b"(function), [exit] "i"(SYS_exit)
+                   : "rcx", "r11", "memory");
+  return child;
+}
+
+// A stub starts with a jump to the next instruction. Other threads see its old distance or its new one.
+static void aim_stub_unless_aimed(uintptr_t stub, uintptr_t target) {
+  int32_t unaimed = 0;
+  __asm__ volatile("lock cmpxchgl %2, (%1)"
+                   : "+a"(unaimed)
+                   : "r"(stub + 1), "r"((int32_t)(target - stub - JUMP_BYTES))
+                   : "memory");
+}
+
+// A stub has called its home, which has called here. All that may hold an argument survives, in any convention.
+__asm__(".pushsection .text\n"
+        ".globl __rabbet_first_call; .type __rabbet_first_call, @function; __rabbet_first_call:\n"
+        "  .cfi_startproc; .cfi_def_cfa_offset 24\n"
+        "  push %rbp; .cfi_def_cfa_offset 32; .cfi_offset %rbp, -32\n"
+        "  mov %rsp, %rbp; .cfi_def_cfa_register %rbp\n"
+        "  .irp r, rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11; push %\\r; .endr\n"
+        "  and $-16, %rsp\n"
+        "  mov 8(%rbp), %rdi; mov 16(%rbp), %rsi\n"
+        "  call on_first_call\n"
+        "  mov %rax, 16(%rbp)\n"
+        "  lea -72(%rbp), %rsp\n"
+        "  .irp r, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rax; pop %\\r; .endr\n"
+        "  pop %rbp; .cfi_def_cfa %rsp, 24; .cfi_restore %rbp\n"
+        "  add $8, %rsp; .cfi_def_cfa_offset 16\n"
+        "  ret\n"
+        "  .cfi_endproc; .size __rabbet_first_call, . - __rabbet_first_call\n"
+        ".popsection");
