@@ -10,6 +10,7 @@ from benchmarks.bench import Row
 from benchmarks.driving import Driving
 from benchmarks.generating import Generating
 from benchmarks.optimizing import Optimizing
+from benchmarks.running import Running
 from rabbet.workers.pool import usable_cpus
 
 BENCHMARKS = {
@@ -24,6 +25,9 @@ BENCHMARKS = {
     "program": (Generating, Generating.program),
     "scale": (Generating, Generating.scale),
     "split": (Generating, Generating.split),
+    "run": (Running, Running.start_up),
+    "steady": (Running, Running.steady),
+    "jit": (Running, Running.from_python),
 }
 
 

@@ -42,6 +42,10 @@ def sqlite(*, debug: bool = False, optimized: bool = True) -> Path:
     return _whole_program("sqlite", sqlite_files, debug, optimized)
 
 
+def sqlite_shell() -> Path:
+    return _whole_program("sqlite-shell", sqlite_shell_files, debug=False, optimized=True)
+
+
 def lua(*, debug: bool = False, optimized: bool = True) -> Path:
     return _whole_program("lua", lua_files, debug, optimized)
 
@@ -54,6 +58,13 @@ def googletest(*, debug: bool = False, optimized: bool = True) -> Path:
 def sqlite_files() -> Files:
     sources = sqlite_sources()
     return Files([sources / "sqlite3.c", sources / "test" / "speedtest1.c"], [f"-I{sources}"])
+
+
+def sqlite_shell_files() -> Files:
+    sources = sqlite_sources()
+    if not (sources / "shell.c").exists():
+        run("make", "shell.c", cwd=sources)
+    return Files([sources / "sqlite3.c", sources / "shell.c"], [f"-I{sources}"])
 
 
 def lua_files() -> Files:
