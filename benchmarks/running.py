@@ -13,7 +13,10 @@ from benchmarks.measure import Command, interleaved, seconds
 from benchmarks.programs import run, tool
 
 _SELECT = (":memory:", "select 1")
-_STEADY: dict[str, Command] = {"SQLite": ["--size", "100", "--memdb"], "Lua": [programs.LUA_WORKLOAD]}
+_STEADY: dict[str, Command] = {
+    "SQLite": ["--size", "100", "--memdb"],
+    "Lua": ["-e", f"for _ = 1, 60 do dofile [[{programs.LUA_WORKLOAD}]] end"],
+}
 
 
 class Running(Bench):

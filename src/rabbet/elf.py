@@ -18,7 +18,7 @@ _OBJECT, _EXECUTABLE, _SHARED_LIBRARY = 1, 2, 3
 _STRUCTOR_SIZE_TAGS = (27, 28)
 _FUNCTION = 2
 _GLOBAL_DATA, _JUMP_SLOT = 6, 7
-_FLAGS_OFFSET, _ADDRESS_OFFSET, _ALIGNMENT_OFFSET, _ALLOCATED = 8, 16, 48, 2
+_ADDRESS_OFFSET, _ALIGNMENT_OFFSET = 16, 48
 _GROUP = 17
 _LOCAL, _GLOBAL = 0, 1
 # The flag SHF_EXCLUDE: its byte in a section's header, and its bit.
@@ -52,10 +52,8 @@ def is_shared_library(head: bytes) -> bool:
 
 def find_section(image: Image, name: str) -> slice | None:
     """Where the first section of this name lies in the file."""
-    wanted = name.encode() + b"\0"
-    return next(
-        (place for start, _, place, _ in _sections(image) if image[start : start + len(wanted)] == wanted), None
-    )
+    found = _section_named(image, name)
+    return found[0] if found else None
 
 
 def global_definitions(image: bytes | bytearray) -> Iterator[Symbol]:
@@ -81,13 +79,10 @@ def defined_symbols(image: bytes, *, functions_only: bool = False) -> Iterator[t
             yield name, starts[section] + value, size
 
 
-def section_addresses(image: bytes) -> dict[str, range]:
-    """Where each section that is loaded lies in memory."""
-    return {
-        _name_at(image, name): range(start := _address_of(image, header), start + place.stop - place.start)
-        for name, _, place, header in _sections(image)
-        if image[header + _FLAGS_OFFSET] & _ALLOCATED
-    }
+def addresses_of(image: bytes, name: str) -> range:
+    """Where the first section of this name lies in memory. Empty if there is none."""
+    place, header = _section_named(image, name) or (slice(0, 0), 0)
+    return range(start := header and _address_of(image, header), start + place.stop - place.start)
 
 
 def _address_of(image: bytes, header: int) -> int:
@@ -157,6 +152,12 @@ def discard_groups(image: bytearray, holding: set[int]) -> set[int]:
     return discarded
 
 
+def _section_named(image: Image, name: str) -> tuple[slice, int] | None:
+    wanted = name.encode() + b"\0"
+    named = (section for section in _sections(image) if image[section[0] : section[0] + len(wanted)] == wanted)
+    return next(((place, header) for _, _, place, header in named), None)
+
+
 def _entries(image: bytes) -> Iterator[tuple[str, int, int, int, int]]:
     """Each symbol's name, value, size, type and section."""
     table, names = find_section(image, ".symtab"), find_section(image, ".strtab")
@@ -179,14 +180,12 @@ def _sections(image: Image) -> Iterator[tuple[int, int, slice, int]]:
     if not table:
         return
 
-    def header(index: int) -> tuple[int, int, int, int, int]:
-        fields = struct.unpack_from(f"{order}2I4{word}I", image, table + index * entry_size)
-        name_offset, kind, _, _, offset, size, link = fields
-        return name_offset, kind, offset, size, link
-
+    header = struct.Struct(f"{order}2I4{word}I").unpack_from
     # Counts that overflow the file header are kept in section 0.
-    *_, extended_count, extended_names_index = header(0)
-    names = header(extended_names_index if names_index == _EXTENDED_INDEX else names_index)[2]
-    for index in range(count or extended_count):
-        name_offset, kind, offset, size, _ = header(index)
-        yield names + name_offset, kind, slice(offset, offset + size), table + index * entry_size
+    *_, extended_count, extended_names_index = header(image, table)
+    names = header(
+        image, table + entry_size * (extended_names_index if names_index == _EXTENDED_INDEX else names_index)
+    )[4]
+    for start in range(table, table + entry_size * (count or extended_count), entry_size):
+        name_offset, kind, _, _, offset, size, _ = header(image, start)
+        yield names + name_offset, kind, slice(offset, offset + size), start

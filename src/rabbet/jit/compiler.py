@@ -4,22 +4,35 @@ import itertools
 import math
 import pickle
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 
 from rabbet.cache.cached_pool import Entry
 from rabbet.codegen.levels import Level
 from rabbet.cutter.extraction import Content, HollowModule, Renaming
 from rabbet.cutter.model import is_users
-from rabbet.errors import warn
+from rabbet.errors import RabbetError, warn
 from rabbet.jit.flows import Flow, Flows, Promise
 from rabbet.jit.guessing import Guesser
-from rabbet.jit.intake import take_in
+from rabbet.jit.intake import TakenIn, take_in, take_in_and_compile
 from rabbet.jit.model import RESIDENT, Adaptation, Binding, Intake, Outline
-from rabbet.jit.parts import STYLE, Compiled, Job, compile_from_own, compile_from_resident, find_object
+from rabbet.jit.parts import (
+    STYLE,
+    Compiled,
+    Job,
+    Tools,
+    compile_from_own,
+    compile_from_resident,
+    find_object,
+    hollow_maker,
+    usual_adaptation,
+)
 from rabbet.workers.task import Resident, Task
 
 # Below this, taking a module in again costs less than keeping its outline.
 _WORTH_KEEPING = 8 << 10
+# A module of so few bytes is a REPL's line, or a single kernel.
+_SURE_TO_BE_CALLED = 4 << 10
 _WORTH_A_RESIDENT = 16 << 10
 _MOST_GUESSES_AT_ONCE = 8
 # Until a part is compiled, this is all that is known of its calls.
@@ -32,8 +45,7 @@ Part = tuple[int, int]
 class LazyModule:
     def __init__(self, number: int, name: str, key: bytes, bitcode: bytes, outline: Outline, intake: Intake) -> None:
         self.number, self.name, self.key, self.outline, self.intake = number, name, key, outline, intake
-        recipe = outline.recipe
-        self.make_hollow = partial(HollowModule, bitcode, recipe.planned, recipe.renaming, recipe.fittings, STYLE)
+        self.make_hollow = hollow_maker(bitcode, outline.recipe)
         self.hollow = Resident(self.make_hollow) if len(bitcode) >= _WORTH_A_RESIDENT else None
         self.shards: dict[int, Promise[bytes]] = {}
         self.objects: dict[int, Promise[bytes]] = {}
@@ -44,19 +56,6 @@ class LazyModule:
     def subject(self, part: int) -> str:
         return self.name if part == RESIDENT else f"{self.name} (function '{self.names_in(part)[0]}')"
 
-    def adaptation(self, part: int) -> Adaptation:
-        if part == RESIDENT:
-            return Adaptation({})
-        # What another module or a library may define can be at any distance.
-        definitions, may_lose = self.outline.definitions, self.intake.joins_process
-        far = (
-            self.outline.recipe.plain_names.get(name, name)
-            for name in self.outline.parts[part].uses
-            if (found := definitions.get(name)) is None
-            or (may_lose and found.part != part and Binding.LOCAL < found.binding < Binding.STRONG)
-        )
-        return Adaptation({name: name for name in far}, is_lazy=True)
-
 
 class LazyCompiler:
     def __init__(self, flows: Flows, level: Level, jobs: int) -> None:
@@ -64,6 +63,7 @@ class LazyCompiler:
         self.on_compiled: Callable[[LazyModule, int], None] = lambda module, part: None
         self.modules: dict[int, LazyModule] = {}
         self._flows, self._work, self._level, self._jobs = flows, flows.work, level, jobs
+        self._tools = Tools(level, flows.work.store, flows.work.software if flows.work.store else b"")
         self._numbers = itertools.count()
         self._exporters: dict[str, LazyModule] = {}
         self._guesser: Guesser[Part] = Guesser(self._count_callers)
@@ -71,17 +71,10 @@ class LazyCompiler:
         self._dropped = 0
 
     def take_in(self, name: str, content: bytes, intake: Intake, key: bytes) -> Flow[LazyModule]:
-        is_kept = self._work.store and len(content) >= _WORTH_KEEPING
-        if is_kept and (entry := self._work.find(key)):
-            outline, bitcode = pickle.loads(entry.value)
-            for message in entry.warnings:
-                warn(message)
-        else:
-            task = Task(partial(take_in, content, intake, self._jobs), "read", name, math.inf, takes_toolchain=True)
-            outline, bitcode = yield (running := self._flows.run(task))
-            if is_kept and running.outcome:
-                self._flows.keep(key, Entry(pickle.dumps((outline, bitcode)), running.outcome.warnings))
+        outline, bitcode, compiled = yield from self._outline(name, content, intake, key)
         module = LazyModule(next(self._numbers), name, key, bitcode or content, outline, intake)
+        if compiled:
+            module.objects[RESIDENT + 1] = Promise.of(self._count(module, RESIDENT + 1, compiled))
         self.modules[module.number] = module
         for exported, definition in outline.definitions.items():
             if definition.binding is Binding.STRONG:
@@ -89,6 +82,21 @@ class LazyCompiler:
             elif definition.binding is not Binding.LOCAL:
                 self._exporters.setdefault(exported, module)
         return module
+
+    def _outline(self, name: str, content: bytes, intake: Intake, key: bytes) -> Flow[TakenIn]:
+        task = Task(partial(take_in, content, intake, self._jobs), "read", name, math.inf, takes_toolchain=True)
+        if intake.joins_process and len(content) <= _SURE_TO_BE_CALLED:
+            with suppress(RabbetError):  # The code generator's errors are for the first call.
+                return TakenIn(*(yield task._replace(call=partial(take_in_and_compile, content, intake, self._tools))))
+        is_kept = self._work.store and len(content) >= _WORTH_KEEPING
+        if is_kept and (entry := self._work.find(key)):
+            for message in entry.warnings:
+                warn(message)
+            return TakenIn(*pickle.loads(entry.value))
+        taken: TakenIn = yield (running := self._flows.run(task))
+        if is_kept and running.outcome:
+            self._flows.keep(key, Entry(pickle.dumps(taken), running.outcome.warnings))
+        return taken
 
     def drop(self, number: int) -> None:
         module = self.modules.pop(number)
@@ -105,7 +113,9 @@ class LazyCompiler:
         self._being_guessed.discard((module.number, part))
         self._guesser.note_call((module.number, part))
         if part not in module.objects or module.objects[part].has_failed:
-            module.objects[part] = self._flows.start(self.compile(module, part, module.adaptation(part)))
+            module.objects[part] = self._flows.start(
+                self.compile(module, part, usual_adaptation(module.outline, module.intake, part))
+            )
         if part != RESIDENT and module.objects[part].outcome is None:
             self.expect(module, module.outline.parts[part].uses, _ODDS_OF_ANY_CALLEE)
         self._guess()
@@ -122,13 +132,14 @@ class LazyCompiler:
     def compile(self, module: LazyModule, part: int, adaptation: Adaptation) -> Flow[bytes]:
         # No key covers a file that assembly text includes. A unit's resident part depends on the other units.
         store = None if part == RESIDENT and module.outline.reads_files else self._work.store
-        has_shortcut = store and (part != RESIDENT or not module.intake.joins_process)
+        # A program is linked from what its shortcuts lead to.
+        has_shortcut = store and (not module.intake.joins_process or (part != RESIDENT and module.hollow))
         shortcut = self._shortcut(module, part) if has_shortcut else None
         if store and shortcut and (code := find_object(store, shortcut)):
             self.cached += 1
             return code
-        outline, software = module.outline.parts[part], self._work.software if store else b""
-        job = Job(outline.content, outline.operands, adaptation, self._level, store, software, shortcut)
+        outline = module.outline.parts[part]
+        job = Job(outline.content, outline.operands, adaptation, self._tools._replace(store=store), shortcut)
         task = Task(partial(compile_from_resident, job=job), "compile", module.subject(part), takes_toolchain=True)
         if module.hollow is None:
             task = task._replace(call=partial(compile_from_own, module.make_hollow, job))
@@ -139,6 +150,9 @@ class LazyCompiler:
         compiled: Compiled = yield task
         self._guesser.note_callees((module.number, part), self._parts_of(module, compiled.odds))
         self._guess()
+        return self._count(module, part, compiled)
+
+    def _count(self, module: LazyModule, part: int, compiled: Compiled) -> bytes:
         self.cached += compiled.was_cached
         if not compiled.was_cached:
             self.compiled += 1
@@ -174,7 +188,9 @@ class LazyCompiler:
         while len(self._being_guessed) < min(self._jobs - 1, _MOST_GUESSES_AT_ONCE) and (guess := self._guesser.take()):
             module, part = self.modules.get(guess[0]), guess[1]
             if module and part != RESIDENT and part not in module.objects:
-                promise = module.objects[part] = self._flows.start(self.compile(module, part, module.adaptation(part)))
+                promise = module.objects[part] = self._flows.start(
+                    self.compile(module, part, usual_adaptation(module.outline, module.intake, part))
+                )
                 if promise.outcome is None:
                     self._being_guessed.add(guess)
                     promise.then(partial(self._guess_is_done, guess))

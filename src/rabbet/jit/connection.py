@@ -22,14 +22,15 @@ _DETACHED = ("/bin/sh", "-c", '"$@" &', "rabbet")
 
 
 class Connection:
-    def __init__(self, settings: "Settings", arena: range) -> None:
+    def __init__(self, settings: "Settings", *arguments: object) -> None:
+        """The arguments are for the server's `Service`. This does not wait for it to start."""
         self.address = Address.new()
         self._idle: list[socket.socket] = []
         self._starter = self._process = os.getpid()
         try:
             with listen(self.address) as listener:
                 self._lifeline = _spawn(listener)
-            channel.send(self._lifeline, (settings, self.address, arena))
+            channel.send(self._lifeline, (settings, self.address, arguments))
         except OSError as error:
             raise cannot("start the JIT's server", error) from None
 

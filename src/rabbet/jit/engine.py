@@ -9,12 +9,13 @@ from contextlib import contextmanager, suppress
 from rabbet.errors import RabbetError
 from rabbet.jit.callbacks import Callback
 from rabbet.jit.calls import call_void
-from rabbet.jit.model import RESIDENT, Intake
+from rabbet.jit.model import RESIDENT, Instance, Intake
 from rabbet.jit.namespace import Commitment, Member, Namespace, Symbol, UndefinedSymbol
 from rabbet.jit.placement import Placement, Site, Stubs
 from rabbet.jit.reach import Reach
 from rabbet.jit.x86_64 import JUMP_BYTES, stub_offset
 
+_FEW = 8
 _THREAD_ATEXIT = ("__cxa_thread_atexit", "__cxa_thread_atexit_impl")
 
 
@@ -31,6 +32,9 @@ class Engine:
         self._lock = threading.RLock()
         self._awaiting_constructors: list[Member] = []
         self._started: dict[Member, None] = {}
+        self._instances: dict[Member, Instance] = {}
+        """Of modules that have not been placed yet."""
+        self._released: list[int] = []
         self._orphans: list[Stubs] = []
         self._dead_end: Stubs | None = None
 
@@ -45,9 +49,12 @@ class Engine:
             raise RabbetError("this JIT has been closed")
 
     def add(self, name: str, content: bytes, intake: Intake, replace: bool) -> Member:
-        self.check_open()
-        member = Member(name, *self.site.server.call("take_in", name, content, intake))
         with self.opened():
+            released, self._released = self._released if self.site.server.is_ours else [], []
+        number, outline, instance = self.site.server.call("take_in", name, content, intake, released)
+        member = Member(name, number, outline)
+        with self.opened():
+            self._instances[member] = instance
             won: Mapping[Symbol, list[Member]] = {}
             try:
                 won = self.namespace.admit(member, replace)
@@ -134,7 +141,11 @@ class Engine:
 
     def _place(self, fresh: list[Member], reach: Reach, expected: Sequence[Symbol]) -> None:
         for member in fresh:
-            member.placement = Placement(self.site, member.name, member.number, member.outline)
+            instance = self._instances.pop(member, None)
+            # A forked child may bind names otherwise than its parent does.
+            if instance is None or not self.site.server.is_ours:
+                instance = self.site.server.call("instantiate", member.number)
+            member.placement = Placement(self.site, member.name, member.outline, instance)
         laid_out: dict[Member, None] = {}
         for member in fresh:
             self._lay_out(member, reach, laid_out, waiting=[])
@@ -142,7 +153,7 @@ class Engine:
             member: {name: self._address_for(member, name, link) for name, link in links.items()}
             for member, links in reach.links.items()
         }
-        if addresses:
+        if any(addresses.values()):
             upcoming = {_placed(m).instance: list(m.outline.constructors) for m in fresh}
             for symbol in expected:
                 if symbol.winner:
@@ -263,7 +274,7 @@ class Engine:
         remaining = self.namespace.withdraw(member) if member in self.namespace.members else []
         self._forget_checks()
         if member not in self._started:
-            self._release([member.number])
+            self._release([member.number, *self._instances.pop(member, ())[:2]], [member])
             return
         for symbol in remaining:
             with suppress(RabbetError):
@@ -285,7 +296,7 @@ class Engine:
             self._orphans.remove(stubs)
             self.site.runtime.uninstall(stubs.owner)
             numbers.append(stubs.owner)
-        self._release(numbers)
+        self._release(numbers, members)
 
     def _end_jumps_to(self, member: Member) -> None:
         for symbol in self.namespace.symbols_of(member) if not self._is_closed else ():
@@ -296,10 +307,16 @@ class Engine:
                 self.site.runtime.write_jump(held.address, self._dead_end.address(0))
                 held.leads_to = None
 
-    def _release(self, numbers: list[int]) -> None:
-        if numbers and not self._is_closed and self.site.server.is_ours:
+    def _release(self, numbers: list[int], members: list[Member]) -> None:
+        """Word of a tiny module can wait for the next one."""
+        self._released += numbers
+        is_urgent = len(self._released) > _FEW or any(
+            len(m.outline.definitions) > 1 or m.outline.parts[RESIDENT].content[1:] for m in members
+        )
+        if is_urgent and not self._is_closed and self.site.server.is_ours:
+            released, self._released = self._released, []
             with suppress(RabbetError):  # A server that has died holds nothing.
-                self.site.server.call("release", numbers)
+                self.site.server.call("release", released)
 
     def _shut_down(self) -> None:
         for stubs in filter(None, (*self._orphans, self._dead_end)):

@@ -23,6 +23,12 @@ class Promise(Generic[T]):
         self.outcome: Outcome | None = None
         self._waiting: list[Callable[[Outcome], None]] = []
 
+    @classmethod
+    def of(cls, value: T) -> "Promise[T]":
+        promise: Promise[T] = cls()
+        promise.settle(Outcome(value, None, []))
+        return promise
+
     @property
     def has_failed(self) -> bool:
         return self.outcome is not None and self.outcome.error is not None

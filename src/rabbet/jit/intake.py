@@ -2,16 +2,26 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 from rabbet.codegen.backend import LibraryBackend
 from rabbet.codegen.processors import retarget
-from rabbet.cutter.model import SurveyAids
+from rabbet.cutter.model import ANCHOR, SurveyAids
 from rabbet.cutter.survey import surveyed
 from rabbet.cutter.ties import Ties
 from rabbet.errors import ModuleError
-from rabbet.jit.model import Intake, Outline
+from rabbet.jit.model import RESIDENT, Intake, Outline
 from rabbet.jit.outlining import outline_module
-from rabbet.jit.parts import STYLE
+from rabbet.jit.parts import (
+    STYLE,
+    Compiled,
+    Job,
+    Tools,
+    compile_from_own,
+    compile_whole,
+    hollow_maker,
+    usual_adaptation,
+)
 from rabbet.jit.residence import Holders
 from rabbet.llvm import bitstream
 from rabbet.llvm.context import Context
@@ -25,8 +35,27 @@ from rabbet.workers.forking import side_by_side
 _WORTH_A_FORK, _MOST_FORKS = 200 << 10, 8
 
 
-def take_in(content: bytes, intake: Intake, cores: int, toolchain: Toolchain) -> tuple[Outline, bytes | None]:
-    """Also gives the bitcode to cut, unless that is `content`."""
+class TakenIn(NamedTuple):
+    outline: Outline
+    bitcode: bytes | None
+    """What is to be cut, unless that is the content as it came."""
+    compiled: Compiled | None = None
+    """Its one function."""
+
+
+def take_in_and_compile(content: bytes, intake: Intake, tools: Tools, toolchain: Toolchain) -> TakenIn:
+    """A second task would take longer than compiling a tiny function does."""
+    outline, bitcode, _ = taken = take_in(content, intake, 1, toolchain)
+    recipe, (resident, *lazy) = outline.recipe, outline.parts
+    if len(lazy) != 1 or len(lazy[0].content) != 1:
+        return taken
+    job = Job(lazy[0].content, lazy[0].operands, usual_adaptation(outline, intake, RESIDENT + 1), tools)
+    if resident.content == [ANCHOR] and not (outline.needs_loader or recipe.renaming.promotions):
+        return taken._replace(compiled=compile_whole(bitcode or content, job))
+    return taken._replace(compiled=compile_from_own(hollow_maker(bitcode or content, recipe), job, toolchain))
+
+
+def take_in(content: bytes, intake: Intake, cores: int, toolchain: Toolchain) -> TakenIn:
     bitcode = retarget(intake.march, content, toolchain) if intake.march else content
     is_current = bitstream.is_bitcode(bitcode) and bitstream.producer_major(bitcode) == version.MAJOR
     internals: set[str] = set()
@@ -46,7 +75,7 @@ def take_in(content: bytes, intake: Intake, cores: int, toolchain: Toolchain) ->
         holders = _find_holders(ties, min(cores, len(bitcode) // _WORTH_A_FORK), intake.joins_process and not rewritten)
         outline = outline_module(survey, ties, holders, intake.joins_process)
     bitcode = repaired or bitcode
-    return outline._replace(internals=outline.internals | internals), None if bitcode is content else bitcode
+    return TakenIn(outline._replace(internals=outline.internals | internals), None if bitcode is content else bitcode)
 
 
 def _find_holders(ties: Ties, forks: int, verifies: bool) -> Holders:

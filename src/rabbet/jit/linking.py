@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from rabbet import elf
-from rabbet.builder.stand_ins import with_original_names
+from rabbet.builder.stand_ins import SUFFIX, with_original_names
 from rabbet.errors import ModuleError
 from rabbet.jit.compiler import LazyModule
 from rabbet.jit.model import ITSELF
@@ -45,8 +45,9 @@ _GOT = "_GLOBAL_OFFSET_TABLE_"
 
 
 def chunk_of(linked: Linked, owner: int) -> Chunk:
-    frames = elf.section_addresses(linked.debug_object).get(".eh_frame", range(0)).start
-    debug_object = with_original_names(linked.debug_object)
+    frames, debug_object = elf.addresses_of(linked.debug_object, ".eh_frame").start, linked.debug_object
+    if SUFFIX.encode() in debug_object:
+        debug_object = with_original_names(debug_object)
     return Chunk(owner, linked.pages, linked.content, linked.writable, frames, debug_object)
 
 

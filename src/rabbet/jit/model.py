@@ -119,6 +119,21 @@ class Intake(NamedTuple):
     """What `native` is here, for cache keys."""
 
 
+class Instance(NamedTuple):
+    """A place for a module in one process."""
+
+    number: int
+    stubs_owner: int
+    """Its stubs may outlive it."""
+    home: int
+
+
+class Added(NamedTuple):
+    number: int
+    outline: Outline
+    instance: Instance
+
+
 class Adaptation(NamedTuple):
     """What is done to a part before it is compiled."""
 

@@ -3,12 +3,11 @@
 import ctypes
 import os
 import threading
+from collections.abc import Callable
 from typing import ClassVar
 
-from rabbet.cache.cached_pool import CachedPool, Entry
 from rabbet.errors import RabbetError
 from rabbet.jit.images import ImageFile
-from rabbet.runtimes import compile_library
 
 _WORD = ctypes.c_uint64
 
@@ -16,18 +15,15 @@ _WORD = ctypes.c_uint64
 class Runtime:
     """There is one for all JITs, and it is never unloaded."""
 
-    _loaded: ClassVar["Runtime | None"] = None
+    loaded: ClassVar["Runtime | None"] = None
     _loading: ClassVar = threading.Lock()
 
     @classmethod
-    def load(cls, work: CachedPool) -> "Runtime":
+    def load(cls, fetch_image: Callable[[], bytes]) -> "Runtime":
         with cls._loading:
-            if cls._loaded is None:
-                key = work.key("runtime", "library")
-                if (entry := work.find(key)) is None:
-                    work.keep(key, entry := Entry(compile_library("library", work.pool.toolchain), []))
-                cls._loaded = cls(ImageFile("rabbet-runtime", entry.value).path)
-            return cls._loaded
+            if cls.loaded is None:
+                cls.loaded = cls(ImageFile("rabbet-runtime", fetch_image()).path)
+            return cls.loaded
 
     def __init__(self, path: str) -> None:
         try:

@@ -4,7 +4,7 @@ The cache finds an object in two ways. Its module's key and its part's number le
 After an edit elsewhere in the module, the part is cut again, and its own bytes lead there.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from rabbet.codegen.levels import Level
 from rabbet.codegen.tasks import compile_part
 from rabbet.cutter.extraction import Content, HollowModule
 from rabbet.cutter.model import Style, is_users
-from rabbet.jit.model import ITSELF, Adaptation, object_name
+from rabbet.jit.model import ITSELF, RESIDENT, Adaptation, Binding, Intake, Outline, Recipe, object_name
 from rabbet.jit.odds import odds_of_calls
 from rabbet.jit.x86_64 import JUMP_BYTES
 from rabbet.llvm.context import Context
@@ -32,14 +32,18 @@ STYLE = Style(stand_ins.SUFFIX, final=True, may_be_shared_library=False, copies_
 _GENERAL_DYNAMIC = 1
 
 
+class Tools(NamedTuple):
+    level: Level
+    store: Store | None
+    software: bytes
+
+
 class Job(NamedTuple):
     content: list[str]
     operands: list[str] | None
     adaptation: Adaptation
-    level: Level
-    store: Store | None
-    software: bytes
-    shortcut: bytes | None
+    tools: Tools
+    shortcut: bytes | None = None
     """The key that is to lead to the object without the cut."""
 
 
@@ -53,6 +57,34 @@ class Compiled(NamedTuple):
 class _Cut(NamedTuple):
     bitcode: bytes
     odds: dict[str, float]
+
+
+def usual_adaptation(outline: Outline, intake: Intake, part: int) -> Adaptation:
+    if part == RESIDENT:
+        return Adaptation({})
+    # What another module or a library may define can be at any distance.
+    far = (
+        outline.recipe.plain_names.get(name, name)
+        for name in outline.parts[part].uses
+        if (found := outline.definitions.get(name)) is None
+        or (intake.joins_process and found.part != part and Binding.LOCAL < found.binding < Binding.STRONG)
+    )
+    return Adaptation({name: name for name in far}, is_lazy=True)
+
+
+def hollow_maker(bitcode: bytes, recipe: Recipe) -> Callable[[], HollowModule]:
+    return partial(HollowModule, bitcode, recipe.planned, recipe.renaming, recipe.fittings, STYLE)
+
+
+def compile_whole(bitcode: bytes, job: Job) -> Compiled:
+    """For a module that holds the part and nothing else."""
+
+    def generate() -> bytes:
+        with Context(keep_value_names=False) as context:
+            _adapt(module := context.read_bitcode(bitcode), job)
+            return _emit(module, job.tools.level)
+
+    return Compiled(*_through_cache(job, (bitcode, job.adaptation), generate), {})
 
 
 def compile_from_own(make_hollow: Callable[[], HollowModule], job: Job, toolchain: Toolchain) -> Compiled:
@@ -74,27 +106,36 @@ def find_object(store: Store, shortcut: bytes) -> bytes | None:
 
 
 def _compile(cut: _Cut, job: Job, toolchain: Toolchain) -> Compiled:
-    store, key = job.store, digest(job.software, "lazy part", job.level, cut.bitcode)
-    if entry := store and store.get(key):
-        code = entry[0]
-    elif job.adaptation.is_lazy:
-        code = _generate(cut.bitcode, job.level)
-    else:
-        code = compile_part(LibraryBackend(job.level), cut.bitcode, toolchain)
-    if store:
-        if not entry:
-            store.put(key, [code])
-        if job.shortcut:
-            store.put(job.shortcut, [key])
-        store.settle()
-    return Compiled(code, bool(entry), cut.odds)
+    def generate() -> bytes:
+        if not job.adaptation.is_lazy:
+            return compile_part(LibraryBackend(job.tools.level), cut.bitcode, toolchain)
+        with Context(keep_value_names=False) as context:
+            # A borrowed function has been verified.
+            module = read_module(context, cut.bitcode) if job.operands is None else context.read_bitcode(cut.bitcode)
+            return _emit(module, job.tools.level)
+
+    return Compiled(*_through_cache(job, [cut.bitcode], generate), cut.odds)
 
 
-def _generate(bitcode: bytes, level: Level) -> bytes:
-    with Context(keep_value_names=False) as context:
-        machine = TargetMachine.shared(read_module(context, bitcode), level.code_generation)
-        machine.adopt_module()
-        return machine.emit_object()
+def _through_cache(job: Job, description: Sequence[object], generate: Callable[[], bytes]) -> tuple[bytes, bool]:
+    level, store, software = job.tools
+    if store is None:
+        return generate(), False
+    key = digest(software, "lazy part", level.name, *description)
+    entry = store.get(key)
+    code = entry[0] if entry else generate()
+    if not entry:
+        store.put(key, [code])
+    if job.shortcut:
+        store.put(job.shortcut, [key])
+    store.settle()
+    return code, bool(entry)
+
+
+def _emit(module: Module, level: Level) -> bytes:
+    machine = TargetMachine.shared(module, level.code_generation)
+    machine.adopt_module()
+    return machine.emit_object()
 
 
 def _borrow(hollow: HollowModule, job: Job) -> _Cut:
@@ -116,12 +157,16 @@ def _declare(borrowed: str, near: Collection[str], module: Module, original: Glo
 def _carve(hollow: HollowModule, job: Job) -> _Cut:
     module = hollow.reduce_to(Content(job.content, []), is_last_cut=True)
     odds = odds_of_calls(module)
+    _adapt(module, job)
+    return _Cut(module.to_bitcode(), odds)
+
+
+def _adapt(module: Module, job: Job) -> None:
     if job.adaptation.is_lazy:
         _refer_to_own_stubs(module, module.find_all(job.content))
     _redirect(module, job.adaptation)
     if job.adaptation.is_for_library:
         _fit_for_library(module)
-    return _Cut(module.to_bitcode(), odds)
 
 
 def _refer_to_own_stubs(module: Module, own: list[Global]) -> None:

@@ -7,15 +7,15 @@ ifuncs and assembly are what the system's linker and loader make of them.
 import ctypes
 import os
 from collections.abc import Mapping
-from typing import NamedTuple
+from functools import cached_property, partial
 
 from rabbet import elf
 from rabbet.errors import RabbetError
 from rabbet.jit import objects, x86_64
 from rabbet.jit.connection import Connection
 from rabbet.jit.images import ImageFile
-from rabbet.jit.libraries import Libraries, Library
-from rabbet.jit.model import RESIDENT, Adaptation, Outline
+from rabbet.jit.libraries import Libraries, Library, library_calls
+from rabbet.jit.model import RESIDENT, Adaptation, Instance, Outline
 from rabbet.jit.native import Runtime
 from rabbet.jit.server import Settings
 from rabbet.jit.wire import Chunk
@@ -26,13 +26,17 @@ _IMPORTED = ".rabbet.import"
 _SLACK = 4 << 20
 
 
-class Site(NamedTuple):
+class Site:
     """What all modules of a JIT share."""
 
-    server: Connection
-    runtime: Runtime
-    libraries: Libraries
-    settings: Settings
+    def __init__(self, settings: Settings, libraries: Libraries, arena: range) -> None:
+        self.settings, self.libraries = settings, libraries
+        self.server = Connection(settings, arena, library_calls(), Runtime.loaded is None)
+
+    @cached_property
+    def runtime(self) -> Runtime:
+        """The server compiles it beside the first module."""
+        return Runtime.load(partial(self.server.call, "runtime"))
 
 
 class Stubs:
@@ -49,12 +53,10 @@ class Stubs:
 
 
 class Placement:
-    def __init__(self, site: Site, name: str, module: int, outline: Outline) -> None:
+    def __init__(self, site: Site, name: str, outline: Outline, instance: Instance) -> None:
         self._site, self._name, self._outline = site, name, outline
-        count = len(outline.stubs)
-        self.instance, owner, home = site.server.call("instantiate", module, x86_64.stub_offset(count))
-        self.stubs = Stubs(site, count, self.instance, owner, home)
-        self.owners = [self.instance]
+        self.instance, self.owners = instance.number, [instance.number]
+        self.stubs = Stubs(site, len(outline.stubs), *instance)
         self.constructors: list[int] = []
         self.destructors: list[int] = []
         self.dso_handle = 0
@@ -144,13 +146,12 @@ class Placement:
             self._library = Library(self._file.path)
         except OSError as error:
             raise RabbetError(f"cannot load {self._name}: {str(error).removeprefix(self._file.path + ': ')}") from None
-        sections = elf.section_addresses(image)
-        if self._library.dynamic_section != sections[".dynamic"].start:
+        if self._library.dynamic_section != elf.addresses_of(image, ".dynamic").start:
             raise RabbetError(f"cannot load {self._name}: something else is mapped where the JIT puts its code")
-        self.constructors = _pointers_in(sections.get(".init_array"))
-        self.destructors = _pointers_in(sections.get(".fini_array"))[::-1]
+        self.constructors = _pointers_in(elf.addresses_of(image, ".init_array"))
+        self.destructors = _pointers_in(elf.addresses_of(image, ".fini_array"))[::-1]
         self.dso_handle = self._addresses.get("__dso_handle", 0)
 
 
-def _pointers_in(section: range | None) -> list[int]:
+def _pointers_in(section: range) -> list[int]:
     return list((ctypes.c_uint64 * (len(section) // 8)).from_address(section.start)) if section else []

@@ -3,7 +3,8 @@
 import itertools
 import socket
 from collections.abc import Mapping, Sequence
-from functools import partial
+from contextlib import suppress
+from functools import cached_property, partial
 
 from rabbet.errors import RabbetError
 from rabbet.jit.arena import Arena
@@ -11,23 +12,25 @@ from rabbet.jit.compiler import LazyCompiler, LazyModule
 from rabbet.jit.connection import LIFELINE, LISTENER
 from rabbet.jit.flows import Flow, Flows
 from rabbet.jit.linking import ChunkLinker, chunk_of
-from rabbet.jit.model import RESIDENT, Adaptation, Intake, Outline
+from rabbet.jit.model import RESIDENT, Adaptation, Added, Instance, Intake
 from rabbet.jit.server import FirstCall, Server, Settings, life_as_server
 from rabbet.jit.wire import Chunk
-from rabbet.jit.x86_64 import stub_number
+from rabbet.jit.x86_64 import stub_number, stub_offset
 from rabbet.llvm.context import load_library
+from rabbet.runtimes import compile_library
 from rabbet.workers import channel
+from rabbet.workers.task import Task
 
 
 def serve() -> None:
-    settings, address, arena = channel.receive(LIFELINE)
+    settings, address, arguments = channel.receive(LIFELINE)
     with life_as_server(settings, (LISTENER, LIFELINE)) as flows:
-        server = Server(socket.socket(fileno=LISTENER), address, flows, Service(settings, flows, arena))
+        server = Server(socket.socket(fileno=LISTENER), address, flows, Service(settings, flows, *arguments))
         while not server.serve([LIFELINE]):
             pass
 
 
-class _Instance:
+class _Placed:
     """A module as one process has placed it."""
 
     def __init__(self, module: LazyModule) -> None:
@@ -38,30 +41,34 @@ class _Instance:
 
 
 class Service:
-    def __init__(self, settings: Settings, flows: Flows, arena: range) -> None:
-        self._settings, self._work, self._arena = settings, flows.work, Arena(arena)
+    def __init__(
+        self, settings: Settings, flows: Flows, arena: range, library_calls: Mapping[str, int], needs_runtime: bool
+    ) -> None:
+        self._settings, self._work, self._arena, self._library_calls = settings, flows.work, Arena(arena), library_calls
         self._compiler = LazyCompiler(flows, settings.level, settings.jobs)
-        self._linker: ChunkLinker
         # One runtime serves all JITs of a process, so these must be unique among them. No module's is so high.
         self._numbers = itertools.count(arena.start)
-        self._instances: dict[int, _Instance] = {}
-        self._library_calls: Mapping[str, int] = {}
+        self._instances: dict[int, _Placed] = {}
+        with suppress(RabbetError):  # Each worker then fails alike, and says so.
+            load_library(settings.toolchain.library)
+        if needs_runtime:
+            task = Task(partial(compile_library, "library"), "compile", "the JIT's runtime", takes_toolchain=True)
+            self._runtime = flows.start(flows.cached(self._work.key("runtime", "library"), task))
 
-    def begin(self, library_calls: Mapping[str, int]) -> None:
-        load_library(self._settings.toolchain.library)  # The workers are forks, and have it from here.
-        self._work.pool.start_workers(2)
-        self._linker, self._library_calls = ChunkLinker(self._settings), library_calls
+    def runtime(self) -> Flow[bytes]:
+        return bytes((yield self._runtime))
 
-    def take_in(self, name: str, content: bytes, intake: Intake) -> Flow[tuple[int, Outline]]:
+    def take_in(self, name: str, content: bytes, intake: Intake, released: Sequence[int]) -> Flow[Added]:
+        """Also does what is usually wanted just before and just after, which spares two exchanges."""
+        self.release(released)
         module = yield from self._compiler.take_in(name, content, intake, self._work.key("outline", intake, content))
-        return module.number, module.outline
+        return Added(module.number, module.outline, self.instantiate(module.number))
 
-    def instantiate(self, module: int, stubs_size: int) -> tuple[int, int, int]:
-        """Returns the instance, the owner of its stubs, which may outlive it, and their address."""
-        if module not in self._compiler.modules:
+    def instantiate(self, number: int) -> Instance:
+        if (module := self._compiler.modules.get(number)) is None:
             raise RabbetError("the unit has been removed by the process that this one was forked from")
-        self._instances[instance := next(self._numbers)] = _Instance(self._compiler.modules[module])
-        return (instance, *self.reserve(stubs_size))
+        self._instances[instance := next(self._numbers)] = _Placed(module)
+        return Instance(instance, *self.reserve(stub_offset(len(module.outline.stubs))))
 
     def reserve(self, size: int) -> tuple[int, int]:
         return (owner := next(self._numbers)), self._arena.allocate(owner, size)
@@ -111,6 +118,10 @@ class Service:
 
         place = partial(self._place, request.instance, part)
         return self._linker.link_lazy_part(module, part, code, resolve, place, request.instance, request.process)
+
+    @cached_property
+    def _linker(self) -> ChunkLinker:
+        return ChunkLinker(self._settings)
 
     def _place(self, instance: int, part: int, size: int) -> int:
         """The same for every thread and every forked process that asks."""

@@ -19,13 +19,12 @@ from rabbet.errors import RabbetError, UsageError
 from rabbet.inputs.sources import Format, Input, Source, open_input
 from rabbet.jit.arena import ARENA_BYTES
 from rabbet.jit.callbacks import Callback
-from rabbet.jit.connection import Connection
 from rabbet.jit.conversions import as_pointer
 from rabbet.jit.engine import Engine
 from rabbet.jit.handles import Function, Unit, Variable, look_up
-from rabbet.jit.libraries import Libraries, library_calls
+from rabbet.jit.libraries import Libraries
 from rabbet.jit.model import Intake
-from rabbet.jit.native import Runtime, address_of
+from rabbet.jit.native import address_of
 from rabbet.jit.placement import Site
 from rabbet.jit.server import Settings
 from rabbet.toolchain.discovery import find_toolchain
@@ -73,15 +72,7 @@ class JIT:
         self._intake = Intake(True, march=self._options.march, march_meaning=self._meaning_of_march(settings))
         found = Libraries(as_texts("libraries", libraries), as_texts("library_dirs", library_dirs))
         arena = _FIRST_ARENA + next(_arena_numbers) % _ARENAS * _ARENA_STRIDE
-        server = Connection(settings, range(arena, arena + ARENA_BYTES))
-        try:
-            with CachedPool(Pool(settings.toolchain, 1), store) as work:
-                runtime = Runtime.load(work)
-            server.call("begin", library_calls())
-        except BaseException:
-            server.close()
-            raise
-        self._engine = Engine(Site(server, runtime, found, settings), eager)
+        self._engine = Engine(Site(settings, found, range(arena, arena + ARENA_BYTES)), eager)
         self._inputs = itertools.count(1)
         self._kept: list[object] = []
         _engines[self._engine] = self._kept

@@ -35,6 +35,7 @@ class Context:
     def close(self) -> None:
         lib.LLVMContextDispose(self.handle)
         self._buffers.clear()
+        self._handler = None  # It refers back to us, and workers seldom collect cycles.
 
     def empty_module(self) -> Module:
         return Module(self, lib.LLVMModuleCreateWithNameInContext(_BUFFER_NAME, self.handle))

@@ -43,8 +43,8 @@ def bounded_reading(size: int) -> Iterator[None]:
     The bounds are over ten times what real modules of this size take.
     """
     limits = resource.getrlimit(resource.RLIMIT_DATA)
-    with open("/proc/self/statm") as status:
-        in_use = int(status.read().split()[5]) * resource.getpagesize()
+    with open("/proc/self/statm", "rb", buffering=0) as status:
+        in_use = int(status.read(256).split()[5]) * resource.getpagesize()
     allowed = in_use + (1 << 30) + 500 * size
     if limits[0] == resource.RLIM_INFINITY or allowed < limits[0]:
         resource.setrlimit(resource.RLIMIT_DATA, (allowed, limits[1]))
@@ -58,7 +58,7 @@ def bounded_reading(size: int) -> Iterator[None]:
 
 
 def _read_text(context: Context, text: bytes) -> Module:
-    has_layout = re.search(rb'(?m)^\s*target\s+datalayout\s*=\s*"[^"]', text)
+    has_layout = b"datalayout" in text and re.search(rb'(?m)^\s*target\s+datalayout\s*=\s*"[^"]', text)
     module = context.read_text(text) if has_layout else _read_with_layout(context, text)
     try:
         module.verify()
@@ -72,7 +72,7 @@ def _read_text(context: Context, text: bytes) -> Module:
 
 def _read_with_layout(context: Context, text: bytes) -> Module:
     """Like `llc`, we need the target's layout while parsing: it decides every alignment that is not spelled."""
-    spelled = re.search(rb'\btarget\s+triple\s*=\s*"([\w.-]*)"', text)
+    spelled = re.search(rb'target\s+triple\s*=\s*"([\w.-]*)"', text)
     triple = spelled[1].decode() if spelled else ""
     # On some targets, a module's flag chooses among layouts.
     if b"target-abi" not in text and (layout := layout_of(triple)):
@@ -102,7 +102,7 @@ def _layout_for(module: Module) -> str:
 
 
 def _with_layout(text: bytes, layout: bytes) -> bytes:
-    without_empty = re.sub(rb'(?m)^[ \t]*target\s+datalayout\s*=\s*""', b"", text)
+    without_empty = re.sub(rb'(?m)^[ \t]*target\s+datalayout\s*=\s*""', b"", text) if b"datalayout" in text else text
     return b'target datalayout = "%s" %s' % (layout, without_empty)
 
 
