@@ -11,11 +11,12 @@ from typing import NamedTuple
 MAGIC = b"\x7fELF"
 HEADER_BYTES = 64
 HIDDEN, PROTECTED = 2, 3
+UNDEFINED, ABSOLUTE = 0, 0xFFF1
 
 _CLASS_64, _LITTLE_ENDIAN = 2, 1
 _EXTENDED_INDEX = 0xFFFF
 _OBJECT, _EXECUTABLE, _SHARED_LIBRARY = 1, 2, 3
-_STRUCTOR_SIZE_TAGS = (27, 28)
+_STRUCTOR_SIZE_TAGS, _FLAGS_TAG, _SYMBOLIC = (27, 28), 30, 2
 _FUNCTION = 2
 _GLOBAL_DATA, _JUMP_SLOT = 6, 7
 _ADDRESS_OFFSET, _ALIGNMENT_OFFSET = 16, 48
@@ -111,21 +112,30 @@ def import_slot(library: Image, name: bytes) -> int | None:
 
 
 def set_dynamic_values(image: bytearray, values: Mapping[str, int]) -> None:
-    """Change the values of a shared library's dynamic symbols."""
+    """Change the values of a shared library's absolute symbols."""
     table, names = find_section(image, ".dynsym"), find_section(image, ".dynstr")
     assert table and names
-    for index, (name, *fields, value, size) in enumerate(FULL_SYMBOL.iter_unpack(image[table])):
-        value = values.get(_name_at(image, names.start + name), value)
-        FULL_SYMBOL.pack_into(image, table.start + index * FULL_SYMBOL.size, name, *fields, value, size)
+    for index, (name, *fields, section, value, size) in enumerate(FULL_SYMBOL.iter_unpack(image[table])):
+        if section == ABSOLUTE:
+            value = values.get(_name_at(image, names.start + name), value)
+            FULL_SYMBOL.pack_into(image, table.start + index * FULL_SYMBOL.size, name, *fields, section, value, size)
 
 
-def hide_structors(image: bytearray) -> None:
-    """Keep the loader from running a shared library's constructors and destructors."""
+def make_self_reliant(image: bytearray) -> None:
+    """Have the loader look a library's symbols up in that library first, and leave its constructors alone."""
     dynamic = find_section(image, ".dynamic")
     assert dynamic
-    for index, (tag, _) in enumerate(struct.iter_unpack("<2Q", image[dynamic])):
-        if tag in _STRUCTOR_SIZE_TAGS:
-            struct.pack_into("<2Q", image, dynamic.start + index * 16, tag, 0)
+    for index, (tag, value) in enumerate(struct.iter_unpack("<2Q", image[dynamic])):
+        value = 0 if tag in _STRUCTOR_SIZE_TAGS else value | _SYMBOLIC if tag == _FLAGS_TAG else value
+        struct.pack_into("<2Q", image, dynamic.start + index * 16, tag, value)
+
+
+def unname_symbols(image: bytearray, within: range) -> None:
+    """Debuggers and profilers then pass over them. The loader's own table stays as it is."""
+    if table := find_section(image, ".symtab"):
+        for index, (*_, value, _) in enumerate(FULL_SYMBOL.iter_unpack(image[table])):
+            if value in within:
+                struct.pack_into("<I", image, table.start + index * FULL_SYMBOL.size, 0)
 
 
 def fix_address(image: bytearray) -> None:

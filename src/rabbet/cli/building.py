@@ -58,7 +58,7 @@ def _in_link_order(parser: Parser, arguments: Sequence[str]) -> list[str | Linke
         elif argument.startswith(("-l", "-Wl,")):
             items += unwrap_linker_flags(argument)
         elif argument.startswith("-") and argument != "-":
-            parser.error(f"unknown option '{argument}'")
+            parser.error(f"unknown option '{argument}'" + " (the program's go after --)" * parser.prog.endswith("run"))
         else:
             items.append(argument)
     if all(isinstance(item, LinkerFlag) for item in items):

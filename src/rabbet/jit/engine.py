@@ -172,7 +172,8 @@ class Engine:
                 "join the two with rabbet.link, and add that"
             )
         links, foreign, providers = reach.links[member], [], []
-        for name in filter(links.__contains__, member.outline.parts[RESIDENT].uses):
+        used = dict.fromkeys((*member.outline.parts[RESIDENT].uses, *member.outline.may_use))
+        for name in filter(links.__contains__, used):
             link, own = links[name], member.outline.definitions.get(name)
             held = link.commitment if isinstance(link, Symbol) else None
             is_ours = link is None or (isinstance(link, Symbol) and link.winner is member and not held)
@@ -189,9 +190,10 @@ class Engine:
             return _placed(member).address_of(name) if link is None else link
         if link.winner:
             return link.commitment.address if link.commitment else _placed(link.winner).address_of(name)
-        declared = member.outline.imports.get(name) or member.outline.definitions[name]
+        if isinstance(link.given, Callback):
+            return link.given.address_for((member.outline.imports.get(name) or member.outline.definitions[name]).type)
         assert link.given is not None
-        return link.given.address_for(declared.type) if isinstance(link.given, Callback) else link.given
+        return link.given
 
     def _commit(self, reach: Reach) -> None:
         for member, links in reach.links.items():

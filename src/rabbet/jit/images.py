@@ -10,18 +10,21 @@ _MAY_EXECUTE = 0x10
 
 
 class ImageFile:
-    def __init__(self, name: str, image: bytes | bytearray, for_perf_of: int | None = None) -> None:
-        """perf reads symbols after the process has gone, so for perf the file is a real one, beside its map."""
+    def __init__(self, name: str, image: bytes | bytearray, *, on_disk: bool = False) -> None:
+        """perf, and gdb for an executable, can read symbols only from a file on disk. Such a file stays."""
         try:
-            if for_perf_of is None:
+            if not on_disk:
                 self.descriptor = above_standard_streams(_memory_file(name))
                 # Not `self`, which a debugger would take for its own.
                 self.path = f"/proc/{os.getpid()}/fd/{self.descriptor}"
                 with open(self.descriptor, "wb", closefd=False) as file:
                     file.write(image)
             else:
-                self.path = f"/tmp/perf-{for_perf_of}-{os.urandom(4).hex()}.image"
-                with open(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700), "wb") as file:
+                import tempfile
+
+                descriptor, self.path = tempfile.mkstemp(prefix="rabbet-", suffix=".image")
+                os.fchmod(descriptor, 0o700)
+                with open(descriptor, "wb") as file:
                     file.write(image)
                 self.descriptor = above_standard_streams(os.open(self.path, os.O_RDONLY))
         except OSError as error:
@@ -29,6 +32,11 @@ class ImageFile:
 
     def close(self) -> None:
         os.close(self.descriptor)
+
+
+def is_being_debugged() -> bool:
+    with open("/proc/self/status", "rb") as status:
+        return b"\nTracerPid:\t0\n" not in status.read()
 
 
 def _memory_file(name: str) -> int:

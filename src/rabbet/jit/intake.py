@@ -26,7 +26,7 @@ from rabbet.jit.residence import Holders
 from rabbet.llvm import bitstream
 from rabbet.llvm.context import Context
 from rabbet.llvm.module import Module
-from rabbet.llvm.reading import read_module
+from rabbet.llvm.reading import read_module, rewrite
 from rabbet.llvm.values import Function, Global, Linkage, holder_of_each_use
 from rabbet.toolchain import version
 from rabbet.toolchain.tools import HOST_TRIPLE, Toolchain
@@ -56,8 +56,10 @@ def take_in_and_compile(content: bytes, intake: Intake, tools: Tools, toolchain:
 
 
 def take_in(content: bytes, intake: Intake, cores: int, toolchain: Toolchain) -> TakenIn:
-    bitcode = retarget(intake.march, content, toolchain) if intake.march else content
+    bitcode = content
     is_current = bitstream.is_bitcode(bitcode) and bitstream.producer_major(bitcode) == version.MAJOR
+    if intake.march:
+        bitcode, is_current = retarget(intake.march, bitcode if is_current else rewrite(bitcode), toolchain), True
     internals: set[str] = set()
     if rewritten := bool(not is_current or intake.expose or intake.optimize):
         # Text may refer to its values by name.

@@ -15,7 +15,7 @@ from rabbet.files import write_file
 from rabbet.inputs.sources import Input, NamedModule
 from rabbet.jit.connection import listen
 from rabbet.jit.flows import Flow, Flows
-from rabbet.jit.images import ImageFile
+from rabbet.jit.images import ImageFile, is_being_debugged
 from rabbet.jit.program_cache import STAND_IN, Program, ProgramCache
 from rabbet.jit.server import FirstCall, Server, Settings, life_as_server
 from rabbet.jit.wire import Address, Chunk
@@ -33,12 +33,12 @@ _POLL_MILLISECONDS = 100
 def launch_server(items: Sequence[Item], settings: Settings, stats: str | None) -> str:
     """Returns the path of the executable that this process is to become."""
     reader, writer = channel.new_pipe()
-    program = os.getpid()
+    program, is_debugged = os.getpid(), is_being_debugged()
     # Forking twice leaves the program without a child that its `wait` could see.
     if (child := os.fork()) == 0:
         if os.fork() == 0:
             with life_as_server(settings, [writer]) as flows:
-                _Launch(items, settings, flows, stats, program).serve(writer)
+                _Launch(items, settings, flows, stats, program).serve(writer, is_debugged)
         os._exit(0)
     os.close(writer)
     with suppress(ChildProcessError):
@@ -69,19 +69,22 @@ class _Launch:
         self._parts = self._found = 0
         self._recompiled: list[list[str]] = []
 
-    def serve(self, answer: int) -> None:
+    def serve(self, answer: int, is_debugged: bool) -> None:
         listener: socket.socket = listen(self._address)
         server = Server(listener, self._address, self._flows, self)
         try:
             watched = [os.pidfd_open(self._process)]
         except OSError:
             watched = []
-        self._flows.start(self._make_executable()).then(lambda outcome: channel.send(answer, outcome))
+        making = self._flows.start(self._make_executable(on_disk=is_debugged or self._settings.perf_map))
+        making.then(lambda outcome: channel.send(answer, outcome))
         while watched and not server.serve(watched):
             pass
         # Its forked children may outlive it.
         while (not watched and _exists(self._process)) or self._is_running():
             server.serve((), _POLL_MILLISECONDS)
+        if self._file and is_debugged and not self._settings.perf_map:
+            os.unlink(self._file.path)
 
     def first_call(self, request: FirstCall) -> Flow[Chunk]:
         self._cache.note_growth()
@@ -99,7 +102,7 @@ class _Launch:
         host.compiler.on_compiled = lambda module, part: self._recompiled.append(module.names_in(part))
         return host
 
-    def _make_executable(self) -> Flow[str]:
+    def _make_executable(self, on_disk: bool) -> Flow[str]:
         program: Program | None = self._cache.find()
         self._found = program.linked_in if program else 0
         program = program or (yield from self._host.link_program(self._cache))
@@ -107,7 +110,7 @@ class _Launch:
         for stand_in, real in zip(STAND_IN, self._address, strict=True):
             image = image.replace(stand_in, real)
         name = next((item.name for item in self._items if not isinstance(item, LinkerFlag)), "")
-        self._file = ImageFile(name, image, self._process if self._settings.perf_map else None)
+        self._file = ImageFile(name, image, on_disk=on_disk)
         self._parts = program.parts
         self._write_stats()
         return self._file.path

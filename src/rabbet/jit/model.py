@@ -1,7 +1,7 @@
 """The JIT's plain data: the outline of a module, which is all that is known of it before anything is compiled."""
 
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from rabbet.codegen.levels import Level
@@ -99,7 +99,8 @@ class Outline(NamedTuple):
     """The locals, as the user knows them."""
     constructors: list[str]
     has_constructors: bool
-    library_calls: list[str]
+    may_use: list[str]
+    """What code generation may call, and what assembly text may name."""
     sections: frozenset[str]
     needs_loader: bool
     """The resident part holds more than plain data, and so takes the system's linker and loader."""
@@ -137,8 +138,8 @@ class Added(NamedTuple):
 class Adaptation(NamedTuple):
     """What is done to a part before it is compiled."""
 
-    redirected: Mapping[str, str]
-    """Symbols whose uses go to a plain declaration, and its name."""
+    far: Sequence[str]
+    """Symbols that may be at any distance. If the part defines one, that definition has lost to another."""
     is_lazy: bool = False
     is_for_library: bool = False
 

@@ -11,7 +11,6 @@ from rabbet import elf
 from rabbet.jit.x86_64 import MACHINE
 from rabbet.llvm.values import Visibility
 
-UNDEFINED, ABSOLUTE = 0, 0xFFF1
 WRITABLE, LOADED, EXECUTABLE = 1, 2, 4
 
 _PROGRAM_BITS, _SYMBOLS, _STRINGS, _RELOCATIONS = 1, 2, 3, 4
@@ -25,7 +24,7 @@ _ALIGNMENT = 16
 
 class Symbol(NamedTuple):
     name: str
-    section: int = UNDEFINED
+    section: int = elf.UNDEFINED
     """Sections are numbered from 1."""
     value: int = 0
     is_weak: bool = False

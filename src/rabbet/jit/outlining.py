@@ -84,6 +84,7 @@ class _Outliner:
         ]
         promotions = {s.name: s.name_in_parts(STYLE.suffix) for s in survey.symbols if s.promoted}
         sections = frozenset(ties.sections) - UNORDERED_SECTIONS
+        named = self._assembly.mentioned - self._assembly.defined - {self._names[Global(s)] for s in self._parts}
         table = self._module.variable("llvm.global_ctors")
         constructors = table.initializer.globals_within() if table and not table.is_declaration else []
         return Outline(
@@ -94,7 +95,7 @@ class _Outliner:
             internals=frozenset(ties.names[s] for s in ties.definitions if s.linkage in Linkage.LOCAL),
             constructors=[self._names[symbol] for symbol in constructors],
             has_constructors=bool(constructors) or any(name.startswith(_STARTING_SECTIONS) for name in sections),
-            library_calls=[*made_for_intrinsics(ties.by_name), "fmod", "fmodf", "fmodl"],
+            may_use=[*made_for_intrinsics(ties.by_name), "fmod", "fmodf", "fmodl", *sorted(named)],
             sections=sections,
             needs_loader=bool(sections) or not self._is_plain_data(definitions),
             reads_files=bool(survey.reads_files),

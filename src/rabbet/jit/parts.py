@@ -61,7 +61,7 @@ class _Cut(NamedTuple):
 
 def usual_adaptation(outline: Outline, intake: Intake, part: int) -> Adaptation:
     if part == RESIDENT:
-        return Adaptation({})
+        return Adaptation([])
     # What another module or a library may define can be at any distance.
     far = (
         outline.recipe.plain_names.get(name, name)
@@ -69,7 +69,7 @@ def usual_adaptation(outline: Outline, intake: Intake, part: int) -> Adaptation:
         if (found := outline.definitions.get(name)) is None
         or (intake.joins_process and found.part != part and Binding.LOCAL < found.binding < Binding.STRONG)
     )
-    return Adaptation({name: name for name in far}, is_lazy=True)
+    return Adaptation(list(far), is_lazy=True)
 
 
 def hollow_maker(bitcode: bytes, recipe: Recipe) -> Callable[[], HollowModule]:
@@ -139,7 +139,7 @@ def _emit(module: Module, level: Level) -> bytes:
 
 
 def _borrow(hollow: HollowModule, job: Job) -> _Cut:
-    (name,), operands, far = job.content, job.operands or [], job.adaptation.redirected
+    (name,), operands, far = job.content, job.operands or [], set(job.adaptation.far)
     near = {operand for operand in operands if object_name(operand) not in far and is_users(operand)} - {name}
     with hollow.borrow(name, operands, partial(_declare, name, near)) as module:
         return _Cut(module.to_bitcode(), odds_of_calls(module))
@@ -164,7 +164,7 @@ def _carve(hollow: HollowModule, job: Job) -> _Cut:
 def _adapt(module: Module, job: Job) -> None:
     if job.adaptation.is_lazy:
         _refer_to_own_stubs(module, module.find_all(job.content))
-    _redirect(module, job.adaptation)
+    _redirect(module, job.adaptation.far)
     if job.adaptation.is_for_library:
         _fit_for_library(module)
 
@@ -179,16 +179,14 @@ def _refer_to_own_stubs(module: Module, own: list[Global]) -> None:
                 call.set_callee(symbol)
 
 
-def _redirect(module: Module, adaptation: Adaptation) -> None:
-    redirected = adaptation.redirected
-    for symbol in module.find_all([*redirected, *(f"\1{name}" for name in redirected)]):
-        name = object_name(symbol.name)
+def _redirect(module: Module, far: Sequence[str]) -> None:
+    for symbol in module.find_all([*far, *(f"\1{name}" for name in far)]):
         if not symbol.is_declaration:
-            module.redirect_uses(symbol, redirected[name])
+            module.redirect_uses(symbol, symbol.name)
             symbol.linkage = Linkage.INTERNAL  # It has lost its name, but its aliases and its place remain.
         # A call reaches any distance already.
-        elif redirected[name] != name or symbol.kind != Kind.FUNCTION or not symbol.is_only_called:
-            module.redirect_uses(symbol, symbol.name if redirected[name] == name else redirected[name])
+        elif symbol.kind != Kind.FUNCTION or symbol.visibility != Visibility.DEFAULT or not symbol.is_only_called:
+            module.redirect_uses(symbol, symbol.name)
 
 
 def _fit_for_library(module: Module) -> None:

@@ -5,7 +5,6 @@ ifuncs and assembly are what the system's linker and loader make of them.
 """
 
 import ctypes
-import os
 from collections.abc import Mapping
 from functools import cached_property, partial
 
@@ -19,9 +18,8 @@ from rabbet.jit.model import RESIDENT, Adaptation, Instance, Outline
 from rabbet.jit.native import Runtime
 from rabbet.jit.server import Settings
 from rabbet.jit.wire import Chunk
+from rabbet.llvm.values import Visibility
 
-# The loader binds a name with this ending to a value that we write into the library, and to nothing else.
-_IMPORTED = ".rabbet.import"
 # For what the linker adds, and for the kernel, which aligns a large mapping to a huge page.
 _SLACK = 4 << 20
 
@@ -81,8 +79,8 @@ class Placement:
         """
         if self._outline.needs_loader:
             self._link_library(foreign, providers)
-        elif wanted := self._data(foreign):
-            adaptation = Adaptation({name: name for name in foreign if name in self._residents})
+        elif wanted := self._own(foreign):
+            adaptation = Adaptation([name for name in foreign if name in self._outline.definitions])
             self._addresses = self._site.server.call("place_data", self.instance, adaptation, wanted)
 
     def load(self, addresses: Mapping[str, int]) -> None:
@@ -99,12 +97,11 @@ class Placement:
             self._file.close()
         self._site.runtime.uninstall(self.instance)
 
-    @property
-    def _residents(self) -> dict[str, None]:
-        return {name: None for name, definition in self._outline.definitions.items() if definition.part == RESIDENT}
-
-    def _data(self, foreign: list[str]) -> list[str]:
-        return list(self._residents.keys() - set(foreign))
+    def _own(self, foreign: list[str]) -> list[str]:
+        lost = set(foreign)
+        return [
+            name for name, found in self._outline.definitions.items() if found.part == RESIDENT and name not in lost
+        ]
 
     def _link_library(self, foreign: list[str], providers: list["Placement"]) -> None:
         # Most modules never come here, and these take a while to import.
@@ -112,36 +109,39 @@ class Placement:
         from rabbet.builder.options import LinkerFlag, Product
         from rabbet.inputs.sources import Format, Input
 
-        known = self._outline.definitions | self._outline.imports
-        renamed = {name: name + _IMPORTED * (not known[name].is_thread_local) for name in foreign if "@" not in name}
-        code = self._site.server.call("compile_resident", self.instance, Adaptation(renamed, is_for_library=True))
+        foreign = [name for name in foreign if "@" not in name]  # The loader knows the versions of its own.
+        code = self._site.server.call("compile_resident", self.instance, Adaptation(foreign, is_for_library=True))
         owner, base = self._site.server.call("reserve", elf.loaded_size(code) + 4 * len(code) + _SLACK)
         self.owners.append(owner)
-        items: list[LinkItem] = [Object(self._name, code), Object(self._name, self._import_object(renamed))]
-        flags = [f"--image-base={base:#x}", f"-soname=rabbet-{owner:x}.so", "-Bsymbolic", "-znow", "-zdefs"]
-        items += map(LinkerFlag, (*flags, f"--export-dynamic-symbol=*{_IMPORTED}", "--as-needed"))
+        items: list[LinkItem] = [Object(self._name, code), Object(self._name, self._import_object(foreign))]
+        flags = [f"--image-base={base:#x}", f"-soname=rabbet-{owner:x}.so", "-znow", "-zdefs", "--as-needed"]
+        items += map(LinkerFlag, flags)
         items += [Input(provider._name, Format.NATIVE, bytes(provider._image)) for provider in providers]
         items += [Input(path, Format.NATIVE, b"", path) for path in self._site.libraries.paths]
         image = link_image(items, Product.SHARED_LIBRARY, self._site.settings.toolchain)
         self._addresses = {name: address for name, address, _ in elf.defined_symbols(image)}
         self._image = bytearray(image)
 
-    def _import_object(self, renamed: Mapping[str, str]) -> bytes:
-        symbols = [objects.Symbol(new, objects.ABSOLUTE) for old, new in renamed.items() if new != old]
+    def _import_object(self, foreign: list[str]) -> bytes:
+        """Foreign symbols get values that the loader reads, and that we fill in once they are known."""
+        known, own = self._outline.definitions | self._outline.imports, self._own(foreign)
+        plain = (name for name in foreign if name not in known or not known[name].is_thread_local)
+        symbols = [objects.Symbol(name, elf.ABSOLUTE) for name in plain]
+        symbols += [objects.Symbol(name, visibility=Visibility.PROTECTED) for name in own]
         # An ifunc that is reached directly gets an address of its own, which is known before it is resolved.
-        ifuncs = [n for n, definition in self._outline.definitions.items() if definition.is_ifunc and n not in renamed]
+        ifuncs = [name for name in own if self._outline.definitions[name].is_ifunc]
         distances = [objects.Relocation(4 * at, x86_64.RELATIVE_RELOCATION, name) for at, name in enumerate(ifuncs)]
         section = objects.Section(".rodata", objects.LOADED, bytes(4 * len(ifuncs)), distances)
-        return objects.write_object([section], [*symbols, *map(objects.Symbol, ifuncs)])
+        return objects.write_object([section], symbols)
 
     def _load_library(self, addresses: Mapping[str, int]) -> None:
         from rabbet.builder.stand_ins import with_original_names
 
-        elf.set_dynamic_values(self._image, {name + _IMPORTED: address for name, address in addresses.items()})
-        # They are ours to run: the loader would hold its lock, and a failure could not be reported.
-        elf.hide_structors(self._image)
+        elf.set_dynamic_values(self._image, addresses)
+        # Constructors are ours to run: the loader would hold its lock, and a failure could not be reported.
+        elf.make_self_reliant(self._image)
         image = with_original_names(bytes(self._image))
-        self._file = ImageFile(self._name, image, os.getpid() if self._site.settings.perf_map else None)
+        self._file = ImageFile(self._name, image, on_disk=self._site.settings.perf_map)
         try:
             self._library = Library(self._file.path)
         except OSError as error:

@@ -23,7 +23,7 @@ from rabbet.llvm.library_calls import all_library_calls
 from rabbet.toolchain.tools import Toolchain
 
 _RUNTIME = "__rabbet_first_call"
-_STUBS = 1
+_STUBS, _STUB_SECTION = 1, "rabbet_stubs"
 # What code generation comes to need must be loaded already.
 _FLAGS = ("-lm", "-lgcc_s", f"--image-base={BASE:#x}")
 
@@ -59,6 +59,8 @@ def link_executable(items: Sequence[LinkItem], toolchain: Toolchain) -> LinkedPr
         # lld puts a new file in its place. Each dependency has a rule of its own, quoted as for make.
         with open(listing.name, "rb") as file:
             rules = re.findall(r"(?m)^(.+):$", os.fsdecode(file.read()))
+    # A breakpoint on a function is meant for its code.
+    elf.unname_symbols(image, elf.addresses_of(bytes(image), _STUB_SECTION))
     # The server must know where the code will be, and be sure that it has nothing there itself.
     elf.fix_address(image)
     files = (re.sub(r"\\([ #])|\$(\$)", r"\1\2", rule) for rule in rules)
@@ -77,7 +79,7 @@ def _stub_object(outline: Outline, instance: int, compiled: Mapping[int, bytes])
             symbols[name] = Symbol(name, _STUBS, x86_64.stub_offset(stub), is_weak, visibility, x86_64.STUB_BYTES)
     code = x86_64.stub_block(len(outline.stubs), STAND_IN.home_data(instance))
     call = Relocation(x86_64.HOME_DISTANCE_AT, x86_64.RELATIVE_RELOCATION, _RUNTIME, -4)
-    stubs = Section(".text", objects.LOADED | objects.EXECUTABLE, code, [call])
+    stubs = Section(_STUB_SECTION, objects.LOADED | objects.EXECUTABLE, code, [call])
     return write_object([stubs, _table(table)], list(symbols.values()))
 
 

@@ -45,8 +45,9 @@ class Reach:
             for name in member.outline.parts[part].uses:
                 if name not in links:
                     self._follow(member, part, name, links)
-            for name in member.outline.library_calls if part == RESIDENT else ():
-                if name not in links and (symbol := self._namespace.symbols.get(name)) and symbol.winner:
+            for name in member.outline.may_use if part == RESIDENT else ():
+                symbol = self._namespace.symbols.get(name)
+                if name not in links and symbol and (symbol.winner or isinstance(symbol.given, int)):
                     self._follow(member, part, name, links)
 
     def _follow(self, member: Member, part: int, name: str, links: dict[str, Symbol | int | None]) -> None:

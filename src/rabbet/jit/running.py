@@ -8,7 +8,7 @@ from rabbet import elf
 from rabbet.builder.options import LinkerFlag, Optimize, Options
 from rabbet.cache.cached_pool import CachedPool
 from rabbet.inputs.sources import Format, Input, NamedModule, needs_rewriting
-from rabbet.jit.images import ImageFile
+from rabbet.jit.images import ImageFile, is_being_debugged
 from rabbet.jit.launching import Item, launch_server
 from rabbet.jit.server import Settings
 from rabbet.toolchain.spawning import become
@@ -33,7 +33,7 @@ def run_program(inputs: Sequence[Input | LinkerFlag], run: Run, settings: Settin
     if image is None:
         path = launch_server(items, settings, run.stats)
     else:
-        path = ImageFile(name, image, os.getpid() if settings.perf_map else None).path
+        path = ImageFile(name, image, on_disk=settings.perf_map or is_being_debugged()).path
     become([name, *run.arguments], path, _original_environment())
 
 

@@ -19,7 +19,7 @@ class _Library:
 
     def __getattr__(self, name: str) -> Any:
         if self.handle is None:
-            raise RuntimeError("libLLVM is loaded in worker processes only")
+            raise RuntimeError("libLLVM is never loaded in the caller's process")
         function = getattr(self.handle, name)
         setattr(self, name, function)
         return function
