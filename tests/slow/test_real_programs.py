@@ -2,9 +2,11 @@
 
 import re
 import subprocess
+import sys
+import textwrap
 
 import pytest
-from support import behaviour, emit_bitcode, in_order, llc_and_link, llvm
+from support import behaviour, cli, emit_bitcode, in_order, llc_and_link, llvm, write
 
 import rabbet
 from benchmarks import programs
@@ -42,6 +44,45 @@ def test_real_program(program, debug):
     assert result("joined") == expected
 
 
+def run(*arguments):
+    done = cli("run", *arguments)
+    return done.returncode, re.sub(rb" *\d+\.\d+s", b"", done.stdout)
+
+
+@pytest.mark.parametrize("debug", [False, True])
+@pytest.mark.parametrize("program", WORKLOADS, ids=lambda program: program.__name__)
+def test_real_program_in_the_jit(program, debug):
+    module, arguments = program(debug=debug), WORKLOADS[program]
+    status, output = behaviour(llc_and_link([module.read_bytes()], "unsplit", "-lm"), *arguments)
+    for mode in ([], [], ["--eager"]):
+        assert run(module, *mode, "--", *arguments) == (status, re.sub(rb" *\d+\.\d+s", b"", output))
+
+    script = """
+        import ctypes, os, rabbet, sys
+        jit, words = rabbet.JIT(), [*map(os.fsencode, sys.argv[1:]), None]
+        jit.add(sys.argv[1])
+        sys.exit(jit.function("main")(len(words) - 1, (ctypes.c_char_p * len(words))(*words)))
+    """
+    done = subprocess.run([sys.executable, "-c", textwrap.dedent(script), module, *arguments], capture_output=True)
+    assert (done.returncode, len(done.stdout.splitlines())) == (status, len(output.splitlines())), done.stderr
+
+
+@pytest.mark.parametrize("program", [programs.lua, programs.googletest], ids=lambda program: program.__name__)
+def test_real_sources_in_the_jit(program):
+    paths, flags = getattr(programs, f"{program.__name__}_files")()
+    expected = behaviour(llc_and_link([program().read_bytes()], "unsplit", "-lm"), *WORKLOADS[program])
+    assert run(*paths, *flags, "--", *WORKLOADS[program]) == expected
+
+
+def test_sqlites_shell_in_the_jit():
+    script = (
+        b"create table t(x); insert into t values (1), (2);\n.system echo $((6 * 7))\nselect sum(x) from t; oops;\n"
+    )
+    for mode in ([], [], ["--eager"]):
+        done = cli("run", programs.sqlite_shell(), *mode, input=script)
+        assert (done.returncode, done.stdout, b"syntax error" in done.stderr) == (1, b"42\n3\n", True)
+
+
 @pytest.mark.parametrize("seed", range(1, 61))
 def test_csmith(seed, finest_parts):
     subprocess.run(["csmith", "--seed", str(seed), "-o", "random.c"], check=True)
@@ -56,5 +97,6 @@ def test_csmith(seed, finest_parts):
     assert behaviour(llc_and_link(in_order(rabbet.split(bitcode, 2 + seed % 9)), "split")) == expected
     rabbet.build(bitcode, "built", optimize="none")
     assert behaviour("built") == expected
+    assert run(write("random.bc", bitcode)) == expected
     rabbet.build(emit_bitcode("random.c", "-I/usr/include/csmith", "-Xclang", "-disable-llvm-passes"), "optimized")
     assert behaviour("optimized") == expected
