@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import emit_bitcode, link_natively, llvm, many_functions, write
+from support import UNSELECTABLE, emit_bitcode, link_natively, llvm, many_functions, write
 
 import rabbet
 from rabbet import IR, RabbetError
@@ -191,6 +191,21 @@ def test_replacing_leaves_callers_compiled_and_addresses_alone(jit, body):
         with pytest.raises(RabbetError, match=complaint):
             jit.add(IR(source), replace=True)
         assert (f(), g()) == (3, 13)
+
+
+def test_a_replacement_that_cannot_wait_sees_the_old_address_as_its_own(jit):
+    jit.add(write("old.c", "void *f(void) { return 0; }"))
+    address = jit.address("f")
+    jit.add(write("new.c", "_Thread_local int calls; void *f(void) { calls++; return f; }"), replace=True)
+    assert (jit.function("f")(), jit.variable("calls").value) == (address, 1)
+
+
+def test_an_eager_jit_reports_what_cannot_be_compiled_at_every_look_up():
+    with rabbet.JIT(eager=True) as jit:
+        jit.add(IR(UNSELECTABLE + "define i32 @f() { %r = call i32 @main(i32 1)\nret i32 %r }"))
+        for _ in range(2):
+            with pytest.raises(RabbetError, match="Cannot select"):
+                jit.function("f")
 
 
 def test_the_replaced_unit_can_go(jit):

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from rabbet.errors import RabbetError
-from rabbet.llvm.module import UNORDERED_SECTIONS, USED, Module
+from rabbet.llvm.module import OVERRIDDEN, UNORDERED_SECTIONS, USED, Module
 from rabbet.llvm.values import Global, Kind, Linkage
 
 _WEAK = {*Linkage.UNDROPPABLE, *Linkage.UNDROPPABLE.values()}
@@ -34,7 +34,7 @@ def keep_overridden(names: Sequence[str], modules: Sequence[Module]) -> None:
             if loser in aliases or _ordered_section(loser):
                 name = loser.name
                 module.replace_with_declaration(loser)
-                loser.name, loser.linkage = f"{name}.overridden", Linkage.INTERNAL
+                loser.name, loser.linkage = name + OVERRIDDEN, Linkage.INTERNAL
                 for alias in aliases.get(loser, ()):
                     alias.set_operand(0, loser)
 

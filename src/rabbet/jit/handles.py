@@ -31,7 +31,7 @@ def look_up(engine: Engine, name: str) -> Found:
         if not (symbol.commitment and symbol.definition and symbol.winner and symbol.winner.placement):
             raise engine.namespace.undefined(name)
         is_thread_local = symbol.definition.is_thread_local
-        address = symbol.winner.placement.thread_local(name) if is_thread_local else symbol.commitment.address
+        address = symbol.winner.placed.thread_local(name) if is_thread_local else symbol.commitment.address
         return Found(address, symbol.definition.type, symbol, symbol.definition)
     declarations = (member.outline.imports.get(name) for member in engine.namespace.members)
     declared = next((found.type for found in declarations if found), None)

@@ -28,8 +28,13 @@ class Member:
         """The names that its code may be using. None is for one outside the JIT."""
         self.checked: set[int] = set()
         """Parts from which all that can be reached is bound."""
-        self.failure: BaseException | None = None
+        self.failure = ""
         """Of its constructors."""
+
+    @property
+    def placed(self) -> "Placement":
+        assert self.placement
+        return self.placement
 
 
 class Symbol:

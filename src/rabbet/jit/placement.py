@@ -18,6 +18,7 @@ from rabbet.jit.model import RESIDENT, Adaptation, Instance, Outline
 from rabbet.jit.native import Runtime
 from rabbet.jit.server import Settings
 from rabbet.jit.wire import Chunk
+from rabbet.llvm.module import OVERRIDDEN
 from rabbet.llvm.values import Visibility
 
 # For what the linker adds, and for the kernel, which aligns a large mapping to a huge page.
@@ -66,7 +67,10 @@ class Placement:
     def address_of(self, name: str) -> int:
         """Of the module's own definition."""
         stub = self._outline.definitions[name].stub
-        return self._addresses.get(name, 0) if stub is None else self.stubs.address(stub)
+        if stub is not None:
+            return self.stubs.address(stub)
+        # A replacement gives its name up, since its own uses are of the address that the function had before.
+        return self._addresses.get(name) or self._addresses.get(name + OVERRIDDEN, 0)
 
     def thread_local(self, name: str) -> int:
         assert self._library

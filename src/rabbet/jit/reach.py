@@ -7,14 +7,16 @@ from rabbet.jit.model import RESIDENT, Binding, is_linkers_own
 from rabbet.jit.namespace import Member, Namespace, Symbol
 from rabbet.jit.parts import STYLE
 
+Link = Symbol | int | None
+"""What a name means: a symbol of the JIT, an address outside it, or None for a module's own local."""
+
 
 class Reach:
     def __init__(self, namespace: Namespace, find_outside: Callable[[str], int]) -> None:
         self._namespace, self._find_outside = namespace, find_outside
         self.parts: dict[Member, set[int]] = {}
         self.symbols: dict[Symbol, None] = {}
-        self.links: dict[Member, dict[str, Symbol | int | None]] = {}
-        """What names mean that were not bound before: a symbol, an address outside, or None for the member's own."""
+        self.links: dict[Member, dict[str, Link]] = {}
         self._pending: list[tuple[Member, int]] = []
 
     def from_symbol(self, symbol: Symbol) -> None:
@@ -50,7 +52,7 @@ class Reach:
                 if name not in links and symbol and (symbol.winner or isinstance(symbol.given, int)):
                     self._follow(member, part, name, links)
 
-    def _follow(self, member: Member, part: int, name: str, links: dict[str, Symbol | int | None]) -> None:
+    def _follow(self, member: Member, part: int, name: str, links: dict[str, Link]) -> None:
         own, imported = member.outline.definitions.get(name), member.outline.imports.get(name)
         if own and own.binding is Binding.LOCAL:
             links[name] = None

@@ -126,7 +126,7 @@ class JIT:
             found = look_up(self._engine, name)
             # Whoever calls an address cannot be given an exception.
             if found.symbol and found.symbol.winner and found.definition:
-                self._engine.compile_now(found.symbol.winner, [found.definition.part])
+                self._engine.loader.compile_now(found.symbol.winner, [found.definition.part])
             return found.address
 
     @property

@@ -27,6 +27,8 @@ STRUCTOR_LISTS = {"llvm.global_ctors": (".init_array", ".ctors"), "llvm.global_d
 """The lists of constructors and destructors, and how the names of the sections that they end up in begin."""
 USED_LISTS = USED, COMPILER_USED = "llvm.used", "llvm.compiler.used"
 UNEMITTED_SECTION = "llvm.metadata"
+OVERRIDDEN = ".overridden"
+"""Ends the name of a definition that has lost its own to another."""
 UNORDERED_SECTIONS = frozenset(
     (
         ".text",
@@ -202,7 +204,7 @@ class Module:
         aliases = [Global(user) for user in original.users() if user.kind in (Kind.ALIAS, Kind.IFUNC)]
         declaration = self.declare_like(original)
         if original.name == name:
-            original.name = "" if original.is_declaration else f"{name}.overridden"
+            original.name = "" if original.is_declaration else name + OVERRIDDEN
         declaration.name = name
         original.replace_uses_with(declaration)
         for alias in aliases:
