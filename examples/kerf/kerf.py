@@ -5,8 +5,8 @@
     kerf> scale * fib(30)
     1664080
 
-A function may be called before it is defined, and defined again; its callers are not compiled again. `print` is a
-Python function, and any other unknown name is looked for in the C library, as `sqrt` is.
+A function may name one that is not defined yet. It may be defined again, and its callers are not compiled again.
+`print` is Python's, and `sqrt`, `exp`, `log`, `sin`, `cos` and `pow` are the C library's.
 """
 
 import sys
@@ -19,13 +19,15 @@ import rabbet
 
 NUMBER = ir.DoubleType()
 ARITHMETIC = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv", "%": "frem"}
+OUTSIDE = "outside "
+FOREIGN = {"print": 1, "sqrt": 1, "exp": 1, "log": 1, "sin": 1, "cos": 1, "pow": 2}
 
 
 class Emitter:
     """Makes a module of one function."""
 
     def __init__(self, name: str, parameters: list[str], arities: dict[str, int]) -> None:
-        self.module, self.arities = ir.Module(), dict(arities)
+        self.module, self.arities = ir.Module(), arities | {name: len(parameters)}
         function = self._function(name, len(parameters))
         self._locals = dict(zip(parameters, function.args, strict=True))
         self._builder = ir.IRBuilder(function.append_basic_block())
@@ -37,9 +39,8 @@ class Emitter:
     def _function(self, name: str, arity: int) -> ir.Function:
         if self.arities.setdefault(name, arity) != arity:
             raise KerfError(f"{name} takes {self.arities[name]} arguments, not {arity}")
-        return self.module.globals.get(name) or ir.Function(
-            self.module, ir.FunctionType(NUMBER, [NUMBER] * arity), name
-        )
+        symbol, type_ = function_symbol(name), ir.FunctionType(NUMBER, [NUMBER] * arity)
+        return self.module.globals.get(symbol) or ir.Function(self.module, type_, symbol)
 
     def _emit(self, expression: Expression) -> ir.Value:
         builder = self._builder
@@ -73,9 +74,12 @@ class Emitter:
 
 class Session:
     def __init__(self, jit: rabbet.JIT) -> None:
-        self._jit, self._arities = jit, {"print": 1}
+        self._jit, self._arities = jit, dict[str, int]()
         self._variables: set[str] = set()
         jit.define("print", lambda value: show(value) or value)
+        for name, arity in FOREIGN.items():
+            parameters = ["x", "y"][:arity]
+            self.execute(Definition(name, parameters, Call(OUTSIDE + name, list(map(Name, parameters)))))
 
     def execute(self, statement: Statement) -> float | None:
         match statement:
@@ -92,7 +96,7 @@ class Session:
     def _evaluate(self, expression: Expression) -> float:
         unit = self._jit.add(Emitter("this line", [], self._arities).finish(expression))
         try:
-            return float(self._jit.function("this line")())
+            return float(self._jit.function(function_symbol("this line"))())
         finally:
             unit.remove()
 
@@ -105,8 +109,12 @@ class Session:
         self._jit.variable(symbol).value = value
 
 
+def function_symbol(name: str) -> str:
+    """Under its plain name, the linker and the optimizer would take a user's `abs` or `sqrt` for the C library's."""
+    return name.removeprefix(OUTSIDE) if name.startswith(OUTSIDE) else f"{name}()"
+
+
 def variable_symbol(name: str) -> str:
-    """Apart from the functions, and from the C library's variables."""
     return f"${name}"
 
 
@@ -118,7 +126,7 @@ def lines() -> Iterator[str]:
     try:
         while True:
             yield input("kerf> " if sys.stdin.isatty() else "")
-    except EOFError:
+    except (EOFError, KeyboardInterrupt):
         return
 
 
@@ -129,7 +137,7 @@ def main() -> None:
             try:
                 if (statement := parse(line)) is not None and (value := session.execute(statement)) is not None:
                     show(value)
-            except (KerfError, rabbet.RabbetError) as error:
+            except (KerfError, RecursionError, rabbet.RabbetError) as error:
                 print(f"error: {error}")
 
 

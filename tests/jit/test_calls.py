@@ -2,6 +2,7 @@
 
 import array
 import ctypes
+import errno
 import threading
 
 import numpy
@@ -179,6 +180,41 @@ def test_defined_callbacks_and_addresses(jit):
         jit.define("log", print)
     with pytest.raises(RabbetError, match="duplicate symbol 'run'"):
         jit.define("run", print)
+
+
+def test_what_native_code_points_at_stays_alive(jit):
+    jit.define("text", lambda: bytes([104, 105] * 500))
+    jit.add(
+        write(
+            "p.c", "double *p; char *text(void), *t; void ask(void) { t = text(); } double f(void) { return *p + *t; }"
+        )
+    )
+    jit.variable("p").value = numpy.full(4, 1.5)
+    jit.function("ask")()
+    others = [(numpy.full(4, 9.0), bytes(1000)) for _ in range(10)]
+    assert (jit.function("f")(), len(others)) == (105.5, 10)
+
+
+def test_a_signatures_flags_hold_and_its_registers_are_checked(jit):
+    jit.add(write("api.c", """
+        int close(int); void *PyList_New(long);
+        int fails(void) { return close(-1); }
+        void *list(void) { return PyList_New(0); }
+        double half(double x) { return x / 2; }
+    """))  # fmt: skip
+    assert jit.function("list", signature=ctypes.PYFUNCTYPE(ctypes.py_object))() == []
+    assert jit.function("fails", signature=ctypes.CFUNCTYPE(ctypes.c_int, use_errno=True))() == -1
+    assert ctypes.get_errno() == errno.EBADF
+    with pytest.raises(RabbetError, match="c_int for `double`"):
+        jit.function("half", signature=ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_int))
+
+
+def test_a_callback_that_raises_under_a_bare_address_gives_zero(jit, capsys):
+    jit.define("ask", lambda n: 1234 // n)
+    jit.add(IR("declare i32 @ask(i32)\ndefine i32 @run(i32 %n) { %r = call i32 @ask(i32 %n)\nret i32 %r }"))
+    run = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(jit.address("run"))
+    assert (run(1), run(0)) == (1234, 0)
+    assert "ZeroDivisionError" in capsys.readouterr().err
 
 
 def test_a_callbacks_exception_comes_out_of_the_call(jit):

@@ -2,13 +2,14 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
 import pytest
-from support import CASES, behaviour, emit_bitcode, link_natively, needs, write
+from support import CASES, UNSELECTABLE, behaviour, emit_bitcode, link_natively, needs, write
 
 PROGRAMS = Path(__file__).parent / "programs"
 IN_PYTHON = ("signal_handler.c", "small_stack.c", "through_libraries.cpp", "helpers.c", "far_apart.c")
@@ -78,6 +79,33 @@ def test_forked_children_compile_and_add_without_disturbing_the_parent():
             print("no other child")
     """
     assert output_of(script) == "[3, 4, 5] 2 4\nno other child\n"
+
+
+def test_a_fork_waits_for_another_threads_work():
+    write("slow.c", "void linger(void); int n; __attribute__((constructor)) static void up(void) { linger(); n = 5; }")
+    script = """
+        import threading, time
+        jit, inside = rabbet.JIT(), threading.Event()
+        jit.define("linger", lambda: inside.set() or time.sleep(0.2))
+        threading.Thread(target=jit.add, args=["slow.c"]).start()
+        inside.wait()
+        if os.fork() == 0:
+            os._exit(jit.variable("n").value)
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert output_of(script) == "5\n"
+
+
+def test_a_failed_first_call_never_jumps_over_pythons_frames():
+    script = f"""
+        jit = rabbet.JIT()
+        jit.add(rabbet.IR({UNSELECTABLE!r}))
+        jit.add(rabbet.IR("define void @apply(ptr %f) {{ call void %f() ret void }}"))
+        broken = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(jit.function("main").address)
+        jit.function("apply")(ctypes.CFUNCTYPE(None)(lambda: broken(1)))
+    """
+    done = python(script)
+    assert (done.returncode, b"Cannot select" in done.stderr) == (-signal.SIGABRT, True)
 
 
 def test_the_server_ends_with_the_jit_and_its_death_is_an_exception():

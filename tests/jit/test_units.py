@@ -208,6 +208,95 @@ def test_an_eager_jit_reports_what_cannot_be_compiled_at_every_look_up():
                 jit.function("f")
 
 
+def test_a_replacement_keeps_the_signature_for_callers_that_have_not_run(jit):
+    jit.add(IR(returning("f", 1) + returning("alone", 1) + calling("g", "f", declared=False)))
+    alone, retyped = jit.function("alone"), "define double @{}() {{ ret double 2.0 }}\n"
+    with pytest.raises(RabbetError, match="already bound"):
+        jit.add(IR(retyped.format("f")), replace=True)
+    with pytest.raises(RabbetError, match="undefined symbol 'absent'"):
+        jit.add(IR(retyped.format("alone") + "@p = global ptr @absent\ndeclare void @absent()"), replace=True)
+    assert alone() == 1
+    jit.add(IR(retyped.format("alone")), replace=True)
+    assert jit.function("alone")() == 2.0
+    with pytest.raises(RabbetError, match="another type"):
+        alone()
+
+
+def test_replacing_inline_functions_and_constructors(jit):
+    def version(n):
+        return f"""
+            struct S {{ int n; S(); }};
+            S::S() : n({n}) {{}}
+            [[gnu::noinline]] inline int step() {{ volatile int step = {n}0; return step; }}
+            int (*other{n})() = step;
+            extern "C" int use{n}() {{ return S().n + step(); }}
+        """
+
+    jit.add(write("1.cpp", version(1)))
+    assert jit.function("use1")() == 11
+    jit.add(write("2.cpp", version(2)), replace=True)
+    assert jit.function("use1")() == 22
+    with pytest.raises(RabbetError, match="inline function, which the optimizer may have copied"):
+        jit.add(IR(returning("_Z4stepv", 3).replace("define ", "define noundef")), replace=True)
+
+
+def test_a_unit_that_constructed_a_shared_object_stays(jit):
+    shared = "struct S { volatile int n; S() { n = 42; } ~S() { n = -1; } }; inline S &get() { static S s; return s; }"
+    units = [jit.add(write(f"{n}.cpp", f'{shared} extern "C" int {n}() {{ return get().n; }}')) for n in "abc"]
+    assert [jit.function(name)() for name in "bc"] == [42, 42]
+    units[2].remove()
+    with pytest.raises(RabbetError, match=r"cannot remove b\.cpp: it may have constructed"):
+        units[1].remove()
+    assert jit.function("a")() == 42
+
+
+def test_what_a_linker_refuses_or_a_running_process_cannot_take(jit):
+    unique = IR("$f = comdat nodeduplicate\ndefine void @f() comdat { ret void }")
+    jit.add(unique)
+    for alignment in (1, 256):
+        jit.add(
+            IR(f"@odd{alignment} = common global i8 0\n@c = common global [64 x i8] zeroinitializer, align {alignment}")
+        )
+    assert jit.address("c") % 256 == 0
+    for source, complaint in [
+        (unique, "duplicate symbol 'f'"),
+        (IR("@c = common global [65 x i8] zeroinitializer, align 1"), "the more aligned"),
+        (write("new.cpp", "void operator delete(void *) noexcept {}"), "keep their own allocator"),
+        ("define void @g() { ret void }", r"rabbet\.IR"),
+    ]:
+        with pytest.raises(RabbetError, match=complaint):
+            jit.add(source)
+
+
+def test_a_full_jit_says_so(monkeypatch):
+    monkeypatch.setattr("rabbet.jit.session.ARENA_BYTES", 1 << 20)
+    with rabbet.JIT() as jit:
+        jit.add(IR("@large = global [2000000 x i8] zeroinitializer"))
+        jit.add(IR(returning("f", 1)))
+        with pytest.raises(RabbetError, match="no room"):
+            jit.address("large")
+        assert jit.function("f")() == 1
+
+
+def test_a_function_under_a_second_name_is_not_left_dangling(jit):
+    unit = jit.add(IR(returning("f", 1)))
+    jit.define("alias", jit.function("f"))
+    jit.add(IR(calling("g", "alias")))
+    assert jit.function("g")() == 1
+    unit.remove()
+    with pytest.raises(RabbetError, match="removed"):
+        jit.function("g")()
+
+
+def test_a_jit_that_its_callback_refers_to_is_collected_and_runs_its_destructors():
+    jit, seen = rabbet.JIT(), []
+    jit.define("note", lambda owner=jit: seen.append("gone"))
+    jit.add(write("d.c", "void note(void); __attribute__((destructor)) static void down(void) { note(); }"))
+    del jit
+    gc.collect()
+    assert seen == ["gone"]
+
+
 def test_the_replaced_unit_can_go(jit):
     old = jit.add(IR(returning("f", 1)))
     jit.add(IR(calling("g", "f")))
@@ -333,4 +422,4 @@ def test_any_history_gives_what_a_fresh_link_would(history):
                     is_duplicate = action == "add" and own and own[0][1]
                     assert "duplicate" in str(error) if is_duplicate else None in winners[1:]
                     continue
-                own[slice(0, action == "replace") if is_strong else slice(len(own), None)] = [entry]
+                own[slice(0, bool(own and own[0][1])) if is_strong else slice(len(own), None)] = [entry]

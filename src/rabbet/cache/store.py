@@ -11,7 +11,7 @@ import re
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import NamedTuple, Self
+from typing import BinaryIO, NamedTuple, Self
 
 from rabbet.cache.keys import digest
 from rabbet.errors import RabbetError, UsageError, cannot, warn
@@ -20,6 +20,8 @@ DEFAULT_LIMIT = 5 << 30
 
 _FORMAT = "entries-v1"
 _CHECKSUM_BYTES, _LENGTH_BYTES = 32, 8
+# Naming a size spares `open` asking whether this is a terminal.
+_BUFFER_BYTES = 1 << 14
 # Evicting to well under the limit spares the next builds a scan.
 _SHARE_KEPT = 0.8
 
@@ -79,11 +81,11 @@ class Store:
         path = self._path(key)
         staged = f"{path}.{os.urandom(6).hex()}.tmp"
         try:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            with open(staged, "xb") as file:
+            with _created(staged) as file:
                 file.write(digest(key, body))
                 file.write(body)
             os.replace(staged, path)
+            staged = ""
             self._added += _CHECKSUM_BYTES + len(body)
         except FileNotFoundError:
             pass  # Someone cleared the cache just now.
@@ -91,8 +93,9 @@ class Store:
             self._writable = False
             warn(f"cannot write to the cache in '{self.directory}': {error.strerror}; going on without it")
         finally:
-            with suppress(OSError):
-                os.unlink(staged)
+            if staged:
+                with suppress(OSError):
+                    os.unlink(staged)
 
     def settle(self) -> None:
         """Add what was written to the running total, and evict if that passes the limit."""
@@ -118,7 +121,7 @@ class Store:
 
     def _path(self, key: bytes) -> str:
         name = key.hex()
-        return os.path.join(self._entries, name[0], name)
+        return f"{self._entries}/{name[0]}/{name}"
 
     @contextmanager
     def _tally(self) -> Iterator[int]:
@@ -148,6 +151,14 @@ class Store:
                 os.unlink(path)
             size -= status.st_size
         return size
+
+
+def _created(path: str) -> BinaryIO:
+    try:
+        return open(path, "xb", buffering=_BUFFER_BYTES)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return open(path, "xb", buffering=_BUFFER_BYTES)
 
 
 def _record(tally: int, size: int) -> None:

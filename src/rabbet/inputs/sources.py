@@ -109,7 +109,7 @@ def needs_rewriting(module: Input) -> bool:
 
 
 def _from_path(path: str) -> Input:
-    if "\n" in path and not os.path.exists(path):
+    if ("\n" in path or path.lstrip().startswith(("define ", "declare "))) and not os.path.exists(path):
         raise UsageError("a str is taken as a path, and this is none; pass IR text as rabbet.IR(text)")
     try:
         if path == STANDARD_STREAM:

@@ -7,8 +7,11 @@ from functools import cache
 from typing import Any
 
 from rabbet.errors import UsageError
-from rabbet.jit.conversions import BadValue, Conversion, as_pointer
-from rabbet.jit.native import Runtime
+from rabbet.jit.conversions import BadValue, Conversion, as_pointer, check_convention, conversion_of
+from rabbet.jit.native import Runtime, enters_native_code
+from rabbet.llvm.shapes import Signature
+
+PLAIN_CALL = 1
 
 raised: dict[int, BaseException] = {}
 """For each thread, what a callback has raised during its call from Python."""
@@ -22,16 +25,23 @@ class _Entry(ctypes.Structure):
 
 class Caller:
     def __init__(
-        self, runtime: Runtime, name: str, address: int, result: Conversion, parameters: Sequence[Conversion]
+        self,
+        runtime: Runtime,
+        name: str,
+        address: int,
+        result: Conversion,
+        parameters: Sequence[Conversion],
+        flags: int,
     ) -> None:
         types = tuple(parameter.ctype for parameter in parameters)
         self._runtime, self._name, self._failures = runtime, name, runtime.failures
         # As if none went in a register.
         self._entry = _Entry(address, sum(ctypes.sizeof(ctype) + -ctypes.sizeof(ctype) % 16 for ctype in types))
-        self._enter = _entry_point(runtime.enter, result.ctype, types)
+        self._enter = _entry_point(runtime.enter, result.ctype, types, flags)
         self._converters = [parameter.to_native for parameter in parameters]
         self._to_python = result.to_python
 
+    @enters_native_code
     def __call__(self, arguments: Sequence[object]) -> Any:
         try:
             converted = [convert(argument) for convert, argument in zip(self._converters, arguments, strict=True)]
@@ -54,16 +64,20 @@ class Caller:
         return error
 
 
-def conversions_by_hand(signature: Any) -> tuple[Conversion, list[Conversion]]:
+def conversions_by_hand(name: str, signature: Any, declared: Signature | None) -> tuple[Conversion, list[Conversion]]:
     """As ctypes would convert, except that any pointer may also be a buffer."""
     if not (isinstance(signature, type) and issubclass(signature, ctypes._CFuncPtr)):  # type: ignore[attr-defined]
         raise UsageError(f"signature must come from ctypes.CFUNCTYPE(result, *parameters), not be {signature!r}")
     types: Any = signature
+    if declared:
+        check_convention(name, declared)
+        _check_registers(name, (types._restype_, *types._argtypes_), declared)
     return Conversion(types._restype_, _as_it_is), [Conversion(t, _converter_for(t)) for t in types._argtypes_]
 
 
+@enters_native_code
 def call_void(runtime: Runtime, address: int, *words: int) -> None:
-    _entry_point(runtime.enter, None, (ctypes.c_uint64,) * len(words))(_Entry(address), *words)
+    _entry_point(runtime.enter, None, (ctypes.c_uint64,) * len(words), PLAIN_CALL)(_Entry(address), *words)
     _raise_what_went_wrong(runtime)
 
 
@@ -75,8 +89,23 @@ def _raise_what_went_wrong(runtime: Runtime) -> None:
 
 
 @cache
-def _entry_point(enter: int, result: Any, parameters: tuple[Any, ...]) -> Any:
-    return ctypes.CFUNCTYPE(result, _Entry, *parameters)(enter)
+def _entry_point(enter: int, result: Any, parameters: tuple[Any, ...], flags: int) -> Any:
+    """The flags say whether to keep the GIL and `errno`, as `PYFUNCTYPE` and `use_errno` do."""
+    fields = {"_restype_": result, "_argtypes_": (_Entry, *parameters), "_flags_": flags}
+    return type("Entry", (ctypes._CFuncPtr,), fields)(enter)  # type: ignore[attr-defined]
+
+
+def _check_registers(name: str, types: Sequence[Any], declared: Signature) -> None:
+    """Integers and floats travel apart. With a structure among them, the IR's parameters are not C's."""
+    if all(ctype is None or not issubclass(ctype, ctypes.Structure | ctypes.Union) for ctype in types):
+        for ctype, parameter in zip(types, (declared.result, *declared.parameters), strict=False):
+            read = conversion_of(parameter)
+            if ctype and read and read.ctype and _float_kind(ctype) != _float_kind(read.ctype):
+                raise UsageError(f"'{name}' is `{declared}`, and signature has {ctype.__name__} for `{parameter}`")
+
+
+def _float_kind(ctype: Any) -> str:
+    return code if (code := getattr(ctype, "_type_", "")) in ("f", "d", "g") else ""
 
 
 def _converter_for(ctype: Any) -> Callable[[Any], object]:

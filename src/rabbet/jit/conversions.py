@@ -79,6 +79,9 @@ def as_pointer(value: Any) -> object:
     if getattr(value, "ndim", None) == 0 and not hasattr(value, "__setitem__"):
         # A NumPy scalar has a buffer too, but stands for its number.
         return as_pointer(value.item())
+    dtype: Any = getattr(value, "dtype", None)
+    if hasattr(dtype, "isnative") and (dtype.hasobject or not dtype.isnative):
+        raise BadValue(f"native code cannot read an array of {dtype!r}")
     try:
         return int(_ffi.cast("uintptr_t", _ffi.from_buffer(value)))
     except (ValueError, BufferError):
@@ -100,18 +103,20 @@ def read_value(shape: Shape, address: int) -> object:
     return _scalar_type(shape).from_address(address).value
 
 
-def writes_of(shape: Shape, value: Any, offset: int = 0) -> list[tuple[int, bytes]]:
+def writes_of(shape: Shape, value: Any, keep: Callable[[object], None], offset: int = 0) -> list[tuple[int, bytes]]:
     """The bytes to store at each offset, so that a bad member is found before any is stored."""
     if shape.form is Form.INTEGER:
         unsigned = _integer_writer(shape.length, is_signed=False)(value)
         return [(offset, unsigned.to_bytes(-(-shape.length // 8), "little"))]
     if shape.form in (Form.ARRAY, Form.STRUCTURE):
         members = _members_of(shape)
-        if isinstance(value, str) or not hasattr(value, "__len__") or len(value) != len(members):
+        is_sequence = isinstance(value, Sequence | ctypes.Array) or getattr(value, "ndim", 0)
+        if isinstance(value, str) or not is_sequence or len(value) != len(members):
             raise BadValue(f"`{shape.text}` takes a sequence of {len(members)}, not {value!r:.40}")
         pairs = zip(members, value, strict=True)
-        return [write for (at, member), item in pairs for write in writes_of(member, item, offset + at)]
+        return [write for (at, member), item in pairs for write in writes_of(member, item, keep, offset + at)]
     if shape.form is Form.POINTER:
+        keep(value)
         return [(offset, bytes(ctypes.cast(as_pointer(value), ctypes.c_void_p)))]  # type: ignore[arg-type]
     return [(offset, bytes(_scalar_type(shape)(_as_float(value))))]
 

@@ -1,17 +1,17 @@
 """The life of a JIT's modules: added, started when they are first reached, and removed once no call is in them."""
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from rabbet.errors import RabbetError
 from rabbet.jit.callbacks import Callback
 from rabbet.jit.loading import Loader
 from rabbet.jit.model import RESIDENT, Intake
-from rabbet.jit.namespace import Member, Namespace, Symbol, UndefinedSymbol
+from rabbet.jit.namespace import Defeat, Member, Namespace, Symbol, UndefinedSymbol
 from rabbet.jit.placement import Site
 from rabbet.jit.reach import Reach
-from rabbet.jit.structors import run_constructors, run_destructors
+from rabbet.jit.structors import check_shared_objects, run_constructors, run_destructors
 
 _THREAD_ATEXIT = ("__cxa_thread_atexit", "__cxa_thread_atexit_impl")
 
@@ -25,13 +25,13 @@ class Engine:
         """A token for each call from Python that is running."""
         self.doomed: list[tuple[set[object], Member | None]] = []
         """Each removed module, or None for all, with the calls that may still be in it."""
-        self._eager, self._is_closed = eager, False
-        self._lock = threading.RLock()
+        self._eager, self._is_closed, self._is_finished = eager, False, False
+        self.lock = threading.RLock()
         self._awaiting_constructors: dict[Member, None] = {}
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        with self._lock:
+        with self.lock:
             self.check_open()
             yield
 
@@ -42,20 +42,24 @@ class Engine:
     def add(self, name: str, content: bytes, intake: Intake, replace: bool) -> Member:
         member = self.loader.take_in(name, content, intake)
         with self.opened():
-            won: Mapping[Symbol, list[Member]] = {}
+            defeats: list[Defeat] = []
             try:
-                won = self.namespace.admit(member, replace)
+                defeats = self.namespace.admit(member, replace)
                 # Code that is running may call these at any moment.
-                if in_use := [symbol for symbol in won if symbol.commitment]:
+                if in_use := [defeat.symbol for defeat in defeats if defeat.symbol.commitment]:
                     self._forget_checks()
                     self.start(in_use)
-                if member.outline.has_constructors:
+                if member.outline.has_structors:
                     self._awaiting_constructors[member] = None
                 self._run_waiting_constructors(member)
             except BaseException:
-                for symbol, definers in won.items():
+                for symbol, definers, _ in defeats:
                     symbol.definers = [member, *definers]
-                self._discard(member)
+                try:
+                    self._discard(member)
+                finally:
+                    for symbol, _, generation in defeats:
+                        symbol.generation = generation
                 raise
         return member
 
@@ -65,21 +69,26 @@ class Engine:
             self._run_waiting_constructors()
 
     def remove(self, member: Member) -> None:
-        with self._lock:
+        with self.lock:
             if not self._is_closed and member in self.namespace.members:
                 self.namespace.check_removal(member)
+                check_shared_objects(member)
                 self._discard(member)
 
-    def close(self, *, at_exit: bool = False) -> None:
-        """At the process's exit, other threads may still run the code, so it stays."""
-        with self._lock:
-            if not self._is_closed:
+    def close(self) -> None:
+        with self.lock:
+            if not self._is_closed and not self._is_finished:
                 self._is_closed = True
-                if at_exit:
-                    self.epoch += 1
-                    run_destructors(self.site, list(self.loader.loaded))
-                else:
-                    self._doom(None)
+                self._doom(None)
+
+    def finish(self) -> None:
+        """At the interpreter's exit, other threads may still run the code, so it stays."""
+        with self.lock:
+            self._is_finished = True
+            if not self._is_closed and any(member.outline.needs_loader for member in self.loader.loaded):
+                self._is_closed = True
+                self.epoch += 1
+                run_destructors(self.site, list(self.loader.loaded))
 
     def start(self, symbols: Sequence[Symbol] = (), members: Iterable[Member] = ()) -> None:
         """Make these ready to run, with all that they can reach."""
@@ -104,7 +113,7 @@ class Engine:
 
     def bury(self) -> None:
         """Free the removed modules that no call can be in any more."""
-        with self._lock:
+        with self.lock:
             # In order, since an earlier one's destructors may use a later one.
             while self.doomed and self.doomed[0][0].isdisjoint(self.calls):
                 _, member = self.doomed.pop(0)

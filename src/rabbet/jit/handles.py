@@ -3,10 +3,11 @@
 import ctypes
 from typing import Any, NamedTuple
 
+from rabbet.arguments import as_text
 from rabbet.errors import RabbetError, UsageError
 from rabbet.jit.callbacks import Callback
-from rabbet.jit.calls import Caller, conversions_by_hand
-from rabbet.jit.conversions import BadValue, check_convention, conversions_of, read_value, writes_of
+from rabbet.jit.calls import PLAIN_CALL, Caller, conversions_by_hand
+from rabbet.jit.conversions import BadValue, conversions_of, read_value, writes_of
 from rabbet.jit.engine import Engine
 from rabbet.jit.model import Definition
 from rabbet.jit.namespace import Member, Symbol
@@ -24,6 +25,7 @@ def look_up(engine: Engine, name: str) -> Found:
     """The engine must be opened. A thread-local's address is the calling thread's."""
     if not isinstance(name, str):
         raise UsageError(f"a symbol's name must be a str, not {name!r}")
+    as_text("name", name)
     symbol = engine.namespace.symbols.get(name)
     if symbol and symbol.definition:
         engine.start([symbol])
@@ -90,14 +92,13 @@ class Function(_Named):
         if isinstance(declared, Shape):
             raise UsageError(f"'{name}' is a variable, not a function; use `variable`")
         if signature is not None:
-            if declared:
-                check_convention(name, declared)
-            self._conversions = conversions_by_hand(signature)
+            self._conversions = conversions_by_hand(name, signature, declared)
         elif declared:
             self._conversions = conversions_of(name, declared, cure)
         else:
             raise UsageError(f"no IR tells the signature of '{name}'; {cure}")
-        self._caller = Caller(engine.site.runtime, name, self._found.address, *self._conversions)
+        self._flags = getattr(signature, "_flags_", PLAIN_CALL)
+        self._caller = Caller(engine.site.runtime, name, self._found.address, *self._conversions, self._flags)
 
     def __call__(self, *arguments: object) -> Any:
         engine = self._engine
@@ -115,7 +116,7 @@ class Function(_Named):
     def _refresh(self) -> None:
         with self._engine.opened():
             address = self._look_up_again().address
-            self._caller = Caller(self._engine.site.runtime, self.name, address, *self._conversions)
+            self._caller = Caller(self._engine.site.runtime, self.name, address, *self._conversions, self._flags)
             self._epoch = self._engine.epoch
 
 
@@ -139,7 +140,7 @@ class Variable(_Named):
             if found.definition and found.definition.is_constant:
                 raise UsageError(f"'{self.name}' is a constant")
             try:
-                writes = writes_of(self._shape, value)
+                writes = writes_of(self._shape, value, self._engine.site.keep)
             except BadValue as reason:
                 raise BadValue(f"cannot set '{self.name}': {reason}") from None
             for offset, content in writes:
@@ -150,3 +151,9 @@ class Variable(_Named):
         if not isinstance(self._found.type, Shape):
             raise UsageError(f"no IR tells the type of '{self.name}'; use its `address`")
         return self._found.type
+
+
+def pin(named: Function | Variable) -> None:
+    """Have its address stay valid, or its unit stay."""
+    if symbol := named._found.symbol:
+        symbol.is_pinned = True

@@ -29,7 +29,9 @@ class Loader:
     def take_in(self, name: str, content: bytes, intake: Intake) -> Member:
         """Unlike the other methods, any number of threads may be in this one."""
         number, outline, instance = self._site.server.call("take_in", name, content, intake, self._take_untold())
-        self._offered[member := Member(name, number, outline)] = instance
+        self._offered[
+            member := Member(name, number, outline, bool(intake.optimize and intake.optimize.name != "0"))
+        ] = instance
         return member
 
     def load(self, reach: Reach, expected: Sequence[Symbol]) -> list[Member]:

@@ -48,13 +48,14 @@ class Definition(NamedTuple):
     """The number of its stub. An alias shares its aliasee's."""
     type: "Shape | Signature | None" = None
     size: int = 0
+    alignment: int = 0
     is_function: bool = False
     is_thread_local: bool = False
     is_constant: bool = False
     is_in_comdat: bool = False
     is_ifunc: bool = False
     is_redirectable: bool = False
-    """A jump written at its address would send its own callers elsewhere, and no one else's."""
+    """There is room at its address for a jump elsewhere."""
 
 
 class Import(NamedTuple):
@@ -98,7 +99,7 @@ class Outline(NamedTuple):
     internals: frozenset[str]
     """The locals, as the user knows them."""
     constructors: list[str]
-    has_constructors: bool
+    has_structors: bool
     may_use: list[str]
     """What code generation may call, and what assembly text may name."""
     sections: frozenset[str]

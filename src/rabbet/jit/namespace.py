@@ -4,14 +4,20 @@ A linker sees all modules at once. Here a name stays open to a better definition
 then on a function can still change, through a jump at that address; anything else is refused.
 """
 
-from typing import TYPE_CHECKING
+import re
+from typing import TYPE_CHECKING, NamedTuple
 
 from rabbet.errors import RabbetError
 from rabbet.jit.model import SECTION_BOUNDS, Binding, Definition, Outline
+from rabbet.jit.precedence import place_of, wins
 
 if TYPE_CHECKING:
     from rabbet.jit.callbacks import Callback
     from rabbet.jit.placement import Placement, Stubs
+
+_PINNED = "its '{}' has been given to `define`"
+# All of a process must free with the allocator that it allocates with.
+_ALLOCATOR = re.compile(r"free|realloc|(_Zn[wa]m|_Zd[la]Pvm?)(St11align_val_t)?(RKSt9nothrow_t)?")
 
 
 class UndefinedSymbol(RabbetError):
@@ -21,13 +27,15 @@ class UndefinedSymbol(RabbetError):
 class Member:
     """A module in a JIT."""
 
-    def __init__(self, name: str, number: int, outline: Outline) -> None:
-        self.name, self.number, self.outline = name, number, outline
+    def __init__(self, name: str, number: int, outline: Outline, is_optimized: bool) -> None:
+        self.name, self.number, self.outline, self.is_optimized = name, number, outline, is_optimized
         self.placement: Placement | None = None
         self.bound: dict[str, Symbol | None] = {}
         """The names that its code may be using. None is for one outside the JIT."""
         self.checked: set[int] = set()
         """Parts from which all that can be reached is bound."""
+        self.open_guards: list[Symbol] = []
+        """Of other modules' static objects, which this one may be the first to construct."""
         self.failure = ""
         """Of its constructors."""
 
@@ -45,6 +53,8 @@ class Symbol:
         self.given: int | Callback | None = None
         """By `JIT.define`, which beats them all."""
         self.users: set[Member] = set()
+        self.is_pinned = False
+        """Its address has been given another name, by `JIT.define`."""
         self.generation = 0
         """Counts the times that it has stopped being what a function or variable object was made for."""
         self.commitment: Commitment | None = None
@@ -52,6 +62,10 @@ class Symbol:
     @property
     def winner(self) -> Member | None:
         return self.definers[0] if self.definers and self.given is None else None
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.users) or self.is_pinned
 
     @property
     def definition(self) -> Definition | None:
@@ -66,31 +80,44 @@ class Commitment:
         self.leads_to: Member | None = owner
 
 
+class Defeat(NamedTuple):
+    """A symbol as it was before a new module won it."""
+
+    symbol: Symbol
+    definers: list[Member]
+    generation: int
+
+
 class Namespace:
     def __init__(self) -> None:
         self.members: dict[Member, None] = {}
         self.symbols: dict[str, Symbol] = {}
 
-    def admit(self, member: Member, replace: bool) -> dict[Symbol, list[Member]]:
-        """Returns the symbols that it has won from others, with their definers as they were."""
+    def admit(self, member: Member, replace: bool) -> list[Defeat]:
         self._check_sections(member)
         exported = {n: d for n, d in member.outline.definitions.items() if d.binding is not Binding.LOCAL}
-        known = [self.symbols[name] for name in exported if name in self.symbols]
-        won = {s: list(s.definers) for s in known if _wins(s, exported[s.name], member, replace)}
+        _check_allocator(member, exported)
+        known = (self.symbols[name] for name in exported if name in self.symbols)
+        won = {symbol for symbol in known if wins(symbol, member, replace, self.members)}
         self.members[member] = None
+        defeats = []
         for name, definition in exported.items():
             symbol = self.symbols.get(name) or self.symbols.setdefault(name, Symbol(name))
             if symbol not in won:
                 symbol.definers.append(member)
                 continue
-            symbol.generation += (old := symbol.definition) is not None and old.type != definition.type
-            symbol.definers[: int(old is not None and _replaces(old, definition, replace))] = [member]
-        return won
+            defeats.append(Defeat(symbol, list(symbol.definers), symbol.generation))
+            old = symbol.definition
+            symbol.generation += old is not None and old.type != definition.type
+            # A weak definition stays behind the new one, as it would in a link.
+            is_gone = old is not None and old.binding is Binding.STRONG
+            symbol.definers[: int(is_gone)] = [member]
+        return defeats
 
     def give(self, name: str, value: "int | Callback") -> None:
         symbol = self.symbols.setdefault(name, Symbol(name))
         if symbol.given is not None or (symbol.definition and symbol.definition.binding is Binding.STRONG):
-            raise RabbetError(f"duplicate symbol '{name}': it is already defined {_where(symbol)}")
+            raise RabbetError(f"duplicate symbol '{name}': it is already defined {place_of(symbol)}")
         if symbol.commitment:
             raise RabbetError(f"cannot define '{name}': code is already bound to its definition in IR; define it first")
         symbol.given = value
@@ -99,11 +126,15 @@ class Namespace:
         """A function's callers can be told that it has gone, at its stub. Other users could not."""
         for symbol in self.symbols_of(member):
             held = symbol.commitment
-            if held and held.owner is member and held.stubs is None and (users := symbol.users - {member}):
-                user = min(users, key=lambda user: user.number)
-                raise RabbetError(
-                    f"cannot remove {member.name}: {user.name} uses its '{symbol.name}'; remove that first"
-                )
+            if held and held.owner is member and held.stubs is None:
+                users = [user.name for user in self.members if user in symbol.users and user is not member]
+                if users or symbol.is_pinned:
+                    use = (
+                        f"{users[0]} uses its '{symbol.name}'; remove that first"
+                        if users
+                        else _PINNED.format(symbol.name)
+                    )
+                    raise RabbetError(f"cannot remove {member.name}: {use}")
 
     def withdraw(self, member: Member) -> list[Symbol]:
         """Returns the symbols that led to it, and whose addresses remain."""
@@ -116,13 +147,13 @@ class Namespace:
                 symbol.definers.remove(member)
                 symbol.generation += old is not None and (not symbol.definition or symbol.definition.type != old.type)
             if held := symbol.commitment:
-                if (held.owner is member and held.stubs is None) or not (symbol.definers or symbol.users):
+                if (held.owner is member and held.stubs is None) or not (symbol.definers or symbol.is_used):
                     symbol.commitment = None
                     if held.stubs:
                         held.stubs.commitments -= 1
                 elif held.leads_to is member:
                     remaining.append(symbol)
-            if not (symbol.definers or symbol.users or symbol.given is not None):
+            if not (symbol.definers or symbol.is_used or symbol.given is not None):
                 del self.symbols[symbol.name]
         return remaining
 
@@ -156,41 +187,10 @@ class Namespace:
                         )
 
 
-def _wins(symbol: Symbol, new: Definition, member: Member, replace: bool) -> bool:
-    """Raises where the linker would, or where the winner comes too late."""
-    name, old = symbol.name, symbol.definition
-    duplicate = f"duplicate symbol '{name}': it is defined {_where(symbol)} and in {member.name}"
-    if symbol.given is not None:
-        if new.binding is Binding.STRONG:
-            raise RabbetError(duplicate)
-        return False
-    if old and old.is_thread_local != new.is_thread_local:
-        raise RabbetError(f"symbol '{name}' is {_where(symbol)} and in {member.name}, and thread-local in only one")
-    if old and not _replaces(old, new, replace):
-        if old.binding is new.binding is Binding.STRONG and not (old.is_in_comdat and new.is_in_comdat):
-            cure = "to redefine the function, pass replace=True" if new.is_function else "declare it in one of them"
-            raise RabbetError(f"{duplicate}; {cure}")
-        is_larger_common = old.binding is new.binding is Binding.COMMON and new.size > old.size
-        if new.binding.rank <= old.binding.rank and not is_larger_common:
-            return False
-    if held := symbol.commitment:
-        if not (held.definition.is_redirectable and new.is_function):
-            kind = "shares its address with an alias" if held.definition.is_function else "is not a function"
+def _check_allocator(member: Member, exported: dict[str, Definition]) -> None:
+    for name in filter(_ALLOCATOR.fullmatch, exported):
+        if exported[name].binding is Binding.STRONG and exported[name].is_function:
             raise RabbetError(
-                f"cannot add {member.name}: its '{name}' would override that of {held.owner.name}, which is in use "
-                f"already and {kind}; add both before using either"
+                f"cannot add {member.name}: it defines '{name}', but the libraries of a running process keep their own "
+                "allocator, and memory would pass between the two; rename it, or use `rabbet run`"
             )
-        if (replace or not old) and symbol.users and held.definition.type != new.type:
-            raise RabbetError(
-                f"cannot add {member.name}: its '{name}' is `{new.type}`, but code is already bound to it as "
-                f"`{held.definition.type}`; remove the units that call it first"
-            )
-    return True
-
-
-def _replaces(old: Definition, new: Definition, replace: bool) -> bool:
-    return replace and old.is_function and new.is_function and new.binding is not Binding.EQUIVALENT
-
-
-def _where(symbol: Symbol) -> str:
-    return f"in {symbol.winner.name}" if symbol.winner else "by `define`"

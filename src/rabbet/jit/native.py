@@ -2,14 +2,19 @@
 
 import ctypes
 import os
+import sys
 import threading
 from collections.abc import Callable
-from typing import ClassVar
+from types import CodeType
+from typing import Any, ClassVar, TypeVar
 
 from rabbet.errors import RabbetError
 from rabbet.jit.images import ImageFile
 
+F = TypeVar("F", bound=Callable[..., Any])
+
 _WORD = ctypes.c_uint64
+_entrances: set[CodeType] = set()
 
 
 class Runtime:
@@ -37,7 +42,8 @@ class Runtime:
         self.thread_atexit = address_of(library.rabbet_thread_atexit)
         self.destroy_thread_locals = address_of(library.rabbet_destroy_thread_locals)
         self.failures = ctypes.c_int.in_dll(library, "rabbet_failures")
-        self.swap_entry = ctypes.PYFUNCTYPE(_WORD, _WORD)(("rabbet_swap_entry", library))
+        self._may_abandon = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: is_in_our_call())
+        ctypes.c_void_p.in_dll(library, "rabbet_may_abandon").value = address_of(self._may_abandon)
         self.uninstall = ctypes.CFUNCTYPE(None, _WORD)(("rabbet_uninstall", library))
         self._take_failure = ctypes.PYFUNCTYPE(ctypes.c_char_p)(("rabbet_take_failure", library))
         self._fetch = ctypes.CFUNCTYPE(ctypes.c_char_p, _WORD, _WORD)(("rabbet_fetch", library))
@@ -58,6 +64,18 @@ class Runtime:
     def raise_failure(self) -> None:
         """If this thread's last call was abandoned."""
         _raise_if(self._take_failure())
+
+
+def enters_native_code(function: F) -> F:
+    """Marks one that calls through `rabbet_enter`, and then raises what went wrong."""
+    _entrances.add(function.__code__)
+    return function
+
+
+def is_in_our_call() -> bool:
+    """In a function that native code has called: whether no Python stands between that code and one of those."""
+    outer = sys._getframe(1).f_back
+    return outer is not None and outer.f_code in _entrances
 
 
 def address_of(pointer: "ctypes._CData | ctypes._CArgObject") -> int:

@@ -2,21 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 
+from rabbet.cutter.model import is_users
 from rabbet.jit.model import object_name
 from rabbet.llvm.module import Module
-from rabbet.llvm.values import Function
 
 
 def odds_of_calls(module: Module) -> dict[str, float]:
+    functions = module.functions()
+    declared = ((function, object_name(function.name)) for function in functions if function.is_declaration)
+    callees = {name: set(function.using_blocks()) for function, name in declared if is_users(name)}
     blocks: dict[int, float] = {}
-    declared: list[Function] = []
-    for function in module.functions():
-        if function.is_declaration:
-            declared.append(function)
-        else:
+    for function in functions if callees else ():
+        if not function.is_declaration:
             blocks |= odds_of_blocks(function.successors())
-    odds = ((function, sum(blocks.get(block, 0) for block in set(function.using_blocks()))) for function in declared)
-    return {object_name(function.name): min(chance, 1) for function, chance in odds if chance}
+    odds = {name: min(sum(blocks.get(block, 0) for block in using), 1) for name, using in callees.items()}
+    return {name: chance for name, chance in odds.items() if chance}
 
 
 def odds_of_blocks(successors: Mapping[int, Sequence[int]]) -> dict[int, float]:

@@ -33,7 +33,7 @@ _BINDINGS = {
     **dict.fromkeys(Linkage.LOCAL, Binding.LOCAL),
 }
 _PLAIN_METADATA = ("llvm.experimental.noalias.scope.decl", "llvm.experimental.constrained.")
-_STARTING_SECTIONS = (".init_array", ".ctors")
+_STRUCTOR_SECTIONS = tuple(prefix for prefixes in STRUCTOR_LISTS.values() for prefix in prefixes)
 
 
 def outline_module(survey: Survey, ties: Ties, holders: Holders, joins_process: bool) -> Outline:
@@ -94,7 +94,8 @@ class _Outliner:
             imports=imports,
             internals=frozenset(ties.names[s] for s in ties.definitions if s.linkage in Linkage.LOCAL),
             constructors=[self._names[symbol] for symbol in constructors],
-            has_constructors=bool(constructors) or any(name.startswith(_STARTING_SECTIONS) for name in sections),
+            has_structors=bool(self._module.find_all(STRUCTOR_LISTS))
+            or any(s.startswith(_STRUCTOR_SECTIONS) for s in sections),
             may_use=[*made_for_intrinsics(ties.by_name), "fmod", "fmodf", "fmodl", *sorted(named)],
             sections=sections,
             needs_loader=bool(sections) or not self._is_plain_data(definitions),
@@ -148,23 +149,20 @@ class _Outliner:
     def _in_detail(self, symbol: Global, definition: Definition, has_own_address: bool) -> Definition:
         assert self._describer
         type_ = None if definition.binding is Binding.LOCAL else self._describer.describe(symbol)
-        if symbol in self._ties.bodies:
-            is_redirectable = has_own_address and not Function(symbol).has_prologue_data
-            return Definition(
-                *definition[:4],
-                type_,
-                is_function=True,
-                is_in_comdat=bool(symbol.comdat),
-                is_redirectable=is_redirectable,
-            )
-        return definition._replace(
-            type=type_,
-            size=self._module.size_of(symbol.value_type) if symbol.kind == Kind.VARIABLE else 0,
+        base = symbol if symbol in self._ties.bodies else symbol.base
+        is_variable = symbol.kind == Kind.VARIABLE
+        has_room = base in self._ties.bodies and has_own_address and not Function(base).has_prologue_data
+        return Definition(
+            *definition[:4],
+            type_,
+            size=self._module.size_of(symbol.value_type) if is_variable else 0,
+            alignment=symbol.alignment if is_variable else 0,
             is_function=symbol.value_type.is_function,
             is_thread_local=bool(symbol.is_thread_local),
-            is_constant=symbol.base.is_constant_variable,
-            is_in_comdat=bool(symbol.base.comdat),
+            is_constant=base.is_constant_variable,
+            is_in_comdat=base.may_be_deduplicated,
             is_ifunc=symbol.kind == Kind.IFUNC,
+            is_redirectable=has_room or definition.stub is not None,
         )
 
     def _users(self) -> dict[Global, set[int]]:

@@ -31,6 +31,12 @@ class Site:
     def __init__(self, settings: Settings, libraries: Libraries, arena: range) -> None:
         self.settings, self.libraries = settings, libraries
         self.server = Connection(settings, arena, library_calls(), Runtime.loaded is None)
+        self._kept: dict[int, object] = {}
+
+    def keep(self, value: object) -> None:
+        """Native code has been given its address, and may hold on to that."""
+        if not isinstance(value, int | float | None):
+            self._kept[id(value)] = value
 
     @cached_property
     def runtime(self) -> Runtime:

@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import itertools
 import os
+import threading
 import weakref
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -21,7 +22,7 @@ from rabbet.jit.arena import ARENA_BYTES
 from rabbet.jit.callbacks import Callback
 from rabbet.jit.conversions import as_pointer
 from rabbet.jit.engine import Engine
-from rabbet.jit.handles import Function, Unit, Variable, look_up
+from rabbet.jit.handles import Function, Unit, Variable, look_up, pin
 from rabbet.jit.libraries import Libraries
 from rabbet.jit.model import Intake
 from rabbet.jit.native import address_of
@@ -74,9 +75,13 @@ class JIT:
         arena = _FIRST_ARENA + next(_arena_numbers) % _ARENAS * _ARENA_STRIDE
         self._engine = Engine(Site(settings, found, range(arena, arena + ARENA_BYTES)), eager)
         self._inputs = itertools.count(1)
-        self._kept: list[object] = []
-        _engines[self._engine] = self._kept
-        weakref.finalize(self, _close_quietly, self._engine).atexit = False
+        _engines.add(self._engine)
+
+    def __del__(self) -> None:
+        # Not `weakref.finalize`, whose hold on the callbacks would keep alive any that refers to us.
+        with suppress(RabbetError):
+            if "_engine" in vars(self):
+                self._engine.close()
 
     def __enter__(self) -> Self:
         return self
@@ -107,11 +112,14 @@ class JIT:
     def define(self, name: str, value: Any) -> None:
         """Give a name to a Python function, or to an address: an int, a ctypes value or an array."""
         name = as_text("name", name)
-        if callable(value) and not isinstance(value, Function | ctypes._CFuncPtr):  # type: ignore[attr-defined]
-            self._engine.define(name, Callback(self._engine.site.runtime, name, value))
-        else:
-            self._kept.append(value)
-            self._engine.define(name, address_of(as_pointer(value)))  # type: ignore[arg-type]
+        with self._engine.opened():
+            if callable(value) and not isinstance(value, Function | ctypes._CFuncPtr):  # type: ignore[attr-defined]
+                self._engine.define(name, Callback(name, value, self._engine.site.keep))
+            else:
+                self._engine.define(name, address_of(as_pointer(value)))  # type: ignore[arg-type]
+                self._engine.site.keep(value)
+        if isinstance(value, Function | Variable):
+            pin(value)
 
     def function(self, name: str, *, signature: Any = None) -> Function:
         """Its signature is read from the IR, unless one from `ctypes.CFUNCTYPE` is given."""
@@ -153,8 +161,8 @@ class JIT:
         return describe_processor(settings.toolchain, HOST_TRIPLE, self._options.march)
 
 
-_engines: "weakref.WeakKeyDictionary[Engine, list[object]]" = weakref.WeakKeyDictionary()
-"""Each with the values whose addresses it has been given."""
+_engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
+_held_over_fork = threading.local()
 
 
 def _native_cure(native: Input) -> str:
@@ -164,13 +172,23 @@ def _native_cure(native: Input) -> str:
     return "native code; build a shared library of it, and give that to the JIT as libraries=[path]"
 
 
-def _close_quietly(engine: Engine) -> None:
-    with suppress(RabbetError):
-        engine.close()
-
-
 @atexit.register
 def _run_destructors() -> None:
     """While callbacks still work."""
-    for engine in reversed(list(_engines)):
-        engine.close(at_exit=True)
+    for engine in list(_engines):
+        engine.finish()
+
+
+def _before_fork() -> None:
+    """The child must not find a JIT in the middle of another thread's work."""
+    _held_over_fork.locks = [engine.lock for engine in sorted(_engines, key=id)]
+    for lock in _held_over_fork.locks:
+        lock.acquire()
+
+
+def _after_fork() -> None:
+    while _held_over_fork.locks:
+        _held_over_fork.locks.pop().release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -4,16 +4,22 @@ import ctypes
 import itertools
 from collections.abc import Sequence
 
+from rabbet.errors import RabbetError
 from rabbet.jit.calls import call_void
-from rabbet.jit.namespace import Member
+from rabbet.jit.model import RESIDENT
+from rabbet.jit.namespace import Member, Symbol
 from rabbet.jit.placement import Site
 
+_REGISTRARS, _GUARD = frozenset(("__cxa_atexit", "__cxa_thread_atexit")), "_ZGV"
 _NO_ARGUMENTS = ctypes.c_void_p()
 
 
 def run_constructors(site: Site, members: Sequence[Member]) -> None:
     """If one fails, its module and those after it are marked."""
     for position, member in enumerate(members):
+        if not _REGISTRARS.isdisjoint(member.outline.imports):
+            guards = (member.bound.get(name) for name in member.outline.parts[RESIDENT].uses if name.startswith(_GUARD))
+            member.open_guards = [g for g in guards if g and g.winner is not member and _is_set(g) is not True]
         try:
             for constructor in member.placed.constructors:
                 environment = ctypes.c_uint64.in_dll(ctypes.CDLL(None), "environ").value
@@ -22,6 +28,16 @@ def run_constructors(site: Site, members: Sequence[Member]) -> None:
             for unfinished in members[position:]:
                 unfinished.failure = str(error) or type(error).__name__
             raise
+
+
+def check_shared_objects(member: Member) -> None:
+    """A C++ object that modules share is destroyed with the one that happened to construct it."""
+    for guard in member.open_guards:
+        if guard.winner and _is_set(guard) is not False:
+            raise RabbetError(
+                f"cannot remove {member.name}: it may have constructed a static object that it shares with "
+                f"{guard.winner.name} (guarded by '{guard.name}'), and would destroy it; it goes when the JIT is closed"
+            )
 
 
 def run_destructors(site: Site, members: Sequence[Member]) -> None:
@@ -38,3 +54,9 @@ def run_destructors(site: Site, members: Sequence[Member]) -> None:
             failures.append(error)
     if failures:
         raise failures[0]
+
+
+def _is_set(guard: Symbol) -> bool | None:
+    """None if each thread has its own."""
+    held = guard.commitment
+    return ctypes.string_at(held.address, 1) != b"\0" if held and not held.definition.is_thread_local else None

@@ -23,6 +23,8 @@ class Lender:
         self._module = module
         self._count = ffi.new("size_t *")
         self._named_by: dict[int, list[Global]] = {}
+        self._plain: set[Node] = {Node(0)}
+        """Nodes that lead to no global."""
         self._flags = [flag for flag in module.named_metadata(_FLAGS) if not self._globals_in(flag)]
 
     @contextmanager
@@ -63,25 +65,31 @@ class Lender:
         copy.alignment, copy.section = function.alignment, function.section
         if lib.LLVMHasPersonalityFn(function):
             lib.LLVMSetPersonalityFn(copy, lib.LLVMGetPersonalityFn(function))
-        for kind, node in self._entries(lib.LLVMGlobalCopyAllMetadata(function, self._count)):
+        for kind, node in self._attachments(function):
             lib.LLVMGlobalSetMetadata(copy, kind, node)
         return copy
 
     def _named_in_metadata(self, function: Function) -> list[Global]:
         """As `!callees` names them. No list of uses shows these."""
-        nodes = {node: None for _, node in self._entries(lib.LLVMGlobalCopyAllMetadata(function, self._count))}
+        nodes = {node: None for _, node in self._attachments(function)}
+        # This visits every instruction, so it is spelled out for speed.
         following, has_metadata = lib.LLVMGetNextInstruction, lib.LLVMHasMetadata
+        attached = lib.LLVMInstructionGetAllMetadataOtherThanDebugLoc
         for block in linked_list(lib.LLVMGetFirstBasicBlock(function), lib.LLVMGetNextBasicBlock):
-            for instruction in filter(has_metadata, linked_list(lib.LLVMGetFirstInstruction(block), following)):
-                for _, node in self._entries(
-                    lib.LLVMInstructionGetAllMetadataOtherThanDebugLoc(instruction, self._count)
-                ):
-                    nodes[node] = None
+            instruction = lib.LLVMGetFirstInstruction(block)
+            while instruction:
+                if has_metadata(instruction):
+                    entries = attached(instruction, self._count)
+                    for index in range(self._count[0]):
+                        nodes[lib.LLVMValueMetadataEntriesGetMetadata(entries, index)] = None
+                    lib.LLVMDisposeValueMetadataEntries(entries)
+                instruction = following(instruction)
         for node in nodes.keys() - self._named_by.keys():
             self._named_by[node] = self._globals_in(Node(lib.LLVMMetadataAsValue(self._module.context.handle, node)))
         return [symbol for node in nodes for symbol in self._named_by[node]]
 
-    def _entries(self, entries: int) -> list[tuple[int, int]]:
+    def _attachments(self, function: Function) -> list[tuple[int, int]]:
+        entries = lib.LLVMGlobalCopyAllMetadata(function, self._count)
         kind, node = lib.LLVMValueMetadataEntriesGetKind, lib.LLVMValueMetadataEntriesGetMetadata
         found = [(kind(entries, index), node(entries, index)) for index in range(self._count[0])]
         lib.LLVMDisposeValueMetadataEntries(entries)
@@ -93,9 +101,15 @@ class Lender:
             if node.kind != Kind.METADATA:
                 found += node.globals_within()
             elif lib.LLVMIsAMDNode(node):
-                fresh = [member for member in dict.fromkeys(node.members()) if member and member not in seen]
+                fresh = [
+                    member
+                    for member in dict.fromkeys(node.members())
+                    if member not in self._plain and member not in seen
+                ]
                 seen.update(fresh)
                 nodes += fresh
+        if not found:
+            self._plain |= seen
         return found
 
 

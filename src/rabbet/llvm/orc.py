@@ -18,7 +18,7 @@ from rabbet.llvm.library import borrowed_string, encode, ffi, lib
 from rabbet.toolchain.tools import HOST_TRIPLE
 
 _EXPORTED = 1
-_FIXED_NOREPLACE, _FAILED = 0x100000, -1
+_FIXED_NOREPLACE = 0x100000
 _WORD, _INT = ctypes.c_ssize_t, ctypes.c_int
 _MAP = ctypes.CFUNCTYPE(_WORD, _WORD, _WORD, _INT, _INT, _INT, _WORD)
 _PROTECT = ctypes.CFUNCTYPE(_INT, _WORD, _WORD, _INT)
@@ -119,10 +119,10 @@ class _Memory:
         self._point_at(*self._hooks)
         try:
             yield
-        except ModuleError as error:
-            raise self._failure or error from None
         finally:
             self._point_at(self._map, self._protect)
+            if self._failure:
+                raise self._failure
 
     def _point_at(self, *functions: "ctypes._CFunctionType") -> None:
         for slot, function in zip(self._slots, functions, strict=True):
@@ -134,9 +134,9 @@ class _Memory:
             try:
                 address, flags = self._place(size), flags | _FIXED_NOREPLACE
             except Exception as error:
-                self._failure = error
-                return _FAILED
-            self.pages = range(address, address + size)
+                self._failure = error  # JITLink goes on in memory of its own, since it mishandles a refusal.
+            else:
+                self.pages = range(address, address + size)
         return int(self._map(address, size, protection, flags, descriptor, offset))
 
     def _on_protect(self, address: int, size: int, protection: int) -> int:

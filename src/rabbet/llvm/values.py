@@ -53,7 +53,7 @@ class Visibility:
 
 
 _INVOKE, _UNREACHABLE, _SUBTRACT = 5, 7, 10
-_GLOBAL_UNNAMED_ADDR = 2
+_GLOBAL_UNNAMED_ADDR, _NO_DEDUPLICATE = 2, 3
 _FUNCTION_TYPE, _METADATA_TYPE = 9, 14
 _FUNCTION_ATTRIBUTES = -1
 
@@ -202,6 +202,10 @@ class Global(Value):
     @comdat.setter
     def comdat(self, comdat: int) -> None:
         lib.LLVMSetComdat(self, comdat)
+
+    @property
+    def may_be_deduplicated(self) -> bool:
+        return bool(comdat := self.comdat) and lib.LLVMGetComdatSelectionKind(comdat) != _NO_DEDUPLICATE
 
     @property
     def section(self) -> str:

@@ -21,10 +21,12 @@ static void add_frames(struct chunk *chunk) {
 // How many threads have a failure to take, so that a call need not ask for its own.
 int rabbet_failures;
 static THREAD_LOCAL const char *failure;
+// Not across Python's frames, which any callback may have put in between.
+int (*rabbet_may_abandon)(void);
 
 static void fail(const char *cause, uint64_t mask) {
   restore_signals(mask);
-  if (innermost_entry) {
+  if (innermost_entry && rabbet_may_abandon()) {
     if (!failure) __atomic_add_fetch(&rabbet_failures, 1, __ATOMIC_RELAXED);
     failure = cause;
     abandon_call(innermost_entry);
@@ -38,13 +40,6 @@ const char *rabbet_take_failure(void) {
   if (cause) __atomic_sub_fetch(&rabbet_failures, 1, __ATOMIC_RELAXED);
   failure = 0;
   return cause;
-}
-
-// A call cannot be abandoned across Python's frames, so a callback hides the entry while it runs.
-void *rabbet_swap_entry(void *entry) {
-  void *previous = innermost_entry;
-  innermost_entry = entry;
-  return previous;
 }
 
 const char *rabbet_fetch(const struct home *home, uintptr_t stub) {

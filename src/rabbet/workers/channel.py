@@ -6,16 +6,19 @@ import pickle
 from contextlib import suppress
 from typing import Any
 
+# Naming a size spares `open` asking whether this is a terminal.
+_BUFFER_BYTES = 1 << 14
+
 
 def send(descriptor: int, message: object) -> None:
     # Pickling into a file writes large bytes straight through, without another copy.
-    with open(descriptor, "wb", closefd=False) as pipe:
+    with open(descriptor, "wb", _BUFFER_BYTES, closefd=False) as pipe:
         pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
 
 
 def receive(descriptor: int) -> Any:
     """The one message in flight, or EOFError if the sender died first."""
-    with open(descriptor, "rb", closefd=False) as pipe:
+    with open(descriptor, "rb", _BUFFER_BYTES, closefd=False) as pipe:
         try:
             return pickle.load(pipe)
         except pickle.UnpicklingError:
