@@ -21,14 +21,29 @@ def is_archive(path: str) -> bool:
         return file.read(len(MAGIC)) in (MAGIC, THIN_MAGIC)
 
 
+def is_thin(path: str) -> bool:
+    with open(path, "rb") as file:
+        return file.read(len(THIN_MAGIC)) == THIN_MAGIC
+
+
+def indexed_symbols(path: str) -> set[bytes] | None:
+    """What its members define. None if it has members and no index of the usual kind."""
+    with open(path, "rb") as archive:
+        header = archive.read(len(MAGIC) + _HEADER_BYTES)[len(MAGIC) :]
+        if header[:16].rstrip() != _INDEXES[0]:
+            return None if header else set()
+        index = archive.read(int(header[48:58]))
+    return set(index[4 + 4 * int.from_bytes(index[:4]) :].split(b"\0"))
+
+
 def read_members(path: str) -> list[Member]:
     """Raises ValueError for a damaged archive."""
     members, long_names = [], b""
     with open(path, "rb") as archive:
-        is_thin = archive.read(len(MAGIC)) == THIN_MAGIC
+        has_paths = archive.read(len(MAGIC)) == THIN_MAGIC
         while header := archive.read(_HEADER_BYTES):
             name, size = header[:16].rstrip(), int(header[48:58])
-            is_elsewhere = is_thin and name not in (_LONG_NAMES, *_INDEXES)
+            is_elsewhere = has_paths and name not in (_LONG_NAMES, *_INDEXES)
             content = b"" if is_elsewhere else archive.read(size + size % 2)[:size]
             if name == _LONG_NAMES:
                 long_names = content

@@ -71,6 +71,10 @@ def undefined_names(image: bytes) -> list[str]:
     return [name for name, _, _, _, section in _entries(image) if name and not section]
 
 
+def exported_names(library: bytes) -> list[str]:
+    return [name for name, _, _, _, section in _entries(library, ".dynsym", ".dynstr") if section]
+
+
 def defined_symbols(image: bytes, *, functions_only: bool = False) -> Iterator[tuple[str, int, int]]:
     """Name, address and size, in a linked file or an object whose sections have addresses. Locals come first."""
     is_object = image[16] == _OBJECT
@@ -168,9 +172,11 @@ def _section_named(image: Image, name: str) -> tuple[slice, int] | None:
     return next(((place, header) for _, _, place, header in named), None)
 
 
-def _entries(image: bytes) -> Iterator[tuple[str, int, int, int, int]]:
+def _entries(
+    image: bytes, symbols: str = ".symtab", strings: str = ".strtab"
+) -> Iterator[tuple[str, int, int, int, int]]:
     """Each symbol's name, value, size, type and section."""
-    table, names = find_section(image, ".symtab"), find_section(image, ".strtab")
+    table, names = find_section(image, symbols), find_section(image, strings)
     if table and names:
         for name, kind, _, section, value, size in FULL_SYMBOL.iter_unpack(image[table]):
             yield _name_at(image, names.start + name), value, size, kind & 0xF, section

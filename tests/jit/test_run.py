@@ -1,5 +1,6 @@
 """`rabbet run`, against the same program when it is built."""
 
+import ctypes
 import json
 import os
 import re
@@ -157,6 +158,86 @@ def test_modules_are_joined_by_the_linkers_rules():
 def test_what_cannot_run_is_one_clear_error(inputs, complaints):
     message = error_of(cli("run", *(write(f"{number}.ll", text) for number, text in enumerate(inputs))))
     assert [complaint for complaint in complaints if complaint not in message] == []
+
+
+@pytest.mark.parametrize(
+    ("source", "flags"),
+    [
+        ('int puts(const char *); int main(void) { return puts("Enter your rabbet password.") < 0; }', []),
+        ("__attribute__((weak)) double cbrt(double); int main(void) { return cbrt ? 1 : 2; }", []),
+        ("void __jit_debug_register_code(void) {} int main(void) { return 3; }", []),
+        ("int calls; void *dlvsym(void) { calls++; return 0; } int main(void) { return calls; }", []),
+        ("void bad(void); int main(int n, char **w) { if (__builtin_constant_p(n)) bad(); return 4; }", ["-O0"]),
+        (
+            "void _exit(int); void on_trap(void) { _exit(5); } int main(void) { __builtin_trap(); }",
+            ["-ftrap-function=on_trap"],
+        ),
+        (
+            "long f(long x) { return x; } void *volatile p = f; int main(void) { return ((int (*)(int))p)(6); }",
+            ["-fsanitize=function", "-fsanitize-trap=function"],
+        ),
+        ('int f(void) __asm__(".Lf"); int f(void) { return 7; } int main(void) { return f(); }', ["-O0"]),
+    ],
+)
+def test_odd_programs(source, flags):
+    bitcode = write("odd.bc", emit_bitcode(write("odd.c", source), *flags))
+    assert run(bitcode) == behaviour(link_natively("built", bitcode))
+
+
+def test_an_archive_supplies_what_code_generation_calls():
+    llvm("clang", "-c", write("floor.c", "double floor(double x) { return 55; }"), "-o", "floor.o")
+    llvm("llvm-ar", "rc", "libmine.a", "floor.o")
+    assert (
+        run(write("main.c", "volatile double x; int main(void) { return __builtin_floor(x); }"), "libmine.a")[0] == 55
+    )
+
+
+def test_another_unwinder():
+    unwinder = write("u.c", "void _exit(int); void _Unwind_RaiseException(void) { _exit(9); }")
+    link_natively("libu.so", "-shared", "-fPIC", "-xc", unwinder)
+    assert run(write("main.ll", f"{MAIN}define void @never() {{ ret void }}"), "libu.so")[0] == 7
+    assert "never" in compiled_functions()
+
+
+def test_a_comdat_that_waits_still_displaces_a_later_one():
+    common = "$f = comdat any\ndefine linkonce_odr i32 @f() comdat { ret i32 0 }\n"
+    first = common + "@n = global i32 1\ndefine i32 @main() { call i32 @f()\n%n = load i32, ptr @n\nret i32 %n }"
+    second = common + """
+        @n = external global i32
+        define internal void @up() comdat($f) { store i32 2, ptr @n  ret void }
+        @llvm.global_ctors = appending global [1 x { i32, ptr, ptr }] [{ i32, ptr, ptr } { i32 9, ptr @up, ptr @f }]
+    """  # fmt: skip
+    inputs = write("first.ll", first), write("second.ll", second)
+    assert run(*inputs) == run(*inputs) == behaviour(link_natively("built", *inputs)) == (1, b"")
+
+
+def test_an_operand_of_assembly_may_be_another_modules_address():
+    main = """
+        __attribute__((visibility("hidden"))) extern int n;
+        int main(void) { int v; __asm__("movl %c1(%%rip), %0" : "=r"(v) : "i"(&n)); return v; }
+    """
+    assert run(write("main.c", main), write("n.c", "int n = 8;"))[0] == 8
+
+
+def test_a_program_that_adopts_orphans_finds_no_child():
+    def adopt():
+        ctypes.CDLL(None).prctl(36, 1)
+
+    write("main.c", "#include <sys/wait.h>\nint main(void) { return waitpid(-1, 0, WNOHANG) == -1; }")
+    assert run("main.c", preexec_fn=adopt)[0] == 1
+
+
+@pytest.mark.parametrize("name", ["thin.a", "link/../value.o", "back\\slash.o"])
+def test_the_kept_executable_follows_files_that_the_linker_does_not_list(name):
+    main = write("main.ll", "declare i32 @value()\ndefine i32 @main() { %v = call i32 @value()\nret i32 %v }")
+    Path("real/deep").mkdir(parents=True)
+    Path("link").symlink_to("real/deep")
+    for value in (1, 2):
+        code = llvm("clang", "-c", write("value.c", f"int value(void) {{ return {value}; }}"), "-o", "-")
+        Path("member.o" if name == "thin.a" else name).write_bytes(code)
+        if name == "thin.a" and value == 1:
+            llvm("llvm-ar", "rcT", name, "member.o")
+        assert [run(main, name)[0] for _ in range(3)] == [value] * 3
 
 
 def test_bad_arguments():

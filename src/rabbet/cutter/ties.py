@@ -87,6 +87,7 @@ def tie_structures(ties: Ties) -> None:
     _tie_shared_tables(ties)
     _tie_library_calls(ties)
     _tie_associated(ties)
+    _tie_temporary_labels(ties)
 
 
 def tie_sections(ties: Ties) -> None:
@@ -168,6 +169,12 @@ def _tie_associated(ties: Ties) -> None:
             for node in associated.on(symbol):
                 targets = [found for member in node.members() if member for found in member.globals_within()]
                 ties.tie([symbol, *targets], "!associated makes the linker keep one only with the other")
+
+
+def _tie_temporary_labels(ties: Ties) -> None:
+    for symbol, name in ties.names.items():
+        if name.startswith((".L", "\1.L")) and symbol.linkage not in Linkage.LOCAL:
+            ties.tie([symbol, *ties.users(symbol)], "the assembler keeps a name that starts with .L to its own object")
 
 
 def _tie_differences(ties: Ties) -> None:

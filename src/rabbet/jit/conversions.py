@@ -110,7 +110,7 @@ def writes_of(shape: Shape, value: Any, keep: Callable[[object], None], offset: 
         return [(offset, unsigned.to_bytes(-(-shape.length // 8), "little"))]
     if shape.form in (Form.ARRAY, Form.STRUCTURE):
         members = _members_of(shape)
-        is_sequence = isinstance(value, Sequence | ctypes.Array) or getattr(value, "ndim", 0)
+        is_sequence = isinstance(value, Sequence | ctypes.Array) or getattr(value, "ndim", 0) > 0
         if isinstance(value, str) or not is_sequence or len(value) != len(members):
             raise BadValue(f"`{shape.text}` takes a sequence of {len(members)}, not {value!r:.40}")
         pairs = zip(members, value, strict=True)

@@ -22,7 +22,7 @@ from rabbet.jit.parts import (
     hollow_maker,
     usual_adaptation,
 )
-from rabbet.jit.residence import Holders
+from rabbet.jit.residence import ANNOTATIONS, Reading
 from rabbet.llvm import bitstream
 from rabbet.llvm.context import Context
 from rabbet.llvm.module import Module
@@ -74,25 +74,33 @@ def take_in(content: bytes, intake: Intake, cores: int, toolchain: Toolchain) ->
         if not survey.is_for_host:
             raise ModuleError(f"it is for {survey.triple}, and only code for this machine ({HOST_TRIPLE}) can run")
         # A program's functions are verified as they are compiled, but `JIT.add` is where Python expects the error.
-        holders = _find_holders(ties, min(cores, len(bitcode) // _WORTH_A_FORK), intake.joins_process and not rewritten)
-        outline = outline_module(survey, ties, holders, intake.joins_process)
+        reading = _read_bodies(ties, min(cores, len(bitcode) // _WORTH_A_FORK), intake.joins_process and not rewritten)
+        # It has traps call a function that nothing else in the IR shows.
+        if bitstream.may_have_attribute(bitcode, "trap-func-name"):
+            reading.annotated.update(ties.bodies)
+        outline = outline_module(survey, ties, reading, intake.joins_process)
     bitcode = repaired or bitcode
     return TakenIn(outline._replace(internals=outline.internals | internals), None if bitcode is content else bitcode)
 
 
-def _find_holders(ties: Ties, forks: int, verifies: bool) -> Holders:
-    """This reads every body. Forks share that out, and also spare the time that freeing the bodies would take."""
+def _read_bodies(ties: Ties, forks: int, verifies: bool) -> Reading:
+    """Forks share this out, and also spare the time that freeing the bodies would take."""
 
-    def read(functions: list[Global]) -> dict[int, set[int]]:
+    def read(functions: list[Global]) -> tuple[dict[int, set[int]], set[int]]:
         ties.module.materialize(functions)
         if verifies:
             ties.module.verify()
-        return {int(symbol): set(holder_of_each_use([symbol])) for symbol in ties.names if symbol.is_used}
+        annotations = ties.module.attachment(*ANNOTATIONS)
+        holders = {int(symbol): set(holder_of_each_use([symbol])) for symbol in ties.names if symbol.is_used}
+        return holders, {int(function) for function in functions if annotations.on(function)}
 
     bodies, forks = list(ties.bodies), min(forks, _MOST_FORKS)
     shares = side_by_side([partial(read, bodies[start::forks]) for start in range(forks)]) if forks else [read(bodies)]
-    used = (symbol for symbol in ties.names if any(symbol in share for share in shares))
-    return {symbol: {holder for share in shares for holder in share.get(symbol, ())} for symbol in used}
+    used = (symbol for symbol in ties.names if any(symbol in holders for holders, _ in shares))
+    return Reading(
+        {symbol: {holder for holders, _ in shares for holder in holders.get(symbol, ())} for symbol in used},
+        {function for _, annotated in shares for function in annotated},
+    )
 
 
 def _expose(module: Module, names: Sequence[str]) -> None:

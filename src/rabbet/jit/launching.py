@@ -1,5 +1,6 @@
 """The server of `rabbet run`: it makes the executable, and serves it until no process runs it any more."""
 
+import ctypes
 import errno
 import json
 import os
@@ -16,7 +17,7 @@ from rabbet.inputs.sources import Input, NamedModule
 from rabbet.jit.connection import listen
 from rabbet.jit.flows import Flow, Flows
 from rabbet.jit.images import ImageFile, is_being_debugged
-from rabbet.jit.program_cache import STAND_IN, Program, ProgramCache
+from rabbet.jit.program_cache import Program, ProgramCache
 from rabbet.jit.server import FirstCall, Server, Settings, life_as_server
 from rabbet.jit.wire import Address, Chunk
 from rabbet.workers import channel
@@ -28,10 +29,13 @@ if TYPE_CHECKING:
 Item = NamedModule | Input | LinkerFlag
 
 _POLL_MILLISECONDS = 100
+_GET_CHILD_SUBREAPER = 37
 
 
-def launch_server(items: Sequence[Item], settings: Settings, stats: str | None) -> str:
-    """Returns the path of the executable that this process is to become."""
+def launch_server(items: Sequence[Item], settings: Settings, stats: str | None) -> str | None:
+    """Returns the path of the executable that this process is to become, or None if it cannot run lazily."""
+    if _adopts_orphans():
+        return None
     reader, writer = channel.new_pipe()
     program, is_debugged = os.getpid(), is_being_debugged()
     # Forking twice leaves the program without a child that its `wait` could see.
@@ -47,6 +51,8 @@ def launch_server(items: Sequence[Item], settings: Settings, stats: str | None) 
         outcome: Outcome = channel.receive(reader)
     except EOFError:
         raise RabbetError("the JIT's server died; if memory ran out, lower -j") from None
+    if outcome.value is None and not outcome.error:
+        return None
     for message in outcome.warnings:
         warn(message)
     if outcome.error:
@@ -78,12 +84,16 @@ class _Launch:
             watched = []
         making = self._flows.start(self._make_executable(on_disk=is_debugged or self._settings.perf_map))
         making.then(lambda outcome: channel.send(answer, outcome))
+        while not making.outcome and not server.serve(watched):
+            pass
+        if self._file is None:
+            return
         while watched and not server.serve(watched):
             pass
         # Its forked children may outlive it.
         while (not watched and _exists(self._process)) or self._is_running():
             server.serve((), _POLL_MILLISECONDS)
-        if self._file and is_debugged and not self._settings.perf_map:
+        if is_debugged and not self._settings.perf_map:
             os.unlink(self._file.path)
 
     def first_call(self, request: FirstCall) -> Flow[Chunk]:
@@ -102,15 +112,14 @@ class _Launch:
         host.compiler.on_compiled = lambda module, part: self._recompiled.append(module.names_in(part))
         return host
 
-    def _make_executable(self, on_disk: bool) -> Flow[str]:
+    def _make_executable(self, on_disk: bool) -> Flow[str | None]:
         program: Program | None = self._cache.find()
         self._found = program.linked_in if program else 0
         program = program or (yield from self._host.link_program(self._cache))
-        image = program.image
-        for stand_in, real in zip(STAND_IN, self._address, strict=True):
-            image = image.replace(stand_in, real)
+        if program is None:
+            return None
         name = next((item.name for item in self._items if not isinstance(item, LinkerFlag)), "")
-        self._file = ImageFile(name, image, on_disk=on_disk)
+        self._file = ImageFile(name, program.served_at(self._address), on_disk=on_disk)
         self._parts = program.parts
         self._write_stats()
         return self._file.path
@@ -129,6 +138,13 @@ class _Launch:
         except OSError as error:
             return error.errno == errno.ETXTBSY
         return False
+
+
+def _adopts_orphans() -> bool:
+    """As a container's first process does. The server would then be the program's child after all."""
+    is_subreaper = ctypes.c_int()
+    ctypes.CDLL(None).prctl(_GET_CHILD_SUBREAPER, ctypes.byref(is_subreaper))
+    return os.getpid() == 1 or bool(is_subreaper.value)
 
 
 def _exists(process: int) -> bool:

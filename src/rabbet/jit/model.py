@@ -103,6 +103,8 @@ class Outline(NamedTuple):
     may_use: list[str]
     """What code generation may call, and what assembly text may name."""
     sections: frozenset[str]
+    comdats: list[str]
+    """Of the parts that wait."""
     needs_loader: bool
     """The resident part holds more than plain data, and so takes the system's linker and loader."""
     reads_files: bool

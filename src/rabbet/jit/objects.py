@@ -11,9 +11,11 @@ from rabbet import elf
 from rabbet.jit.x86_64 import MACHINE
 from rabbet.llvm.values import Visibility
 
+MOST_SECTIONS = 60_000
 WRITABLE, LOADED, EXECUTABLE = 1, 2, 4
 
-_PROGRAM_BITS, _SYMBOLS, _STRINGS, _RELOCATIONS = 1, 2, 3, 4
+_PROGRAM_BITS, _SYMBOLS, _STRINGS, _RELOCATIONS, _GROUP = 1, 2, 3, 4, 17
+_IS_COMDAT = b"\1\0\0\0"
 _GLOBAL, _WEAK, _FUNCTION = 1 << 4, 2 << 4, 2
 _VISIBILITIES = {Visibility.DEFAULT: 0, Visibility.HIDDEN: elf.HIDDEN, Visibility.PROTECTED: elf.PROTECTED}
 _HEADER = struct.Struct("<16s2HI3QI6H")
@@ -46,7 +48,8 @@ class Section(NamedTuple):
     relocations: Sequence[Relocation] = ()
 
 
-def write_object(sections: Sequence[Section], symbols: Sequence[Symbol]) -> bytes:
+def write_object(sections: Sequence[Section], symbols: Sequence[Symbol], comdats: Sequence[str] = ()) -> bytes:
+    """`comdats` name symbols. Each is an empty group, which makes the linker discard later ones of that name."""
     strings = bytearray(1)
 
     def spelled(name: str) -> int:
@@ -68,6 +71,8 @@ def write_object(sections: Sequence[Section], symbols: Sequence[Symbol]) -> byte
     for number, (name, _, _, relocations) in enumerate(sections, 1):
         packed = b"".join(_RELOCATION.pack(at, kind, numbers[to], addend) for at, kind, to, addend in relocations)
         later.append((spelled(f".rela{name}"), _RELOCATIONS, 0, packed, table_number, number, _RELOCATION.size))
+    group = spelled(".group")
+    later += [(group, _GROUP, 0, _IS_COMDAT, table_number, numbers[name], len(_IS_COMDAT)) for name in comdats]
     entries += [(spelled(".strtab"), _STRINGS, 0, bytes(strings), 0, 0, 0), *later]
 
     body, headers = bytearray(_HEADER.size), [bytes(_SECTION.size)]

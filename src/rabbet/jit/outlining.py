@@ -13,7 +13,7 @@ from rabbet.cutter.plan import tied_groups
 from rabbet.cutter.ties import Ties
 from rabbet.jit.model import RESIDENT, Binding, Definition, Import, Outline, PartOutline, Recipe, object_name
 from rabbet.jit.parts import STYLE
-from rabbet.jit.residence import Holders, able_to_wait
+from rabbet.jit.residence import Reading, able_to_wait, comdat_name
 from rabbet.llvm.assembly import read_assembly
 from rabbet.llvm.library_calls import made_for_intrinsics
 from rabbet.llvm.module import STRUCTOR_LISTS, UNEMITTED_SECTION, UNORDERED_SECTIONS
@@ -36,18 +36,19 @@ _PLAIN_METADATA = ("llvm.experimental.noalias.scope.decl", "llvm.experimental.co
 _STRUCTOR_SECTIONS = tuple(prefix for prefixes in STRUCTOR_LISTS.values() for prefix in prefixes)
 
 
-def outline_module(survey: Survey, ties: Ties, holders: Holders, joins_process: bool) -> Outline:
-    return _Outliner(survey, ties, holders, joins_process).outline()
+def outline_module(survey: Survey, ties: Ties, reading: Reading, joins_process: bool) -> Outline:
+    return _Outliner(survey, ties, reading, joins_process).outline()
 
 
 class _Outliner:
-    def __init__(self, survey: Survey, ties: Ties, holders: Holders, joins_process: bool) -> None:
-        self._holders = holders
+    def __init__(self, survey: Survey, ties: Ties, reading: Reading, joins_process: bool) -> None:
+        self._holders = reading.holders
+        self._comdats: list[str] = []
         self._survey, self._ties, self._module = survey, ties, ties.module
         if not self._module.data_layout:
             self._module.data_layout = layout_of(self._module.triple)
         self._describer = Describer(self._module) if joins_process else None
-        self._groups = self._group(able_to_wait(ties, holders, joins_process))
+        self._groups = self._group(able_to_wait(ties, reading, joins_process))
         self._names = {symbol: object_name(name) for symbol, name in ties.names.items()}
         self._parts: dict[int, int] = {}
         for part, group in enumerate(self._groups):
@@ -98,6 +99,7 @@ class _Outliner:
             or any(s.startswith(_STRUCTOR_SECTIONS) for s in sections),
             may_use=[*made_for_intrinsics(ties.by_name), "fmod", "fmodf", "fmodl", *sorted(named)],
             sections=sections,
+            comdats=self._comdats,
             needs_loader=bool(sections) or not self._is_plain_data(definitions),
             reads_files=bool(survey.reads_files),
             recipe=Recipe(
@@ -113,8 +115,10 @@ class _Outliner:
         by_name, groups = self._ties.by_name, list[list[Symbol]]([[]])
         for tied in tied_groups(self._survey):
             own = [s for s in tied if s.name == ANCHOR or by_name[s.name].linkage != Linkage.AVAILABLE_EXTERNALLY]
-            if own and all(by_name.get(symbol.name) in able for symbol in own):
+            can_wait = own and all(by_name.get(symbol.name) in able for symbol in own)
+            if can_wait and (comdat := comdat_name(self._ties, [by_name[s.name] for s in own])) is not None:
                 groups.append(own)
+                self._comdats += [comdat] * bool(comdat)
             else:
                 groups[RESIDENT] += own
         return groups

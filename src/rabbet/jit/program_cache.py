@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from rabbet import elf
 from rabbet.builder.options import LinkerFlag
 from rabbet.cache.cached_pool import Entry
 from rabbet.cache.keys import digest
@@ -19,11 +20,20 @@ BASE = 0x2000_0000_0000
 STAND_IN = Address(b"\0rabbet-has-no-server-", b"rabbet password.", b"rabbet response.")
 """Stands in a kept executable for the address of each run's server."""
 
+STUB_SECTION = "rabbet_stubs"
+
 
 class Program(NamedTuple):
     image: bytes
     parts: int
     linked_in: int
+
+    def served_at(self, address: Address) -> bytes:
+        stubs = elf.find_section(self.image, STUB_SECTION) or slice(0, 0)
+        content = self.image[stubs]
+        for stand_in, real in zip(STAND_IN, address, strict=True):
+            content = content.replace(stand_in, real)
+        return self.image[: stubs.start] + content + self.image[stubs.stop :]
 
 
 class ProgramCache:

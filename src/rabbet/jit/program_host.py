@@ -13,6 +13,7 @@ from rabbet.jit.compiler import LazyCompiler, LazyModule
 from rabbet.jit.flows import Flow, Flows
 from rabbet.jit.linking import ChunkLinker
 from rabbet.jit.model import RESIDENT, Intake
+from rabbet.jit.obstacles import sees_our_libraries
 from rabbet.jit.program_cache import BASE, Program, ProgramCache
 from rabbet.jit.server import FirstCall, Settings
 from rabbet.jit.wire import Chunk
@@ -41,10 +42,13 @@ class ProgramHost:
         self._lowest = BASE
         self._places: dict[tuple[int, int], int] = {}
 
-    def link_program(self, cache: ProgramCache) -> Flow[Program]:
+    def link_program(self, cache: ProgramCache) -> Flow[Program | None]:
+        """None if the program cannot run lazily."""
         task = Task(partial(compile_runtime, "program"), "compile", "the JIT's runtime", takes_toolchain=True)
         runtime = self._flows.start(self._flows.cached(self._flows.work.key("runtime", "program"), task))
         modules = yield from self._modules()
+        if sees_our_libraries(module.outline for module in modules):
+            return None
         residents = [self.compiler.object_of(module, RESIDENT) for module in modules]
         compiled = [self._cached_objects(module) for module in modules]
         if not any(compiled):
@@ -61,10 +65,14 @@ class ProgramHost:
         code = yield runtime
         order += [Object("the JIT's runtime", own) for own in (code, program_image.library_call_object())]
         link = partial(program_image.link_executable, order)
-        linked: program_image.LinkedProgram = yield Task(link, "link", "the program", math.inf, takes_toolchain=True)
+        linked: program_image.LinkedProgram | None = yield Task(
+            link, "link", "the program", math.inf, takes_toolchain=True
+        )
+        if linked is None:
+            return None
         program = Program(linked.image, sum(len(m.outline.parts) for m in modules), sum(map(len, compiled)))
         self.compiler.cached += program.linked_in - len(modules)
-        if not any(module.outline.reads_files for module in modules):
+        if linked.files is not None and not any(module.outline.reads_files for module in modules):
             cache.keep(program, linked.files)
         return program
 

@@ -8,30 +8,34 @@ Functions that earlier runs have compiled are linked in, and need no stub.
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from rabbet import elf
+from rabbet import archives, elf
 from rabbet.builder import stand_ins
 from rabbet.builder.linking import LinkItem, link_image
 from rabbet.builder.options import LinkerFlag, Product
+from rabbet.errors import RabbetError
 from rabbet.jit import objects, x86_64
 from rabbet.jit.model import ITSELF, RESIDENT, Binding, Outline
 from rabbet.jit.objects import Relocation, Section, Symbol, write_object
-from rabbet.jit.program_cache import BASE, STAND_IN
+from rabbet.jit.obstacles import has_obstacle
+from rabbet.jit.program_cache import BASE, STAND_IN, STUB_SECTION
 from rabbet.llvm.library_calls import all_library_calls
 from rabbet.toolchain.tools import Toolchain
 
 _RUNTIME = "__rabbet_first_call"
-_STUBS, _STUB_SECTION = 1, "rabbet_stubs"
+_STUBS = 1
+_SCRATCH_FILE = r"/rabbet-\w+/\d+\.o$"
 # What code generation comes to need must be loaded already.
 _FLAGS = ("-lm", "-lgcc_s", f"--image-base={BASE:#x}")
 
 
 class LinkedProgram(NamedTuple):
     image: bytes
-    files: list[str]
-    """All that the linker read."""
+    files: list[str] | None
+    """All that the linker read, if that is sure."""
 
 
 def table_of(outline: Outline) -> list[str]:
@@ -44,7 +48,7 @@ def module_objects(outline: Outline, number: int, compiled: Mapping[int, bytes])
     stubs = _stub_object(outline, number + 1, compiled)
     # A function that is linked in is at its own address.
     codes = [_without_marks(code) for _, code in sorted(compiled.items())]
-    return [stand_ins.restore(code, b"", number) for code in (*codes, stubs)]
+    return [stand_ins.restore(code, b"", number) for code in (*codes, stubs, *_comdat_objects(outline))]
 
 
 def library_call_object() -> bytes:
@@ -52,19 +56,32 @@ def library_call_object() -> bytes:
     return write_object([_table(names)], [Symbol(name, is_weak=True) for name in names])
 
 
-def link_executable(items: Sequence[LinkItem], toolchain: Toolchain) -> LinkedProgram:
+def link_executable(items: Sequence[LinkItem], toolchain: Toolchain) -> LinkedProgram | None:
+    """None if the program cannot run lazily."""
+    started = time.time()
     with tempfile.NamedTemporaryFile(prefix="rabbet-") as listing:
         flags = map(LinkerFlag, (*_FLAGS, f"--dependency-file={listing.name}"))
-        image = bytearray(stand_ins.with_original_names(link_image([*items, *flags], Product.EXECUTABLE, toolchain)))
+        try:
+            image = bytearray(
+                stand_ins.with_original_names(link_image([*items, *flags], Product.EXECUTABLE, toolchain))
+            )
+        except RabbetError:
+            # Code generation may yet drop the use of a missing symbol. If not, the error names the function.
+            return None
         # lld puts a new file in its place. Each dependency has a rule of its own, quoted as for make.
         with open(listing.name, "rb") as file:
             rules = re.findall(r"(?m)^(.+):$", os.fsdecode(file.read()))
+    listed = [re.sub(r"\\([ #])|\$(\$)", r"\1\2", rule) for rule in rules if not re.search(_SCRATCH_FILE, rule)]
+    files = list(filter(os.path.exists, listed))
+    if has_obstacle(bytes(image), files):
+        return None
     # A breakpoint on a function is meant for its code.
-    elf.unname_symbols(image, elf.addresses_of(bytes(image), _STUB_SECTION))
+    elf.unname_symbols(image, elf.addresses_of(bytes(image), STUB_SECTION))
     # The server must know where the code will be, and be sure that it has nothing there itself.
     elf.fix_address(image)
-    files = (re.sub(r"\\([ #])|\$(\$)", r"\1\2", rule) for rule in rules)
-    return LinkedProgram(bytes(image), list(filter(os.path.exists, files)))
+    # lld misspells some paths, and does not list a thin archive's members.
+    is_known = files == listed and not any(archives.is_thin(path) or os.path.getctime(path) > started for path in files)
+    return LinkedProgram(bytes(image), files if is_known else None)
 
 
 def _stub_object(outline: Outline, instance: int, compiled: Mapping[int, bytes]) -> bytes:
@@ -79,8 +96,14 @@ def _stub_object(outline: Outline, instance: int, compiled: Mapping[int, bytes])
             symbols[name] = Symbol(name, _STUBS, x86_64.stub_offset(stub), is_weak, visibility, x86_64.STUB_BYTES)
     code = x86_64.stub_block(len(outline.stubs), STAND_IN.home_data(instance))
     call = Relocation(x86_64.HOME_DISTANCE_AT, x86_64.RELATIVE_RELOCATION, _RUNTIME, -4)
-    stubs = Section(_STUB_SECTION, objects.LOADED | objects.EXECUTABLE, code, [call])
+    stubs = Section(STUB_SECTION, objects.LOADED | objects.EXECUTABLE, code, [call])
     return write_object([stubs, _table(table)], list(symbols.values()))
+
+
+def _comdat_objects(outline: Outline) -> Iterator[bytes]:
+    for start in range(0, len(outline.comdats), objects.MOST_SECTIONS):
+        names = outline.comdats[start : start + objects.MOST_SECTIONS]
+        yield write_object([], [Symbol(name, is_weak=True) for name in names], names)
 
 
 def _table(names: Iterable[str]) -> Section:

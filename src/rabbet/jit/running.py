@@ -1,7 +1,8 @@
 """`rabbet run`, step by step. It ends with this process becoming the program."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple, NoReturn
 
 from rabbet import elf
@@ -26,15 +27,32 @@ class Run(NamedTuple):
 
 def run_program(inputs: Sequence[Input | LinkerFlag], run: Run, settings: Settings) -> NoReturn:
     name = next(item.name for item in inputs if isinstance(item, Input))
-    inputs = [*inputs, *_library_paths(inputs)]
-    with Pool(settings.toolchain, settings.jobs) as pool, CachedPool(pool, settings.store) as work:
-        items = _prepare(inputs, run, work)
-        image = _build(items, name, run, work) if run.eager else None
-    if image is None:
-        path = launch_server(items, settings, run.stats)
-    else:
+    inputs = list(map(_without_links, inputs))
+    with _working(settings) as work:
+        items = _prepare([*inputs, *_library_paths(inputs)], run, work)
+    path = None if run.eager else launch_server(items, settings, run.stats)
+    if path is None:
+        with _working(settings) as work:
+            image = _build(items, name, run, work)
         path = ImageFile(name, image, on_disk=settings.perf_map or is_being_debugged()).path
     become([name, *run.arguments], path, _original_environment())
+
+
+@contextmanager
+def _working(settings: Settings) -> Iterator[CachedPool]:
+    """The workers must be gone before this process becomes the program."""
+    with Pool(settings.toolchain, settings.jobs) as pool, CachedPool(pool, settings.store) as work:
+        yield work
+
+
+def _without_links(item: Input | LinkerFlag) -> Input | LinkerFlag:
+    """lld drops `..` from the paths that it reports, which is wrong after a link to a directory."""
+    if isinstance(item, LinkerFlag):
+        return LinkerFlag(f"-L{os.path.realpath(item.text[2:])}") if item.text.startswith("-L") else item
+    if item.format is not Format.NATIVE or not item.path:
+        return item
+    directory, name = os.path.split(item.path)
+    return item._replace(path=os.path.join(os.path.realpath(directory), name))
 
 
 def _prepare(inputs: Sequence[Input | LinkerFlag], run: Run, work: CachedPool) -> list[Item]:
@@ -70,7 +88,7 @@ def _library_paths(inputs: Sequence[Input | LinkerFlag]) -> list[LinkerFlag]:
         if isinstance(item, Input) and item.format is Format.NATIVE and item.path:
             with open(item.path, "rb") as file:
                 directories += [os.path.dirname(item.path)] * elf.is_shared_library(file.read(elf.HEADER_BYTES))
-    return [LinkerFlag(f"-rpath={directory}") for directory in dict.fromkeys(map(os.path.abspath, directories))]
+    return [LinkerFlag(f"-rpath={directory}") for directory in dict.fromkeys(directories)]
 
 
 def _original_environment() -> dict[bytes, bytes]:

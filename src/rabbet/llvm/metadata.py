@@ -58,11 +58,11 @@ class Node(Value):
 
 
 class Attachment:
-    """One kind of metadata on functions and variables, such as `!dbg`."""
+    """Some kinds of metadata on functions and variables, such as `!dbg`."""
 
-    def __init__(self, context: int, name: str) -> None:
+    def __init__(self, context: int, names: Sequence[str]) -> None:
         self._context = context
-        self._kind = lib.LLVMGetMDKindIDInContext(context, encode(name), len(name))
+        self._kinds = [lib.LLVMGetMDKindIDInContext(context, encode(name), len(name)) for name in names]
         self._count = ffi.new("size_t *")
 
     def on(self, holder: Global) -> list[Node]:
@@ -70,10 +70,11 @@ class Attachment:
         nodes = [
             Node(lib.LLVMMetadataAsValue(self._context, lib.LLVMValueMetadataEntriesGetMetadata(entries, index)))
             for index in range(self._count[0])
-            if lib.LLVMValueMetadataEntriesGetKind(entries, index) == self._kind
+            if lib.LLVMValueMetadataEntriesGetKind(entries, index) in self._kinds
         ]
         lib.LLVMDisposeValueMetadataEntries(entries)
         return nodes
 
     def erase_from(self, holder: Global) -> None:
-        lib.LLVMGlobalEraseMetadata(holder, self._kind)
+        for kind in self._kinds:
+            lib.LLVMGlobalEraseMetadata(holder, kind)

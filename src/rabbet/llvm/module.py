@@ -122,6 +122,10 @@ class Module:
         found = lib.LLVMGetNamedGlobalWithLength(self.handle, raw, len(raw))
         return Global(found) if found else None
 
+    def comdat_named(self, name: str) -> int:
+        """The C API cannot tell a comdat's name, only whether a guess is right."""
+        return int(lib.LLVMGetOrInsertComdat(self.handle, encode(name)))
+
     def size_of(self, type_: Type) -> int:
         return int(lib.LLVMABISizeOfType(lib.LLVMGetModuleDataLayout(self.handle), type_))
 
@@ -130,8 +134,8 @@ class Module:
         lib.LLVMGetNamedMetadataOperands(self.handle, encode(name), nodes)
         return [Node(node) for node in nodes]
 
-    def attachment(self, name: str) -> Attachment:
-        return Attachment(self.context.handle, name)
+    def attachment(self, *names: str) -> Attachment:
+        return Attachment(self.context.handle, names)
 
     def flag(self, key: str) -> Node | None:
         """The value of a module flag."""

@@ -22,7 +22,6 @@ class Kind:
     DATA_VECTOR: Final = 17
     INTEGER: Final = 18
     METADATA: Final = 22
-    INSTRUCTION: Final = 24
     GLOBALS: Final = frozenset((FUNCTION, ALIAS, IFUNC, VARIABLE))
 
 
@@ -266,7 +265,7 @@ class Global(Value):
         return len(self.calls()) == len(self.users())
 
     def using_blocks(self) -> list[int]:
-        users = (user for user in self.users() if user.kind == Kind.INSTRUCTION)
+        users = (user for user in self.users() if lib.LLVMIsAInstruction(user))
         return [lib.LLVMGetInstructionParent(user) for user in users]
 
     def callers_that_inline(self) -> list[int]:
@@ -386,10 +385,10 @@ def holder_of_each_use(values: Iterable[int]) -> list[int]:
         use = lib.LLVMGetFirstUse(pending.pop())
         while use:
             user = lib.LLVMGetUser(use)
-            kind = lib.LLVMGetValueKind(user)
-            if kind == Kind.INSTRUCTION:
+            # Not by its kind: the C API calls `no_cfi` and `dso_local_equivalent` instructions too.
+            if lib.LLVMIsAInstruction(user):
                 holders.append(lib.LLVMGetBasicBlockParent(lib.LLVMGetInstructionParent(user)))
-            elif kind in Kind.GLOBALS:
+            elif lib.LLVMGetValueKind(user) in Kind.GLOBALS:
                 holders.append(user)
             elif user not in seen:
                 seen.add(user)

@@ -25,8 +25,8 @@ struct home {
 
 // gdb's interface for JITs.
 struct debug_entry { struct debug_entry *next, *previous; const char *object; uint64_t size; };
-__attribute__((weak)) struct { uint32_t version, action; struct debug_entry *changed, *first; } __jit_debug_descriptor = {1};
-__attribute__((weak, noinline)) void __jit_debug_register_code(void);
+struct { uint32_t version, action; struct debug_entry *changed, *first; } __jit_debug_descriptor = {1};
+__attribute__((noinline)) void __jit_debug_register_code(void);
 enum { ADDED = 1, REMOVED };
 
 // Linked code or data. The message that brought it stays as its record.

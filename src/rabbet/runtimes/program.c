@@ -1,7 +1,7 @@
 // The JIT's runtime in a program of `rabbet run`.
 #include "first_call.h"
 
-enum { ARENA_PAGES = 1 << 18, NEXT_LIBRARY = -1 };
+enum { ARENA_PAGES = 1 << 18, NEXT_LIBRARY = -1, SET_NAME = 15 };
 
 // The address of all that compiled code may refer to, as the linker and the loader have resolved it.
 extern const char __start_rabbet_table[], __stop_rabbet_table[];
@@ -30,7 +30,7 @@ static void add_frames(struct chunk *chunk) {
     frames[page_number(page)] = (const struct frame *)chunk->frames;
 }
 
-__attribute__((weak)) const struct frame *_Unwind_Find_FDE(uintptr_t address, struct bases *bases) {
+const struct frame *_Unwind_Find_FDE(uintptr_t address, struct bases *bases) {
   const struct frame *frame = page_number(address) < ARENA_PAGES ? frames[page_number(address)] : 0;
   for (; frame && frame->size; frame = (const struct frame *)((const char *)&frame->parent + frame->size)) {
     uintptr_t start = (uintptr_t)&frame->start + frame->start;
@@ -44,5 +44,13 @@ __attribute__((weak)) const struct frame *_Unwind_Find_FDE(uintptr_t address, st
 }
 
 void *dlvsym(long library, const char *name, const char *version);
-static void find_finder(void) { find_in_libraries = dlvsym(NEXT_LIBRARY, "_Unwind_Find_FDE", "GCC_3.0"); }
-__attribute__((used, section(".preinit_array"))) static void (*const before_constructors)(void) = find_finder;
+
+static void prepare(int count, const char **arguments) {
+  find_in_libraries = dlvsym(NEXT_LIBRARY, "_Unwind_Find_FDE", "GCC_3.0");
+  // The kernel has named the process for the descriptor that it was started from.
+  const char *name = arguments[0];
+  for (const char *at = name; count && *at; at++)
+    if (*at == '/') name = at + 1;
+  SYSTEM(prctl, SET_NAME, name);
+}
+__attribute__((used, section(".preinit_array"))) static void (*const before_constructors)(int, const char **) = prepare;
