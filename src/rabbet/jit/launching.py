@@ -5,12 +5,13 @@ import errno
 import json
 import os
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from rabbet.builder.options import LinkerFlag
+from rabbet.cache.cached_pool import Entry
 from rabbet.errors import RabbetError, warn
 from rabbet.files import write_file
 from rabbet.inputs.sources import Input, NamedModule
@@ -20,6 +21,7 @@ from rabbet.jit.images import ImageFile, is_being_debugged
 from rabbet.jit.program_cache import Program, ProgramCache
 from rabbet.jit.server import FirstCall, Server, Settings, life_as_server
 from rabbet.jit.wire import Address, Chunk
+from rabbet.runtimes import output_of, start_compiling
 from rabbet.workers import channel
 from rabbet.workers.task import Outcome
 
@@ -115,7 +117,9 @@ class _Launch:
     def _make_executable(self, on_disk: bool) -> Flow[str | None]:
         program: Program | None = self._cache.find()
         self._found = program.linked_in if program else 0
-        program = program or (yield from self._host.link_program(self._cache))
+        if program is None:
+            runtime = self._start_runtime()
+            program = yield from self._host.link_program(self._cache, runtime)
         if program is None:
             return None
         name = next((item.name for item in self._items if not isinstance(item, LinkerFlag)), "")
@@ -123,6 +127,19 @@ class _Launch:
         self._parts = program.parts
         self._write_stats()
         return self._file.path
+
+    def _start_runtime(self) -> Callable[[], bytes]:
+        """clang has a core to itself while this process imports and loads all else."""
+        work = self._flows.work
+        if entry := work.find(key := work.key("runtime", "program")):
+            return lambda: entry.value
+        compiling = start_compiling("program", self._settings.toolchain)
+
+        def finish() -> bytes:
+            self._flows.keep(key, Entry(code := output_of(compiling), []))
+            return code
+
+        return finish
 
     def _write_stats(self) -> None:
         if self._stats:

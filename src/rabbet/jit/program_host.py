@@ -1,7 +1,7 @@
 """The server's side of `rabbet run`, where the cache has no executable, or the program makes a first call."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
 from rabbet.builder.linking import LinkItem, Object
@@ -20,7 +20,6 @@ from rabbet.jit.wire import Chunk
 from rabbet.jit.x86_64 import stub_number
 from rabbet.llvm.context import load_library
 from rabbet.llvm.library_calls import all_library_calls
-from rabbet.runtimes import compile_runtime
 from rabbet.workers.task import Task
 
 _ARENA_BYTES = 1 << 30
@@ -42,10 +41,8 @@ class ProgramHost:
         self._lowest = BASE
         self._places: dict[tuple[int, int], int] = {}
 
-    def link_program(self, cache: ProgramCache) -> Flow[Program | None]:
+    def link_program(self, cache: ProgramCache, runtime: Callable[[], bytes]) -> Flow[Program | None]:
         """None if the program cannot run lazily."""
-        task = Task(partial(compile_runtime, "program"), "compile", "the JIT's runtime", takes_toolchain=True)
-        runtime = self._flows.start(self._flows.cached(self._flows.work.key("runtime", "program"), task))
         modules = yield from self._modules()
         if sees_our_libraries(module.outline for module in modules):
             return None
@@ -62,8 +59,7 @@ class ProgramHost:
         remaining, order = iter(shares), list[LinkItem]()
         for item in self._items:
             order += [Object(item.name, code) for code in next(remaining)] if isinstance(item, NamedModule) else [item]
-        code = yield runtime
-        order += [Object("the JIT's runtime", own) for own in (code, program_image.library_call_object())]
+        order += [Object("the JIT's runtime", own) for own in (runtime(), program_image.library_call_object())]
         link = partial(program_image.link_executable, order)
         linked: program_image.LinkedProgram | None = yield Task(
             link, "link", "the program", math.inf, takes_toolchain=True
