@@ -17,6 +17,9 @@ from rabbet.llvm.orc import Linked, ObjectLinker
 Resolve = Callable[[str], int | None]
 Place = Callable[[int], int]
 
+_GOT = "_GLOBAL_OFFSET_TABLE_"
+_LINE_BYTES, _LINES_IN_PAGE, _SCATTER = 64, 64, 25
+
 
 class ChunkLinker:
     def __init__(self, settings: Settings) -> None:
@@ -27,21 +30,22 @@ class ChunkLinker:
         self, module: LazyModule, part: int, code: bytes, resolve: Resolve, place: Place, owner: int, process: int
     ) -> Chunk:
         stubs = {number: module.outline.stubs[number] for number in module.outline.parts[part].stubs}
-        linked = self.link(module.subject(part), code, list(stubs.values()), resolve, place)
+        # If all functions began a page, they would compete for a few sets of the instruction cache.
+        indent = (1 + part * _SCATTER % (_LINES_IN_PAGE - 1)) * _LINE_BYTES
+        linked = self.link(module.subject(part), code, list(stubs.values()), resolve, place, indent)
         chunk = chunk_of(linked, owner)
         if self._writes_perf_map:
             _add_to_perf_map(process, chunk.debug_object)
         return chunk._replace(jumps=[(stub_offset(number), linked.symbols[name]) for number, name in stubs.items()])
 
-    def link(self, subject: str, code: bytes, wanted: list[str], resolve: Resolve, place: Place) -> Linked:
+    def link(
+        self, subject: str, code: bytes, wanted: list[str], resolve: Resolve, place: Place, indent: int = 0
+    ) -> Linked:
         try:
             imports = {name: _address_of(name, resolve) for name in elf.undefined_names(code) if name != _GOT}
-            return self._linker.link(code, imports, wanted, place)
+            return self._linker.link(code, imports, wanted, place, indent)
         except ModuleError as error:
             raise error.in_file(subject) from None
-
-
-_GOT = "_GLOBAL_OFFSET_TABLE_"
 
 
 def chunk_of(linked: Linked, owner: int) -> Chunk:
