@@ -47,6 +47,8 @@ class LazyModule:
         self.number, self.name, self.key, self.outline, self.intake = number, name, key, outline, intake
         self.make_hollow = hollow_maker(bitcode, outline.recipe)
         self.hollow = Resident(self.make_hollow) if len(bitcode) >= _WORTH_A_RESIDENT else None
+        self.is_new = False
+        """The cache has not seen it, and so has no shortcut to any of its parts."""
         self.shards: dict[int, Promise[bytes]] = {}
         self.objects: dict[int, Promise[bytes]] = {}
 
@@ -71,8 +73,18 @@ class LazyCompiler:
         self._dropped = 0
 
     def take_in(self, name: str, content: bytes, intake: Intake, key: bytes) -> Flow[LazyModule]:
-        outline, bitcode, compiled = yield from self._outline(name, content, intake, key)
+        is_kept = self._work.store is not None and len(content) >= _WORTH_KEEPING
+        entry = self._work.find(key) if is_kept else None
+        if entry:
+            outline, bitcode, compiled = pickle.loads(entry.value)
+            for message in entry.warnings:
+                warn(message)
+        else:
+            outline, bitcode, compiled = taken = yield (reading := self._flows.start(self._read(name, content, intake)))
+            if is_kept and reading.outcome:
+                self._flows.keep(key, Entry(pickle.dumps(taken), reading.outcome.warnings))
         module = LazyModule(next(self._numbers), name, key, bitcode or content, outline, intake)
+        module.is_new = is_kept and not entry
         if compiled:
             module.objects[RESIDENT + 1] = Promise.of(self._count(module, RESIDENT + 1, compiled))
         self.modules[module.number] = module
@@ -83,20 +95,12 @@ class LazyCompiler:
                 self._exporters.setdefault(exported, module)
         return module
 
-    def _outline(self, name: str, content: bytes, intake: Intake, key: bytes) -> Flow[TakenIn]:
+    def _read(self, name: str, content: bytes, intake: Intake) -> Flow[TakenIn]:
         task = Task(partial(take_in, content, intake, self._jobs), "read", name, math.inf, takes_toolchain=True)
         if intake.joins_process and len(content) <= _SURE_TO_BE_CALLED:
             with suppress(RabbetError):  # The code generator's errors are for the first call.
                 return TakenIn(*(yield task._replace(call=partial(take_in_and_compile, content, intake, self._tools))))
-        is_kept = self._work.store and len(content) >= _WORTH_KEEPING
-        if is_kept and (entry := self._work.find(key)):
-            for message in entry.warnings:
-                warn(message)
-            return TakenIn(*pickle.loads(entry.value))
-        taken: TakenIn = yield (running := self._flows.run(task))
-        if is_kept and running.outcome:
-            self._flows.keep(key, Entry(pickle.dumps(taken), running.outcome.warnings))
-        return taken
+        return TakenIn(*(yield task))
 
     def drop(self, number: int) -> None:
         module = self.modules.pop(number)
@@ -135,7 +139,7 @@ class LazyCompiler:
         # A program is linked from what its shortcuts lead to.
         has_shortcut = store and (not module.intake.joins_process or (part != RESIDENT and module.hollow))
         shortcut = self._shortcut(module, part) if has_shortcut else None
-        if store and shortcut and (code := find_object(store, shortcut)):
+        if store and shortcut and not module.is_new and (code := find_object(store, shortcut)):
             self.cached += 1
             return code
         outline = module.outline.parts[part]

@@ -99,6 +99,12 @@ def compile_from_resident(hollow: HollowModule, job: Job, toolchain: Toolchain) 
     )
 
 
+def warm_up(level: Level) -> None:
+    """A process's first function takes several times as long as later ones."""
+    with Context() as context:
+        _emit(context.read_text(b"define void @f() { call void @f() ret void }"), level)
+
+
 def find_object(store: Store, shortcut: bytes) -> bytes | None:
     key = store.get(shortcut)
     entry = key and store.get(key[0])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 from rabbet.builder.linking import LinkItem, Object
 from rabbet.builder.options import LinkerFlag
@@ -14,6 +14,7 @@ from rabbet.jit.flows import Flow, Flows
 from rabbet.jit.linking import ChunkLinker
 from rabbet.jit.model import RESIDENT, Intake
 from rabbet.jit.obstacles import sees_our_libraries
+from rabbet.jit.parts import warm_up
 from rabbet.jit.program_cache import BASE, Program, ProgramCache
 from rabbet.jit.server import FirstCall, Settings
 from rabbet.jit.wire import Chunk
@@ -38,11 +39,13 @@ class ProgramHost:
             flows.start(self.compiler.take_in(*module, Intake(joins_process=False), key))
             for module, key in zip(named, keys, strict=True)
         ]
+        self._linker = cache(partial(ChunkLinker, settings))
         self._lowest = BASE
         self._places: dict[tuple[int, int], int] = {}
 
-    def link_program(self, cache: ProgramCache, runtime: Callable[[], bytes]) -> Flow[Program | None]:
+    def link_program(self, kept: ProgramCache, runtime: Callable[[], bytes]) -> Flow[Program | None]:
         """None if the program cannot run lazily."""
+        self._get_ready()
         modules = yield from self._modules()
         if sees_our_libraries(module.outline for module in modules):
             return None
@@ -68,8 +71,10 @@ class ProgramHost:
             return None
         program = Program(linked.image, sum(len(m.outline.parts) for m in modules), sum(map(len, compiled)))
         self.compiler.cached += program.linked_in - len(modules)
-        if linked.files is not None and not any(module.outline.reads_files for module in modules):
-            cache.keep(program, linked.files)
+        # With nothing linked in, the program's first call is about to make this executable obsolete.
+        is_worth_keeping = program.linked_in > len(modules) or program.linked_in == program.parts
+        if is_worth_keeping and linked.files is not None and not any(m.outline.reads_files for m in modules):
+            kept.keep(program, linked.files)
         return program
 
     def first_call(self, request: FirstCall) -> Flow[Chunk]:
@@ -78,7 +83,7 @@ class ProgramHost:
         module = modules[number]
         part = module.outline.definitions[module.outline.stubs[stub_number(request.stub)]].part
         compiling = self.compiler.object_of(module, part)
-        linker, (*tables, library_calls) = self._linker, self._tables
+        linker, (*tables, library_calls) = self._linker(), self._tables
         code = yield compiling
         addresses = memoryview(request.table).cast("Q")
 
@@ -90,6 +95,13 @@ class ProgramHost:
         place = partial(self._place, (number, part))
         return linker.link_lazy_part(module, part, code, resolve, place, request.instance, request.process)
 
+    def _get_ready(self) -> None:
+        """While a module is read, which mostly takes one core."""
+        if any(intake.outcome is None for intake in self._intakes) and self._settings.jobs > 1:
+            self._flows.run(Task(partial(warm_up, self._settings.level), "prepare", "the code generator"))
+            self._flows.work.pool.hand_out()
+            self._linker()
+
     def _modules(self) -> Flow[list[LazyModule]]:
         modules = []
         for intake in self._intakes:
@@ -97,12 +109,8 @@ class ProgramHost:
         return modules
 
     def _cached_objects(self, module: LazyModule) -> dict[int, bytes]:
-        parts = range(RESIDENT + 1, len(module.outline.parts)) if self._flows.work.store else ()
+        parts = range(RESIDENT + 1, len(module.outline.parts)) if self._flows.work.store and not module.is_new else ()
         return {part: code for part in parts if (code := self.compiler.cached_object(module, part))}
-
-    @cached_property
-    def _linker(self) -> ChunkLinker:
-        return ChunkLinker(self._settings)
 
     @cached_property
     def _tables(self) -> list[dict[str, int]]:

@@ -3,6 +3,7 @@
 It has no threads. One loop steps the pool of workers, and answers each request as the flow that it started ends.
 """
 
+import ctypes
 import gc
 import hmac
 import os
@@ -25,6 +26,8 @@ from rabbet.workers import channel
 from rabbet.workers.pool import Pool
 from rabbet.workers.process import Worker
 from rabbet.workers.task import Outcome
+
+_LARGEST_FAST_BLOCK = 1
 
 
 class Settings(NamedTuple):
@@ -126,6 +129,8 @@ def life_as_server(settings: Settings, descriptors: Collection[int]) -> Iterator
             os.closerange(low + 1, high)
         warnings.simplefilter("ignore")  # Each flow collects its own.
         gc.set_threshold(20_000)
+        # The workers inherit this. LLVM frees so many small blocks at once that sorting them later costs more.
+        ctypes.CDLL(None).mallopt(_LARGEST_FAST_BLOCK, 0)
         Worker.may_fork = True
         with Pool(settings.toolchain, settings.jobs) as pool:
             yield Flows(CachedPool(pool, settings.store))

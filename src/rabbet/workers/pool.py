@@ -125,7 +125,7 @@ class Pool:
 
     def step(self) -> bool:
         """Wait for a task to end or a slot to come free, and act on it. False if there was nothing left to do."""
-        self._hand_out()
+        self.hand_out()
         if not self._running and not self._running_remotely:
             return False
         self.step_or_read(())
@@ -133,14 +133,14 @@ class Pool:
 
     def step_or_read(self, descriptors: Collection[int], milliseconds: int | None = None) -> set[int]:
         """Like `step`, but also ends when one of these is readable, or the time is up. Returns the readable ones."""
-        self._hand_out()
+        self.hand_out()
         ready = self._wait(descriptors, milliseconds)
         if worker := next((worker for worker in self._running if worker.replies in ready), None):
             self._collect(worker)
         elif self.remote and self._running_remotely:
             for ticket, outcome in self.remote.collect():
                 self._finish(*self._running_remotely.pop(ticket), CLUSTER_LANE, outcome)
-        self._hand_out()
+        self.hand_out()
         return ready.intersection(descriptors)
 
     def forget_history(self) -> None:
@@ -159,7 +159,8 @@ class Pool:
         while len(self._workers) < count:
             self._workers.append(Worker(self.toolchain))
 
-    def _hand_out(self) -> None:
+    def hand_out(self) -> None:
+        """Every step does this. A caller need do it only ahead of slow work of its own."""
         wanted = min(len(self._running) + len(self._waiting), self._jobs)
         slots = min(self._jobserver.hold(wanted), wanted) if self._jobserver else wanted
         self._have_workers(slots)
