@@ -24,10 +24,11 @@ def patch_objects(
 
 def _without_losers(code: bytes, winners: Set[bytes]) -> bytearray:
     image, symbols = bytearray(code), list(elf.global_definitions(code))
-    if losers := {symbol for symbol in symbols if not symbol.is_strong and symbol.name in winners}:
+    if losers := {symbol for symbol in symbols if symbol.name in winners}:
         discarded = elf.discard_groups(image, {symbol.section for symbol in losers})
         for symbol in symbols:
-            if symbol in losers or symbol.section in discarded:
+            # A strong symbol gives way only with its comdat, as those of the profile runtime do.
+            if (symbol in losers and not symbol.is_strong) or symbol.section in discarded:
                 symbol.undefine(image)
     return image
 
