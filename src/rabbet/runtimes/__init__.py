@@ -7,7 +7,7 @@ from rabbet.toolchain.spawning import Started
 from rabbet.toolchain.tools import Toolchain
 
 # They may run between a call and its callee, so they leave the vector registers alone and call nothing unasked.
-_FLAGS = ("-O1", "-fPIC", "-ffreestanding", "-fno-stack-protector", "-mgeneral-regs-only", "-fcf-protection=none")
+_FLAGS = ("-O1", "-fPIC", "-ffreestanding", "-fno-stack-protector", "-mgeneral-regs-only", "-fcf-protection=none", "-w")
 
 
 def start_compiling(name: str, toolchain: Toolchain) -> Started:

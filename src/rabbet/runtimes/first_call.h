@@ -6,13 +6,8 @@
 #include <linux/mman.h>
 #include <linux/sched.h>
 #include <linux/wait.h>
-#include <stddef.h>
-#include <sys/syscall.h>
 
 #include "x86_64.h"
-
-#define FIRST_SEVEN(n, a, b, c, d, e, f, ...) n, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f)
-#define SYSTEM(name, ...) system_call(FIRST_SEVEN(SYS_##name, __VA_ARGS__, 0, 0, 0, 0, 0, 0))
 
 enum { UNIX_SOCKET = 1, STREAM_CLOSED_ON_EXEC = 1 | 02000000, NO_SIGPIPE = 0x4000, WHOLE = 0x100, SET_MASK = 2 };
 

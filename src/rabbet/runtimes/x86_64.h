@@ -1,17 +1,7 @@
 // What the JIT's runtime needs of the processor. `jit/x86_64.py` writes the stubs that lead here.
-#include <stdint.h>
+#include "system_calls_x86_64.h"
 
 enum { PAGE = 4096, STUB_RETURN = 10, HOME_RETURN = 6, JUMP_BYTES = 5 };
-
-// The program may define `read` or `mmap` itself, and must find `errno` as it left it. A failure is minus its number.
-__attribute__((noinline)) static long system_call(long number, long a, long b, long c, long d, long e, long f) {
-  register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = f;
-  __asm__ volatile("syscall"
-                   : "+a"(number)
-                   : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
-                   : "rcx", "r11", "memory");
-  return number;
-}
 
 // Calls a function in a child that shares our memory but not our descriptors, and that `wait` does not see.
 static long call_in_child(void (*function)(void *), void *argument) {
