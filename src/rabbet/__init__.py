@@ -8,18 +8,40 @@ BuildResult(output='program', parts=58, compiled=1, cached=57)
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from rabbet.api import build, link, split
+    from rabbet.api import build, link, split, tune
     from rabbet.builder.result import BuildResult
     from rabbet.cutter.part import Part
     from rabbet.errors import RabbetError, RabbetWarning
     from rabbet.inputs.sources import IR
     from rabbet.jit.session import JIT
+    from rabbet.layout.profile import Profile
+    from rabbet.layout.tuning import TuneResult
 
 __version__ = "0.1.0"
 
-__all__ = ["IR", "JIT", "BuildResult", "Part", "RabbetError", "RabbetWarning", "build", "link", "split"]
+__all__ = [
+    "IR",
+    "JIT",
+    "BuildResult",
+    "Part",
+    "Profile",
+    "RabbetError",
+    "RabbetWarning",
+    "TuneResult",
+    "build",
+    "link",
+    "split",
+    "tune",
+]
 
-_HOMES = {"IR": "inputs.sources", "JIT": "jit.session", "RabbetError": "errors", "RabbetWarning": "errors"}
+_HOMES = {
+    "IR": "inputs.sources",
+    "JIT": "jit.session",
+    "Profile": "layout.profile",
+    "TuneResult": "layout.tuning",
+    "RabbetError": "errors",
+    "RabbetWarning": "errors",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
 from rabbet.arguments import as_text
 from rabbet.builder.result import BuildResult, Progress
 from rabbet.cache.cached_pool import CachedPool
+from rabbet.cache.store import Store
 from rabbet.cutter.part import Part
 from rabbet.errors import UsageError
 from rabbet.files import check_outputs
@@ -21,6 +22,10 @@ from rabbet.workers.task import Task
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
+
+    from rabbet.builder.options import LinkerFlag
+    from rabbet.layout.profile import Profile
+    from rabbet.layout.tuning import TuneResult
 
 StrPath = str | os.PathLike[str]
 
@@ -46,6 +51,10 @@ def build(
     std: str | None = None,
     debug: bool = False,
     march: str | None = None,
+    lto: bool = False,
+    address_map: bool = False,
+    instrument: bool = False,
+    profile: "StrPath | Profile | None" = None,
     no_cache: bool = False,
     stats: StrPath | None = None,
     time_trace: StrPath | None = None,
@@ -57,36 +66,74 @@ def build(
     An `executor` optimizes and compiles the parts that the cache does not have.
     """
     from rabbet.builder import options
+    from rabbet.builder.compiler import Compiler
     from rabbet.builder.program import build_program
-    from rabbet.cache.store import Store
 
     chosen = options.check_options(
-        opt_level, optimize, compile_only, shared, march, options.source_flags(include_dirs, defines, std, debug)
+        opt_level, optimize, compile_only, shared, march, options.source_flags(include_dirs, defines, std, debug), lto
     )
-    items = [
-        source if isinstance(source, options.LinkerFlag) else open_input(source, number)
-        for number, source in enumerate(as_list(inputs), 1)
-    ]
-    output = as_text("output", output)
     reports = {kind: as_text(kind, path) for kind, path in (("stats", stats), ("time_trace", time_trace)) if path}
-    if output.endswith((".ll", ".bc")):
-        raise UsageError(f"'{output}' is named like IR, but a build makes native code; to get IR, use `rabbet link`")
-    if progress is not None and not callable(progress):
-        raise UsageError("progress must be a function of the parts done and the parts known")
-    check_outputs([output, *reports.values()], [item.path for item in items if isinstance(item, Input) and item.path])
+    if isinstance(profile, str | os.PathLike):
+        profile = as_text("profile", profile)
+    if (layouts := bool(address_map) + bool(instrument) + (profile is not None)) > 1:
+        raise UsageError("choose one of --address-map, --instrument and --profile")
+    output = as_text("output", output)
+    items = _link_items(inputs, [output, *reports.values()], progress, profile if isinstance(profile, str) else None)
     items += options.linker_flags(libraries, library_dirs, linker_flags)
+    with _working(jobs, executor, scheduler, no_cache) as work:
+        if layouts:
+            from rabbet.layout.building import build_for_layout
 
-    store = None if no_cache else Store.from_environment()
-    with (
-        _new_pool(jobs) as pool,
-        _remote_runner(executor, scheduler, pool.toolchain) as pool.remote,
-        CachedPool(pool, store) as work,
-    ):
-        result = build_program(items, output, chosen, work, progress)
+            result = build_for_layout(items, output, chosen, work, progress, bool(instrument), profile)
+        else:
+            result = build_program(items, output, chosen, Compiler(work, progress), work)
     if reports:
         from rabbet.builder.reports import write_reports
 
-        write_reports(result, pool.timeline, **reports)
+        write_reports(result, work.pool.timeline, **reports)
+    return result
+
+
+def tune(
+    inputs: "Source | Iterable[Source]",
+    output: StrPath,
+    *,
+    train: str,
+    save_profile: StrPath | None = None,
+    opt_level: int | str = 2,
+    optimize: str = "parts",
+    shared: bool = False,
+    jobs: int | None = None,
+    executor: "Executor | None" = None,
+    scheduler: str | None = None,
+    libraries: Iterable[str] = (),
+    library_dirs: Iterable[StrPath] = (),
+    linker_flags: Iterable[str] = (),
+    include_dirs: Iterable[StrPath] = (),
+    defines: Iterable[str] | Mapping[str, object] = (),
+    std: str | None = None,
+    debug: bool = False,
+    march: str | None = None,
+    lto: bool = False,
+    no_cache: bool = False,
+    progress: Progress | None = None,
+) -> "TuneResult":
+    """Build with LLVM's profile-guided optimization, and lay the result's blocks out by a second profile.
+
+    `train` is a shell command, with `{}` for the program. It runs four times. The other options are those of `build`.
+    """
+    from rabbet.builder import options
+    from rabbet.layout.tuning import tune_program
+
+    chosen = options.check_options(
+        opt_level, optimize, False, shared, march, options.source_flags(include_dirs, defines, std, debug), lto
+    )
+    outputs = [as_text("output", output), *([] if save_profile is None else [as_text("save_profile", save_profile)])]
+    items = _link_items(inputs, outputs, progress) + options.linker_flags(libraries, library_dirs, linker_flags)
+    with _working(jobs, executor, scheduler, no_cache) as work:
+        result = tune_program(items, outputs[0], as_text("train", train), chosen, work, progress)
+    for path in outputs[1:]:
+        result.profile.save(path)
     return result
 
 
@@ -129,6 +176,37 @@ def link(sources: "Source | Iterable[Source]", *, emit_text: bool = False) -> by
         modules = load_modules(inputs, CachedPool(pool, None))
         subject = modules[0].name + (f" and {len(modules) - 1} more" if len(modules) > 1 else "")
         return pool.run(Task(partial(link_members, modules, emit_text), "link", subject))
+
+
+def _link_items(
+    inputs: "Source | Iterable[Source]", outputs: list[str], progress: object, also_read: str | None = None
+) -> "list[Input | LinkerFlag]":
+    """Also checks, before any work is spent, what could go wrong only at its end."""
+    from rabbet.builder.options import LinkerFlag
+
+    numbered = enumerate(as_list(inputs), 1)
+    items = [source if isinstance(source, LinkerFlag) else open_input(source, number) for number, source in numbered]
+    if outputs[0].endswith((".ll", ".bc")):
+        raise UsageError(
+            f"'{outputs[0]}' is named like IR, but a build makes native code; to get IR, use `rabbet link`"
+        )
+    if progress is not None and not callable(progress):
+        raise UsageError("progress must be a function of the parts done and the parts known")
+    check_outputs(outputs, list(filter(None, [also_read, *(item.path for item in items if isinstance(item, Input))])))
+    return items
+
+
+@contextmanager
+def _working(
+    jobs: int | None, executor: "Executor | None", scheduler: str | None, no_cache: bool
+) -> Iterator[CachedPool]:
+    store = None if no_cache else Store.from_environment()
+    with (
+        _new_pool(jobs) as pool,
+        _remote_runner(executor, scheduler, pool.toolchain) as pool.remote,
+        CachedPool(pool, store) as work,
+    ):
+        yield work
 
 
 def _new_pool(jobs: int | None) -> Pool:

@@ -19,7 +19,7 @@ _OBJECT, _EXECUTABLE, _SHARED_LIBRARY = 1, 2, 3
 _STRUCTOR_SIZE_TAGS, _FLAGS_TAG, _SYMBOLIC = (27, 28), 30, 2
 _FUNCTION = 2
 _GLOBAL_DATA, _JUMP_SLOT = 6, 7
-_ADDRESS_OFFSET, _ALIGNMENT_OFFSET = 16, 48
+_ADDRESS_OFFSET, _LINK_OFFSET, _ALIGNMENT_OFFSET = 16, 40, 48
 _GROUP = 17
 _LOCAL, _GLOBAL = 0, 1
 # The flag SHF_EXCLUDE: its byte in a section's header, and its bit.
@@ -45,6 +45,31 @@ class Symbol(NamedTuple):
         """Of two visibilities other than the default, the lower number is the stricter."""
         other = image[self.offset + _VISIBILITY_OFFSET]
         image[self.offset + _VISIBILITY_OFFSET] = other & ~3 | min(other & 3 or visibility, visibility)
+
+
+class Section(NamedTuple):
+    name: str
+    kind: int
+    place: slice
+    link: int
+
+
+def is_object(head: bytes) -> bool:
+    return head[16] == _OBJECT
+
+
+def section_table(image: bytes) -> list[Section]:
+    return [
+        Section(_name_at(image, name), kind, place, struct.unpack_from("<I", image, header + _LINK_OFFSET)[0])
+        for name, kind, place, header in _sections(image)
+    ]
+
+
+def function_symbols(image: bytes) -> Iterator[tuple[str, int, int]]:
+    """Name, value and section."""
+    return (
+        (name, value, section) for name, value, _, kind, section in _entries(image) if kind == _FUNCTION and section
+    )
 
 
 def is_shared_library(head: bytes) -> bool:
@@ -77,8 +102,7 @@ def exported_names(library: bytes) -> list[str]:
 
 def defined_symbols(image: bytes, *, functions_only: bool = False) -> Iterator[tuple[str, int, int]]:
     """Name, address and size, in a linked file or an object whose sections have addresses. Locals come first."""
-    is_object = image[16] == _OBJECT
-    starts = [_address_of(image, header) * is_object for *_, header in _sections(image)]
+    starts = [_address_of(image, header) * is_object(image) for *_, header in _sections(image)]
     for name, value, size, kind, section in _entries(image):
         if name and 0 < section < len(starts) and (kind == _FUNCTION or not functions_only):
             yield name, starts[section] + value, size

@@ -62,6 +62,10 @@ class ModuleCompilation:
     def parts_done(self) -> int:
         return len(self.objects)
 
+    @property
+    def reads_files(self) -> bool:
+        return bool(self._uncacheable)
+
     def start(self) -> None:
         if not self._take_from_cache(self._key, 0, self._deliver):
             pool, store = self._work.pool, self._work.store
@@ -141,11 +145,11 @@ class ModuleCompilation:
     def _generate(self, index: int, key: bytes, call: Callable[..., bytes], priority: float) -> None:
         # No key covers a file that assembly text includes, and no other machine has it.
         is_pure = self._uncacheable.isdisjoint(symbol.name for symbol in self._plan[index].symbols)
-        task = Task(call, "compile", self._subject(index), priority, takes_toolchain=True, may_travel=is_pure)
+        task = Task(call, "compile", self.subject(index), priority, takes_toolchain=True, may_travel=is_pure)
         if not self._work.submit(key, task, partial(self._deliver, index, key), lambda: is_pure):
             self.compiled[index] = self._plan[index].names
 
-    def _subject(self, index: int) -> str:
+    def subject(self, index: int) -> str:
         return self.name if self.part_count == 1 else f"{self.name} (part {index})"
 
     def _deliver(self, index: int, key: bytes, code: bytes) -> None:

@@ -1,19 +1,27 @@
 """Compiling a build's modules side by side, and keeping count."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from rabbet.builder import stand_ins
 from rabbet.builder.compilation import ModuleCompilation
 from rabbet.builder.optimization import OptimizingCompilation
-from rabbet.builder.options import Product
+from rabbet.builder.options import LinkerFlag, Options, Product
 from rabbet.builder.result import BuildResult, Progress
 from rabbet.cache.cached_pool import CachedPool
 from rabbet.codegen.backend import Backend
-from rabbet.inputs.sources import NamedModule
+from rabbet.inputs.sources import Input, NamedModule
+
+if TYPE_CHECKING:
+    from rabbet.builder.linking import LinkItem
+
+Pass = Callable[[Sequence[Input | LinkerFlag], Options], tuple[Sequence[Input | LinkerFlag], Options]]
+"""Rewrites inputs, and gives the options for what remains to be done."""
 
 
 class Compiler:
     def __init__(self, work: CachedPool, progress: Progress | None = None) -> None:
+        self.first_pass: Pass | None = None
         self._work, self._progress = work, progress
         self._modules: list[ModuleCompilation] = []
 
@@ -23,10 +31,13 @@ class Compiler:
         """Each module's objects, ready to link beside those of every other module that this compiler has seen."""
         kind = OptimizingCompilation if optimize else ModuleCompilation
         first = len(self._modules)
-        self._modules += [kind(module, backend, product, self._work, self._report) for module in modules]
+        self._modules += [
+            kind(module, self._backend_for(backend), product, self._work, self._report) for module in modules
+        ]
         for module in self._modules[first:]:
             module.start()
         self._work.pool.drain()
+        self._complete(self._modules[first:], first)
         self._work.pool.dismiss_workers()
         for module in self._modules[first:]:
             module.finish()
@@ -35,9 +46,26 @@ class Compiler:
             for number, module in enumerate(self._modules[first:], first)
         ]
 
+    def link_items(self) -> list["LinkItem"]:
+        """What its objects need beside them in the link."""
+        return []
+
+    def ordering(self) -> list["LinkItem"]:
+        """Flags for the link that depend on all that it has compiled."""
+        return []
+
+    def check(self, linked: bytes) -> None:
+        """Look at what the linker has made of its objects."""
+
     def result(self, output: str) -> BuildResult:
         recompiled = [names for module in self._modules for _, names in sorted(module.compiled.items())]
         return BuildResult(output, sum(module.part_count for module in self._modules), recompiled)
+
+    def _backend_for(self, backend: Backend) -> Backend:
+        return backend
+
+    def _complete(self, modules: Sequence[ModuleCompilation], first_number: int) -> None:
+        """Make objects of whatever that backend has delivered."""
 
     def _report(self) -> None:
         if self._progress:

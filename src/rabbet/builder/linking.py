@@ -12,7 +12,7 @@ from rabbet.builder import lto, stand_ins
 from rabbet.builder.options import LinkerFlag, Product
 from rabbet.cache.cached_pool import CachedPool
 from rabbet.errors import RabbetError, cannot, warn
-from rabbet.inputs.sources import Input
+from rabbet.inputs.sources import Format, Input
 from rabbet.toolchain.jobs import read_jobs, split_output
 from rabbet.toolchain.tools import Toolchain, ToolRun, as_operand
 
@@ -36,17 +36,27 @@ class Object(NamedTuple):
 LinkItem = Object | Input | LinkerFlag
 
 
-def link_program(items: Sequence[LinkItem], product: Product, work: CachedPool, compile_: lto.Compile) -> bytes:
-    """`compile_` is for the bitcode that lld takes from archives."""
+class Joining(NamedTuple):
+    """For the bitcode that lld chooses."""
+
+    work: CachedPool
+    compile: lto.Compile
+
+
+def link_program(
+    items: Sequence[LinkItem], product: Product, joining: Joining, ordering: Callable[[], Sequence[LinkItem]]
+) -> bytes:
+    """`ordering` gives further flags, once all is compiled."""
+    toolchain = joining.work.pool.toolchain
     if product is Product.OBJECT:
-        return link_object(work.pool.toolchain, items)
-    for_bitcode = (work, compile_) if any(map(_may_bring_bitcode, items)) else None
-    return stand_ins.with_original_names(_link(items, partial(_link_image, work.pool.toolchain, product, for_bitcode)))
+        return link_object(toolchain, items)
+    link = partial(_link_image, toolchain, product, joining if any(map(_may_bring_bitcode, items)) else None, ordering)
+    return stand_ins.with_original_names(_link(items, link))
 
 
 def link_image(items: Sequence[LinkItem], product: Product, toolchain: Toolchain) -> bytes:
     """Leaves any bitcode to lld, and promoted names as they are."""
-    return _link(items, partial(_link_image, toolchain, product, None))
+    return _link(items, partial(_link_image, toolchain, product, None, tuple))
 
 
 def link_object(toolchain: Toolchain, items: Sequence[LinkItem]) -> bytes:
@@ -75,10 +85,10 @@ def _link(items: Sequence[LinkItem], run_linker: Callable[[list[str], str], Tool
     return run.output
 
 
-def _lay_out(items: Sequence[LinkItem], scratch: str) -> tuple[list[str], dict[str, str]]:
+def _lay_out(items: Sequence[LinkItem], scratch: str, first: int = 0) -> tuple[list[str], dict[str, str]]:
     """lld's arguments, and the inputs that its scratch files stand for."""
     arguments, names = [], {}
-    for position, item in enumerate(items):
+    for position, item in enumerate(items, first):
         if isinstance(item, LinkerFlag):
             arguments.append(item.text)
         elif isinstance(item, Input) and item.path:
@@ -96,6 +106,8 @@ def _may_bring_bitcode(item: LinkItem) -> bool:
     """Asking lld costs a further link. Bitcode that this misses, lld compiles itself."""
     if isinstance(item, LinkerFlag):
         return item.text.startswith("-L")
+    if isinstance(item, Input) and item.format is Format.BITCODE:
+        return True
     return isinstance(item, Input) and (
         archives.is_archive(item.path) if item.path else item.content.startswith(archives.MAGIC)
     )
@@ -104,22 +116,27 @@ def _may_bring_bitcode(item: LinkItem) -> bool:
 def _link_image(
     toolchain: Toolchain,
     product: Product,
-    for_bitcode: tuple[CachedPool, lto.Compile] | None,
+    joining: Joining | None,
+    ordering: Callable[[], Sequence[LinkItem]],
     arguments: list[str],
     scratch: str,
 ) -> ToolRun:
     printed = os.path.join(scratch, _PRINTED)
+
+    def last_flags() -> list[str]:
+        return _lay_out(ordering(), scratch, len(arguments))[0]
 
     def attempt(*runtimes: str) -> ToolRun:
         command = [f"--ld-path={toolchain.tool('ld.lld')}", "-fuse-ld=lld"]
         command.append("-shared" if product is Product.SHARED_LIBRARY else "-pie")
         for argument in (*arguments, "--push-state", "--as-needed", *runtimes, "--pop-state"):
             command += _through_driver(argument)
-        if for_bitcode:
+        if joining:
             jobs, _ = read_jobs(os.fsencode(toolchain.run("clang", ["-###", *command]).messages))
-            if jobs and (native := lto.without_bitcode(split_output(jobs[-1])[0], scratch, *for_bitcode)):
-                run = toolchain.run_for_output("ld.lld", native.arguments, printed)
+            if jobs and (native := lto.without_bitcode(split_output(jobs[-1])[0], scratch, *joining)):
+                run = toolchain.run_for_output("ld.lld", [*native.arguments, *last_flags()], printed)
                 return run._replace(messages=lto.in_users_terms(run.messages, scratch))
+        command += [word for flag in last_flags() for word in _through_driver(flag)]
         return toolchain.run_for_output("clang", command, printed)
 
     run = attempt(_CXX_RUNTIME, "-lm")

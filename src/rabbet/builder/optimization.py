@@ -37,7 +37,7 @@ class OptimizingCompilation(ModuleCompilation):
     def _submit_part(self, index: int, key: bytes, bitcode: bytes) -> None:
         call = partial(optimize_part, self._backend, bitcode, self._trimmer.optional[index])
         task = Task(
-            call, "optimize", self._subject(index), self._priority_of(index), takes_toolchain=True, may_travel=True
+            call, "optimize", self.subject(index), self._priority_of(index), takes_toolchain=True, may_travel=True
         )
         if not self._work.submit(key, task, partial(self._part_is_done, index, key)):
             self.compiled[index] = self._plan[index].names

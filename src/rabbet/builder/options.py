@@ -34,10 +34,17 @@ class Options(NamedTuple):
     march: str | None
     source_flags: list[str]
     """Those that the user gave for C and C++ sources."""
+    lto: bool = False
 
 
 def check_options(
-    opt_level: int | str, optimize: str, compile_only: bool, shared: bool, march: str | None, flags: list[str]
+    opt_level: int | str,
+    optimize: str,
+    compile_only: bool,
+    shared: bool,
+    march: str | None,
+    flags: list[str],
+    lto: bool = False,
 ) -> Options:
     level = LEVELS.get(str(opt_level).removeprefix("-").removeprefix("O"))
     if level is None:
@@ -47,10 +54,12 @@ def check_options(
         raise UsageError(f"optimize must be one of {', '.join(modes)}, not {optimize!r}")
     if compile_only and shared:
         raise UsageError("the output is either an object (-c) or a shared library (-shared); choose one")
+    if compile_only and lto:
+        raise UsageError("-flto needs the link, and so cannot go with -c")
     product = Product.OBJECT if compile_only else Product.SHARED_LIBRARY if shared else Product.EXECUTABLE
     # At -O0 the pipeline is too short to be worth sharing out, and must not drop what nothing uses.
     mode = Optimize.WHOLE if optimize == "parts" and level is LEVELS["0"] else Optimize(optimize)
-    return Options(product, level, mode, None if march is None else as_text("march", march), flags)
+    return Options(product, level, mode, None if march is None else as_text("march", march), flags, bool(lto))
 
 
 def source_flags(include_dirs: object, defines: object, std: str | None, debug: bool) -> list[str]:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from rabbet.builder import stand_ins
 from rabbet.builder.compiler import Compiler
-from rabbet.builder.linking import LinkItem, Object, link_program
+from rabbet.builder.linking import Joining, LinkItem, Object, link_program
 from rabbet.builder.options import LinkerFlag, Optimize, Options, Product
 from rabbet.builder.preparation import prepare_modules
-from rabbet.builder.result import BuildResult, Progress
+from rabbet.builder.result import BuildResult
 from rabbet.cache.cached_pool import CachedPool
 from rabbet.codegen.backend import LibraryBackend
 from rabbet.errors import UsageError
@@ -16,9 +16,8 @@ from rabbet.inputs.sources import Format, Input, NamedModule
 
 
 def build_program(
-    inputs: Sequence[Input | LinkerFlag], output: str, options: Options, work: CachedPool, progress: Progress | None
+    inputs: Sequence[Input | LinkerFlag], output: str, options: Options, compiler: Compiler, work: CachedPool
 ) -> BuildResult:
-    compiler = Compiler(work, progress)
     linked = compile_and_link(inputs, output, options, compiler, work)
     write_file(output, linked, executable=options.product is not Product.OBJECT)
     return compiler.result(output)
@@ -30,19 +29,24 @@ def compile_and_link(
     if len(inputs) >= stand_ins.MOST_MODULES:
         raise UsageError(f"there are {stand_ins.MOST_MODULES:,} inputs or more; put some in archives")
 
-    def compile_from_archives(joined: NamedModule) -> list[bytearray | bytes]:
+    def compile_joined(joined: NamedModule) -> list[bytearray | bytes]:
         objects = _compile([Input(joined.name, Format.BITCODE, joined.bitcode)], options, compiler, work)
         return [item.code for item in objects if isinstance(item, Object)]
 
-    items = _compile(inputs, options, compiler, work)
+    items = _as_bitcode(inputs, options, work) if options.lto else _compile(inputs, options, compiler, work)
+    items += compiler.link_items()
     with work.pool.timeline.span("link", name):
-        return link_program(items, options.product, work, compile_from_archives)
+        linked = link_program(items, options.product, Joining(work, compile_joined), compiler.ordering)
+    compiler.check(linked)
+    return linked
 
 
 def _compile(
     inputs: Sequence[Input | LinkerFlag], options: Options, compiler: Compiler, work: CachedPool
 ) -> list[LinkItem]:
     """The same link, with objects in the place of each module."""
+    if compiler.first_pass:
+        inputs, options = compiler.first_pass(inputs, options)
     items = prepare_modules(inputs, options, work)
     modules = [item for item in items if isinstance(item, NamedModule)]
     backend, optimize = LibraryBackend(options.level), options.optimize is Optimize.PARTS
@@ -51,3 +55,9 @@ def _compile(
     for item in items:
         order += [Object(item.name, code) for code in next(objects)] if isinstance(item, NamedModule) else [item]
     return order
+
+
+def _as_bitcode(inputs: Sequence[Input | LinkerFlag], options: Options, work: CachedPool) -> list[LinkItem]:
+    """For lld to join."""
+    items = prepare_modules(inputs, options._replace(optimize=Optimize.PARTS), work)
+    return [Input(i.name, Format.BITCODE, i.bitcode) if isinstance(i, NamedModule) else i for i in items]

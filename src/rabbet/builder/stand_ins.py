@@ -32,11 +32,16 @@ def hide_checksums(bitcode: bytes, checksums: Sequence[tuple[str, str]]) -> tupl
     return bitcode, pairs
 
 
+def numbered(symbol: str, module_number: int) -> str:
+    """Its name in the link."""
+    return symbol.replace(SUFFIX, SUFFIX.replace("00000", f"{module_number:05}"))
+
+
 def restore(code: bytes, checksum_pairs: bytes, module_number: int) -> bytearray:
     """An object with the real values in place of the stand-ins."""
     image = bytearray(code)
     if module_number and (names := elf.find_section(image, ".strtab")):
-        image[names] = image[names].replace(SUFFIX.encode(), SUFFIX.replace("00000", f"{module_number:05}").encode())
+        image[names] = image[names].replace(SUFFIX.encode(), numbered(SUFFIX, module_number).encode())
     if checksum_pairs and (lines := elf.find_section(image, ".debug_line")):
         table = image[lines]
         for stand_in, checksum in _paired(checksum_pairs):

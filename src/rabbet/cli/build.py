@@ -5,7 +5,13 @@ from collections.abc import Sequence
 import rabbet
 from rabbet.builder.options import Optimize
 from rabbet.cli.arguments import Parser
-from rabbet.cli.building import add_code_options, add_link_options, add_source_options, parse_with_inputs
+from rabbet.cli.building import (
+    add_code_options,
+    add_link_options,
+    add_lto_option,
+    add_source_options,
+    parse_with_inputs,
+)
 from rabbet.cli.progress import progress_bar
 
 DESCRIPTION = """\
@@ -46,7 +52,9 @@ def _parser() -> Parser:
     add_link_options(parser)
     parser.add_argument("--scheduler", metavar="ADDRESS", help="compile on this Dask cluster, such as tcp://host:8786")
 
-    add_code_options(parser).add_argument(
+    code = add_code_options(parser)
+    add_lto_option(code)
+    code.add_argument(
         "--optimize",
         choices=[mode.value for mode in Optimize],
         default="parts",
@@ -54,6 +62,11 @@ def _parser() -> Parser:
         "cut; none: only generate code",
     )
     add_source_options(parser)
+
+    layout = parser.add_argument_group("profiles (see also `rabbet tune`)")
+    layout.add_argument("--instrument", action="store_true", help="count; each run adds to $RABBET_PROFILE")
+    layout.add_argument("--address-map", action="store_true", help="add the map that `rabbet profile import` needs")
+    layout.add_argument("--profile", metavar="FILE", help="lay blocks and functions out by this profile")
 
     reports = parser.add_argument_group("cache and reports")
     reports.add_argument("--no-cache", action="store_true", help="neither read nor write the cache")

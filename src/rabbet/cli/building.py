@@ -14,6 +14,12 @@ def add_link_options(parser: Parser) -> None:
     parser.add_jobs()
 
 
+def add_lto_option(group: "argparse._ArgumentGroup") -> None:
+    spellings = "-flto", "-flto=full", "-flto=thin"
+    group.add_argument(spellings[0], dest="lto", action="store_true", help="join all bitcode, as rabbet-cc -flto does")
+    group.add_argument(*spellings[1:], dest="lto", action="store_true", help=argparse.SUPPRESS)
+
+
 def add_code_options(parser: Parser) -> "argparse._ArgumentGroup":
     code = parser.add_argument_group("code")
     code.add_argument("-O", dest="opt_level", choices=LEVELS, default="2", help="optimization level (default: -O2)")

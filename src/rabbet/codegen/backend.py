@@ -1,5 +1,6 @@
 """The optimizer and the code generator, as libLLVM offers them."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from rabbet.codegen.levels import Level
@@ -45,7 +46,9 @@ class LibraryBackend(NamedTuple):
             machine.adopt_module()
             if any(map(module.variable, STRUCTOR_LISTS)):
                 # The C API would put them in `.ctors`, which nothing runs, and has no switch for `.init_array`.
-                return _run_llc(toolchain, module.to_bitcode(), machine.abi, self.level)
+                return run_llc(
+                    toolchain, module.to_bitcode(), self.level, ["-filetype=obj", f"-target-abi={machine.abi}"]
+                )
             return machine.emit_object()
 
 
@@ -56,13 +59,14 @@ def _mark_for_size(module: Module) -> None:
             function.add_attribute("optsize")
 
 
-def _run_llc(toolchain: Toolchain, bitcode: bytes, abi: str, level: Level) -> bytes:
-    flags = [f"-O{level.code_generation}", "-relocation-model=pic", "-filetype=obj", "-disable-verify"]
-    run = toolchain.run("llc", [*flags, f"-target-abi={abi}", "-o", "-"], bitcode)
+def run_llc(toolchain: Toolchain, bitcode: bytes, level: Level, flags: Sequence[str], is_repeat: bool = False) -> bytes:
+    """A repeat's warnings have been given already."""
+    common = [f"-O{level.code_generation}", "-relocation-model=pic", "-disable-verify"]
+    run = toolchain.run("llc", [*common, *flags, "-o", "-"], bitcode)
     if run.status == 1 and "LLVM ERROR: " not in run.messages:
         raise ModuleError(run.messages.replace("error: ", ""))
     if run.status:
         raise explain_exit(run.status, run.messages)
-    if run.messages:
+    if run.messages and not is_repeat:
         warn(run.messages)
     return run.output

@@ -8,6 +8,7 @@ from rabbet import elf
 from rabbet.codegen.backend import Backend
 from rabbet.cutter.trimming import Needs, Trimming, needs_of, trim
 from rabbet.errors import ModuleError
+from rabbet.llvm import bitstream
 from rabbet.llvm.context import Context
 from rabbet.llvm.module import Module
 from rabbet.llvm.reading import read_module
@@ -52,6 +53,6 @@ def compile_optimized_part(backend: Backend, bitcode: bytes, trimming: Trimming,
 
 def _generate(backend: Backend, module: Module, toolchain: Toolchain) -> bytes:
     code = backend.generate(module, toolchain)
-    if not code.startswith(elf.MAGIC):
+    if not code.startswith((elf.MAGIC, bitstream.MAGIC)):  # A backend may leave the last step to its caller.
         raise ModuleError(f"its target '{module.triple}' does not use ELF; `split` it, and compile the parts")
     return code

@@ -2,7 +2,7 @@
 
 import mmap
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rabbet import elf
@@ -74,6 +74,15 @@ def run_command(command: Sequence[str], stdin: bytes = b"") -> ToolRun:
     except OSError as error:
         raise cannot(f"run '{command[0]}'", error) from None
     return ToolRun(done.returncode, done.stdout, os.fsdecode(done.stderr).strip())
+
+
+def run_shell(command: str, environment: Mapping[str, str]) -> ToolRun:
+    """A command of the user's, whose output no one wants."""
+    import subprocess
+
+    quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    done = subprocess.run(command, shell=True, env=environment, check=False, **quiet)  # type: ignore[call-overload]
+    return ToolRun(done.returncode, b"", os.fsdecode(done.stderr).strip())
 
 
 def as_operand(path: str) -> str:

@@ -45,3 +45,11 @@ class Operand:
     VARIABLE_SCOPE = 0
     BLOCK_SCOPE = 1
     SUBPROGRAM_NAME, SUBPROGRAM_LINKAGE_NAME, SUBPROGRAM_UNIT = 2, 3, 5
+
+
+class AddressMap:
+    """The section of `-basic-block-address-map`."""
+
+    SECTION_TYPE, VERSION = 0x6FFF4C0A, 5
+    SUCCESSORS, CLUSTERS, CALLS = 1 << 2, 1 << 3, 1 << 5
+    KNOWN_FEATURES = SUCCESSORS | CLUSTERS | CALLS

@@ -1,0 +1,114 @@
+"""Reading LLVM's basic-block address map, from an object or a linked program.
+
+`llvm-readobj` prints it too, but as twenty megabytes of JSON for SQLite.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rabbet import elf
+from rabbet.builder.stand_ins import SUFFIX_PATTERN
+from rabbet.errors import ModuleError
+from rabbet.toolchain.version import AddressMap
+
+RETURNS, TAIL_CALLS, LANDING_PAD, FALLS_THROUGH, JUMPS_INDIRECTLY = (1 << bit for bit in range(5))
+
+_PROBABILITY_SCALE = 1 << 31
+
+
+class MappedBlock(NamedTuple):
+    id: int
+    address: int
+    size: int
+    flags: int
+    call_ends: tuple[int, ...]
+    successors: dict[int, float]
+    """With the compiler's guess of how likely each is."""
+
+
+class MappedFunction(NamedTuple):
+    symbol: str
+    section: str
+    clusters: list[list[MappedBlock]]
+
+    @property
+    def name(self) -> str:
+        """As the user knows it."""
+        return plain_name(self.symbol)
+
+    @property
+    def blocks(self) -> list[MappedBlock]:
+        return [block for cluster in self.clusters for block in cluster]
+
+    @property
+    def fingerprint(self) -> str:
+        """Stands for its machine code's graph, which block numbers mean nothing without."""
+        graph = [(block.id, block.size, block.flags, list(block.successors)) for block in self.blocks]
+        return hashlib.blake2s(ascii(graph).encode(), digest_size=8).hexdigest()
+
+
+def plain_name(symbol: str) -> str:
+    return re.sub(SUFFIX_PATTERN, "", symbol) if ".rabbet." in symbol else symbol
+
+
+def read_address_map(image: bytes) -> list[MappedFunction]:
+    """In an object, each function has a section to itself, and addresses are offsets in that."""
+    sections = elf.section_table(image)
+    is_object = elf.is_object(image)
+    names: dict[tuple[int, int], str] = {}
+    for name, value, index in elf.function_symbols(image):
+        # Of a function's aliases, any will do, if it is always the same one.
+        place = (index, value) if is_object else (0, value)
+        names[place] = min(name, names.get(place, name), key=lambda each: (".direct." in each, plain_name(each)))
+    by_section: dict[int, list[str]] = {}
+    for (index, _), name in sorted(names.items()) if is_object else ():
+        by_section.setdefault(index, []).append(name)
+    functions = []
+    for section in (section for section in sections if section.kind == AddressMap.SECTION_TYPE):
+        for clusters in _entries(image[section.place]):
+            waiting = by_section.get(section.link)
+            name = waiting.pop(0) if waiting else names.get((0, clusters[0][0].address), "")
+            functions.append(MappedFunction(name, sections[section.link].name, clusters))
+    return functions
+
+
+def _entries(data: bytes) -> Iterator[list[list[MappedBlock]]]:
+    position = 0
+
+    def fixed(size: int) -> int:
+        nonlocal position
+        position += size
+        return int.from_bytes(data[position - size : position], "little")
+
+    def number() -> int:
+        nonlocal position
+        value = shift = 0
+        while True:
+            byte = data[position]
+            position += 1
+            value |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                return value
+            shift += 7
+
+    while position < len(data):
+        version, features = fixed(1), fixed(2)
+        if version != AddressMap.VERSION or features & ~AddressMap.KNOWN_FEATURES:
+            raise ModuleError("its address map is of a kind that Rabbet does not write; build it with --address-map")
+        clusters = []
+        for _ in range(number() if features & AddressMap.CLUSTERS else 1):
+            end, cluster = fixed(8), []
+            for _ in range(number()):
+                identity = number()
+                start = end = end + number()
+                calls = tuple(end := end + number() for _ in range(number() if features & AddressMap.CALLS else 0))
+                end += number()
+                cluster.append(MappedBlock(identity, start, end - start, number(), calls, {}))
+            clusters.append(cluster)
+        for block in (block for cluster in clusters for block in cluster) if features & AddressMap.SUCCESSORS else ():
+            for _ in range(number()):
+                successor = number()
+                block.successors[successor] = block.successors.get(successor, 0) + number() / _PROBABILITY_SCALE
+        yield clusters

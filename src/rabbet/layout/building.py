@@ -1,0 +1,48 @@
+"""A build with an address map, with counters, or with a profile."""
+
+import os
+from collections.abc import Sequence
+from functools import partial
+
+from rabbet.builder.compiler import Compiler
+from rabbet.builder.options import Options, Product
+from rabbet.builder.program import build_program
+from rabbet.builder.result import BuildResult, Progress
+from rabbet.cache.cached_pool import CachedPool
+from rabbet.errors import UsageError
+from rabbet.layout import pgo
+from rabbet.layout.compilers import CountingCompiler, MappingCompiler, OrderingCompiler
+from rabbet.layout.plan import Features
+from rabbet.layout.profile import Profile
+
+
+def build_for_layout(
+    items: Sequence[pgo.Item],
+    output: str,
+    options: Options,
+    work: CachedPool,
+    progress: Progress | None,
+    instrument: bool,
+    profile: Profile | str | None,
+) -> BuildResult:
+    """With neither of the last two, it only adds the map."""
+    if options.product is Product.OBJECT and (instrument or profile is not None):
+        raise UsageError("--instrument and --profile need the link, and so cannot go with -c")
+    if not isinstance(profile, Profile | str | None):
+        raise UsageError(f"profile takes a path or a rabbet.Profile, not {profile!r}")
+    compiler: Compiler
+    if profile is None:
+        compiler = (CountingCompiler if instrument else MappingCompiler)(work, progress, options.level)
+    else:
+        name, loaded = (profile, Profile.load(profile)) if isinstance(profile, str) else ("the profile", profile)
+        compiler = OrderingCompiler(work, progress, options.level, loaded, name, features_from_environment())
+        compiler.first_pass = partial(pgo.optimize_modules, loaded.ir_counts, work) if loaded.ir_counts else None
+    return build_program(items, output, options, compiler, work)
+
+
+def features_from_environment() -> Features:
+    """For measuring what each adds."""
+    without = os.environ.get("RABBET_LAYOUT_WITHOUT", "").replace(",", " ").split()
+    if unknown := set(without) - {"interleaving", "cloning"}:
+        raise UsageError(f"RABBET_LAYOUT_WITHOUT takes interleaving and cloning, not '{min(unknown)}'")
+    return Features("interleaving" not in without, "cloning" not in without)

@@ -1,0 +1,53 @@
+"""What a profile says of one function. Plain data."""
+
+from collections import Counter
+from typing import NamedTuple, Self, TypeVar
+
+from rabbet.layout.address_map import MappedFunction
+
+T = TypeVar("T")
+
+Key = tuple[str, str]
+"""A function's name and fingerprint."""
+
+
+class Block(NamedTuple):
+    id: int
+    size: int
+    flags: int
+
+
+class FunctionCounts(NamedTuple):
+    name: str
+    fingerprint: str
+    blocks: list[Block]
+    """In the compiler's order, from the entry on."""
+    runs: Counter[int]
+    """How often each block was entered."""
+    edges: Counter[tuple[int, int]]
+    calls: Counter[tuple[int, str]]
+    """By the calling block and the callee's name."""
+
+    @classmethod
+    def empty(cls, function: MappedFunction) -> Self:
+        blocks = [Block(block.id, block.size, block.flags) for block in function.blocks]
+        return cls(function.name, function.fingerprint, blocks, Counter(), Counter(), Counter())
+
+    @property
+    def key(self) -> Key:
+        return self.name, self.fingerprint
+
+    @property
+    def heat(self) -> int:
+        """The bytes of it that have been run."""
+        return sum(self.runs[block.id] * max(block.size, 1) for block in self.blocks) if self.runs else 0
+
+    def plus(self, other: Self, weight: float = 1) -> Self:
+        def added(mine: Counter[T], theirs: Counter[T]) -> Counter[T]:
+            return mine + Counter({key: max(round(count * weight), 1) for key, count in theirs.items() if count > 0})
+
+        runs, edges = added(self.runs, other.runs), added(self.edges, other.edges)
+        return self._replace(runs=runs, edges=edges, calls=added(self.calls, other.calls))
+
+    def cleared(self) -> Self:
+        return self._replace(runs=Counter(), edges=Counter(), calls=Counter())

@@ -1,0 +1,179 @@
+"""Generating a part's code with an address map, with counters, or in a planned order. These run in workers."""
+
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from rabbet.codegen.backend import LibraryBackend, run_llc
+from rabbet.codegen.levels import Level
+from rabbet.errors import ModuleError
+from rabbet.layout.address_map import MappedFunction, read_address_map
+from rabbet.layout.assembly import read_listings
+from rabbet.layout.counting_x86_64 import add_counters
+from rabbet.layout.plan import FunctionPlan
+from rabbet.llvm.bitstream import skim_bodies
+from rabbet.llvm.context import Context
+from rabbet.llvm.module import Module
+from rabbet.llvm.target import Target, TargetMachine
+from rabbet.llvm.values import Global
+from rabbet.toolchain.tools import HOST_TRIPLE, Toolchain
+
+_MAPPED = ("-function-sections", "-basic-block-address-map", "-addrsig")
+_SUCCESSORS = "-pgo-analysis-map=br-prob"
+# Their first bytes, or their place, mean something to the program.
+_FIXED_ENTRIES = {"patchable-function-entry", "patchable-function", "fentry-call", "split-stack"}
+_FIXED_ENTRIES |= {"function-instrument", "xray-instruction-threshold"}
+_STACK_MAPS = ("llvm.experimental.stackmap", "llvm.experimental.patchpoint", "llvm.experimental.gc.")
+_LOOP_ALIGNMENT = "\t.p2align\t4"
+
+
+class _NotAssembled(ModuleError):
+    pass
+
+
+class _Described(NamedTuple):
+    name: str
+    """In IR, which llc's directives go by."""
+    is_fixed: bool
+    has_assembly: bool
+    has_labels: bool
+
+
+class DeferringBackend(NamedTuple):
+    """Optimizes as usual, and hands each part back as bitcode, since its code is generated more than once."""
+
+    level: Level
+
+    @property
+    def smallest_part(self) -> int:
+        return 8 << 10  # Each part starts llc.
+
+    def optimize(self, module: Module, toolchain: Toolchain) -> Module:
+        return LibraryBackend(self.level).optimize(module, toolchain)
+
+    def generate(self, module: Module, toolchain: Toolchain) -> bytes:
+        with TargetMachine(module) as machine:
+            if Target.of(machine.triple)[:2] != ("x86_64", "linux"):
+                raise ModuleError(f"it is for {machine.triple}, and profiles are only for x86-64 Linux")
+            machine.adopt_module()
+        return module.to_bitcode()
+
+
+def map_part(level: Level, bitcode: bytes, toolchain: Toolchain) -> bytes:
+    return run_llc(toolchain, bitcode, level, [*_MAPPED, _SUCCESSORS, "-filetype=obj"])
+
+
+def instrument_part(level: Level, bitcode: bytes, mapped: bytes, toolchain: Toolchain) -> bytes:
+    assembly = run_llc(toolchain, bitcode, level, [*_MAPPED, _SUCCESSORS], is_repeat=True)
+    fixed = {symbol for symbol, function in _describe(bitcode).items() if function.is_fixed}
+    counted = add_counters(_as_text(assembly), read_address_map(mapped), fixed)
+    return _assemble(counted, toolchain)
+
+
+def lay_out_part(level: Level, bitcode: bytes, plans: Mapping[str, FunctionPlan], toolchain: Toolchain) -> bytes:
+    functions = _describe(bitcode)
+    plans = {
+        # A copy of assembly text would define its labels twice.
+        symbol: plan._replace(clones=[]) if functions[symbol].has_assembly else plan
+        for symbol, plan in plans.items()
+        if symbol in functions and not functions[symbol].is_fixed
+    }
+    names = {symbol: function.name for symbol, function in functions.items()}
+    try:
+        return _lay_out(level, bitcode, plans, names, toolchain)
+    except _NotAssembled:
+        # The distance between two labels is a constant only within one section.
+        whole = {symbol: plan for symbol, plan in plans.items() if not functions[symbol].has_labels}
+        return _lay_out(level, bitcode, whole, names, toolchain)
+
+
+def _lay_out(
+    level: Level, bitcode: bytes, plans: Mapping[str, FunctionPlan], names: Mapping[str, str], toolchain: Toolchain
+) -> bytes:
+    with tempfile.NamedTemporaryFile("w", prefix="rabbet-", errors="surrogateescape") as directives:
+        directives.writelines(["v1\n", *(_directives(names[symbol], plan) for symbol, plan in plans.items())])
+        directives.flush()
+        flags = [*_MAPPED, f"-basic-block-sections={directives.name}", "-bbsections-detect-source-drift=false"]
+        lines = _as_text(run_llc(toolchain, bitcode, level, flags, is_repeat=True)).split("\n")
+    _align_loops(lines, plans)
+    code = _assemble("\n".join(lines), toolchain)
+    for function in read_address_map(code):
+        if (plan := plans.get(function.symbol)) and not follows(function, plan):
+            raise ModuleError(f"internal error (llc has not laid '{function.name}' out as planned); please report it")
+    return code
+
+
+def follows(function: MappedFunction, plan: FunctionPlan) -> bool:
+    """llc ignores without a word what it does not understand. It may decline a clone, though."""
+    clones = set(plan.clones)
+    for planned, cluster in zip(plan.clusters, function.clusters, strict=False):
+        found, position = [block.id for block in cluster], 0
+        for at, block in enumerate(planned):
+            if found[position : position + 1] != [block]:
+                return False
+            position += 1
+            after = found[position : position + 1]
+            position += bool(after) and (block, after[0]) in clones and after != planned[at + 1 : at + 2]
+        if position != len(found):
+            return False
+    return len(function.clusters) >= len(plan.clusters)
+
+
+def _directives(name: str, plan: FunctionPlan) -> str:
+    copies: dict[int, int] = {}
+    behind = {}
+    for source, target in plan.clones:
+        copies[target] = copies.get(target, 0) + 1
+        behind[source] = f" {target}.{copies[target]}"
+    paths = (f"p {source} {target}\n" for source, target in plan.clones)
+    clusters = (f"c {' '.join(str(block) + behind.get(block, '') for block in each)}\n" for each in plan.clusters)
+    return "".join([f"f {name}\n", *paths, *clusters])
+
+
+def _align_loops(lines: list[str], plans: Mapping[str, FunctionPlan]) -> None:
+    """The compiler has aligned the loops of its own order, which are others."""
+    for listing in read_listings(lines):
+        if plan := plans.get(_symbol_before(lines, listing.blocks[0].line)):
+            for block in listing.blocks[1:]:
+                line = block.line - 1
+                while lines[line].startswith((".Ltmp", " ")):
+                    line -= 1
+                if lines[line].startswith("\t.p2align") and lines[line - 1].startswith(".LBB_END"):
+                    lines[line] = ""
+                if block.id in plan.aligned and (lines[line].startswith(".LBB_END") or not lines[line]):
+                    lines[line] += f"\n{_LOOP_ALIGNMENT}"
+
+
+def _symbol_before(lines: Sequence[str], line: int) -> str:
+    while not (found := re.fullmatch(r'\t\.type\t"?(.*?)"?,@function.*', lines[line])) or found[1].endswith("$local"):
+        line -= 1
+    return found[1]
+
+
+def _describe(bitcode: bytes) -> dict[str, _Described]:
+    """By each symbol of each function."""
+    with Context(keep_value_names=False) as context:
+        module = context.read_bitcode(bitcode)
+        functions = module.defined_functions()
+        has_stack_maps = any(function.name.startswith(_STACK_MAPS) for function in module.functions())
+        described: dict[Global, _Described] = {}
+        for function, body in zip(functions, skim_bodies(bitcode, len(functions)) or (), strict=True):
+            is_fixed = has_stack_maps or function.has_prologue_data or function.has_attribute("naked")
+            is_fixed = is_fixed or not _FIXED_ENTRIES.isdisjoint(function.string_attribute_names())
+            described[function] = _Described(
+                function.name, is_fixed, bool(body.assembly), bool(function.block_addresses())
+            )
+        return {s.name.removeprefix("\1"): described[s.base] for s in module.globals() if s.base in described}
+
+
+def _as_text(assembly: bytes) -> str:
+    return assembly.decode("utf-8", "surrogateescape")
+
+
+def _assemble(assembly: str, toolchain: Toolchain) -> bytes:
+    command = ["-c", "-xassembler", f"--target={HOST_TRIPLE}", "-w", "-", "-o", "-"]
+    run = toolchain.run("clang", command, assembly.encode("utf-8", "surrogateescape"))
+    if run.status:
+        raise _NotAssembled(f"its code cannot pass through assembly text, as profiles need:\n{run.messages[:1000]}")
+    return run.output
