@@ -14,6 +14,8 @@ from rabbet.workers.process import Worker
 COMMANDS = {
     "build": "compile and link a program in parallel, from a cache",
     "run": "run a program, compiling each function when it is first called",
+    "tune": "build with profile-guided optimization and block layout",
+    "profile": "show, merge or import profiles",
     "split": "cut a module into N modules",
     "link": "join modules into one",
     "cache": "show, prune or clear the cache",
@@ -33,6 +35,7 @@ examples:
   rabbet build app.bc -o app --optimize none    what llc and the linker do
   rabbet build main.c util.cpp -o app -lz       from sources
   rabbet run app.bc -- input.txt                what lli does, but only for what is called
+  rabbet tune app.bc -o app --train '{} in.txt' a faster program, from a training run
   rabbet split app.bc -n 16 -o parts            parts/part-000.bc ... part-015.bc
   rabbet link parts/*.bc -o app.ll
 

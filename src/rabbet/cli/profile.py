@@ -1,0 +1,98 @@
+"""`rabbet profile`."""
+
+import argparse
+from collections.abc import Sequence
+
+from rabbet.cli.arguments import Parser
+from rabbet.cli.tables import changes, table
+from rabbet.errors import UsageError
+from rabbet.files import check_outputs, write_file
+from rabbet.layout.building import features_from_environment
+from rabbet.layout.plan import order_blocks, plan_program
+from rabbet.layout.profile import Profile
+from rabbet.layout.summary import branches_of, summarize
+
+HELP = """\
+usage: rabbet profile show|merge|import ...
+
+  show      the hottest functions, and what the layout changes
+  merge     add profiles up
+  import    make a profile of perf's records
+
+`rabbet profile ACTION --help` describes each.\
+"""
+
+IMPORTING = """\
+examples, for a program that was built with --address-map:
+  perf record -e cpu-clock ./app                  plain samples, which any machine can take
+  perf record -e cycles:u -j any,u ./app          branch records, which are better
+  rabbet profile import perf.data --binary app -o app.profile
+
+RECORDS may also be the text of `perf script --show-mmap-events` with `-F ip` or `-F ip,brstack`.\
+"""
+
+
+def run(argv: Sequence[str]) -> None:
+    action, *arguments = argv or [""]
+    if action in ("-h", "--help"):
+        print(HELP)
+    elif action in _ACTIONS:
+        _ACTIONS[action](arguments)
+    else:
+        raise UsageError(f"`rabbet profile` takes one of {', '.join(_ACTIONS)}; see `rabbet profile --help`")
+
+
+def _show(argv: Sequence[str]) -> None:
+    parser = Parser("profile show", "FILE [OPTION...]", "Print the hottest functions, and what the layout changes.")
+    parser.add_argument("file", metavar="FILE")
+    parser.add_argument("--top", metavar="N", type=int, default=15, help="how many functions (default: 15)")
+    parser.add_argument("--html", metavar="OUT", help="also write a page, with heat maps and control-flow graphs")
+    options = parser.parse_args(argv)
+    check_outputs([] if options.html is None else [options.html], [options.file])
+    profile = Profile.load(options.file)
+    hot = profile.hottest()
+    plan = plan_program(hot, {counts.key: order_blocks(counts) for counts in hot}, features_from_environment())
+    summary, heat = summarize(profile, plan), sum(counts.heat for counts in hot)
+    kinds = " and ".join([*profile.sources, *["counts for the optimizer"] * bool(profile.ir_counts)])
+    print(f"{len(hot):,} of {len(profile.functions):,} functions have run, by {kinds}.\n")
+    rows: list[Sequence[str]] = [("share", "entered", "hot blocks", "taken branches", "after layout", "function")]
+    for counts in hot[: max(options.top, 0)]:
+        numbers = f"{counts.runs[counts.blocks[0].id]:,}", f"{len(counts.runs)} of {len(counts.blocks)}"
+        name = counts.name if counts.name.isprintable() else ascii(counts.name)
+        rows.append((f"{counts.heat / heat:.1%}", *numbers, *map("{:,}".format, branches_of(counts, plan)), name))
+    print(table(rows, text_column=5), end="\n\n")
+    print(changes({"taken branches": summary.taken_branches, "pages of code that ran": summary.hot_pages}))
+    if options.html:
+        from rabbet.layout.page import render_page
+
+        write_file(options.html, render_page(options.file, profile, plan, options.top).encode(errors="replace"))
+
+
+def _merge(argv: Sequence[str]) -> None:
+    parser = Parser("profile merge", "FILE... -o OUT [--weights W,...]", "Add profiles of one program up.")
+    parser.add_argument("files", metavar="FILE", nargs="+")
+    parser.add_argument("-o", "--output", metavar="OUT", required=True, help="may be one of the inputs")
+    parser.add_argument("--weights", metavar="W,...", type=_weights, help="a factor for each (default: 1)")
+    options = parser.parse_args(argv)
+    check_outputs([options.output], [])
+    Profile.merge([Profile.load(file) for file in options.files], options.weights).save(options.output)
+
+
+def _import(argv: Sequence[str]) -> None:
+    parser = Parser("profile import", "RECORDS --binary FILE -o OUT", "Make a profile of perf's records.", IMPORTING)
+    parser.add_argument("records", metavar="RECORDS")
+    parser.add_argument("--binary", metavar="FILE", required=True, help="the program or library that they are of")
+    parser.add_argument("-o", "--output", metavar="OUT", required=True)
+    options = parser.parse_args(argv)
+    check_outputs([options.output], [options.records, options.binary])
+    Profile.from_perf(options.records, options.binary).save(options.output)
+
+
+def _weights(text: str) -> list[float]:
+    try:
+        return [float(weight) for weight in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a list of numbers, such as 1,0.5") from None
+
+
+_ACTIONS = {"show": _show, "merge": _merge, "import": _import}

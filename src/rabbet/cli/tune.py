@@ -1,0 +1,55 @@
+"""`rabbet tune`."""
+
+from collections.abc import Sequence
+
+import rabbet
+from rabbet.builder.options import Optimize
+from rabbet.cli.arguments import Parser
+from rabbet.cli.building import (
+    add_code_options,
+    add_link_options,
+    add_lto_option,
+    add_source_options,
+    parse_with_inputs,
+)
+from rabbet.cli.progress import progress_bar
+from rabbet.cli.tables import changes
+
+DESCRIPTION = """\
+Optimize a program with LLVM's profile-guided optimization, and then lay its basic blocks out by a second profile.
+Inputs are as for `rabbet build`. The training command runs four times: with the plain build, to count twice, and with
+the result.\
+"""
+
+EPILOG = """\
+examples:
+  rabbet tune lua.bc -o lua --train '{} tests.lua' --save-profile lua.profile
+  rabbet build lua.bc -o lua --profile lua.profile      the same program again, without training
+  rabbet tune -flto lua.o liblua.a -lm -o lua --train '{} tests.lua'      in place of a link by rabbet-cc -flto\
+"""
+
+
+def run(argv: Sequence[str]) -> None:
+    options, inputs = parse_with_inputs(_parser(), argv)
+    with progress_bar("tuning") as progress:
+        result = rabbet.tune(inputs, **vars(options), progress=progress)
+    rows = {"training run, seconds": result.seconds, "taken branches *": result.taken_branches}
+    print(changes(rows | {"pages of code that ran *": result.hot_pages}))
+    print("* by the profile, and for the layout alone")
+
+
+def _parser() -> Parser:
+    parser = Parser("tune", "INPUT... -o OUT --train 'COMMAND {}' [OPTION...]", DESCRIPTION, EPILOG)
+    parser.add_argument("-o", "--output", metavar="OUT", required=True, help="the output; an executable by default")
+    parser.add_argument("--train", metavar="COMMAND", required=True, help="for the shell; {} is the program")
+    parser.add_argument("--save-profile", metavar="FILE", help="keep both kinds of counts, for `build --profile`")
+    parser.add_argument("-shared", "--shared", action="store_true", help="make a shared library")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="generate code on this Dask cluster")
+    parser.add_argument("--no-cache", action="store_true", help="neither read nor write the cache")
+    add_link_options(parser)
+    modes = [mode.value for mode in Optimize]
+    code = add_code_options(parser)
+    add_lto_option(code)
+    code.add_argument("--optimize", choices=modes, default="parts", help="none: only lay out")
+    add_source_options(parser)
+    return parser
