@@ -1,6 +1,7 @@
 """Building and running programs with LLVM's own tools, which are what Rabbet is compared with."""
 
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import rabbet
 from benchmarks.programs import tool
 
 CASES = sorted(path for path in (Path(__file__).parent / "cases").iterdir() if path.suffix != ".md")
@@ -115,3 +117,17 @@ def many_functions(count=60, edited=None, extra=""):
     calls = "".join(f" step{number}(argc + {number});" for number in range(count))
     lines.append(f'int main(int argc, char **argv) {{{calls} printf("%u\\n", state); return 0; }}')
     return "\n".join(lines) + "\n"
+
+
+def scrambled(path, seed):
+    """A profile with the same functions and random counts, which need not be possible. No seed leaves it as it is."""
+    profile, chance = rabbet.Profile.load(path), random.Random(seed)
+    for counts in profile.functions.values() if seed is not None else ():
+        blocks = [block.id for block in counts.blocks]
+        pairs = [*counts.edges, *((chance.choice(blocks), chance.choice(blocks)) for _ in blocks)]
+        for table in counts[3:]:
+            table.clear()
+        counts.runs.update({block: 10 ** chance.randrange(7) for block in blocks if chance.random() < 0.7})
+        counts.runs[blocks[0]] += 1
+        counts.edges.update({pair: 10 ** chance.randrange(7) for pair in pairs if chance.random() < 0.8})
+    return profile

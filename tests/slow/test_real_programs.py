@@ -6,7 +6,7 @@ import sys
 import textwrap
 
 import pytest
-from support import behaviour, cli, emit_bitcode, in_order, llc_and_link, llvm, write
+from support import behaviour, cli, emit_bitcode, in_order, llc_and_link, llvm, scrambled, write
 
 import rabbet
 from benchmarks import programs
@@ -42,6 +42,24 @@ def test_real_program(program, debug):
         assert result(llc_and_link(parts, "split", "-lm")) == expected
     rabbet.build(rabbet.link(in_order(rabbet.split(module, 256))), "joined", optimize="none")
     assert result("joined") == expected
+
+
+@pytest.mark.parametrize("program", WORKLOADS, ids=lambda program: program.__name__)
+def test_real_program_with_profiles(program):
+    def result(executable):
+        status, output = behaviour(executable, *WORKLOADS[program])
+        return status, re.sub(rb" *\d+\.\d+s", b"", output)
+
+    module = program(debug=True)
+    expected = result(llc_and_link([module.read_bytes()], "unsplit", "-lm"))
+    rabbet.build(module, "counting", optimize="none", instrument=True)
+    assert result("counting") == expected
+    for seed in (None, 1):
+        rabbet.build(module, "laid-out", optimize="none", profile=scrambled("rabbet.profile", seed))
+        assert result("laid-out") == expected
+        llvm("llvm-dwarfdump", "--verify", "--quiet", "laid-out")
+    rabbet.tune(program(optimized=False), "tuned", train=" ".join(["{}", *map(str, WORKLOADS[program])]))
+    assert result("tuned") == expected
 
 
 def run(*arguments):
@@ -100,3 +118,8 @@ def test_csmith(seed, finest_parts):
     assert run(write("random.bc", bitcode)) == expected
     rabbet.build(emit_bitcode("random.c", "-I/usr/include/csmith", "-Xclang", "-disable-llvm-passes"), "optimized")
     assert behaviour("optimized") == expected
+    rabbet.build(bitcode, "counting", optimize="none", instrument=True)
+    assert behaviour("counting") == expected
+    for chance in (None, seed):
+        rabbet.build(bitcode, "laid-out", optimize="none", profile=scrambled("rabbet.profile", chance))
+        assert behaviour("laid-out") == expected

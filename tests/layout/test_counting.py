@@ -1,0 +1,203 @@
+"""`--instrument`: the counts that a program writes."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import CASES, behaviour, cli, error_of, link_natively, scrambled, write
+
+import rabbet
+
+BRANCHES = """
+    #include <setjmp.h>
+    #include <stdlib.h>
+    #define APART __attribute__((noinline))
+    static jmp_buf escape;
+    volatile int sink;
+    APART void left(void) { sink++; }
+    APART void right(void) { sink--; }
+    APART void never(void) { sink = 0; }
+    APART void bail(int i) { if (i % 10 == 0) longjmp(escape, 1); }
+    APART void after(void) { sink ^= 1; }
+    void (*volatile sides[])(void) = {left, right};
+    APART void choose(int i) {
+      switch (i % 6) {
+      case 0: left(); break;
+      case 1: right(); sink = 1; break;
+      case 2: sink = 7; break;
+      case 3: sink *= 3; break;
+      case 4: sink += 9; break;
+      }
+    }
+    int main(int count, char **words) {
+      for (volatile int i = 0; i < 600; i++) {
+        sides[i % 3 == 0]();
+        choose(i);
+        if (!setjmp(escape)) bail(i), after();
+        if (i < 0) never();
+      }
+      if (count > 1) abort();
+    }
+"""
+
+
+def counted(source, name="app.c", **options):
+    rabbet.build(write(name, source), "app", instrument=True, **options)
+    assert behaviour("app")[0] == 0
+    return functions()
+
+
+def functions(path="rabbet.profile"):
+    return {counts.name: counts for counts in rabbet.Profile.load(path).functions.values()}
+
+
+def entries(counts):
+    return counts.runs[counts.blocks[0].id]
+
+
+def calls(counts, callee):
+    return sum(times for (_, name), times in counts.calls.items() if name == callee)
+
+
+@pytest.mark.parametrize("level", [0, 2])
+def test_counts_are_exact(level):
+    found = counted(BRANCHES, opt_level=level)
+    expected = {"main": 1, "left": 500, "right": 300, "never": 0, "bail": 600, "after": 540, "choose": 600}
+    assert {name: entries(counts) for name, counts in found.items()} == expected
+    assert [calls(found["main"], name) for name in ("left", "right", "after", "never")] == [400, 200, 540, 0]
+    assert [calls(found["choose"], name) for name in ("left", "right")] == [100, 100]
+    choose = found["choose"]
+    for block in choose.blocks[1:]:
+        assert sum(n for (_, target), n in choose.edges.items() if target == block.id) == choose.runs[block.id]
+    assert list(choose.runs.values()).count(100) >= 5
+
+
+def test_exceptions_and_assembly():
+    source = """
+        [[gnu::noinline]] void risky(int i) { if (i % 4 == 0) throw i; }
+        [[gnu::noinline]] void caught() { asm volatile(""); }
+        [[gnu::noinline]] void odd() { asm volatile(""); }
+        extern "C" [[gnu::noinline]] int jumps(int i) {
+          asm goto("testl $1, %0; jz %l1" : : "r"(i) : "cc" : even);
+          odd();
+          return 1;
+        even:
+          return 0;
+        }
+        int main() {
+          int sum = 0;
+          for (volatile int i = 0; i < 100; i = i + 1) try { risky(i); sum += jumps(i); } catch (int) { caught(); }
+          return sum != 50;
+        }
+    """
+    found = counted(source, "app.cpp")
+    assert [calls(found["main"], name) for name in ("_Z5riskyi", "jumps", "_Z6caughtv")] == [100, 75, 25]
+    assert calls(found["jumps"], "_Z3oddv") == 50
+
+
+def test_a_jump_into_generated_code_is_not_counted():
+    source = """
+        #include <string.h>
+        #include <sys/mman.h>
+        int main(int count, char **words) {
+          char *code = mmap(0, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+          memcpy(code, "\\x6a\\x3c\\x58\\x31\\xff\\x0f\\x05", 7);  // The system call `exit(0)`.
+          void *volatile ways[] = {&&one, code, &&two};
+          goto *ways[count];
+        one: return 1;
+        two: return 2;
+        }
+    """
+    rabbet.build(write("app.c", source), "app", instrument=True)
+    assert (behaviour("app")[0], behaviour("app", "two")[0]) == (0, 2)
+
+
+def test_runs_add_up_at_once_and_a_crash_loses_no_earlier_one(monkeypatch):
+    monkeypatch.setenv("RABBET_PROFILE", "a dir/p")
+    os.mkdir("a dir")
+    rabbet.build(write("app.c", BRANCHES), "app", instrument=True)
+    assert [run.wait() for run in [subprocess.Popen(["./app"]) for _ in range(12)]] == [0] * 12
+    size = os.path.getsize("a dir/p")
+    assert behaviour("app", "crash")[0] < 0 == behaviour("app")[0]
+    assert (calls(functions("a dir/p")["main"], "left"), os.listdir("a dir")) == (13 * 400, ["p"])
+    assert os.path.getsize("a dir/p") == size
+
+
+def test_forks_threads_and_a_library_share_one_profile():
+    rabbet.build(write("lib.c", "volatile int n; void shared(void) { n++; }"), "libx.so", shared=True, instrument=True)
+    source = """
+        #include <pthread.h>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        void shared(void);
+        __attribute__((noinline)) void before(void) { shared(); }
+        void *in_thread(void *unused) { shared(); return 0; }
+        int main(void) {
+          pthread_t thread;
+          before();
+          if (fork() == 0) return chdir("/") + (shared(), 0);
+          pthread_create(&thread, 0, in_thread, 0);
+          return pthread_join(thread, 0) + (wait(0) < 0);
+        }
+    """
+    found = counted(source, libraries=["x"], library_dirs=["."], linker_flags=[f"-rpath={os.getcwd()}"])
+    assert [entries(found[name]) for name in ("main", "before", "in_thread", "shared")] == [1, 1, 1, 3]
+
+
+def test_a_file_that_is_no_profile_is_left_alone():
+    rabbet.build(write("app.c", BRANCHES), "app", instrument=True)
+    write("rabbet.profile", "my notes")
+    done = subprocess.run(["./app"], capture_output=True)
+    assert (done.returncode, b"counts are lost" in done.stderr) == (0, True)
+    assert Path("rabbet.profile").read_text() == "my notes"
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda path: path.name)
+def test_a_program_behaves_as_built_when_counted_and_laid_out(case):
+    language = ["-std=c++20"] if case.suffix == ".cpp" else ["-xc"] * (case.suffix == ".c")
+    expected = behaviour(link_natively("built", "-O2", *language, case))
+    rabbet.build(case, "app", std="c++20", debug=True, instrument=True)
+    assert behaviour("app") == expected
+    for seed in (None, 1):
+        rabbet.build(case, "app", std="c++20", debug=True, profile=scrambled("rabbet.profile", seed))
+        assert behaviour("app") == expected
+
+
+def test_bad_profiles_and_options():
+    counted(BRANCHES)
+    whole = Path("rabbet.profile").read_bytes()
+    for content, complaint in [
+        (b"", "empty"),
+        (whole[:9], "truncated"),
+        (whole[:-16], "truncated"),
+        (whole[: len(whole) // 2], "truncated"),
+        (whole.replace(b"PROFILE 1", b"PROFILE 2"), "newer Rabbet"),
+        (b"PERFILE2" + bytes(50), "profile import"),
+        (whole, "another program"),
+    ]:
+        message = error_of(
+            cli("build", write("o.c", "int main(void) { return 3; }"), "-o", "o", "--profile", write("p", content))
+        )
+        assert complaint in message
+    assert "choose one" in error_of(cli("build", "app.c", "-o", "o", "--instrument", "--address-map"), 2)
+    assert "-c" in error_of(cli("build", "app.c", "-o", "o", "--instrument", "-c"), 2)
+    assert "also an input" in error_of(cli("build", "app.c", "-o", "p", "--profile", "p"))
+
+
+def test_merging_with_weights():
+    counted(BRANCHES)
+    assert (
+        cli("profile", "merge", "rabbet.profile", "rabbet.profile", "--weights", "2,0.5", "-o", "sum").returncode == 0
+    )
+    assert entries(functions("sum")["left"]) == 1250
+    subprocess.run(["./app"], env={"RABBET_PROFILE": "sum"}, check=True)
+    assert entries(functions("sum")["left"]) == 1750
+    assert "one weight for each" in error_of(cli("profile", "merge", "sum", "--weights", "1,2", "-o", "x"), 2)
+    assert "positive" in error_of(cli("profile", "merge", "sum", "--weights", "nan", "-o", "x"), 2)
+
+
+@pytest.mark.parametrize("sample", sorted(Path(__file__).with_name("samples").glob("*")), ids=lambda path: path.name)
+def test_stored_profiles_still_open(sample):
+    found = functions(sample)
+    assert (entries(found["left"]), calls(found["main"], "right")) == (500, 200)
