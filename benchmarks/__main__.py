@@ -11,6 +11,7 @@ from benchmarks.driving import Driving
 from benchmarks.generating import Generating
 from benchmarks.optimizing import Optimizing
 from benchmarks.running import Running
+from benchmarks.tuning import Tuning
 from rabbet.workers.pool import usable_cpus
 
 BENCHMARKS = {
@@ -28,6 +29,8 @@ BENCHMARKS = {
     "run": (Running, Running.start_up),
     "steady": (Running, Running.steady),
     "jit": (Running, Running.from_python),
+    "layout": (Tuning, Tuning.layout),
+    "tune": (Tuning, Tuning.tune),
 }
 
 
