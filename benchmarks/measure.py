@@ -1,6 +1,7 @@
 """Measuring commands: wall time, memory and instructions."""
 
 import re
+import resource
 import statistics
 import subprocess
 import tempfile
@@ -21,6 +22,13 @@ def seconds(*commands: Command) -> float:
     for command in commands:
         run(*command)
     return time.perf_counter() - start
+
+
+def cpu_seconds(command: Command) -> float:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def interleaved(contenders: Sequence[Callable[[], float]], rounds: int) -> list[float]:

@@ -2,17 +2,15 @@
 
 import os
 import re
-import resource
 import statistics
-import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import programs
 from benchmarks.bench import LINK_FLAGS, RABBET, Bench, Row
-from benchmarks.measure import Command, interleaved, seconds
+from benchmarks.measure import Command, cpu_seconds, interleaved, seconds
 from benchmarks.programs import run, tool
 
 _LUA_TRAINING = Path(__file__).with_name("training.lua")
@@ -27,10 +25,10 @@ class Workloads(NamedTuple):
 
 _WORKLOADS = {
     "SQLite": Workloads(
-        ["--size", "6", "--without-rowid", "--memdb"], ["--size", "5", "--memdb"], ["--size", "50", "--memdb"]
+        ["--size", "6", "--without-rowid", "--memdb"], ["--size", "5", "--memdb"], ["--size", "20", "--memdb"]
     ),
     "Lua": Workloads(
-        [_LUA_TRAINING], [programs.LUA_WORKLOAD], ["-e", f"for _ = 1, 30 do dofile [[{programs.LUA_WORKLOAD}]] end"]
+        [_LUA_TRAINING], [programs.LUA_WORKLOAD], ["-e", f"for _ = 1, 8 do dofile [[{programs.LUA_WORKLOAD}]] end"]
     ),
 }
 _MODULES = {"SQLite": programs.sqlite, "Lua": programs.lua}
@@ -74,13 +72,13 @@ class Tuning(Bench):
         laying_out = [*self.build(module), "--profile", profile]
         yield Row(f"{name}: relinking, with `--optimize none`", seconds(laying_out), "a cold build", cold)
         os.environ["RABBET_PROFILE"] = str(self.scratch / "unused")
-        timed = [partial(_cpu_seconds, [program, *workloads.timed]) for program in (counting, plain)]
-        ours, theirs = interleaved(timed, self.rounds)
+        timed = [partial(cpu_seconds, [program, *workloads.timed]) for program in (counting, plain)]
+        ours, theirs = interleaved(timed, 10 * self.rounds)
         yield Row(f"{name}: the counting build", ours, "plain", theirs, goal=1 / 1.6)
         peers = {"BOLT": self._bolted(plain, workloads), "plain": plain}
-        for feature in ("interleaving", "cloning"):
-            peers[f"without {feature}"] = without = self.scratch / feature
-            run("env", f"RABBET_LAYOUT_WITHOUT={feature}", *laying_out, "-o", without)
+        for flag in ("--interleave", "--no-clone-paths"):
+            peers[f"`{flag}`"] = variant = self.scratch / flag.strip("-")
+            run(*laying_out, flag, "-o", variant)
         yield from self._compare(f"{name}, laid out", workloads, peers, {"BOLT": 1, "plain": 1 / 0.65})
 
     def _relink(self, name: str, module: Path, workloads: Workloads) -> Row:
@@ -102,17 +100,18 @@ class Tuning(Bench):
     ) -> Iterator[Row]:
         contenders = [self.ours, *peers.values()]
         ours, *simulated = (self._simulate([program, *workloads.simulated]) for program in contenders)
-        rounds = [[_cpu_seconds([program, *workloads.timed]) for program in contenders] for _ in range(self.rounds)]
+        rounds = [[cpu_seconds([program, *workloads.timed]) for program in contenders] for _ in range(10 * self.rounds)]
         our_times, *times = zip(*rounds, strict=True)
         for peer, theirs, their_times in zip(peers, simulated, times, strict=True):
             yield Row(f"{what}: taken branches", ours[0], peer, theirs[0], "K", goals.get(peer))
             yield Row(f"{what}: cache misses", ours[1], peer, theirs[1], "K")
-            spreads = " and ".join(f"{(max(each) - min(each)) / min(each):.0%}" for each in (our_times, their_times))
+            spreads = " and ".join(f"{_spread(each):.0%}" for each in (our_times, their_times))
             yield Row(
                 f"{what}: CPU time (spreads {spreads})",
-                statistics.median(our_times),
+                statistics.median(our_times) * 1e3,
                 peer,
-                statistics.median(their_times),
+                statistics.median(their_times) * 1e3,
+                "ms",
             )
 
     def _simulate(self, command: Command) -> Simulation:
@@ -125,8 +124,7 @@ class Tuning(Bench):
         return Simulation(taken / 1e3, int(totals[events.index("I1mr")]) / 1e3)
 
 
-def _cpu_seconds(command: Command) -> float:
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+def _spread(times: Sequence[float]) -> float:
+    """From the first quartile to the third."""
+    first, median, third = statistics.quantiles(times)
+    return (third - first) / median

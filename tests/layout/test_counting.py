@@ -160,7 +160,7 @@ def test_a_program_behaves_as_built_when_counted_and_laid_out(case):
     rabbet.build(case, "app", std="c++20", debug=True, instrument=True)
     assert behaviour("app") == expected
     for seed in (None, 1):
-        rabbet.build(case, "app", std="c++20", debug=True, profile=scrambled("rabbet.profile", seed))
+        rabbet.build(case, "app", std="c++20", debug=True, profile=scrambled("rabbet.profile", seed), interleave=True)
         assert behaviour("app") == expected
 
 

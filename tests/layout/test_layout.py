@@ -95,7 +95,7 @@ def test_functions_interleave_where_the_score_says_so():
     helpers = "".join(f"__attribute__((noinline)) void {name}(void) {{ sink += {ord(name)}; }}\n" for name in "ab")
     dispatcher = f"__attribute__((noinline)) void big(int n) {{ if (n) {arm('a')} else {arm('b').replace('*', '^')} }}"
     main = "int main(void) { for (int i = 0; i < 10; i++) big(sink & 0 | i & 1); }"
-    profiled(write("app.c", f"volatile int sink;\n{helpers}{dispatcher}\n{main}"))
+    profiled(write("app.c", f"volatile int sink;\n{helpers}{dispatcher}\n{main}"), interleave=True)
     at = addresses()
     start, end = sorted((at["big"], at["big.__part.1"]))
     assert start < at["a"] < end or start < at["b"] < end

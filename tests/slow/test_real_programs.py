@@ -55,7 +55,9 @@ def test_real_program_with_profiles(program):
     rabbet.build(module, "counting", optimize="none", instrument=True)
     assert result("counting") == expected
     for seed in (None, 1):
-        rabbet.build(module, "laid-out", optimize="none", profile=scrambled("rabbet.profile", seed))
+        rabbet.build(
+            module, "laid-out", optimize="none", profile=scrambled("rabbet.profile", seed), interleave=bool(seed)
+        )
         assert result("laid-out") == expected
         llvm("llvm-dwarfdump", "--verify", "--quiet", "laid-out")
     rabbet.tune(program(optimized=False), "tuned", train=" ".join(["{}", *map(str, WORKLOADS[program])]))

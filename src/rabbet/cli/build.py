@@ -7,6 +7,7 @@ from rabbet.builder.options import Optimize
 from rabbet.cli.arguments import Parser
 from rabbet.cli.building import (
     add_code_options,
+    add_layout_options,
     add_link_options,
     add_lto_option,
     add_source_options,
@@ -67,6 +68,7 @@ def _parser() -> Parser:
     layout.add_argument("--instrument", action="store_true", help="count; each run adds to $RABBET_PROFILE")
     layout.add_argument("--address-map", action="store_true", help="add the map that `rabbet profile import` needs")
     layout.add_argument("--profile", metavar="FILE", help="lay blocks and functions out by this profile")
+    add_layout_options(layout)
 
     reports = parser.add_argument_group("cache and reports")
     reports.add_argument("--no-cache", action="store_true", help="neither read nor write the cache")

@@ -20,6 +20,13 @@ def add_lto_option(group: "argparse._ArgumentGroup") -> None:
     group.add_argument(*spellings[1:], dest="lto", action="store_true", help=argparse.SUPPRESS)
 
 
+def add_layout_options(group: "argparse._ArgumentGroup") -> None:
+    group.add_argument("--interleave", action="store_true", help="let other functions lie between a large one's blocks")
+    group.add_argument(
+        "--no-clone-paths", dest="clone_paths", action="store_false", help="copy no block to save a jump"
+    )
+
+
 def add_code_options(parser: Parser) -> "argparse._ArgumentGroup":
     code = parser.add_argument_group("code")
     code.add_argument("-O", dest="opt_level", choices=LEVELS, default="2", help="optimization level (default: -O2)")

@@ -7,6 +7,7 @@ from rabbet.builder.options import Optimize
 from rabbet.cli.arguments import Parser
 from rabbet.cli.building import (
     add_code_options,
+    add_layout_options,
     add_link_options,
     add_lto_option,
     add_source_options,
@@ -51,5 +52,6 @@ def _parser() -> Parser:
     code = add_code_options(parser)
     add_lto_option(code)
     code.add_argument("--optimize", choices=modes, default="parts", help="none: only lay out")
+    add_layout_options(parser.add_argument_group("layout"))
     add_source_options(parser)
     return parser

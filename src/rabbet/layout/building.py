@@ -1,6 +1,5 @@
 """A build with an address map, with counters, or with a profile."""
 
-import os
 from collections.abc import Sequence
 from functools import partial
 
@@ -24,8 +23,9 @@ def build_for_layout(
     progress: Progress | None,
     instrument: bool,
     profile: Profile | str | None,
+    features: Features,
 ) -> BuildResult:
-    """With neither of the last two, it only adds the map."""
+    """With neither `instrument` nor `profile`, it only adds the map."""
     if options.product is Product.OBJECT and (instrument or profile is not None):
         raise UsageError("--instrument and --profile need the link, and so cannot go with -c")
     if not isinstance(profile, Profile | str | None):
@@ -35,14 +35,6 @@ def build_for_layout(
         compiler = (CountingCompiler if instrument else MappingCompiler)(work, progress, options.level)
     else:
         name, loaded = (profile, Profile.load(profile)) if isinstance(profile, str) else ("the profile", profile)
-        compiler = OrderingCompiler(work, progress, options.level, loaded, name, features_from_environment())
+        compiler = OrderingCompiler(work, progress, options.level, loaded, name, features)
         compiler.first_pass = partial(pgo.optimize_modules, loaded.ir_counts, work) if loaded.ir_counts else None
     return build_program(items, output, options, compiler, work)
-
-
-def features_from_environment() -> Features:
-    """For measuring what each adds."""
-    without = os.environ.get("RABBET_LAYOUT_WITHOUT", "").replace(",", " ").split()
-    if unknown := set(without) - {"interleaving", "cloning"}:
-        raise UsageError(f"RABBET_LAYOUT_WITHOUT takes interleaving and cloning, not '{min(unknown)}'")
-    return Features("interleaving" not in without, "cloning" not in without)

@@ -16,7 +16,7 @@ _TURNS_OF_A_LOOP = 4
 
 
 class Features(NamedTuple):
-    interleaves: bool = True
+    interleaves: bool = False
     clones: bool = True
 
 

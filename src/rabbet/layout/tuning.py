@@ -16,8 +16,8 @@ from rabbet.cache.cached_pool import CachedPool
 from rabbet.errors import RabbetError, UsageError
 from rabbet.files import write_file
 from rabbet.layout import pgo
-from rabbet.layout.building import features_from_environment
 from rabbet.layout.compilers import CountingCompiler, OrderingCompiler
+from rabbet.layout.plan import Features
 from rabbet.layout.profile import Profile
 from rabbet.layout.summary import summarize
 from rabbet.toolchain.tools import run_shell
@@ -39,7 +39,13 @@ class TuneResult(NamedTuple):
 
 
 def tune_program(
-    items: Sequence[pgo.Item], output: str, train: str, options: Options, work: CachedPool, progress: Progress | None
+    items: Sequence[pgo.Item],
+    output: str,
+    train: str,
+    options: Options,
+    features: Features,
+    work: CachedPool,
+    progress: Progress | None,
 ) -> TuneResult:
     if PROGRAM not in train:
         raise UsageError(
@@ -66,7 +72,7 @@ def tune_program(
         build_and_train(CountingCompiler(work, progress, options.level), optimizing, RABBET_PROFILE=counts)
         profile = Profile.load(_written(counts))
         profile.ir_counts = ir_counts
-        ordering = OrderingCompiler(work, progress, options.level, profile, "the profile", features_from_environment())
+        ordering = OrderingCompiler(work, progress, options.level, profile, "the profile", features)
         # The output is replaced only by a program that has passed the training command.
         after = build_and_train(ordering, optimizing)
         with open(program, "rb") as file:
