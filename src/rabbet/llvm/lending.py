@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from rabbet.errors import ModuleError
+from rabbet.llvm.copying import attachments, move_body
 from rabbet.llvm.library import encode, ffi, lib, linked_list
 from rabbet.llvm.metadata import Node
 from rabbet.llvm.module import Module
-from rabbet.llvm.values import Function, Global, Kind, Value
+from rabbet.llvm.values import Function, Global, Kind
 
 _FLAGS = "llvm.module.flags"
 _RETURN_STATUS = 2
@@ -42,7 +43,7 @@ class Lender:
             lib.LLVMAddNamedMetadataOperand(borrower.handle, encode(_FLAGS), flag)
         copy = self._bodiless_copy(function, borrower)
         originals = dict.fromkeys([*used, *self._named_in_metadata(function)])
-        _move_body(function, copy)
+        move_body(function, copy)
         recursion = [call for call in function.calls() if call.function == copy] if function in originals else []
         stand_ins = {original: declare(borrower, original) for original in originals}
         for original, stand_in in stand_ins.items():
@@ -57,7 +58,7 @@ class Lender:
         finally:
             for original, stand_in in (*stand_ins.items(), (function, copy)):
                 stand_in.replace_uses_with(original)
-            _move_body(copy, function)
+            move_body(copy, function)
             lib.LLVMDisposeModule(borrower.handle)
 
     def _bodiless_copy(self, function: Function, borrower: Module) -> Function:
@@ -65,13 +66,13 @@ class Lender:
         copy.alignment, copy.section = function.alignment, function.section
         if lib.LLVMHasPersonalityFn(function):
             lib.LLVMSetPersonalityFn(copy, lib.LLVMGetPersonalityFn(function))
-        for kind, node in self._attachments(function):
+        for kind, node in attachments(function):
             lib.LLVMGlobalSetMetadata(copy, kind, node)
         return copy
 
     def _named_in_metadata(self, function: Function) -> list[Global]:
         """As `!callees` names them. No list of uses shows these."""
-        nodes = {node: None for _, node in self._attachments(function)}
+        nodes = {node: None for _, node in attachments(function)}
         # This visits every instruction, so it is spelled out for speed.
         following, has_metadata = lib.LLVMGetNextInstruction, lib.LLVMHasMetadata
         attached = lib.LLVMInstructionGetAllMetadataOtherThanDebugLoc
@@ -87,13 +88,6 @@ class Lender:
         for node in nodes.keys() - self._named_by.keys():
             self._named_by[node] = self._globals_in(Node(lib.LLVMMetadataAsValue(self._module.context.handle, node)))
         return [symbol for node in nodes for symbol in self._named_by[node]]
-
-    def _attachments(self, function: Function) -> list[tuple[int, int]]:
-        entries = lib.LLVMGlobalCopyAllMetadata(function, self._count)
-        kind, node = lib.LLVMValueMetadataEntriesGetKind, lib.LLVMValueMetadataEntriesGetMetadata
-        found = [(kind(entries, index), node(entries, index)) for index in range(self._count[0])]
-        lib.LLVMDisposeValueMetadataEntries(entries)
-        return found
 
     def _globals_in(self, root: Node) -> list[Global]:
         found, nodes, seen = [], [root], {root}
@@ -111,11 +105,3 @@ class Lender:
         if not found:
             self._plain |= seen
         return found
-
-
-def _move_body(source: Function, target: Function) -> None:
-    for index in range(lib.LLVMCountParams(source)):
-        Value(lib.LLVMGetParam(source, index)).replace_uses_with(Value(lib.LLVMGetParam(target, index)))
-    for block in linked_list(lib.LLVMGetFirstBasicBlock(source), lib.LLVMGetNextBasicBlock):
-        lib.LLVMRemoveBasicBlockFromParent(block)
-        lib.LLVMAppendExistingBasicBlock(target, block)

@@ -134,6 +134,10 @@ class Module:
         lib.LLVMGetNamedMetadataOperands(self.handle, encode(name), nodes)
         return [Node(node) for node in nodes]
 
+    def metadata_string(self, text: str) -> Node:
+        raw, context = encode(text), self.context.handle
+        return Node(lib.LLVMMetadataAsValue(context, lib.LLVMMDStringInContext2(context, raw, len(raw))))
+
     def attachment(self, *names: str) -> Attachment:
         return Attachment(self.context.handle, names)
 
@@ -264,6 +268,17 @@ class Module:
         if error:
             raise ModuleError(borrowed_string(lib.LLVMGetErrorMessage(error)))
         self.context.raise_errors()
+
+    def run_passes_on(self, function: Function, pipeline: str) -> None:
+        """Also on one that is marked `optnone`."""
+        is_marked, options = function.has_attribute("optnone"), lib.LLVMCreatePassBuilderOptions()
+        function.remove_attributes(["optnone"])
+        error = lib.LLVMRunPassesOnFunction(function, encode(pipeline), 0, options)
+        lib.LLVMDisposePassBuilderOptions(options)
+        if error:
+            raise ModuleError(borrowed_string(lib.LLVMGetErrorMessage(error)))
+        if is_marked:
+            function.add_attribute("optnone")
 
     def absorb(self, other: "Module") -> None:
         """Link another module of the same context into this one, which destroys it."""

@@ -11,18 +11,37 @@ from rabbet.llvm.library import Field, borrowed_string, decode, encode, ffi, lib
 
 
 class Kind:
+    ARGUMENT: Final = 0
     FUNCTION: Final = 5
     ALIAS: Final = 6
     IFUNC: Final = 7
     VARIABLE: Final = 8
     BLOCK_ADDRESS: Final = 9
     EXPRESSION: Final = 10
+    ARRAY: Final = 11
+    STRUCTURE: Final = 12
     ZERO: Final = 15
     DATA_ARRAY: Final = 16
     DATA_VECTOR: Final = 17
     INTEGER: Final = 18
     METADATA: Final = 22
+    ASSEMBLY: Final = 23
+    INSTRUCTION: Final = 24
     GLOBALS: Final = frozenset((FUNCTION, ALIAS, IFUNC, VARIABLE))
+
+
+class TypeKind:
+    VOID: Final = 0
+    FLOAT: Final = 2
+    DOUBLE: Final = 3
+    INTEGER: Final = 8
+    FUNCTION: Final = 9
+    STRUCTURE: Final = 10
+    ARRAY: Final = 11
+    POINTER: Final = 12
+    VECTOR: Final = 13
+    METADATA: Final = 14
+    TOKEN: Final = 16
 
 
 class Linkage:
@@ -53,16 +72,18 @@ class Visibility:
 
 _INVOKE, _UNREACHABLE, _SUBTRACT = 5, 7, 10
 _GLOBAL_UNNAMED_ADDR, _NO_DEDUPLICATE = 2, 3
-_FUNCTION_TYPE, _METADATA_TYPE = 9, 14
 _FUNCTION_ATTRIBUTES = -1
 
 
 class Type(int):
     __slots__ = ()
 
+    kind = Field[int]("LLVMGetTypeKind")
+    bits = Field[int]("LLVMGetIntTypeWidth")
+
     @property
     def is_function(self) -> bool:
-        return bool(lib.LLVMGetTypeKind(self) == _FUNCTION_TYPE)
+        return self.kind == TypeKind.FUNCTION
 
     @property
     def is_variadic(self) -> bool:
@@ -73,7 +94,7 @@ class Type(int):
         """Of a function's type."""
         parameters = ffi.new("uintptr_t[]", lib.LLVMCountParamTypes(self))
         lib.LLVMGetParamTypes(self, parameters)
-        return _METADATA_TYPE in map(lib.LLVMGetTypeKind, parameters)
+        return TypeKind.METADATA in map(lib.LLVMGetTypeKind, parameters)
 
     @property
     def address_space(self) -> int:
@@ -86,6 +107,15 @@ class Value(int):
     kind = Field[int]("LLVMGetValueKind")
     is_null = Field[bool]("LLVMIsNull")
     is_used = Field[bool]("LLVMGetFirstUse")
+
+    @property
+    def name(self) -> str:
+        return sized_string(lib.LLVMGetValueName2, self)
+
+    @name.setter
+    def name(self, name: str) -> None:
+        raw = encode(name)
+        lib.LLVMSetValueName2(self, raw, len(raw))
 
     @property
     def type(self) -> Type:
@@ -125,6 +155,11 @@ class Value(int):
 
     def set_operand(self, index: int, operand: "Value") -> None:
         lib.LLVMSetOperand(self, index, operand)
+
+    def replace_operand(self, old: "Value", new: "Value") -> None:
+        for index, operand in enumerate(self.operands()):
+            if operand == old:
+                self.set_operand(index, new)
 
     @property
     def function(self) -> "Function":
@@ -183,15 +218,6 @@ class Global(Value):
     is_thread_local = Field[bool]("LLVMIsThreadLocal")
     thread_local_mode = Field[int]("LLVMGetThreadLocalMode", "LLVMSetThreadLocalMode")
     alignment = Field[int]("LLVMGetAlignment", "LLVMSetAlignment")
-
-    @property
-    def name(self) -> str:
-        return sized_string(lib.LLVMGetValueName2, self)
-
-    @name.setter
-    def name(self, name: str) -> None:
-        raw = encode(name)
-        lib.LLVMSetValueName2(self, raw, len(raw))
 
     @property
     def comdat(self) -> int:
@@ -304,9 +330,14 @@ class Function(Global):
     __slots__ = ()
 
     is_materialized = Field[bool]("LLVMGetFirstBasicBlock")
+    entry = Field[int]("LLVMGetFirstBasicBlock")
     has_prefix_data = Field[bool]("LLVMHasPrefixData")
     has_prologue_data = Field[bool]("LLVMHasPrologueData")
     has_collector = Field[bool]("LLVMGetGC")
+    calling_convention = Field[int]("LLVMGetFunctionCallConv", "LLVMSetFunctionCallConv")
+
+    def parameters(self) -> list[Value]:
+        return [Value(lib.LLVMGetParam(self, index)) for index in range(lib.LLVMCountParams(self))]
 
     def successors(self) -> dict[int, list[int]]:
         """For each block, from the entry on, where it goes unless it throws. Those that cannot return are left out."""
@@ -323,9 +354,14 @@ class Function(Global):
         return {_name_of(a) for a in self.attributes_at(_FUNCTION_ATTRIBUTES) if lib.LLVMIsStringAttribute(a)}
 
     def block_addresses(self) -> list[Value]:
-        blocks = linked_list(lib.LLVMGetFirstBasicBlock(self), lib.LLVMGetNextBasicBlock)
-        users = (user for block in blocks for user in Value(lib.LLVMBasicBlockAsValue(block)).users())
-        return [user for user in users if user.kind == Kind.BLOCK_ADDRESS]
+        found = []
+        for block in linked_list(lib.LLVMGetFirstBasicBlock(self), lib.LLVMGetNextBasicBlock):
+            use = lib.LLVMGetFirstUse(block)
+            while use:
+                if label := lib.LLVMIsABlockAddress(lib.LLVMGetUser(use)):
+                    found.append(Value(label))
+                use = lib.LLVMGetNextUse(use)
+        return found
 
     def control_flow(self) -> tuple[int, set[int]]:
         """How many choices it makes, and its blocks in loops.
@@ -364,9 +400,20 @@ class Function(Global):
     def has_attribute(self, name: str) -> bool:
         return bool(lib.LLVMGetEnumAttributeAtIndex(self, _FUNCTION_ATTRIBUTES, attribute_kind(name)))
 
+    def has_parameter_attribute(self, name: str) -> bool:
+        indices = range(1, lib.LLVMCountParams(self) + 1)
+        return any(lib.LLVMGetEnumAttributeAtIndex(self, index, attribute_kind(name)) for index in indices)
+
     def add_attribute(self, name: str) -> None:
         attribute = lib.LLVMCreateEnumAttribute(lib.LLVMGetValueContext(self), attribute_kind(name), 0)
         lib.LLVMAddAttributeAtIndex(self, _FUNCTION_ATTRIBUTES, attribute)
+
+    def remove_attributes(self, names: Iterable[str]) -> None:
+        for name in names:
+            lib.LLVMRemoveEnumAttributeAtIndex(self, _FUNCTION_ATTRIBUTES, attribute_kind(name))
+
+    def delete(self) -> None:
+        lib.LLVMDeleteFunction(self)
 
 
 def function_of(block: int) -> Function:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from rabbet.errors import warn
@@ -16,6 +17,11 @@ def in_fork(call: Callable[[], T]) -> T:
     """Run a call on a copy of this process, so that it may destroy what it works on."""
     result: T = _result_of(*_start(call))
     return result
+
+
+def in_background(call: Callable[[], T]) -> Callable[[], T]:
+    """Start a call on a copy of this process as it is now. The result waits for its value."""
+    return partial(_result_of, *_start(call))
 
 
 def side_by_side(calls: Sequence[Callable[[], T]]) -> list[T]:

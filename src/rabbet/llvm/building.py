@@ -1,0 +1,180 @@
+"""Making instructions, constants and declarations."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from rabbet.llvm.instructions import MUST_TAIL, Block, Instruction, append_block
+from rabbet.llvm.library import encode, lib
+from rabbet.llvm.module import Module
+from rabbet.llvm.values import Function, Global, Linkage, Type, TypeKind, Value
+
+_EQUAL = 32
+
+
+class Builder:
+    """Types are spelled as in IR: `void`, `ptr` or `iN`."""
+
+    def __init__(self, module: Module) -> None:
+        self.module, self._context = module, module.context.handle
+        self._handle = lib.LLVMCreateBuilderInContext(self._context)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        lib.LLVMDisposeBuilder(self._handle)
+
+    def type(self, spelled: str) -> Type:
+        if spelled == "void":
+            return Type(lib.LLVMVoidTypeInContext(self._context))
+        if spelled == "ptr":
+            return Type(lib.LLVMPointerTypeInContext(self._context, 0))
+        return Type(lib.LLVMIntTypeInContext(self._context, int(spelled[1:])))
+
+    def integer(self, value: int, bits: int = 32) -> Value:
+        return Value(lib.LLVMConstInt(lib.LLVMIntTypeInContext(self._context, bits), value % (1 << 64), False))
+
+    def null(self) -> Value:
+        return Value(lib.LLVMConstNull(self.type("ptr")))
+
+    def string(self, content: bytes) -> Value:
+        return Value(lib.LLVMConstStringInContext2(self._context, content, len(content), True))
+
+    def structure(self, members: Sequence[Value]) -> Value:
+        return Value(lib.LLVMConstStructInContext(self._context, list(members), len(members), False))
+
+    def array(self, members: Sequence[Value]) -> Value:
+        return Value(lib.LLVMConstArray2(members[0].type, list(members), len(members)))
+
+    def constant(self, name: str, content: Value) -> Global:
+        variable = self.module.add_variable(name, content, Linkage.PRIVATE)
+        variable.mark_constant()
+        return variable
+
+    def declare(self, name: str, result: str, *parameters: str) -> Function:
+        """A last parameter may be `...`. What the module has of that name is used as it is."""
+        if found := self.module.find_all([name]):
+            return Function(found[0])
+        types = [self.type(each) for each in parameters if each != "..."]
+        signature = lib.LLVMFunctionType(self.type(result), types, len(types), "..." in parameters)
+        return Function(lib.LLVMAddFunction(self.module.handle, encode(name), signature))
+
+    def declare_variable(self, name: str, spelled: str) -> Global:
+        return Global(lib.LLVMAddGlobal(self.module.handle, self.type(spelled), encode(name)))
+
+    def add_constructor(self, name: str, priority: int) -> Instruction:
+        """An empty one, which runs before all others of its priority. Returns its `ret`."""
+        function = self.declare(name, "void")
+        function.linkage = Linkage.INTERNAL
+        rows = [self.structure([self.integer(priority), function, self.null()])]
+        if table := self.module.variable("llvm.global_ctors"):
+            rows += table.initializer.elements()
+            table.delete_variable()
+        self.module.add_variable("llvm.global_ctors", self.array(rows), Linkage.APPENDING)
+        return self.at_end(append_block(function)).give_back(None)
+
+    def before(self, instruction: Instruction) -> Self:
+        """What follows has that instruction's source location."""
+        lib.LLVMPositionBuilderBefore(self._handle, instruction)
+        return self
+
+    def at_location_of(self, function: Function) -> Self:
+        """A call that could be inlined must have one."""
+        if scope := lib.LLVMGetSubprogram(function):
+            location = lib.LLVMDIBuilderCreateDebugLocation(self._context, 0, 0, scope, 0)
+            lib.LLVMSetCurrentDebugLocation2(self._handle, location)
+        return self
+
+    def at_end(self, block: Block) -> Self:
+        lib.LLVMPositionBuilderAtEnd(self._handle, block)
+        lib.LLVMSetCurrentDebugLocation2(self._handle, 0)
+        return self
+
+    def call(self, callee: Function, *arguments: Value, bundle: str = "") -> Instruction:
+        bundles = [lib.LLVMCreateOperandBundle(encode(bundle), len(bundle), [], 0)] if bundle else []
+        call = lib.LLVMBuildCallWithOperandBundles(
+            self._handle, callee.value_type, callee, arguments, len(arguments), bundles, len(bundles), b""
+        )
+        lib.LLVMSetInstructionCallConv(call, callee.calling_convention)
+        for each in bundles:
+            lib.LLVMDisposeOperandBundle(each)
+        return Instruction(call)
+
+    def alloca(self, type_: Type) -> Instruction:
+        return Instruction(lib.LLVMBuildAlloca(self._handle, type_, b""))
+
+    def load(self, type_: Type, pointer: Value) -> Instruction:
+        return Instruction(lib.LLVMBuildLoad2(self._handle, type_, pointer, b""))
+
+    def store(self, value: Value, pointer: Value) -> Instruction:
+        return Instruction(lib.LLVMBuildStore(self._handle, value, pointer))
+
+    def equal(self, first: Value, second: Value) -> Value:
+        return Value(lib.LLVMBuildICmp(self._handle, _EQUAL, first, second, b""))
+
+    def truncate(self, value: Value, spelled: str) -> Value:
+        return Value(lib.LLVMBuildTrunc(self._handle, value, self.type(spelled), b""))
+
+    def bitwise_and(self, first: Value, second: Value) -> Value:
+        return Value(lib.LLVMBuildAnd(self._handle, first, second, b""))
+
+    def bitwise_xor(self, first: Value, second: Value) -> Value:
+        return Value(lib.LLVMBuildXor(self._handle, first, second, b""))
+
+    def as_pointer(self, address: Value, space: int) -> Value:
+        pointer = lib.LLVMPointerTypeInContext(self._context, space)
+        return Value(lib.LLVMBuildIntToPtr(self._handle, address, pointer, b""))
+
+    def forward(self, caller: Function, callee: Function) -> None:
+        """Hand the frame over, arguments and all."""
+        call = self.at_location_of(caller).call(callee, *caller.parameters())
+        for index in range(lib.LLVMCountParams(callee) + 1):
+            for attribute in callee.attributes_at(index):
+                lib.LLVMAddCallSiteAttribute(call, index, attribute)
+        lib.LLVMSetTailCallKind(call, MUST_TAIL)
+        self.give_back(None if call.type.kind == TypeKind.VOID else call)
+
+    def select(self, condition: Value, if_true: Value, if_false: Value) -> Value:
+        return Value(lib.LLVMBuildSelect(self._handle, condition, if_true, if_false, b""))
+
+    def freeze(self, value: Value) -> Instruction:
+        return Instruction(lib.LLVMBuildFreeze(self._handle, value, b""))
+
+    def branch(self, condition: Value, if_true: Block, if_false: Block) -> Instruction:
+        return Instruction(lib.LLVMBuildCondBr(self._handle, condition, if_true, if_false))
+
+    def give_back(self, value: Value | None) -> Instruction:
+        return Instruction(lib.LLVMBuildRet(self._handle, value) if value else lib.LLVMBuildRetVoid(self._handle))
+
+    def phi(self, type_: Type, incoming: Sequence[tuple[Value, Block]]) -> Instruction:
+        phi = lib.LLVMBuildPhi(self._handle, type_, b"")
+        lib.LLVMAddIncoming(phi, [value for value, _ in incoming], [block for _, block in incoming], len(incoming))
+        return Instruction(phi)
+
+    def copy(self, instruction: Instruction) -> Instruction:
+        copy = lib.LLVMInstructionClone(instruction)
+        lib.LLVMInsertIntoBuilder(self._handle, copy)
+        return Instruction(copy)
+
+    def move(self, instruction: Instruction) -> None:
+        name = encode(instruction.name)
+        lib.LLVMInstructionRemoveFromParent(instruction)
+        lib.LLVMInsertIntoBuilderWithName(self._handle, instruction, name)
+
+    def duplicate(self, blocks: Sequence[Block], function: Function, suffix: str) -> dict[int, int]:
+        """Append copies of blocks that have no phis, and use no value of each other's. Maps all to its copy."""
+        copies: dict[int, int] = {block: append_block(function, block.name and block.name + suffix) for block in blocks}
+        # This visits every operand, so it is spelled out for speed.
+        clone, insert, following = lib.LLVMInstructionClone, lib.LLVMInsertIntoBuilder, lib.LLVMGetNextInstruction
+        count, operand, set_operand = lib.LLVMGetNumOperands, lib.LLVMGetOperand, lib.LLVMSetOperand
+        for block in blocks:
+            self.at_end(Block(copies[block]))
+            instruction = lib.LLVMGetFirstInstruction(block)
+            while instruction:
+                copies[instruction] = copy = clone(instruction)
+                insert(self._handle, copy)
+                for index in range(count(copy)):
+                    if replacement := copies.get(operand(copy, index)):
+                        set_operand(copy, index, replacement)
+                instruction = following(instruction)
+        return copies
