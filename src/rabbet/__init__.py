@@ -8,7 +8,7 @@ BuildResult(output='program', parts=58, compiled=1, cached=57)
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from rabbet.api import build, link, split, tune
+    from rabbet.api import build, clone, link, split, tune, twin
     from rabbet.builder.result import BuildResult
     from rabbet.cutter.part import Part
     from rabbet.errors import RabbetError, RabbetWarning
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rabbet.jit.session import JIT
     from rabbet.layout.profile import Profile
     from rabbet.layout.tuning import TuneResult
+    from rabbet.twins.trace import Trace
 
 __version__ = "0.1.0"
 
@@ -27,17 +28,21 @@ __all__ = [
     "Profile",
     "RabbetError",
     "RabbetWarning",
+    "Trace",
     "TuneResult",
     "build",
+    "clone",
     "link",
     "split",
     "tune",
+    "twin",
 ]
 
 _HOMES = {
     "IR": "inputs.sources",
     "JIT": "jit.session",
     "Profile": "layout.profile",
+    "Trace": "twins.trace",
     "TuneResult": "layout.tuning",
     "RabbetError": "errors",
     "RabbetWarning": "errors",

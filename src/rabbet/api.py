@@ -12,9 +12,9 @@ from rabbet.cache.cached_pool import CachedPool
 from rabbet.cache.store import Store
 from rabbet.cutter.part import Part
 from rabbet.errors import UsageError
-from rabbet.files import check_outputs
-from rabbet.inputs.loading import load_modules
-from rabbet.inputs.sources import Input, Source, as_list, open_input
+from rabbet.files import check_outputs, write_file
+from rabbet.inputs.loading import DEFAULT_CLANG_FLAGS, load_modules
+from rabbet.inputs.sources import Format, Input, NamedModule, Source, as_list, open_input
 from rabbet.toolchain.discovery import find_toolchain
 from rabbet.toolchain.tools import Toolchain
 from rabbet.workers.pool import Pool, RemoteRunner, check_jobs
@@ -52,6 +52,8 @@ def build(
     debug: bool = False,
     march: str | None = None,
     lto: bool = False,
+    interleave: bool = False,
+    clone_paths: bool = True,
     address_map: bool = False,
     instrument: bool = False,
     profile: "StrPath | Profile | None" = None,
@@ -83,8 +85,10 @@ def build(
     with _working(jobs, executor, scheduler, no_cache) as work:
         if layouts:
             from rabbet.layout.building import build_for_layout
+            from rabbet.layout.plan import Features
 
-            result = build_for_layout(items, output, chosen, work, progress, bool(instrument), profile)
+            features = Features(bool(interleave), bool(clone_paths))
+            result = build_for_layout(items, output, chosen, work, progress, bool(instrument), profile, features)
         else:
             result = build_program(items, output, chosen, Compiler(work, progress), work)
     if reports:
@@ -115,6 +119,8 @@ def tune(
     debug: bool = False,
     march: str | None = None,
     lto: bool = False,
+    interleave: bool = False,
+    clone_paths: bool = True,
     no_cache: bool = False,
     progress: Progress | None = None,
 ) -> "TuneResult":
@@ -123,15 +129,17 @@ def tune(
     `train` is a shell command, with `{}` for the program. It runs four times. The other options are those of `build`.
     """
     from rabbet.builder import options
+    from rabbet.layout.plan import Features
     from rabbet.layout.tuning import tune_program
 
     chosen = options.check_options(
         opt_level, optimize, False, shared, march, options.source_flags(include_dirs, defines, std, debug), lto
     )
+    features = Features(bool(interleave), bool(clone_paths))
     outputs = [as_text("output", output), *([] if save_profile is None else [as_text("save_profile", save_profile)])]
     items = _link_items(inputs, outputs, progress) + options.linker_flags(libraries, library_dirs, linker_flags)
     with _working(jobs, executor, scheduler, no_cache) as work:
-        result = tune_program(items, outputs[0], as_text("train", train), chosen, work, progress)
+        result = tune_program(items, outputs[0], as_text("train", train), chosen, features, work, progress)
     for path in outputs[1:]:
         result.profile.save(path)
     return result
@@ -176,6 +184,62 @@ def link(sources: "Source | Iterable[Source]", *, emit_text: bool = False) -> by
         modules = load_modules(inputs, CachedPool(pool, None))
         subject = modules[0].name + (f" and {len(modules) - 1} more" if len(modules) > 1 else "")
         return pool.run(Task(partial(link_members, modules, emit_text), "link", subject))
+
+
+def clone(source: Source, *, prefix: str = "__rabbet_clone_", emit_text: bool = False) -> bytes:
+    """Give each function whose address is not taken a clone, named with the prefix. Clones call clones."""
+    from rabbet.twins.twinning import clone_module
+
+    if not as_text("prefix", prefix) or prefix.startswith(("llvm.", "\1")):
+        raise UsageError(f"the prefix must be the start of an ordinary name, not {prefix!r}")
+    with _working(1, None, None, no_cache=True) as work:
+        name, bitcode = _optimized(source, "", [], work)
+        return work.pool.run(Task(partial(clone_module, bitcode, prefix, emit_text), "clone", name))
+
+
+def twin(
+    source: Source,
+    *,
+    control_points: str = "loops",
+    marker: str = "rabbet_control_point",
+    stackmaps: bool = False,
+    table: StrPath | None = None,
+    emit_text: bool = False,
+    include_dirs: Iterable[StrPath] = (),
+    defines: Iterable[str] | Mapping[str, object] = (),
+    std: str | None = None,
+    debug: bool = False,
+) -> bytes:
+    """Give each function a traced version, and control points at which a running frame changes between the two.
+
+    IR is twinned as it is, and a C or C++ source after -O2. `table` names a file for the table of indices, as JSON.
+    """
+    import zlib
+
+    from rabbet.builder.options import source_flags
+    from rabbet.twins.points import Mode
+    from rabbet.twins.twinning import Settings, twin_module
+
+    if control_points not in (modes := [mode.value for mode in Mode]):
+        raise UsageError(f"control_points must be one of {', '.join(modes)}, not {control_points!r}")
+    settings = Settings(Mode(control_points), as_text("marker", marker), bool(stackmaps))
+    tables = [] if table is None else [as_text("table", table)]
+    check_outputs(tables, [os.fspath(source)] if isinstance(source, str | os.PathLike) else [])
+    with _working(1, None, None, no_cache=True) as work:
+        name, bitcode = _optimized(source, marker, source_flags(include_dirs, defines, std, debug), work)
+        twinned, packed = work.pool.run(Task(partial(twin_module, bitcode, settings, emit_text), "twin", name))
+    for path in tables:
+        write_file(path, zlib.decompress(packed))
+    return twinned
+
+
+def _optimized(source: Source, marker: str, flags: list[str], work: CachedPool) -> NamedModule:
+    from rabbet.twins.twinning import optimize_source
+
+    ((name, bitcode),) = load_modules([opened := open_input(source)], work, [*DEFAULT_CLANG_FLAGS, *flags])
+    if opened.format is Format.SOURCE:
+        bitcode = work.pool.run(Task(partial(optimize_source, bitcode, marker), "optimize", name, takes_toolchain=True))
+    return NamedModule(name, bitcode)
 
 
 def _link_items(

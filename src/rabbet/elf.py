@@ -22,8 +22,9 @@ _GLOBAL_DATA, _JUMP_SLOT = 6, 7
 _ADDRESS_OFFSET, _LINK_OFFSET, _ALIGNMENT_OFFSET = 16, 40, 48
 _GROUP = 17
 _LOCAL, _GLOBAL = 0, 1
-# The flag SHF_EXCLUDE: its byte in a section's header, and its bit.
+# The flags SHF_EXCLUDE and SHF_WRITE: the byte in a section's header, and the bit.
 _EXCLUDE_OFFSET, _EXCLUDE = 11, 0x80
+_WRITE_OFFSET, _WRITE = 8, 1
 # Name, binding and type, visibility, section, value and size. Only x86-64 programs are linked.
 _SYMBOL, _VISIBILITY_OFFSET, _SECTION_OFFSET = struct.Struct("<IBxH16x"), 5, 6
 FULL_SYMBOL = struct.Struct("<IBBHQQ")
@@ -188,6 +189,14 @@ def discard_groups(image: bytearray, holding: set[int]) -> set[int]:
     for member in discarded:
         image[sections[member][-1] + _EXCLUDE_OFFSET] |= _EXCLUDE
     return discarded
+
+
+def with_writable_section(image: bytes | bytearray, name: str) -> bytes | bytearray:
+    if name.encode() not in image or image[5] != _LITTLE_ENDIAN or not (found := _section_named(image, name)):
+        return image
+    patched = bytearray(image)
+    patched[found[1] + _WRITE_OFFSET] |= _WRITE
+    return patched
 
 
 def _section_named(image: Image, name: str) -> tuple[slice, int] | None:

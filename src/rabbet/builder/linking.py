@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from rabbet import archives
+from rabbet import archives, elf
 from rabbet.builder import lto, stand_ins
 from rabbet.builder.options import LinkerFlag, Product
 from rabbet.cache.cached_pool import CachedPool
@@ -96,10 +96,15 @@ def _lay_out(items: Sequence[LinkItem], scratch: str, first: int = 0) -> tuple[l
         else:
             path = os.path.join(scratch, f"{position}.o")
             with open(path, "wb") as file:
-                file.write(item.code if isinstance(item, Object) else item.content)
+                file.write(_relocatable(item.code) if isinstance(item, Object) else item.content)
             arguments.append(path)
             names[path] = item.name
     return arguments, names
+
+
+def _relocatable(code: bytes | bytearray) -> bytes | bytearray:
+    """Stack maps hold absolute addresses, which the loader must be able to write."""
+    return elf.with_writable_section(code, ".llvm_stackmaps")
 
 
 def _may_bring_bitcode(item: LinkItem) -> bool:

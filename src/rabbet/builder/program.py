@@ -6,8 +6,9 @@ from rabbet.builder import stand_ins
 from rabbet.builder.compiler import Compiler
 from rabbet.builder.linking import Joining, LinkItem, Object, link_program
 from rabbet.builder.options import LinkerFlag, Optimize, Options, Product
-from rabbet.builder.preparation import prepare_modules
+from rabbet.builder.preparation import Item, prepare_modules
 from rabbet.builder.result import BuildResult
+from rabbet.builder.runtimes import trace_runtime
 from rabbet.cache.cached_pool import CachedPool
 from rabbet.codegen.backend import LibraryBackend
 from rabbet.errors import UsageError
@@ -30,24 +31,33 @@ def compile_and_link(
         raise UsageError(f"there are {stand_ins.MOST_MODULES:,} inputs or more; put some in archives")
 
     def compile_joined(joined: NamedModule) -> list[bytearray | bytes]:
-        objects = _compile([Input(joined.name, Format.BITCODE, joined.bitcode)], options, compiler, work)
-        return [item.code for item in objects if isinstance(item, Object)]
+        prepared, rest = _prepare([Input(joined.name, Format.BITCODE, joined.bitcode)], options, compiler, work)
+        return [item.code for item in _compile(prepared, rest, compiler) if isinstance(item, Object)]
 
-    items = _as_bitcode(inputs, options, work) if options.lto else _compile(inputs, options, compiler, work)
+    if options.lto:
+        prepared = prepare_modules(inputs, options._replace(optimize=Optimize.PARTS), work)
+        items: list[LinkItem] = [_for_joining(item) for item in prepared]
+    else:
+        prepared, rest = _prepare(inputs, options, compiler, work)
+        items = _compile(prepared, rest, compiler)
     items += compiler.link_items()
+    items += trace_runtime(prepared, work) if options.product is not Product.OBJECT else []
     with work.pool.timeline.span("link", name):
         linked = link_program(items, options.product, Joining(work, compile_joined), compiler.ordering)
     compiler.check(linked)
     return linked
 
 
-def _compile(
+def _prepare(
     inputs: Sequence[Input | LinkerFlag], options: Options, compiler: Compiler, work: CachedPool
-) -> list[LinkItem]:
-    """The same link, with objects in the place of each module."""
+) -> tuple[list[Item], Options]:
     if compiler.first_pass:
         inputs, options = compiler.first_pass(inputs, options)
-    items = prepare_modules(inputs, options, work)
+    return prepare_modules(inputs, options, work), options
+
+
+def _compile(items: Sequence[Item], options: Options, compiler: Compiler) -> list[LinkItem]:
+    """The same link, with objects in the place of each module."""
     modules = [item for item in items if isinstance(item, NamedModule)]
     backend, optimize = LibraryBackend(options.level), options.optimize is Optimize.PARTS
     objects = iter(compiler.compile(modules, backend, options.product, optimize=optimize))
@@ -57,7 +67,5 @@ def _compile(
     return order
 
 
-def _as_bitcode(inputs: Sequence[Input | LinkerFlag], options: Options, work: CachedPool) -> list[LinkItem]:
-    """For lld to join."""
-    items = prepare_modules(inputs, options._replace(optimize=Optimize.PARTS), work)
-    return [Input(i.name, Format.BITCODE, i.bitcode) if isinstance(i, NamedModule) else i for i in items]
+def _for_joining(item: Item) -> Input | LinkerFlag:
+    return Input(item.name, Format.BITCODE, item.bitcode) if isinstance(item, NamedModule) else item

@@ -16,6 +16,8 @@ COMMANDS = {
     "run": "run a program, compiling each function when it is first called",
     "tune": "build with profile-guided optimization and block layout",
     "profile": "show, merge or import profiles",
+    "twin": "give a module a traced version, to switch to as it runs",
+    "trace": "show what a twinned program has recorded",
     "split": "cut a module into N modules",
     "link": "join modules into one",
     "cache": "show, prune or clear the cache",

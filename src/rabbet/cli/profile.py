@@ -4,11 +4,10 @@ import argparse
 from collections.abc import Sequence
 
 from rabbet.cli.arguments import Parser
-from rabbet.cli.tables import changes, table
+from rabbet.cli.tables import changes, printable, table
 from rabbet.errors import UsageError
 from rabbet.files import check_outputs, write_file
-from rabbet.layout.building import features_from_environment
-from rabbet.layout.plan import order_blocks, plan_program
+from rabbet.layout.plan import Features, order_blocks, plan_program
 from rabbet.layout.profile import Profile
 from rabbet.layout.summary import branches_of, summarize
 
@@ -51,14 +50,14 @@ def _show(argv: Sequence[str]) -> None:
     check_outputs([] if options.html is None else [options.html], [options.file])
     profile = Profile.load(options.file)
     hot = profile.hottest()
-    plan = plan_program(hot, {counts.key: order_blocks(counts) for counts in hot}, features_from_environment())
+    plan = plan_program(hot, {counts.key: order_blocks(counts) for counts in hot}, Features())
     summary, heat = summarize(profile, plan), sum(counts.heat for counts in hot)
     kinds = " and ".join([*profile.sources, *["counts for the optimizer"] * bool(profile.ir_counts)])
     print(f"{len(hot):,} of {len(profile.functions):,} functions have run, by {kinds}.\n")
     rows: list[Sequence[str]] = [("share", "entered", "hot blocks", "taken branches", "after layout", "function")]
     for counts in hot[: max(options.top, 0)]:
         numbers = f"{counts.runs[counts.blocks[0].id]:,}", f"{len(counts.runs)} of {len(counts.blocks)}"
-        name = counts.name if counts.name.isprintable() else ascii(counts.name)
+        name = printable(counts.name)
         rows.append((f"{counts.heat / heat:.1%}", *numbers, *map("{:,}".format, branches_of(counts, plan)), name))
     print(table(rows, text_column=5), end="\n\n")
     print(changes({"taken branches": summary.taken_branches, "pages of code that ran": summary.hot_pages}))

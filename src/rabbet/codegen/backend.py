@@ -10,6 +10,8 @@ from rabbet.llvm.target import TargetMachine
 from rabbet.toolchain.tools import Toolchain
 from rabbet.workers.task import explain_exit
 
+_PATCHPOINT = "llvm.experimental.patchpoint.void"
+
 
 class Backend(Protocol):
     """Plain data: it travels to workers, and its `repr` stands for it in cache keys."""
@@ -44,8 +46,8 @@ class LibraryBackend(NamedTuple):
     def generate(self, module: Module, toolchain: Toolchain) -> bytes:
         with TargetMachine(module, self.level.code_generation) as machine:
             machine.adopt_module()
-            if any(map(module.variable, STRUCTOR_LISTS)):
-                # The C API would put them in `.ctors`, which nothing runs, and has no switch for `.init_array`.
+            # The C API would put constructors in `.ctors`, which nothing runs, and has no switch for `.init_array`.
+            if any(map(module.variable, STRUCTOR_LISTS)) or module.find_all([_PATCHPOINT]):
                 return run_llc(
                     toolchain, module.to_bitcode(), self.level, ["-filetype=obj", f"-target-abi={machine.abi}"]
                 )
@@ -62,6 +64,8 @@ def _mark_for_size(module: Module) -> None:
 def run_llc(toolchain: Toolchain, bitcode: bytes, level: Level, flags: Sequence[str], is_repeat: bool = False) -> bytes:
     """A repeat's warnings have been given already."""
     common = [f"-O{level.code_generation}", "-relocation-model=pic", "-disable-verify"]
+    # llc crashes on listing some of the registers that are live behind a patchpoint.
+    common += ["-enable-patchpoint-liveness=false"] * (_PATCHPOINT.encode() in bitcode)
     run = toolchain.run("llc", [*common, *flags, "-o", "-"], bitcode)
     if run.status == 1 and "LLVM ERROR: " not in run.messages:
         raise ModuleError(run.messages.replace("error: ", ""))

@@ -196,7 +196,9 @@ def _tie_differences(ties: Ties) -> None:
 def _tie_shared_tables(ties: Ties) -> None:
     for reason, prefixes in _SHARED_TABLES.items():
         intrinsics = [symbol for symbol, name in ties.names.items() if name.startswith(prefixes)]
-        ties.tie([user for intrinsic in intrinsics for user in ties.users(intrinsic)], reason)
+        users = [user for intrinsic in intrinsics for user in ties.users(intrinsic)]
+        # Assembly text may put a label at the start of the table.
+        ties.tie([*users, MODULE] if users and ".llvm_stackmaps" in ties.module.assembly else users, reason)
 
 
 def _tie_library_calls(ties: Ties) -> None:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from rabbet.cache.keys import digest
 from rabbet.errors import RabbetError, warn
 from rabbet.inputs.sources import Input
+from rabbet.runtimes import INCLUDE_DIRECTORY
 from rabbet.toolchain.tools import Toolchain, as_operand
 
 # The optimizer is ours to run, but clang must know the level: it emits other IR for -O0.
@@ -58,7 +59,17 @@ def _command(source: Input, flags: Sequence[str]) -> list[str]:
     # One command may name sources of both languages, and clang rejects the other language's standard.
     other_standard = _C_STANDARD if "++" in source.language else _CXX_STANDARD
     fitting = [flag for flag in flags if not re.match(other_standard, flag)]
-    return [*fitting, "-Qunused-arguments", "-x", source.language, as_operand(source.name), "-o", "-"]
+    return [
+        *fitting,
+        "-Qunused-arguments",
+        "-idirafter",
+        INCLUDE_DIRECTORY,
+        "-x",
+        source.language,
+        as_operand(source.name),
+        "-o",
+        "-",
+    ]
 
 
 def _digest_of(paths: Sequence[bytes]) -> bytes:

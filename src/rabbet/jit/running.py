@@ -7,6 +7,7 @@ from typing import NamedTuple, NoReturn
 
 from rabbet import elf
 from rabbet.builder.options import LinkerFlag, Optimize, Options
+from rabbet.builder.runtimes import trace_runtime
 from rabbet.cache.cached_pool import CachedPool
 from rabbet.inputs.sources import Format, Input, NamedModule, needs_rewriting
 from rabbet.jit.images import ImageFile, is_being_debugged
@@ -30,6 +31,7 @@ def run_program(inputs: Sequence[Input | LinkerFlag], run: Run, settings: Settin
     inputs = list(map(_without_links, inputs))
     with _working(settings) as work:
         items = _prepare([*inputs, *_library_paths(inputs)], run, work)
+        items += trace_runtime(items, work)
     path = None if run.eager else launch_server(items, settings, run.stats)
     if path is None:
         with _working(settings) as work:

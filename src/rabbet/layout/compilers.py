@@ -11,6 +11,7 @@ from rabbet.builder.compiler import Compiler
 from rabbet.builder.linking import LinkItem, Object
 from rabbet.builder.options import LinkerFlag
 from rabbet.builder.result import Progress
+from rabbet.builder.runtimes import runtime
 from rabbet.cache.cached_pool import CachedPool
 from rabbet.codegen.backend import Backend
 from rabbet.codegen.levels import Level
@@ -20,8 +21,6 @@ from rabbet.layout.address_map import MappedFunction, read_address_map
 from rabbet.layout.counts import FunctionCounts, Key
 from rabbet.layout.plan import Features, FunctionPlan, Plan, order_blocks, plan_program
 from rabbet.layout.profile import Profile
-from rabbet.runtimes import output_of, start_compiling
-from rabbet.toolchain.tools import Toolchain
 from rabbet.workers.task import Task
 
 _LEAST_SHARE_KNOWN = 0.1
@@ -83,11 +82,7 @@ class MappingCompiler(Compiler):
 
 class CountingCompiler(MappingCompiler):
     def link_items(self) -> list[LinkItem]:
-        found: list[bytes] = []
-        task = Task(_compile_counters, "compile", "the counters' runtime", takes_toolchain=True)
-        self._work.submit(self._work.key("runtime", "counters"), task, found.append)
-        self._work.pool.drain()
-        return [Object(task.subject, found[0])]
+        return [runtime("counters", self._work)]
 
     def _refine(self, parts: list[_Part]) -> None:
         for part in parts:
@@ -186,8 +181,3 @@ def _cluster_symbol(symbol: str, number: int) -> str:
 
 def _orders_of(functions: Sequence[FunctionCounts]) -> dict[Key, list[int]]:
     return {counts.key: order_blocks(counts) for counts in functions}
-
-
-def _compile_counters(toolchain: Toolchain) -> bytes:
-    with start_compiling("counters", toolchain) as compiling:
-        return output_of(compiling)

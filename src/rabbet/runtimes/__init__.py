@@ -9,6 +9,8 @@ from rabbet.toolchain.tools import Toolchain
 # They may run between a call and its callee, so they leave the vector registers alone and call nothing unasked.
 _FLAGS = ("-O1", "-fPIC", "-ffreestanding", "-fno-stack-protector", "-mgeneral-regs-only", "-fcf-protection=none", "-w")
 
+INCLUDE_DIRECTORY = os.path.join(os.path.dirname(os.path.abspath(__file__)), "include")
+
 
 def start_compiling(name: str, toolchain: Toolchain) -> Started:
     source = os.path.join(os.path.dirname(os.path.abspath(__file__)), f"{name}.c")
@@ -21,6 +23,11 @@ def output_of(started: Started, stdin: bytes = b"") -> bytes:
         advice = "are the C library's headers installed?"
         raise RabbetError(f"cannot compile Rabbet's runtime; {advice}\n{messages.decode(errors='replace')}")
     return output
+
+
+def compile_object(name: str, toolchain: Toolchain) -> bytes:
+    with start_compiling(name, toolchain) as compiling:
+        return output_of(compiling)
 
 
 def compile_library(name: str, toolchain: Toolchain) -> bytes:

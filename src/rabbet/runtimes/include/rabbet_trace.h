@@ -1,0 +1,41 @@
+/* Tracing a program that `rabbet twin` has made. `rabbet build` and `rabbet run` find this header, and add the runtime.
+   For other compilers, `rabbet trace --include-dir` prints its directory. */
+#ifndef RABBET_TRACE_H
+#define RABBET_TRACE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* For the calling thread. They do not nest. */
+__attribute__((nothrow)) void rabbet_trace_start(void);
+__attribute__((nothrow)) void rabbet_trace_stop(void);
+
+/* Marks a place where the running frame may change version. It does nothing in a program that is not twinned. */
+__attribute__((nothrow)) void rabbet_control_point(void);
+
+/* If the program defines it, it gets each block in the place of the trace file. What it calls is not traced. */
+void rabbet_tracer(uint32_t function, uint32_t block);
+
+/* With --stackmaps. */
+struct rabbet_patchpoint {
+  uint64_t id;               /* Odd in the traced version. */
+  uint32_t live_count;
+  const void *record;        /* Its record in LLVM's stack map. */
+  const uint64_t *registers; /* As they were there, by DWARF number: 0 to 15, and the low halves of xmm0 as 17 and on. */
+};
+
+/* If the program defines it, each patchpoint calls it. */
+void rabbet_patchpoint_handler(const struct rabbet_patchpoint *point);
+
+/* The bits of a live value, in the order of the table's `live`. Above its type's width, they mean nothing.
+   A value that is neither a pointer, a float, a double nor an integer of up to 64 bits comes as its address. */
+__attribute__((nothrow)) uint64_t rabbet_live_value(const struct rabbet_patchpoint *point, uint32_t index);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,154 @@
+// Who is tracing, and where each block goes. `twins/hooks.py` writes the calls that lead here.
+//
+// Each program and library has a copy. All that is not static can be interposed, so a process uses only the first.
+#include <pthread.h>
+#include <signal.h>
+#include <stdbool.h>
+
+#include "include/rabbet_trace.h"
+#include "system_calls_x86_64.h"
+
+#define WEAK __attribute__((weak))
+#pragma weak rabbet_tracer
+extern char **environ;
+
+enum { TABLE_VERSION = 1, GAP = 1 };
+
+struct module {
+  uint32_t version, function_count, table_size;
+  uint32_t first_function;  // Among those of all modules.
+  uint32_t first_record;    // Zero until its table is in the file.
+  const uint32_t *first_blocks;
+  const char *table;
+};
+
+// A thread traces if the signal has come an odd number of times, or else if it is flipped.
+static volatile uint32_t toggles = 2;
+enum { FLIPPED = 1, IN_CALLBACK = 2 };
+static __thread __attribute__((tls_model("initial-exec"))) struct thread {
+  uint32_t *cursor, *limit;
+  uint32_t recording_since;  // Equal to `toggles` while records can go straight to the cursor.
+  volatile uint8_t flag;
+  uint32_t number, chunk_size;
+  char *window;
+} self;
+// Twinned code reads these: twice the flipped threads, plus one after an odd signal; and where each thread's flag is.
+WEAK uint32_t __rabbet_trace_wanted;
+WEAK int64_t __rabbet_trace_flag_offset;
+static pthread_key_t thread_key;
+static bool has_begun;
+
+#include "trace_file.h"
+#include "trace_patching_x86_64.h"
+
+__attribute__((preserve_most, noinline)) static bool record_slowly(uint32_t function, uint32_t block, struct module *module) {
+  uint32_t now = toggles;
+  if ((self.flag ^ (now & 1)) != 1) return false;
+  if (rabbet_tracer) {
+    self.flag |= IN_CALLBACK;
+    rabbet_tracer(module->first_function + function, block);
+    self.flag &= ~IN_CALLBACK;
+  } else if (!has_failed) {
+    uint64_t mask = block_signals();
+    if (add_table(module) && (self.recording_since == now || append(GAP)) &&
+        append(module->first_record + module->first_blocks[function] + block))
+      self.recording_since = now;
+    restore_signals(mask);
+  }
+  return true;
+}
+
+WEAK __attribute__((preserve_most)) bool __rabbet_trace_block(uint32_t function, uint32_t block, struct module *module) {
+  if (__builtin_expect(self.recording_since == toggles && module->first_record, 1)) {
+    uint32_t *slot = claim_slot(&self.cursor);
+    if (__builtin_expect(slot < self.limit, 1))
+      return *slot = module->first_record + module->first_blocks[function] + block, true;
+  }
+  return record_slowly(function, block, module);
+}
+
+static void publish_flag(void) { __rabbet_trace_flag_offset = (char *)&self.flag - (char *)__builtin_thread_pointer(); }
+
+static void set_flipped(bool is_flipped) {
+  if ((self.flag & FLIPPED) == is_flipped) return;
+  publish_flag();
+  self.flag ^= FLIPPED, self.recording_since = 0;
+  __atomic_add_fetch(&__rabbet_trace_wanted, is_flipped ? 2 : -2, __ATOMIC_SEQ_CST);
+  if (has_begun) pthread_setspecific(thread_key, &self);
+}
+
+WEAK void rabbet_trace_start(void) { set_flipped(!(toggles & 1)); }
+WEAK void rabbet_trace_stop(void) { set_flipped(toggles & 1); }
+WEAK void rabbet_control_point(void) {}
+
+static void toggle(int signal) {
+  __atomic_add_fetch(&toggles, 1, __ATOMIC_SEQ_CST);
+  __atomic_xor_fetch(&__rabbet_trace_wanted, 1, __ATOMIC_SEQ_CST);
+}
+
+static void end_thread(void *unused) {
+  if (!(toggles & 1)) set_flipped(false);
+  release_window();
+}
+
+static void begin_child(void) {
+  release_window();
+  self.number = self.chunk_size = 0;
+}
+
+static const char *after(const char *prefix, const char *text) {
+  while (*prefix && *prefix == *text) prefix++, text++;
+  return *prefix ? 0 : text;
+}
+
+static const char *setting(const char *name_and_equals) {
+  for (char **entry = environ; entry && *entry; entry++) {
+    const char *value = after(name_and_equals, *entry);
+    if (value) return *value ? value : 0;
+  }
+  return 0;
+}
+
+// Zero for one that is unknown.
+static int signal_named(const char *name) {
+  static const char names[][7] = {[SIGHUP] = "HUP",   [SIGINT] = "INT",   [SIGQUIT] = "QUIT", [SIGUSR1] = "USR1",
+                                  [SIGUSR2] = "USR2", [SIGALRM] = "ALRM", [SIGTERM] = "TERM", [SIGURG] = "URG",
+                                  [SIGPROF] = "PROF", [SIGIO] = "IO",     [SIGPWR] = "PWR",   [SIGWINCH] = "WINCH",
+                                  [SIGVTALRM] = "VTALRM"};
+  const char *rest, *plain = after("SIG", name) ? name + 3 : name;
+  for (int number = 0; number < sizeof names / sizeof *names; number++)
+    if (*names[number] && (rest = after(names[number], plain)) && !*rest) return number;
+  int number = 0;
+  while (*name >= '0' && *name <= '9' && number < 100) number = 10 * number + *name++ - '0';
+  return *name ? 0 : number;
+}
+
+static void begin(void) {
+  const char *signal = setting("RABBET_TRACE_SIGNAL="), *start = setting("RABBET_TRACE_START=");
+  publish_flag();
+  name_file(setting("RABBET_TRACE="));
+  has_begun = !pthread_key_create(&thread_key, end_thread);
+  pthread_atfork(0, 0, begin_child);
+  static const struct sigaction action = {.sa_handler = toggle, .sa_flags = SA_RESTART};
+  if (signal && (!signal_named(signal) || sigaction(signal_named(signal), &action, 0)))
+    complain("RABBET_TRACE_SIGNAL takes a signal that can be caught, such as USR1, not", signal);
+  if (start && *start != '0') toggle(0);
+}
+
+// From a constructor, so under the loader's lock.
+WEAK void __rabbet_trace_add(struct module *module) {
+  static uint32_t function_count, module_count;
+  if (module->version != TABLE_VERSION) complain("upgrade Rabbet: a module was twinned by a newer one", 0), __builtin_trap();
+  if (!module_count++) begin();
+  module->first_function = function_count, function_count += module->function_count;
+  if (setting("RABBET_TRACE=") && !rabbet_tracer) add_table(module);
+}
+
+WEAK void __rabbet_trace_handle(const struct rabbet_patchpoint *point) {
+  uint8_t flag = self.flag;
+  if (flag & IN_CALLBACK) return;
+  uint32_t since = self.recording_since;
+  self.flag |= IN_CALLBACK, self.recording_since = 0;
+  rabbet_patchpoint_handler(point);
+  self.flag &= ~IN_CALLBACK, self.recording_since = self.flag == flag ? since : 0;
+}

@@ -1,0 +1,152 @@
+// The trace file, which `twins/trace.py` reads.
+//
+// Each thread writes straight into a mapped chunk of it, so a crash loses nothing. No descriptor stays open, since the
+// program would see it. All but `claim_slot` runs with signals blocked.
+#include <asm/errno.h>
+#include <asm/fcntl.h>
+#include <asm/stat.h>
+#include <linux/mman.h>
+
+enum { PAGE = 4096, WINDOW = 1 << 20, LONGEST_PATH = 4096, TABLE = 1, BLOCKS = 2, FILE_SIZE_LIMIT = 1 };
+
+// Forked children share it.
+static struct head { char magic[16]; uint64_t size; uint32_t has_exited, records, threads; } *head;
+struct chunk { uint32_t kind, subject; uint64_t size; };
+
+static char path[LONGEST_PATH + 32];
+static long inode, owner;
+static int table_lock;
+static bool has_failed;
+
+static char *append_text(char *to, const char *text, const char *start) {
+  while (*text && to < start + LONGEST_PATH) *to++ = *text++;
+  *to = 0;
+  return to;
+}
+
+static void complain(const char *cause, const char *subject) {
+  static char message[LONGEST_PATH + 1];
+  char *end = append_text(append_text(message, "rabbet: warning: ", message), cause, message);
+  if (subject) end = append_text(append_text(append_text(end, " '", message), subject, message), "'", message);
+  *end++ = '\n';
+  SYSTEM(write, 2, message, end - message);
+}
+
+static bool fail(const char *cause) {
+  if (!__atomic_exchange_n(&has_failed, true, __ATOMIC_SEQ_CST)) complain(cause, path);
+  return false;
+}
+
+static uint64_t block_signals(void) {
+  uint64_t all = -1, before;
+  SYSTEM(rt_sigprocmask, SIG_SETMASK, &all, &before, sizeof all);
+  return before;
+}
+
+static void restore_signals(uint64_t mask) { SYSTEM(rt_sigprocmask, SIG_SETMASK, &mask, 0, sizeof mask); }
+
+// The program may change its directory later.
+static void name_file(const char *name) {
+  long length = name && *name == '/' ? 0 : SYSTEM(getcwd, path, LONGEST_PATH);
+  append_text(length > 0 ? append_text(path + length - 1, "/", path) : path, name ? name : "rabbet.trace", path);
+}
+
+static void add_process_to_name(void) {
+  char digits[12] = {0}, *first = digits + sizeof digits - 1, *end = path;
+  for (long number = SYSTEM(getpid, 0); number; number /= 10) *--first = '0' + number % 10;
+  *--first = '.';
+  while (*end) end++;
+  append_text(end, first, end);
+}
+
+// Writing to a hole in a full disk would be SIGBUS, and passing the limit SIGXFSZ.
+static bool reserve(long file, uint64_t offset, uint64_t size) {
+  uint64_t limits[2];
+  if (!SYSTEM(getrlimit, FILE_SIZE_LIMIT, limits) && offset + size > limits[0]) return false;
+  long status = SYSTEM(fallocate, file, 0, offset, size);
+  return status == -EOPNOTSUPP ? SYSTEM(pwrite64, file, "", 1, offset + size - 1) == 1 : !status;
+}
+
+// The mapping keeps the lock. A process that finds another at work, such as its parent, takes a file of its own.
+static bool create_file(void) {
+  enum { CREATING = O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK };
+  long file = SYSTEM(open, path, CREATING, 0666), mapped = -1;
+  if (file >= 0 && SYSTEM(flock, file, LOCK_EX | LOCK_NB) == -EAGAIN) {
+    SYSTEM(close, file);
+    add_process_to_name();
+    file = SYSTEM(open, path, CREATING, 0666);
+  }
+  struct stat status;
+  if (file >= 0 && !SYSTEM(fstat, file, &status) && !SYSTEM(ftruncate, file, 0) && reserve(file, 0, PAGE))
+    mapped = SYSTEM(mmap, 0, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  if (file >= 0) SYSTEM(close, file);
+  if (mapped < 0) return fail("nothing is traced: cannot write the regular file");
+  head = (void *)mapped, inode = status.st_ino, owner = SYSTEM(getpid, 0);
+  append_text(head->magic, "RABBET TRACE 1\n", head->magic);
+  head->size = PAGE, head->records = GAP + 1;
+  return true;
+}
+
+// Maps a new chunk, at this address if there is one.
+static struct chunk *add_chunk(void *address, uint64_t size) {
+  struct stat status;
+  long file = SYSTEM(open, path, O_RDWR | O_CLOEXEC | O_NONBLOCK), mapped = -1;
+  uint64_t offset = __atomic_fetch_add(&head->size, size, __ATOMIC_SEQ_CST);
+  if (file >= 0 && !SYSTEM(fstat, file, &status) && status.st_ino == inode && reserve(file, offset, size))
+    mapped = SYSTEM(mmap, address, size, PROT_READ | PROT_WRITE, MAP_SHARED | (address ? MAP_FIXED : 0), file, offset);
+  if (file >= 0) SYSTEM(close, file);
+  return mapped < 0 ? fail("the trace ends here: cannot add to"), (struct chunk *)0 : (struct chunk *)mapped;
+}
+
+static void write_table(struct module *module) {
+  uint64_t size = (sizeof(struct chunk) + module->table_size + PAGE - 1) & -PAGE;
+  struct chunk *chunk = head || create_file() ? add_chunk(0, size) : 0;
+  if (!chunk) return;
+  chunk->size = module->table_size;
+  chunk->subject = __atomic_fetch_add(&head->records, module->first_blocks[module->function_count], __ATOMIC_SEQ_CST);
+  for (uint32_t at = 0; at < module->table_size; at++) ((volatile char *)(chunk + 1))[at] = module->table[at];
+  chunk->kind = TABLE;
+  __atomic_store_n(&module->first_record, chunk->subject, __ATOMIC_RELEASE);
+  SYSTEM(munmap, chunk, size);
+}
+
+static bool add_table(struct module *module) {
+  if (module->first_record) return true;
+  while (__atomic_exchange_n(&table_lock, 1, __ATOMIC_ACQUIRE)) SYSTEM(sched_yield, 0);
+  if (!module->first_record && !has_failed) write_table(module);
+  __atomic_store_n(&table_lock, 0, __ATOMIC_RELEASE);
+  return module->first_record;
+}
+
+// Chunks grow, and each takes the place of the last. A slot that was claimed just before a signal thus stays mapped.
+static bool append(uint32_t record) {
+  if (self.cursor >= self.limit) {
+    if (!self.window) {
+      long reserved = SYSTEM(mmap, 0, WINDOW, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      if (reserved < 0) return fail("the trace ends here: there is no memory for");
+      self.window = (char *)reserved;
+      if (has_begun) pthread_setspecific(thread_key, &self);
+    }
+    if (!self.chunk_size) self.number = __atomic_fetch_add(&head->threads, 1, __ATOMIC_SEQ_CST);
+    self.chunk_size = !self.chunk_size ? PAGE : self.chunk_size < WINDOW ? 2 * self.chunk_size : WINDOW;
+    struct chunk *chunk = add_chunk(self.window, self.chunk_size);
+    if (!chunk) return false;
+    chunk->subject = self.number, chunk->size = self.chunk_size - sizeof *chunk, chunk->kind = BLOCKS;
+    self.cursor = (uint32_t *)(chunk + 1), self.limit = (uint32_t *)(self.window + self.chunk_size);
+  }
+  *self.cursor++ = record;
+  return true;
+}
+
+static void release_window(void) {
+  uint64_t mask = block_signals();
+  if (self.window) SYSTEM(munmap, self.window, WINDOW);
+  self.window = 0, self.cursor = self.limit = 0, self.recording_since = 0;
+  restore_signals(mask);
+}
+
+// After the program's own destructors, whose priorities start at 101.
+__attribute__((destructor(1))) static void finish(void) {
+  if (head && owner == SYSTEM(getpid, 0)) head->has_exited = !has_failed;
+  if (has_begun) has_begun = false, pthread_key_delete(thread_key);  // A library's destructor for it may be unloaded.
+}

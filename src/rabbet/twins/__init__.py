@@ -1,0 +1,1 @@
+"""Traced and untraced versions of a program, and the traces that it leaves."""

@@ -1,0 +1,46 @@
+"""Why a function must stay single."""
+
+from collections.abc import Sequence
+
+from rabbet.llvm.assembly import read_assembly
+from rabbet.llvm.instructions import Instruction, assembly_of
+from rabbet.llvm.values import Function, Kind, TypeKind
+
+STACK_MAPS = ("llvm.experimental.stackmap", "llvm.experimental.patchpoint", "llvm.experimental.gc.")
+
+_INTRINSICS = {
+    "it has stack maps, whose IDs a copy would repeat": STACK_MAPS,
+    "it is a coroutine that has not been lowered; optimize the module first": ("llvm.coro.",),
+    "another function reaches into its frame": ("llvm.localescape",),
+}
+_GUARDS = ("llvm.experimental.guard", "llvm.experimental.deoptimize")
+
+
+def obstacle_to_copying(calls: Sequence[Instruction]) -> str | None:
+    for call in calls:
+        if call.callee.kind == Kind.ASSEMBLY:
+            text = read_assembly(inline=[assembly_of(call)])
+            if text.defined or text.sections or text.generates_names:
+                return "its assembly text defines symbols or fills sections, which a copy would do again"
+    return None
+
+
+def obstacle_to_twinning(function: Function, calls: Sequence[Instruction]) -> str | None:
+    if function.has_attribute("naked"):
+        return "it is naked, and so has no frame"
+    if any(user.kind == Kind.IFUNC for user in function.users()):
+        return "it resolves an ifunc, and so runs before the runtime is loaded"
+    for call in calls:
+        if (name := call.callee_name).startswith("llvm."):
+            if name.startswith(_GUARDS):
+                return "it can be deoptimized"
+            for reason, prefixes in _INTRINSICS.items():
+                if name.startswith(prefixes):
+                    return reason
+        if call.has_attribute("noduplicate") or (
+            call.callee.kind == Kind.FUNCTION and Function(call.callee).has_attribute("noduplicate")
+        ):
+            return "it has a call that is marked `noduplicate`"
+    if any(call.type.kind == TypeKind.TOKEN for call in calls):
+        return "it has a token, which cannot pass from one version to the other"
+    return obstacle_to_copying(calls)

@@ -1,0 +1,147 @@
+"""`--stackmaps`: a patchpoint at each control point of both versions, and stack maps in the traced one."""
+
+from collections.abc import Iterable, Mapping
+
+from rabbet.llvm.building import Builder
+from rabbet.llvm.instructions import Block, Instruction, Op, blocks_of
+from rabbet.llvm.values import Function, Type, TypeKind, Value, Visibility
+from rabbet.twins.hooks import PREFIX
+from rabbet.twins.points import Point
+from rabbet.twins.table import Site
+
+# An ID is four times a number, plus one of these.
+_UNTRACED, _TRACED, _MAP = range(3)
+# The runtime writes a call there. One that LLVM wrote would have an absolute address, which a PIE cannot.
+_PATCH_BYTES = 15
+_START = f"{PREFIX}stack_maps"
+
+
+class StackMaps:
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.sites: list[Site] = []
+        self.names: dict[int, str] = {}
+        self.places: dict[int, tuple[int, int]] = {}
+        """The indices of each instruction's function and block."""
+
+    def name_values(self, function: Function, index: int) -> None:
+        """As the table's IR does. Call it before the function is changed."""
+        values, self.places = function.parameters(), {}
+        for number, block in enumerate(blocks_of(function)):
+            instructions = block.instructions()
+            self.places |= dict.fromkeys([block, *instructions], (index, number))
+            values += [block, *(each for each in instructions if each.type.kind != TypeKind.VOID)]
+        unnamed = {value: str(slot) for slot, value in enumerate(value for value in values if not value.name)}
+        self.names = {value: f"%{value.name or unnamed[value]}" for value in values}
+
+    def survey(self, function: Function, points: Iterable[Instruction]) -> "Sites":
+        return Sites(self, function, points)
+
+    def hand_to_runtime(self, constructor_end: Instruction) -> None:
+        builder, module = self.builder.before(constructor_end), self.builder.module
+        module.assembly += f'\n.pushsection .llvm_stackmaps,"a",@progbits\n.p2align 3\n{_START}:\n.popsection\n'
+        start, patch = builder.declare_variable(_START, "i8"), builder.declare(f"{PREFIX}patch", "void", "ptr")
+        start.visibility = patch.visibility = Visibility.HIDDEN
+        builder.call(patch, start)
+
+
+class Sites:
+    """Those of one function. They are put in before its body is copied."""
+
+    def __init__(self, maps: StackMaps, function: Function, points: Iterable[Instruction]) -> None:
+        self._maps, self._builder, self._blocks = maps, maps.builder, blocks_of(function)
+        self._mapped = [each for block in self._blocks for each in block.instructions() if _is_mapped(each)]
+        self._live = _live_before({*points, *self._mapped}, self._blocks, maps.names)
+        self._patchpoints: list[Instruction] = []
+        self._slots: dict[Value, Value] = {}
+
+    def add_patchpoint(self, anchor: Instruction, point: Point) -> None:
+        builder, live = self._builder, self._operands(anchor)
+        intrinsic = builder.declare("llvm.experimental.patchpoint.void", "void", "i64", "i32", "ptr", "i32", "...")
+        identity = self._new_site(anchor, point.value, _UNTRACED, _TRACED)
+        call = builder.call(
+            intrinsic, identity, builder.integer(_PATCH_BYTES), builder.null(), builder.integer(0), *live
+        )
+        call.add_attribute("noduplicate")
+        self._patchpoints.append(call)
+
+    def add_maps(self) -> list[Instruction]:
+        builder, calls = self._builder, []
+        intrinsic = builder.declare("llvm.experimental.stackmap", "void", "i64", "i32", "...")
+        for anchor in self._mapped:
+            live = self._operands(anchor)
+            identity = self._new_site(anchor, "call" if anchor.is_real_call else "branch", _MAP)
+            calls.append(builder.call(intrinsic, identity, builder.integer(0), *live))
+            calls[-1].add_attribute("noduplicate")
+        return calls
+
+    def number_copies(self, copies: Mapping[int, int]) -> None:
+        for call in self._patchpoints:
+            identity = call.operand(0)
+            Value(copies[call]).set_operand(0, identity.with_integer(identity.integer + _TRACED))
+
+    def _new_site(self, anchor: Instruction, kind: str, *versions: int) -> Value:
+        sites, places = self._maps.sites, self._maps.places
+        # A block on a split edge goes by the block that it leaves.
+        place = places.get(anchor) or places[anchor.block.users()[0]]
+        number, names = sites[-1].id // 4 + 1 if sites else 1, [self._maps.names[v] for v in self._live[anchor]]
+        sites += [Site(4 * number + v, kind, v != _MAP, v != _UNTRACED, *place, names) for v in versions]
+        return self._builder.integer(4 * number + versions[0], 64)
+
+    def _operands(self, anchor: Instruction) -> list[Value]:
+        """What no register holds is put in a slot, whose address the map then has."""
+        live = self._live[anchor]
+        for value in live:
+            if not _fits_a_register(value.type):
+                if value not in self._slots:
+                    self._slots[value] = self._builder.before(self._blocks[0].start).alloca(value.type)
+                self._builder.before(anchor).store(value, self._slots[value])
+        self._builder.before(anchor)
+        return [self._slots.get(value, value) for value in live]
+
+
+def _is_mapped(instruction: Instruction) -> bool:
+    chooses = instruction.opcode in (Op.BRANCH, Op.SWITCH, Op.INDIRECT_BRANCH) and len(instruction.successors()) > 1
+    return chooses or instruction.is_real_call
+
+
+def _fits_a_register(type_: Type) -> bool:
+    is_word = type_.kind == TypeKind.INTEGER and type_.bits <= 64
+    return is_word or type_.kind in (TypeKind.POINTER, TypeKind.FLOAT, TypeKind.DOUBLE)
+
+
+def _live_before(
+    anchors: set[Instruction], blocks: list[Block], values: Mapping[int, object]
+) -> dict[Instruction, list[Value]]:
+    """In the order of their definitions."""
+    leaving: dict[Block, set[Value]] = {block: set() for block in blocks}
+    local = {value: rank for rank, value in enumerate(values) if value not in leaving}
+    predecessors: dict[Block, list[Block]] = {block: [] for block in blocks}
+    uses: list[tuple[Value, Block]] = []
+    for block in blocks:
+        for successor in block.successors():
+            predecessors[successor].append(block)
+    for block in blocks:
+        for instruction in block.instructions():
+            if instruction.opcode == Op.PHI:
+                uses += instruction.incoming()
+            else:
+                outside = (v for v in instruction.operands() if v in local and not _is_defined_in(v, block))
+                uses += ((value, source) for value in outside for source in predecessors[block])
+    while uses:
+        value, block = uses.pop()
+        if value in local and value not in leaving[block]:
+            leaving[block].add(value)
+            uses += () if _is_defined_in(value, block) else ((value, source) for source in predecessors[block])
+    found = {}
+    for block, live in leaving.items():
+        for instruction in reversed(block.instructions()):
+            live.discard(instruction)
+            live.update(value for value in instruction.operands() if value in local)
+            if instruction in anchors:
+                found[instruction] = sorted(live, key=local.__getitem__)
+    return found
+
+
+def _is_defined_in(value: Value, block: Block) -> bool:
+    return bool(Instruction(value).opcode) and Instruction(value).block == block

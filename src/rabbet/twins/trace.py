@@ -1,0 +1,144 @@
+"""A trace, and its file. `docs/twins.md` has the format; `runtimes/trace_file.h` writes it."""
+
+import itertools
+import mmap
+import os
+import struct
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Self
+
+from rabbet.arguments import as_text
+from rabbet.errors import RabbetError, UsageError, cannot, warn
+from rabbet.twins.table import Block, Table
+
+VERSION = 1
+
+_MAGIC = b"RABBET TRACE "
+_HEAD = struct.Struct("<16sQI")
+_CHUNK = struct.Struct("<IIQ")
+_PAGE = 4096
+_TABLE, _BLOCKS = 1, 2
+_GAP = 1
+_ITERATIONS_COMPARED, _LONGEST_ITERATION = 1000, 100_000
+
+
+class Trace:
+    """The blocks that a twinned program has run. Iterating gives them in order, one thread after the other."""
+
+    def __init__(self, name: str, content: memoryview) -> None:
+        self.is_complete = True
+        """False if the program did not exit, or the file was cut."""
+        self._name = name
+        self._known: dict[int, Block] = {}
+        self._chunks: dict[int, list[memoryview]] = {}
+        self._read(content)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """The file is mapped, and must not be traced to again while this is in use."""
+        name = as_text("path", path)
+        try:
+            with open(name, "rb") as file:
+                _check_head(name, head := file.read(_HEAD.size))
+                is_large = os.fstat(file.fileno()).st_size > 1 << 28
+                content = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if is_large else head + file.read()
+            trace = cls(name, memoryview(content))
+        except OSError as error:
+            raise cannot(f"read the trace '{name}'", error) from None
+        except (ValueError, LookupError, TypeError, zlib.error):
+            raise RabbetError(f"{name}: the trace is damaged; record it again") from None
+        if not trace.is_complete:
+            warn(f"{name}: the trace is cut short, as by a crash; it is read up to the cut")
+        return trace
+
+    @property
+    def threads(self) -> list[int]:
+        """Their numbers, from 0 in the order in which they began to trace. A forked child is a further thread."""
+        return sorted(self._chunks)
+
+    def blocks(self, thread: int | None = None) -> Iterator[Block]:
+        return filter(None, map(self._known.get, self._records(thread)))
+
+    def counts(self, thread: int | None = None) -> Counter[Block]:
+        counts = Counter[Block]()
+        for record, times in (self._all_counts if thread is None else Counter(self._records(thread))).items():
+            if record in self._known:
+                counts[self._known[record]] += times
+        return counts
+
+    def hottest_loops(self, thread: int | None = None) -> list[tuple[Block, int]]:
+        """The head of each, and how often it has run."""
+        return [(block, times) for block, times in self.counts(thread).most_common() if block.latches]
+
+    def iteration(self, head: Block, thread: int | None = None) -> list[Block]:
+        """The commonest path once round a loop, calls and all, among its first. Empty if none was recorded whole."""
+        heads = {record for record, block in self._known.items() if block == head}
+        paths = itertools.islice(self._iterations(head, heads, thread), _ITERATIONS_COMPARED)
+        return [self._known[record] for path, _ in Counter(paths).most_common(1) for record in path]
+
+    def __iter__(self) -> Iterator[Block]:
+        return self.blocks()
+
+    def __len__(self) -> int:
+        return self.counts().total()
+
+    def __repr__(self) -> str:
+        return f"<Trace: {self._name}, of {len(self._chunks)} threads>"
+
+    @cached_property
+    def _all_counts(self) -> Counter[int]:
+        return Counter(self._records(None))
+
+    def _records(self, thread: int | None) -> Iterator[int]:
+        if thread is not None and thread not in self._chunks:
+            raise UsageError(f"{self._name} has no thread {thread!r}; it has {len(self._chunks)}, from 0")
+        threads = self.threads if thread is None else [thread]
+        return itertools.chain.from_iterable(chunk for each in threads for chunk in self._chunks[each])
+
+    def _iterations(self, head: Block, heads: set[int], thread: int | None) -> Iterator[tuple[int, ...]]:
+        own = {record: block.block_index for record, block in self._known.items() if _share_a_function(block, head)}
+        path, last = list[int](), -1
+        for record in self._records(thread):
+            if record in heads:
+                if path and last in head.latches:
+                    yield tuple(path)
+                path = [record]
+            elif record == _GAP or len(path) > _LONGEST_ITERATION:
+                path = []
+            elif path and record:
+                path.append(record)
+            last = own.get(record, last)
+
+    def _read(self, content: memoryview) -> None:
+        _, size, has_exited = _HEAD.unpack_from(content) if len(content) >= _HEAD.size else (b"", 0, 0)
+        self.is_complete = bool(has_exited) and size == len(content)
+        position = _PAGE
+        while position + _CHUNK.size <= len(content):
+            kind, subject, size = _CHUNK.unpack_from(content, position)
+            payload = content[position + _CHUNK.size : position + _CHUNK.size + size]
+            if kind == _TABLE and len(payload) == size:
+                blocks = itertools.chain.from_iterable(Table.unpack(bytes(payload)).functions)
+                self._known.update(enumerate(blocks, subject))
+            elif kind == _BLOCKS:
+                self._chunks.setdefault(subject, []).append(payload[: len(payload) & ~3].cast("I"))
+            elif kind > _BLOCKS:
+                raise ValueError
+            else:
+                self.is_complete = False  # Whoever had claimed it died before writing to it.
+            position += _CHUNK.size + size + -(_CHUNK.size + size) % _PAGE
+
+
+def _share_a_function(first: Block, second: Block) -> bool:
+    return (first.function, first.function_index) == (second.function, second.function_index)
+
+
+def _check_head(name: str, head: bytes) -> None:
+    if not head:
+        raise RabbetError(f"{name}: the file is empty, and so no trace")
+    if not head.startswith(_MAGIC):
+        raise RabbetError(f"{name}: this is not a trace; run a twinned program with RABBET_TRACE=FILE to record one")
+    if not (b"%s%d\n" % (_MAGIC, VERSION)).startswith(head[:15]):
+        raise RabbetError(f"{name}: this trace is from a newer Rabbet; upgrade to read it")
