@@ -12,6 +12,7 @@ from benchmarks.generating import Generating
 from benchmarks.optimizing import Optimizing
 from benchmarks.running import Running
 from benchmarks.tuning import Tuning
+from benchmarks.twinning import Twinning
 from rabbet.workers.pool import usable_cpus
 
 BENCHMARKS = {
@@ -31,6 +32,8 @@ BENCHMARKS = {
     "jit": (Running, Running.from_python),
     "layout": (Tuning, Tuning.layout),
     "tune": (Tuning, Tuning.tune),
+    "twins": (Twinning, Twinning.running),
+    "twinning": (Twinning, Twinning.twinning),
 }
 
 

@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -115,6 +116,27 @@ def sqlite_times_ten() -> Path:
         out.write_bytes(rabbet.link([sqlite(), *[out.read_bytes()] * 9]))
 
     return _once("sqlite-x10.bc", multiply)
+
+
+def reference(kind: str, module: Path) -> Path:
+    """For twins: `flag` or `always`."""
+    output = module.with_suffix(f".{kind}.bc")
+    run(sys.executable, "-m", "benchmarks.references", kind, module, output, cwd=Path(__file__).parent.parent)
+    return output
+
+
+def lua_with_control_points() -> Path:
+    """At the four instructions that loop or call, as a tracing JIT would have them."""
+
+    def files() -> Files:
+        paths, flags = lua_files()
+        (interpreter,) = (path for path in paths if path.name == "lvm.c")
+        pattern = r"vmcase\(OP_(JMP|FORLOOP|TFORLOOP|CALL)\) \{"
+        marked = re.sub(pattern, r"\g<0> rabbet_control_point();", interpreter.read_text())
+        (copy := HOME / "lvm.c").write_text(f"void rabbet_control_point(void) __attribute__((nothrow));\n{marked}")
+        return Files([copy if path == interpreter else path for path in paths], [*flags, f"-I{interpreter.parent}"])
+
+    return _whole_program("lua-marked", files, debug=False, optimized=True)
 
 
 def _whole_program(name: str, find_files: Callable[[], Files], debug: bool, optimized: bool) -> Path:

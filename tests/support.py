@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import rabbet
+from benchmarks import programs
 from benchmarks.programs import tool
 
 CASES = sorted(path for path in (Path(__file__).parent / "cases").iterdir() if path.suffix != ".md")
@@ -131,3 +132,15 @@ def scrambled(path, seed):
         counts.runs[blocks[0]] += 1
         counts.edges.update({pair: 10 ** chance.randrange(7) for pair in pairs if chance.random() < 0.8})
     return profile
+
+
+def traced(program, *arguments, **settings):
+    """Its behaviour, and its trace."""
+    environment = {"RABBET_TRACE": f"{program}.trace", **settings}
+    done = subprocess.run([f"./{program}", *arguments], env=environment, stdout=subprocess.PIPE, timeout=120)
+    return (done.returncode, done.stdout), rabbet.Trace.load(f"{program}.trace")
+
+
+def reference(kind, module):
+    """The module with a flag in every block, or always traced."""
+    return programs.reference(kind, write("module.bc", module).absolute()).read_bytes()
