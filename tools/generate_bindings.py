@@ -13,7 +13,7 @@ from rabbet.toolchain.discovery import find_toolchain
 
 PACKAGE = Path(__file__).parent.parent / "src/rabbet/llvm"
 HEADERS = (
-    "Analysis BitReader BitWriter Comdat Core DebugInfo Error IRReader Linker LLJIT LLJITUtils Orc Target "
+    "Analysis BitReader BitWriter Comdat Core DebugInfo Error IRReader Linker LLJIT LLJITUtils Orc Support Target "
     "TargetMachine Transforms/PassBuilder"
 )
 

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Self
 
-from rabbet.llvm.instructions import MUST_TAIL, Block, Instruction, append_block
+from rabbet.llvm.instructions import MUST_TAIL, Block, Instruction, Op, append_block, with_opcodes
 from rabbet.llvm.library import encode, lib
 from rabbet.llvm.module import Module
-from rabbet.llvm.values import Function, Global, Linkage, Type, TypeKind, Value
+from rabbet.llvm.types import Type, TypeKind
+from rabbet.llvm.values import Function, Global, Linkage, Value
 
 _EQUAL = 32
 
@@ -37,10 +38,22 @@ class Builder:
     def null(self) -> Value:
         return Value(lib.LLVMConstNull(self.type("ptr")))
 
+    def from_bits(self, bits: int, type_: Type) -> Value:
+        """A number, or for zero also a null pointer."""
+        if not bits:
+            return Value(lib.LLVMConstNull(type_))
+        width = type_.bits if type_.kind == TypeKind.INTEGER else 8 * self.module.size_of(type_)
+        return Value(lib.LLVMConstBitCast(self.integer(bits % (1 << width), width), type_))
+
+    def array_type(self, spelled: str, length: int) -> Type:
+        return Type(lib.LLVMArrayType2(self.type(spelled), length))
+
     def string(self, content: bytes) -> Value:
         return Value(lib.LLVMConstStringInContext2(self._context, content, len(content), True))
 
-    def structure(self, members: Sequence[Value]) -> Value:
+    def structure(self, members: Sequence[Value], type_: Type | None = None) -> Value:
+        if type_:
+            return Value(lib.LLVMConstNamedStruct(type_, list(members), len(members)))
         return Value(lib.LLVMConstStructInContext(self._context, list(members), len(members), False))
 
     def array(self, members: Sequence[Value]) -> Value:
@@ -78,6 +91,20 @@ class Builder:
         lib.LLVMPositionBuilderBefore(self._handle, instruction)
         return self
 
+    def after(self, call: Instruction) -> Self:
+        """For an `invoke`, that is on its way back, in a block that nothing else leads to."""
+        if call.opcode == Op.INVOKE:
+            origin, target, between = call.block, call.successors()[0], append_block(call.function)
+            call.replace_operand(target, between)
+            self.at_end(between)
+            lib.LLVMBuildBr(self._handle, target)
+            for phi in with_opcodes([target], [Op.PHI]):
+                incoming = [(value, between if block == origin else block) for value, block in phi.incoming()]
+                phi.replace_uses_with(self.before(phi).phi(phi.type, incoming))
+                phi.erase()
+            return self.before(between.terminator)
+        return self.before(call.following)
+
     def at_location_of(self, function: Function) -> Self:
         """A call that could be inlined must have one."""
         if scope := lib.LLVMGetSubprogram(function):
@@ -100,17 +127,38 @@ class Builder:
             lib.LLVMDisposeOperandBundle(each)
         return Instruction(call)
 
-    def alloca(self, type_: Type) -> Instruction:
-        return Instruction(lib.LLVMBuildAlloca(self._handle, type_, b""))
+    def alloca(self, type_: Type, alignment: int = 0) -> Instruction:
+        """Here and below, the alignment is the type's own unless it is given."""
+        return _aligned(lib.LLVMBuildAlloca(self._handle, type_, b""), alignment)
 
-    def load(self, type_: Type, pointer: Value) -> Instruction:
-        return Instruction(lib.LLVMBuildLoad2(self._handle, type_, pointer, b""))
+    def local(self, function: Function, type_: Type, alignment: int = 0) -> Instruction:
+        """An `alloca` at the function's entry, which is where this leaves the builder."""
+        return self.before(Block(function.entry).start).alloca(type_, alignment)
 
-    def store(self, value: Value, pointer: Value) -> Instruction:
-        return Instruction(lib.LLVMBuildStore(self._handle, value, pointer))
+    def load(self, type_: Type, pointer: Value, alignment: int = 0) -> Instruction:
+        return _aligned(lib.LLVMBuildLoad2(self._handle, type_, pointer, b""), alignment)
+
+    def store(self, value: Value, pointer: Value, alignment: int = 0) -> Instruction:
+        return _aligned(lib.LLVMBuildStore(self._handle, value, pointer), alignment)
 
     def equal(self, first: Value, second: Value) -> Value:
         return Value(lib.LLVMBuildICmp(self._handle, _EQUAL, first, second, b""))
+
+    def offset(self, pointer: Value, size: int) -> Value:
+        return Value(lib.LLVMBuildGEP2(self._handle, self.type("i8"), pointer, [self.integer(size, 64)], 1, b""))
+
+    def shift_right(self, value: Value, bits: int) -> Value:
+        return Value(lib.LLVMBuildLShr(self._handle, value, value.with_integer(bits), b""))
+
+    def cast_pointer(self, pointer: Value, type_: Type) -> Value:
+        return Value(lib.LLVMBuildPointerCast(self._handle, pointer, type_, b""))
+
+    def as_word(self, value: Value, word: Type) -> Value:
+        """A number's bits in a wider integer. A value that has that type already stays as it is."""
+        if value.type == word:
+            return value
+        bits = lib.LLVMBuildBitCast(self._handle, value, self.type(f"i{8 * self.module.size_of(value.type)}"), b"")
+        return Value(lib.LLVMBuildZExt(self._handle, bits, word, b""))
 
     def truncate(self, value: Value, spelled: str) -> Value:
         return Value(lib.LLVMBuildTrunc(self._handle, value, self.type(spelled), b""))
@@ -178,3 +226,9 @@ class Builder:
                         set_operand(copy, index, replacement)
                 instruction = following(instruction)
         return copies
+
+
+def _aligned(instruction: int, alignment: int) -> Instruction:
+    if alignment:
+        lib.LLVMSetAlignment(instruction, alignment)
+    return Instruction(instruction)

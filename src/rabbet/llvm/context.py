@@ -13,7 +13,7 @@ _BUFFER_NAME = b"module"
 _ERROR, _WARNING = 0, 1
 _SMALLEST_MODULE = 256
 
-load_library = library.load
+load_library, set_option = library.load, library.set_option
 
 
 class Context:

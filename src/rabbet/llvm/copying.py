@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from rabbet.llvm.library import encode, ffi, lib, linked_list
 from rabbet.llvm.module import Module
+from rabbet.llvm.types import Type
 from rabbet.llvm.values import Function, Global, Kind, Linkage, Value, holders_of
 from rabbet.toolchain.version import Operand
 
@@ -49,6 +50,31 @@ def _hide_foreign_labels(module: Module) -> dict[Global, Value]:
                 label.replace_uses_with(stand_in := module.add_variable("", module.zero_byte(), Linkage.PRIVATE))
                 hidden[stand_in] = label
     return hidden
+
+
+def reshape(module: Module, function: Function, parameters: Sequence[Value | Type]) -> Function:
+    """Move its body, name and uses to a function with these of its parameters, and new ones of these types.
+
+    The caller deletes what is left of the old one, once it has replaced the parameters that were not kept.
+    """
+    types = [each if isinstance(each, Type) else each.type for each in parameters]
+    signature = lib.LLVMFunctionType(lib.LLVMGetReturnType(function.value_type), types, len(types), False)
+    reshaped, old = Function(lib.LLVMAddFunction(module.handle, b"", signature)), function.parameters()
+    reshaped.linkage, reshaped.visibility, reshaped.comdat = function.linkage, function.visibility, function.comdat
+    reshaped.calling_convention = function.calling_convention
+    indices = {-1: -1, 0: 0}
+    for index, (each, new) in enumerate(zip(parameters, reshaped.parameters(), strict=True), 1):
+        if not isinstance(each, Type):
+            indices[index], new.name = old.index(each) + 1, each.name
+            each.replace_uses_with(new)
+    for index, old_index in indices.items():
+        for attribute in function.attributes_at(old_index):
+            lib.LLVMAddAttributeAtIndex(reshaped, index, attribute)
+    move_definition(function, reshaped, ())
+    name, function.name = function.name, ""
+    reshaped.name = name
+    function.replace_uses_with(reshaped)
+    return reshaped
 
 
 def move_definition(source: Function, target: Function, parameters: Sequence[int] | None = None) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Container, Iterable, Mapping
 from typing import Final
 
 from rabbet.llvm.library import Field, decode, encode, ffi, lib, linked_list
-from rabbet.llvm.values import Function, Kind, Type, Value, attribute_kind
+from rabbet.llvm.types import Type
+from rabbet.llvm.values import Function, Kind, Value, attribute_kind
 
 
 class Op:
@@ -14,10 +15,13 @@ class Op:
     INDIRECT_BRANCH: Final = 4
     INVOKE: Final = 5
     UNREACHABLE: Final = 7
+    AND: Final = 23
     ALLOCA: Final = 26
     LOAD: Final = 27
     STORE: Final = 28
     ELEMENT_POINTER: Final = 29
+    TRUNCATE: Final = 30
+    ZERO_EXTEND: Final = 31
     POINTER_TO_INTEGER: Final = 39
     INTEGER_TO_POINTER: Final = 40
     BIT_CAST: Final = 41
@@ -25,16 +29,19 @@ class Op:
     PHI: Final = 44
     CALL: Final = 45
     SELECT: Final = 46
+    FENCE: Final = 55
     COMPARE_EXCHANGE: Final = 56
     READ_MODIFY_WRITE: Final = 57
     RESUME: Final = 58
     LANDING_PAD: Final = 59
     ADDRESS_SPACE_CAST: Final = 60
     CALL_BRANCH: Final = 67
+    FREEZE: Final = 68
     CALLS: Final = frozenset((CALL, INVOKE, CALL_BRANCH))
 
 
 MUST_TAIL, _TAIL = 2, 1
+MONOTONIC = 2
 _FUNCTION_ATTRIBUTES = -1
 
 
@@ -46,6 +53,17 @@ class Instruction(Value):
     line = Field[int]("LLVMGetDebugLocLine")
     is_volatile = Field[bool]("LLVMGetVolatile", "LLVMSetVolatile")
     argument_count = Field[int]("LLVMGetNumArgOperands")
+
+    @property
+    def ordering(self) -> int:
+        """Of an access to memory. Zero unless it is atomic."""
+        is_exchange = self.opcode == Op.COMPARE_EXCHANGE
+        return int(lib.LLVMGetCmpXchgSuccessOrdering(self) if is_exchange else lib.LLVMGetOrdering(self))
+
+    def has_scope(self, name: str) -> bool:
+        """Of an atomic instruction."""
+        scope = lib.LLVMGetSyncScopeID(lib.LLVMGetValueContext(self), encode(name), len(name))
+        return bool(lib.LLVMGetAtomicSyncScopeID(self) == scope)
 
     @property
     def block(self) -> "Block":
@@ -151,6 +169,9 @@ class Block(Value):
     def successors(self) -> list["Block"]:
         return self.terminator.successors()
 
+    def predecessors(self) -> list["Block"]:
+        return [Instruction(user).block for user in self.users() if Instruction(user).opcode]
+
     def erase(self) -> None:
         lib.LLVMDeleteBasicBlock(self)
 
@@ -161,6 +182,21 @@ def blocks_of(function: Function) -> list[Block]:
 
 def instructions_of(function: Function) -> list[Instruction]:
     return [instruction for block in blocks_of(function) for instruction in block.instructions()]
+
+
+def size_of(function: Function) -> int:
+    """In instructions."""
+    first, following = lib.LLVMGetFirstInstruction, lib.LLVMGetNextInstruction
+    return sum(len(linked_list(first(block), following)) for block in blocks_of(function))
+
+
+def operation_of(value: Value) -> int:
+    """The opcode of an instruction or a constant expression, and otherwise zero."""
+    return int(lib.LLVMGetConstOpcode(value)) if value.kind == Kind.EXPRESSION else Instruction(value).opcode
+
+
+def parent_of(parameter: Value) -> Function:
+    return Function(lib.LLVMGetParamParent(parameter))
 
 
 def calls_in(function: Function) -> list[Instruction]:

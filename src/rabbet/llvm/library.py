@@ -110,3 +110,9 @@ def linked_list(first: int, following: Callable[[int], int]) -> list[int]:
         handles.append(first)
         first = following(first)
     return handles
+
+
+def set_option(option: str) -> None:
+    """One of `opt`'s flags, for this whole process."""
+    words = [ffi.new("char[]", encode(word)) for word in ("rabbet", option)]
+    lib.LLVMParseCommandLineOptions(len(words), words, ffi.NULL)

@@ -57,6 +57,11 @@ class Node(Value):
         return bool(self) and lib.LLVMGetMetadataKind(lib.LLVMValueAsMetadata(self)) in kinds
 
 
+def attached_to(instruction: Value, kind: str) -> Node:
+    number = lib.LLVMGetMDKindIDInContext(lib.LLVMGetValueContext(instruction), encode(kind), len(kind))
+    return Node(lib.LLVMGetMetadata(instruction, number))
+
+
 class Attachment:
     """Some kinds of metadata on functions and variables, such as `!dbg`."""
 

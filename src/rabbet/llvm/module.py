@@ -1,7 +1,7 @@
 """A module, owned by its context."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from rabbet.errors import ModuleError, warn
@@ -18,7 +18,8 @@ from rabbet.llvm.library import (
     sized_string,
 )
 from rabbet.llvm.metadata import Attachment, Node
-from rabbet.llvm.values import Function, Global, Kind, Linkage, Type, Value, Visibility
+from rabbet.llvm.types import Type
+from rabbet.llvm.values import Function, Global, Kind, Linkage, Value, Visibility
 
 if TYPE_CHECKING:
     from rabbet.llvm.context import Context
@@ -170,10 +171,18 @@ class Module:
         return variable
 
     def extend_used_list(self, name: str, members: Sequence[Global]) -> None:
-        combined = list(dict.fromkeys([*self.used_list(name), *members]))
+        self._set_used_list(name, list(dict.fromkeys([*self.used_list(name), *members])))
+
+    def drop_from_used_lists(self, symbols: Collection[Global]) -> None:
+        for name in USED_LISTS:
+            if any(member in symbols for member in self.used_list(name)):
+                self._set_used_list(name, [member for member in self.used_list(name) if member not in symbols])
+
+    def _set_used_list(self, name: str, members: Sequence[Global]) -> None:
         if old := self.variable(name):
             old.delete_variable()
-        self.add_used_list(name, combined)
+        if members:
+            self.add_used_list(name, members)
 
     def pointer_array(self, members: Sequence[Value]) -> Value:
         """A member that is `Value(0)` becomes a null pointer."""
@@ -317,7 +326,7 @@ class Module:
         text = self.to_text()
         if "dso_local" not in text:
             return set()
-        return {_unquote(function or variable) for function, variable in _DSO_LOCAL.findall(text)}
+        return {unquote(function or variable) for function, variable in _DSO_LOCAL.findall(text)}
 
     def to_bitcode(self) -> bytes:
         if self.assembly and self.triple:
@@ -330,6 +339,7 @@ class Module:
         return owned_string(lib.LLVMPrintModuleToString(self.handle))
 
 
-def _unquote(name: str) -> str:
+def unquote(name: str) -> str:
+    """A name or a string, from its spelling in IR text."""
     escaped = encode(name.strip('"'))
     return decode(re.sub(rb"\\(\\|..)", lambda m: b"\\" if m[1] == b"\\" else bytes([int(m[1], 16)]), escaped))

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from rabbet.llvm.library import ffi, lib, owned_string
 from rabbet.llvm.module import Module
-from rabbet.llvm.values import Global, Kind, Type, attribute_kind
+from rabbet.llvm.types import Type
+from rabbet.llvm.values import Global, Kind, attribute_kind
 
 
 class Form(enum.IntEnum):

@@ -50,7 +50,8 @@ class TargetMachine:
 
     _shared: ClassVar[dict[object, "TargetMachine"]] = {}
 
-    def __init__(self, module: Module, level: int = 2) -> None:
+    def __init__(self, module: Module, level: int = 2, processor: str = "", features: str = "") -> None:
+        """On most targets, each function has its own processor and features."""
         self._module = module
         self.triple = effective_triple(module)
         self.abi = flag.string if (flag := module.flag("target-abi")) else ""
@@ -63,6 +64,8 @@ class TargetMachine:
         lib.LLVMTargetMachineOptionsSetCodeGenOptLevel(options, level)
         lib.LLVMTargetMachineOptionsSetRelocMode(options, _PIC)
         lib.LLVMTargetMachineOptionsSetABI(options, encode(self.abi))
+        lib.LLVMTargetMachineOptionsSetCPU(options, encode(processor))
+        lib.LLVMTargetMachineOptionsSetFeatures(options, encode(features))
         if code_model := module.flag("Code Model"):
             lib.LLVMTargetMachineOptionsSetCodeModel(options, _FIRST_CODE_MODEL + code_model.integer)
         self.handle: int = lib.LLVMCreateTargetMachineWithOptions(target[0], encode(self.triple), options)

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Final
 
 from rabbet.llvm.library import Field, borrowed_string, decode, encode, ffi, lib, linked_list, sized_bytes, sized_string
+from rabbet.llvm.types import Type
 
 
 class Kind:
@@ -20,28 +21,17 @@ class Kind:
     EXPRESSION: Final = 10
     ARRAY: Final = 11
     STRUCTURE: Final = 12
+    UNDEFINED: Final = 14
     ZERO: Final = 15
     DATA_ARRAY: Final = 16
     DATA_VECTOR: Final = 17
     INTEGER: Final = 18
+    NULL: Final = 20
     METADATA: Final = 22
     ASSEMBLY: Final = 23
     INSTRUCTION: Final = 24
+    POISON: Final = 25
     GLOBALS: Final = frozenset((FUNCTION, ALIAS, IFUNC, VARIABLE))
-
-
-class TypeKind:
-    VOID: Final = 0
-    FLOAT: Final = 2
-    DOUBLE: Final = 3
-    INTEGER: Final = 8
-    FUNCTION: Final = 9
-    STRUCTURE: Final = 10
-    ARRAY: Final = 11
-    POINTER: Final = 12
-    VECTOR: Final = 13
-    METADATA: Final = 14
-    TOKEN: Final = 16
 
 
 class Linkage:
@@ -75,37 +65,12 @@ _GLOBAL_UNNAMED_ADDR, _NO_DEDUPLICATE = 2, 3
 _FUNCTION_ATTRIBUTES = -1
 
 
-class Type(int):
-    __slots__ = ()
-
-    kind = Field[int]("LLVMGetTypeKind")
-    bits = Field[int]("LLVMGetIntTypeWidth")
-
-    @property
-    def is_function(self) -> bool:
-        return self.kind == TypeKind.FUNCTION
-
-    @property
-    def is_variadic(self) -> bool:
-        return bool(lib.LLVMIsFunctionVarArg(self))
-
-    @property
-    def takes_metadata(self) -> bool:
-        """Of a function's type."""
-        parameters = ffi.new("uintptr_t[]", lib.LLVMCountParamTypes(self))
-        lib.LLVMGetParamTypes(self, parameters)
-        return TypeKind.METADATA in map(lib.LLVMGetTypeKind, parameters)
-
-    @property
-    def address_space(self) -> int:
-        return int(lib.LLVMGetPointerAddressSpace(self))
-
-
 class Value(int):
     __slots__ = ()
 
     kind = Field[int]("LLVMGetValueKind")
     is_null = Field[bool]("LLVMIsNull")
+    is_constant = Field[bool]("LLVMIsConstant")
     is_used = Field[bool]("LLVMGetFirstUse")
 
     @property
@@ -321,6 +286,9 @@ class Global(Value):
 
     def mark_unnamed_addr(self) -> None:
         lib.LLVMSetUnnamedAddress(self, _GLOBAL_UNNAMED_ADDR)
+
+    def make_internal(self) -> None:
+        self.linkage, self.comdat = Linkage.INTERNAL, 0
 
     def delete_variable(self) -> None:
         lib.LLVMDeleteGlobal(self)

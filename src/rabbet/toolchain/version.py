@@ -14,6 +14,7 @@ SYSTEM_PREFIXES = (
     f"/usr/lib/llvm{MAJOR}",
 )
 DEBIAN_PACKAGES = f"llvm-{MAJOR} clang-{MAJOR} lld-{MAJOR}"
+DEBIAN_OFFLOAD_PACKAGES = f"libomp-{MAJOR}-dev liboffload-{MAJOR}-dev"
 CONDA_PACKAGES = (f"libllvm{MAJOR}", *(f"{name}={MAJOR}" for name in ("llvm-tools", "clang", "clangxx", "lld")))
 
 BACKENDS = (
@@ -45,6 +46,13 @@ class Operand:
     VARIABLE_SCOPE = 0
     BLOCK_SCOPE = 1
     SUBPROGRAM_NAME, SUBPROGRAM_LINKAGE_NAME, SUBPROGRAM_UNIT = 2, 3, 5
+
+
+class MemoryEffects:
+    """The value of the attribute `memory`: for each kind of memory, a bit for reading and one for writing."""
+
+    READS_ARGUMENTS, WRITES_ARGUMENTS, INACCESSIBLE, OTHER = 1, 2, 3 << 2, 3 << 6
+    ANY = (1 << 12) - 1
 
 
 class AddressMap:

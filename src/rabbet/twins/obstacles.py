@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from rabbet.llvm.assembly import read_assembly
 from rabbet.llvm.instructions import Instruction, assembly_of
-from rabbet.llvm.values import Function, Kind, TypeKind
+from rabbet.llvm.types import TypeKind
+from rabbet.llvm.values import Function, Kind
 
 STACK_MAPS = ("llvm.experimental.stackmap", "llvm.experimental.patchpoint", "llvm.experimental.gc.")
 

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from rabbet.llvm.building import Builder
 from rabbet.llvm.instructions import Block, Instruction, Op, blocks_of
-from rabbet.llvm.values import Function, Type, TypeKind, Value, Visibility
+from rabbet.llvm.types import Type, TypeKind
+from rabbet.llvm.values import Function, Value, Visibility
 from rabbet.twins.hooks import PREFIX
 from rabbet.twins.points import Point
 from rabbet.twins.table import Site
