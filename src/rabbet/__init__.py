@@ -8,6 +8,7 @@ BuildResult(output='program', parts=58, compiled=1, cached=57)
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from rabbet import offload
     from rabbet.api import build, clone, link, split, tune, twin
     from rabbet.builder.result import BuildResult
     from rabbet.cutter.part import Part
@@ -33,6 +34,7 @@ __all__ = [
     "build",
     "clone",
     "link",
+    "offload",
     "split",
     "tune",
     "twin",
@@ -55,6 +57,8 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module 'rabbet' has no attribute '{name}'")
     import importlib
 
+    if name == "offload":
+        return importlib.import_module("rabbet.offload")
     globals()[name] = found = getattr(importlib.import_module(f"rabbet.{_HOMES.get(name, 'api')}"), name)
     return found
 

@@ -3,8 +3,8 @@
 import os
 import signal
 import stat
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Self
 
 from rabbet.errors import RabbetError, cannot
@@ -69,6 +69,26 @@ class Outputs:
 def write_file(path: str, content: bytes, *, executable: bool = False) -> None:
     with Outputs() as outputs:
         outputs.write(path, content, executable=executable)
+
+
+@contextmanager
+def output_directory(path: str) -> Iterator[None]:
+    """Make the output directory, and take it away again if the work fails."""
+    missing, ancestor = [], os.path.abspath(path)
+    while not os.path.exists(ancestor):
+        missing.append(ancestor)
+        ancestor = os.path.dirname(ancestor)
+    try:
+        os.makedirs(path, exist_ok=True)
+    except OSError as error:
+        raise cannot(f"make the directory '{path}'", error) from None
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError):
+            for directory in missing:
+                os.rmdir(directory)
+        raise
 
 
 def check_outputs(paths: Sequence[str], inputs: Sequence[str]) -> None:

@@ -46,9 +46,7 @@ def check_options(
     flags: list[str],
     lto: bool = False,
 ) -> Options:
-    level = LEVELS.get(str(opt_level).removeprefix("-").removeprefix("O"))
-    if level is None:
-        raise UsageError(f"the optimization level must be one of {', '.join(LEVELS)}, not {opt_level!r}")
+    level = level_named(opt_level)
     modes = [mode.value for mode in Optimize]
     if optimize not in modes:
         raise UsageError(f"optimize must be one of {', '.join(modes)}, not {optimize!r}")
@@ -60,6 +58,13 @@ def check_options(
     # At -O0 the pipeline is too short to be worth sharing out, and must not drop what nothing uses.
     mode = Optimize.WHOLE if optimize == "parts" and level is LEVELS["0"] else Optimize(optimize)
     return Options(product, level, mode, None if march is None else as_text("march", march), flags, bool(lto))
+
+
+def level_named(opt_level: int | str) -> Level:
+    level = LEVELS.get(str(opt_level).removeprefix("-").removeprefix("O"))
+    if level is None:
+        raise UsageError(f"the optimization level must be one of {', '.join(LEVELS)}, not {opt_level!r}")
+    return level
 
 
 def source_flags(include_dirs: object, defines: object, std: str | None, debug: bool) -> list[str]:

@@ -18,6 +18,7 @@ COMMANDS = {
     "profile": "show, merge or import profiles",
     "twin": "give a module a traced version, to switch to as it runs",
     "trace": "show what a twinned program has recorded",
+    "offload": "optimize CUDA, HIP and OpenMP code across kernel launches",
     "split": "cut a module into N modules",
     "link": "join modules into one",
     "cache": "show, prune or clear the cache",
@@ -38,6 +39,7 @@ examples:
   rabbet build main.c util.cpp -o app -lz       from sources
   rabbet run app.bc -- input.txt                what lli does, but only for what is called
   rabbet tune app.bc -o app --train '{} in.txt' a faster program, from a training run
+  rabbet offload build app.cu -o app --offload-arch sm_80
   rabbet split app.bc -n 16 -o parts            parts/part-000.bc ... part-015.bc
   rabbet link parts/*.bc -o app.ll
 

@@ -2,14 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 
 import rabbet
 from rabbet.cli.arguments import INPUT_HELP, Parser
 from rabbet.cli.progress import progress_bar
-from rabbet.errors import cannot
-from rabbet.files import Outputs, check_outputs, is_same_file
+from rabbet.files import Outputs, check_outputs, is_same_file, output_directory
 
 DESCRIPTION = """\
 Cut a module into exactly N modules of about equal cost: DIR/part-000.bc, DIR/part-001.bc, ...
@@ -38,7 +36,7 @@ def run(argv: Sequence[str]) -> None:
     # Of equal width, so that a shell's `part-*` lists them in order.
     digits = max(3, len(str(options.parts - 1)))
     paths = [os.path.join(options.output, f"part-{index:0{digits}}.{suffix}") for index in range(options.parts)]
-    with _directory(options.output), Outputs() as outputs, progress_bar("cutting") as progress:
+    with output_directory(options.output), Outputs() as outputs, progress_bar("cutting") as progress:
         check_outputs(paths, [options.input])
         for done, part in enumerate(parts, 1):
             outputs.write(
@@ -46,26 +44,6 @@ def run(argv: Sequence[str]) -> None:
             )
             progress(done, options.parts)
         outputs.supersede(_earlier_parts(options.output, suffix, options.input))
-
-
-@contextmanager
-def _directory(path: str) -> Iterator[None]:
-    """Make the output directory, and take it away again if the work fails."""
-    missing, ancestor = [], os.path.abspath(path)
-    while not os.path.exists(ancestor):
-        missing.append(ancestor)
-        ancestor = os.path.dirname(ancestor)
-    try:
-        os.makedirs(path, exist_ok=True)
-    except OSError as error:
-        raise cannot(f"make the directory '{path}'", error) from None
-    try:
-        yield
-    except BaseException:
-        with suppress(OSError):
-            for directory in missing:
-                os.rmdir(directory)
-        raise
 
 
 def _earlier_parts(directory: str, suffix: str, source: str) -> list[str]:

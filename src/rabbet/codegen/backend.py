@@ -37,7 +37,7 @@ class LibraryBackend(NamedTuple):
     def optimize(self, module: Module, toolchain: Toolchain) -> Module:
         level = self.level
         if level.name == "s":
-            _mark_for_size(module)
+            mark_for_size(module)
         with TargetMachine(module, level.code_generation) as machine:
             machine.adopt_module()
             module.run_passes(f"default<O{level.name}>", machine=machine.handle, loop_transforms=level.loop_transforms)
@@ -54,7 +54,7 @@ class LibraryBackend(NamedTuple):
             return machine.emit_object()
 
 
-def _mark_for_size(module: Module) -> None:
+def mark_for_size(module: Module) -> None:
     """The pipeline alone does little for size: passes and code generation go by this attribute."""
     for function in module.defined_functions():
         if not function.has_attribute("optnone") and not function.has_attribute("optdebug"):

@@ -32,8 +32,8 @@ class Fingerprint(NamedTuple):
         return _digest_of(self.files) == self.contents
 
 
-def compile_source(toolchain: Toolchain, source: Input, flags: Sequence[str]) -> bytes:
-    run = toolchain.run("clang", [*_ACTION, *_command(source, flags)])
+def compile_source(toolchain: Toolchain, source: Input, flags: Sequence[str], language: str = "") -> bytes:
+    run = toolchain.run("clang", [*_ACTION, *_command(source, flags, language)])
     if run.status:
         raise RabbetError(f"cannot compile {source.name}:\n{run.messages or f'clang ended with status {run.status}'}")
     if run.messages:
@@ -55,9 +55,10 @@ def fingerprint(toolchain: Toolchain, source: Input, flags: Sequence[str]) -> Fi
     return Fingerprint(digest(run.status, run.output, meaning), files, _digest_of(files))
 
 
-def _command(source: Input, flags: Sequence[str]) -> list[str]:
+def _command(source: Input, flags: Sequence[str], language: str = "") -> list[str]:
+    language = language or source.language
     # One command may name sources of both languages, and clang rejects the other language's standard.
-    other_standard = _C_STANDARD if "++" in source.language else _CXX_STANDARD
+    other_standard = _CXX_STANDARD if language in ("c", "cpp-output") else _C_STANDARD
     fitting = [flag for flag in flags if not re.match(other_standard, flag)]
     return [
         *fitting,
@@ -65,7 +66,7 @@ def _command(source: Input, flags: Sequence[str]) -> list[str]:
         "-idirafter",
         INCLUDE_DIRECTORY,
         "-x",
-        source.language,
+        language,
         as_operand(source.name),
         "-o",
         "-",

@@ -20,6 +20,9 @@ from rabbet.toolchain import version
 SIZE_LIMIT = 2 << 30
 """For one module. SQLite with debug info is 6 MB of bitcode, or 60 MB of text."""
 
+MERGED_MARK = "__rabbet.merged.version"
+"""The symbol of a module that holds both host and device code."""
+
 _LANGUAGES = {
     ".c": "c",
     ".i": "cpp-output",
@@ -86,6 +89,22 @@ def as_list(sources: "Source | Iterable[Source]") -> list[Source]:
 
 def open_input(source: Source, number: int = 1) -> Input:
     """`number` names an input that has no path."""
+    opened = open_any_input(source, number)
+    if is_merged(opened):
+        raise RabbetError(
+            f"{opened.name} is a merged module, with code for several targets; "
+            "use `rabbet offload build`, or take it apart with `rabbet offload split`"
+        )
+    return opened
+
+
+def is_merged(opened: Input) -> bool:
+    # Names stand as plain bytes in bitcode.
+    mark = f"\n@{MERGED_MARK} = " if opened.format is Format.TEXT else MERGED_MARK
+    return opened.format is not Format.NATIVE and mark.encode() in opened.content
+
+
+def open_any_input(source: Source, number: int = 1) -> Input:
     name = f"<input {number}>"
     if isinstance(source, IR):
         try:

@@ -1,0 +1,184 @@
+"""From CUDA, HIP or OpenMP sources to a program, step by step."""
+
+import json
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+
+from rabbet.arguments import as_text, as_texts
+from rabbet.builder import options as checking
+from rabbet.builder.options import LinkerFlag, Options
+from rabbet.builder.result import BuildResult
+from rabbet.cache.cached_pool import CachedPool
+from rabbet.cache.store import Store
+from rabbet.errors import RabbetError, UsageError
+from rabbet.files import Outputs, check_outputs
+from rabbet.inputs.joining import link_members
+from rabbet.inputs.loading import load_modules
+from rabbet.inputs.sources import Format, Input, NamedModule, Source, as_list, is_merged, open_any_input
+from rabbet.offload import tasks
+from rabbet.offload.closure import Outside, outside_of_executable
+from rabbet.offload.merged import MergedModule, optimize_together, settings_for, sides_in
+from rabbet.offload.plan import DEFAULT_BUDGET
+from rabbet.offload.platforms.base import Platform, Program
+from rabbet.offload.platforms.cuda import Cuda
+from rabbet.offload.platforms.hip import Hip
+from rabbet.offload.platforms.openmp import OpenMP
+from rabbet.offload.report import Report
+from rabbet.offload.sources import Unit, compile_units
+from rabbet.toolchain.discovery import find_toolchain
+from rabbet.toolchain.tools import HOST_TRIPLE
+from rabbet.workers.pool import Pool, check_jobs
+from rabbet.workers.task import Task
+
+StrPath = str | os.PathLike[str]
+
+_GPU_SUFFIXES = (".cu", ".hip")
+
+
+class OffloadResult(BuildResult):
+    """What `rabbet.offload.build` did. The counts are of the parts that run on a CPU."""
+
+    def __init__(self, built: BuildResult, report: Report) -> None:
+        super().__init__(built.output, built.parts, built.recompiled)
+        self.report = report
+
+
+def build(
+    sources: "Source | Iterable[Source]",
+    output: StrPath,
+    *,
+    offload_arch: str | Iterable[str],
+    opt_level: int | str = 3,
+    shared: bool = False,
+    whole_program: bool = False,
+    clone_budget: int = DEFAULT_BUDGET,
+    cuda_path: StrPath | None = None,
+    jobs: int | None = None,
+    libraries: Iterable[str] = (),
+    library_dirs: Iterable[StrPath] = (),
+    linker_flags: Iterable[str] = (),
+    include_dirs: Iterable[StrPath] = (),
+    defines: Iterable[str] | Mapping[str, object] = (),
+    std: str | None = None,
+    debug: bool = False,
+    march: str | None = None,
+    no_cache: bool = False,
+    save_merged: StrPath | None = None,
+    stats: StrPath | None = None,
+) -> OffloadResult:
+    """Build a CUDA or OpenMP program, or HIP's code object, optimizing across its launches.
+
+    The options are those of `rabbet offload build`.
+    """
+    flags = checking.source_flags(include_dirs, defines, std, debug)
+    options = checking.check_options(opt_level, "parts", False, shared, march, flags)
+    architectures = list(dict.fromkeys(",".join(as_texts("offload_arch", offload_arch)).split(",")))
+    given = {"output": output, "save_merged": save_merged, "stats": stats}
+    paths = {kind: as_text(kind, path) for kind, path in given.items() if path is not None}
+    items = [_open(source, number) for number, source in enumerate(as_list(sources), 1)]
+    items += checking.linker_flags(libraries, library_dirs, linker_flags)
+    check_outputs(list(paths.values()), [item.path for item in items if isinstance(item, Input) and item.path])
+    with (
+        Pool(find_toolchain(), check_jobs(jobs)) as pool,
+        CachedPool(pool, None if no_cache else Store.from_environment()) as work,
+        tempfile.TemporaryDirectory(prefix="rabbet-") as scratch,
+        Outputs() as outputs,
+    ):
+        toolkit = None if cuda_path is None else as_text("cuda_path", cuda_path)
+        platform = _platform_for(architectures, toolkit, options, work, scratch)
+        program = _read_program(items, platform)
+        outside = _outside_of(program, platform, bool(whole_program))
+        sides = [program.host, *program.devices]
+        sides, report = optimize_together(sides, options.level, settings_for(outside, clone_budget), work)
+        if path := paths.get("save_merged"):
+            merged = pool.run(Task(partial(tasks.merge, sides), "merge", sides[0].name))
+            outputs.write(path, MergedModule(path, merged)._content_for(path))
+        linked = platform.finish(program._replace(host=sides[0], devices=sides[1:]))
+        outputs.write(paths["output"], linked, executable=True)
+        result = OffloadResult(platform.compiler.result(paths["output"]), report)
+        if path := paths.get("stats"):
+            counts = {"parts": result.parts, "compiled": result.compiled, "cached": result.cached}
+            times = {"seconds": round(pool.timeline.now(), 6), "seconds_by_action": pool.timeline.seconds_by_action()}
+            outputs.write(path, json.dumps({**report.as_json(), **counts, **times}, indent=2).encode() + b"\n")
+    return result
+
+
+def _open(source: Source, number: int) -> Input | LinkerFlag:
+    if isinstance(source, LinkerFlag):
+        return source
+    if isinstance(source, MergedModule):
+        source = source.bitcode
+    opened = open_any_input(source, number)
+    is_source = opened.format is Format.TEXT and opened.name.endswith(_GPU_SUFFIXES)
+    return opened._replace(format=Format.SOURCE, content=b"") if is_source else opened
+
+
+def _platform_for(
+    names: list[str], cuda_path: str | None, options: Options, work: CachedPool, scratch: str
+) -> Platform:
+    if all(re.fullmatch(r"sm_\d+[a-z]?", name) for name in names):
+        return Cuda(names, cuda_path, options, work, scratch)
+    if len(names) > 1:
+        raise UsageError("only CUDA takes several architectures, and all must then be like sm_80")
+    if re.fullmatch(r"gfx\w+(:\w+[+-])*", names[0]):
+        return Hip(names[0], options, work, scratch)
+    if re.fullmatch(HOST_TRIPLE.replace("-pc-", "(-pc|-unknown)?-"), names[0]):
+        return OpenMP(options, work, scratch)
+    raise UsageError(
+        f"cannot build for '{names[0]}': choose one like sm_80 for CUDA, one like gfx90a for HIP, or {HOST_TRIPLE} "
+        "for OpenMP (`merge`, `optimize` and `split` take OpenMP's IR for other devices too)"
+    )
+
+
+def _read_program(items: Sequence[Input | LinkerFlag], platform: Platform) -> Program:
+    ours = {at: item for at, item in enumerate(items) if isinstance(item, Input) and item.format is not Format.NATIVE}
+    inputs, work = list(ours.values()), platform.work
+    if not inputs:
+        raise UsageError("there are only objects and libraries; give the sources that have the kernels")
+    rest = [item for at, item in enumerate(items) if at not in ours]
+    before, after = rest[: min(ours)], rest[min(ours) :]
+    if len(inputs) > 1 and any(isinstance(item, LinkerFlag) and re.match("--?wrap", item.text) for item in rest):
+        raise RabbetError("the linker's --wrap would miss calls between the sources, which are joined before the link")
+    if any(map(is_merged, inputs)):
+        return Program(*_read_merged(inputs, platform), [], before, after)
+    sources = [item for item in inputs if item.format is Format.SOURCE]
+    platform.check_sources(sources)
+    modules = iter(load_modules([item for item in inputs if item.format is not Format.SOURCE], work))
+    units = iter(compiled := compile_units(sources, platform))
+    hosts = [next(units).host if item.format is Format.SOURCE else next(modules) for item in inputs]
+    devices = [device for unit in compiled for device in unit.devices]
+    numbers = [number for number, unit in enumerate(compiled) for _ in unit.devices]
+    devices = [_joined(devices, work)] if platform.joins_devices else devices
+    return Program(_joined(hosts, work), devices, numbers, before, after)
+
+
+def _read_merged(inputs: Sequence[Input], platform: Platform) -> Unit:
+    if len(inputs) > 1:
+        raise UsageError("a merged module goes only with objects and libraries; merge the other code into it")
+    work = platform.work
+    host, *devices = sides_in(MergedModule(*load_modules(inputs, work)[0]), work)
+    targets = [work.pool.run(Task(partial(tasks.describe_device, each.bitcode), "read", each.name)) for each in devices]
+    if not (chosen := [device for device, target in zip(devices, targets, strict=True) if platform.takes(*target)]):
+        names = ", ".join(dict.fromkeys(processor or triple for triple, processor in targets))
+        raise RabbetError(f"{inputs[0].name} has device code only for {names}; name that with --offload-arch")
+    return Unit(host, chosen)
+
+
+def _joined(modules: Sequence[NamedModule], work: CachedPool) -> NamedModule:
+    if len(modules) == 1:
+        return modules[0]
+    name = f"{modules[0].name} and {len(modules) - 1} more"
+    return NamedModule(name, work.pool.run(Task(partial(link_members, modules, False), "link", name)))
+
+
+def _outside_of(program: Program, platform: Platform, whole_program: bool) -> Outside:
+    if isinstance(platform, Hip):
+        return Outside(whole_program, keeps_every_kernel=not whole_program)
+    if platform.options.product is checking.Product.SHARED_LIBRARY:
+        if whole_program:
+            raise UsageError("a shared library is no whole program; leave out --whole-program, and make kernels static")
+        return Outside(False)
+    return outside_of_executable([*program.before, *program.after], platform.work.pool.toolchain, whole_program)

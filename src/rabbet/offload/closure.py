@@ -1,0 +1,83 @@
+"""What code that we do not see may do with a program's symbols and kernels."""
+
+import ctypes
+import os
+import re
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+from rabbet.builder.options import LinkerFlag
+from rabbet.errors import warn
+from rabbet.inputs.sources import Input
+from rabbet.llvm.module import Module
+from rabbet.offload.interfaces import STUB
+from rabbet.toolchain.tools import Toolchain, as_operand
+
+_RUNTIMES = re.compile(r"-l(c|m|dl|rt|pthread|stdc\+\+|omp|omptarget|cuda|cudart|cudart_static)")
+_EXPORTING_NOTHING = re.compile(
+    r"-L.*|--?(rpath|z|O|(no-)?as-needed|gc-sections|build-id|strip|s$|Map|(start|end)-group).*"
+)
+_WITH_VALUE = ("-rpath", "--rpath", "-z")
+
+
+class Outside(NamedTuple):
+    whole_program: bool
+    defined: frozenset[str] = frozenset()
+    undefined: frozenset[str] = frozenset()
+    """In a whole program, the symbols of its objects and libraries."""
+    keeps_every_kernel: bool = False
+    """The device code may be used with a host that was compiled without us."""
+
+    def may_use(self, name: str) -> bool:
+        # A program may define a variable of the C library's, or a hook that a runtime looks for.
+        is_hook = name.startswith("__") and not name.startswith(STUB)
+        is_named = name in self.defined or name in self.undefined
+        return not self.whole_program or is_named or is_hook or _is_in_c_library(name)
+
+    def function_like(self, host: Module, fragment: str) -> str:
+        """One that the program calls, with this in its name."""
+        declared = (function.name for function in host.functions() if function.is_declaration and function.is_used)
+        return next((name for name in (*declared, *sorted(self.undefined)) if fragment in name), "")
+
+
+def outside_of_executable(items: Sequence[Input | LinkerFlag], toolchain: Toolchain, is_sure: bool) -> Outside:
+    """By the native inputs and the flags of its link. What they leave in doubt counts unless the user is sure."""
+    flags = [item.text for item in items if isinstance(item, LinkerFlag)]
+    paths = [item.path for item in items if isinstance(item, Input)]
+    for before, flag in zip(["", *flags], flags, strict=False):
+        if flag.startswith("-l") and not _RUNTIMES.fullmatch(flag):
+            paths.append(_find_library(flag[2:], [each[2:] for each in flags if each.startswith("-L")], toolchain))
+        elif not (is_sure or flag.startswith("-l") or before in _WITH_VALUE or _EXPORTING_NOTHING.fullmatch(flag)):
+            return _open(f"the linker's {flag} may let other code launch kernels")
+    symbols: list[tuple[str, str]] = []
+    for path in paths:
+        dynamic = ["--dynamic"] if path and ".so" in os.path.basename(path) else []
+        run = path and toolchain.run("llvm-nm", [*dynamic, "--extern-only", "--format=posix", as_operand(path)])
+        if run and not run.status:
+            symbols += re.findall(r"(?m)^([^\s@]+)\S* (\w)", os.fsdecode(run.output))
+        elif not is_sure:
+            return _open(f"the symbols of {path or 'one library or object'} cannot be read")
+    undefined = frozenset(name for name, letter in symbols if letter in "Uwv")
+    return Outside(True, frozenset(name for name, _ in symbols) - undefined, undefined)
+
+
+def _open(reason: str) -> Outside:
+    warn(f"every exported kernel keeps its general version, because {reason}; --whole-program overrides this")
+    return Outside(False)
+
+
+def _find_library(name: str, directories: Sequence[str], toolchain: Toolchain) -> str | None:
+    files = [name[1:]] if name.startswith(":") else [f"lib{name}.so", f"lib{name}.a"]
+    given = [os.path.join(directory, file) for directory in directories for file in files]
+    system = (os.fsdecode(toolchain.run("clang", [f"-print-file-name={file}"]).output).strip() for file in files)
+    return next(filter(os.path.isfile, given), None) or next(filter(os.path.isabs, system), None)
+
+
+@cache
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL("libc.so.6")
+
+
+def _is_in_c_library(name: str) -> bool:
+    return name.isascii() and name.isidentifier() and not name.startswith("_") and hasattr(_c_library(), name)

@@ -1,0 +1,222 @@
+"""Simplifying the host until each launch shows what it passes.
+
+A launch's arguments are seldom in sight. They come through the stub and the user's wrappers, the dimensions go
+through the runtime, and `cudaMalloc(&p)` makes `p` a variable that any call may change. Each step here removes one
+such veil without changing what the program does, and LLVM's own passes do the rest.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+
+from rabbet.llvm.attributes import limit_effects
+from rabbet.llvm.building import Builder
+from rabbet.llvm.instructions import Block, Instruction, Op, calls_in, size_of
+from rabbet.llvm.memory import is_plain_access, is_private_memory, place_of, uses_of_memory
+from rabbet.llvm.module import USED_LISTS, Module
+from rabbet.llvm.values import Function, Global, Kind, Linkage, Value, holders_of
+from rabbet.offload import interfaces
+from rabbet.offload.interfaces import OpenMP, calls_of
+from rabbet.offload.kernels import machine_for
+from rabbet.offload.probes import ask, integers_in
+from rabbet.offload.reach import body_called_by
+from rabbet.offload.registry import Registered, kernels_of
+from rabbet.toolchain.version import MemoryEffects
+
+DEVICE_MARK, HOST_MARK = "rabbet.allocated.on.device", "rabbet.allocated.on.host"
+"""Functions that return their argument, so that a new allocation can be told from any other pointer."""
+
+# Nothing here unrolls or threads, which would make several launches of one.
+TIDY = "sroa,early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg"
+_INLINE = f"function(sroa,simplifycfg),always-inline,globaldce,cgscc(inline,function-attrs,function({TIDY})),globaldce"
+_PROPAGATE = f"function(sroa),globalopt,ipsccp,function({TIDY}),globalopt,ipsccp,function({TIDY}),globaldce"
+_MOST_ROUNDS = 4
+_PUSHED = 6  # On x86-64.
+_LARGEST_COPIED_WRAPPER, _MOST_GROWTH = 3_000, 100_000
+_TARGET = ("target-cpu", "target-features")
+_SEES_ITS_FRAME = ("llvm.returnaddress", "llvm.frameaddress", "llvm.addressofreturnaddress")
+
+
+def internalize(host: Module, is_used_outside: Callable[[str], bool]) -> None:
+    """Only what bears on a launch, because a library may call a function that no one else seems to."""
+    kernels = kernels_of(host)
+    handles: list[Global] = [symbol for kernel in kernels for symbol in (kernel.handle, kernel.stub) if symbol]
+    records = {record.function for kernel in kernels for record in kernel.records if record.kind != Kind.VARIABLE}
+    launching = _callers_of(holders_of(handles) - records)
+    variables = [each for each in host.variables() if each.linkage == Linkage.EXTERNAL and not each.section]
+    kept = {symbol for name in USED_LISTS for symbol in host.used_list(name)}
+    for symbol in {*handles, *launching, *variables} - kept:
+        name = symbol.name
+        is_ours = not symbol.is_declaration and symbol.linkage != Linkage.AVAILABLE_EXTERNALLY
+        if is_ours and name != "main" and name not in host.assembly and not is_used_outside(name):
+            symbol.make_internal()
+
+
+def expose_launches(host: Module) -> None:
+    for pop in host.find_all(interfaces.POPS):
+        limit_effects(Function(pop), MemoryEffects.WRITES_ARGUMENTS | MemoryEffects.INACCESSIBLE)
+    with machine_for(host) as machine:
+        host.run_passes("inferattrs,function(sroa,early-cse),globaldce", machine=machine.handle)
+        # Inlining a wrapper that is given the kernel makes a direct call of the stub, for the next round.
+        for round_ in range(_MOST_ROUNDS):
+            if not _mark_wrappers(host, kernels_of(host)) and round_:
+                break
+            host.run_passes(_INLINE, machine=machine.handle)
+        _forward_dimensions(host)
+        _shadow_attached_pointers(host)
+        _mark_allocations(host)
+        host.run_passes(_PROPAGATE, machine=machine.handle)
+
+
+def remove_marks(host: Module) -> None:
+    for mark in host.find_all([DEVICE_MARK, HOST_MARK]):
+        for call in mark.calls():
+            call.replace_uses_with(call.operand(0))
+            Instruction(call).erase()
+        Function(mark).delete()
+
+
+def _callers_of(functions: Iterable[Value]) -> list[Function]:
+    """These, and all that call them at any depth."""
+    found = [Function(function) for function in set(functions) if function.kind == Kind.FUNCTION]
+    seen = set(found)
+    for function in found:
+        callers = {call.function for call in function.calls()} - seen
+        found += callers
+        seen |= callers
+    return found
+
+
+def _mark_wrappers(host: Module, kernels: Collection[Registered]) -> bool:
+    """Have the stubs inlined, and within a limit all that launches, allocates or frees."""
+    stubs = {kernel.stub for kernel in kernels}
+    runtime = (*interfaces.LAUNCHES, *interfaces.PUSHES, *interfaces.OPENMP_TRANSFERS, *interfaces.RELEASES)
+    allocators = (*interfaces.DEVICE_ALLOCATORS, interfaces.OPENMP_ALLOCATOR)
+    wrappers = set(_callers_of(call.function for call in calls_of(host, (*runtime, *allocators))))
+    wrappers |= _small_allocators(host)
+    sizes: dict[Function, int | None] = {}
+    marked, growth = False, 0
+
+    def visit(function: Function) -> int | None:
+        """Its size once its own wrappers are inlined, or None while that is being worked out."""
+        nonlocal marked, growth
+        if function in sizes:
+            return sizes[function]
+        sizes[function], size = None, size_of(function)
+        for call in calls_in(function):
+            callee = body_called_by(call)
+            if (
+                not callee
+                or callee not in wrappers
+                or (added := visit(callee)) is None
+                or not _may_inline(call, callee)
+            ):
+                continue
+            is_moved = callee.linkage in Linkage.LOCAL and len(callee.users()) == 1
+            if callee in stubs or is_moved or (added <= _LARGEST_COPIED_WRAPPER and growth < _MOST_GROWTH):
+                marked |= not call.has_attribute("alwaysinline")
+                call.remove_attributes(["noinline"])
+                call.add_attribute("alwaysinline")
+                size, growth = size + added, growth + added * (not is_moved)
+        sizes[function] = size
+        return size
+
+    callers = wrappers | {call.function for wrapper in wrappers for call in wrapper.calls()}
+    for function in host.defined_functions():
+        if function in callers:
+            visit(function)
+    return marked
+
+
+def _small_allocators(host: Module) -> set[Function]:
+    """Such as `xmalloc`. OpenMP maps what they return."""
+    calls = calls_of(host, (*interfaces.HOST_ALLOCATORS, "posix_memalign")) if host.flag("openmp") else []
+    return {call.function for call in calls if call.function.value_type.spelling.startswith("ptr ")}
+
+
+def _may_inline(call: Instruction, callee: Function) -> bool:
+    caller = call.function
+    return (
+        not any(function.has_attribute(name) for function in (caller, callee) for name in ("optnone", "strictfp"))
+        and all(caller.string_attribute(key) == callee.string_attribute(key) for key in _TARGET)
+        and not any(inner.callee_name.startswith(_SEES_ITS_FRAME) for inner in calls_in(callee))
+    )
+
+
+def _forward_dimensions(host: Module) -> None:
+    """`<<<...>>>` pushes them on a stack in the runtime, and the stub pops them."""
+    with Builder(host) as builder:
+        for pop in calls_of(host, interfaces.POPS):
+            if push := _push_for(pop):
+                builder.after(pop)
+                grid_xy, grid_z, block_xy, block_z, shared_bytes, _ = push.arguments()
+                for place, xy, z in ((pop.operand(0), grid_xy, grid_z), (pop.operand(1), block_xy, block_z)):
+                    builder.store(xy, place, 4)
+                    builder.store(z, builder.offset(place, 8), 4)
+                builder.store(shared_bytes, pop.operand(2))
+
+
+def _push_for(pop: Instruction) -> Instruction | None:
+    """The push that every path to it meets last. Functions in between pop what they push."""
+    pushes, pending, seen = set(), [pop.preceding or pop.block], set[Value]()
+    while pending:
+        place = pending.pop()
+        if isinstance(place, Block):
+            if not place.predecessors():
+                return None
+            pending += [block.terminator for block in set(place.predecessors()) - seen]
+            seen.update(place.predecessors())
+        elif (call := Instruction(place)).callee_name in interfaces.POPS:
+            return None
+        elif call.callee_name in interfaces.PUSHES:
+            pushes.add(call)
+        else:
+            pending.append(call.preceding or call.block)
+    return pushes.pop() if len(pushes) == 1 and all(push.argument_count == _PUSHED for push in pushes) else None
+
+
+def _mark_allocations(host: Module) -> None:
+    """`cudaMalloc(&p, n)` becomes `t = p; cudaMalloc(&t, n); p = mark(t)`."""
+    with Builder(host) as builder:
+        for call in calls_of(host, interfaces.WRITING_ALLOCATORS):
+            place, pointer = call.operand(0), builder.type("ptr")
+            base = place_of(host, place).base
+            # Given a null pointer, the runtime would only return an error.
+            if base.kind != Kind.VARIABLE and Instruction(base).opcode != Op.ALLOCA:
+                continue
+            is_on_device = call.callee_name in interfaces.DEVICE_ALLOCATORS
+            mark = builder.declare(DEVICE_MARK if is_on_device else HOST_MARK, "ptr", "ptr")
+            limit_effects(mark, MemoryEffects.INACCESSIBLE)
+            for name in ("nounwind", "willreturn", "nomerge"):
+                mark.add_attribute(name)
+            temporary = builder.local(call.function, pointer)
+            builder.before(call).store(builder.load(pointer, place, 1), temporary)
+            call.set_operand(0, temporary)
+            builder.after(call).store(builder.call(mark, builder.load(pointer, temporary)), place, 1)
+
+
+def _shadow_attached_pointers(host: Module) -> None:
+    """`map(p[0:n])` also gives the runtime `&p`, in case `p` itself is mapped. Where it never is, a copy serves."""
+    launches = calls_of(host, [interfaces.OPENMP_LAUNCH])
+    lists = list(ask(host, launches, _bases_and_map_types).values())
+    for transfer in calls_of(host, interfaces.OPENMP_TRANSFERS):
+        lists.append([transfer.operand(OpenMP.TRANSFER_BASES), transfer.operand(OpenMP.TRANSFER_MAP_TYPES)])
+    attaching: set[Value] = set()
+    for bases, map_types in lists:
+        attached = {8 * number for number, bits in enumerate(integers_in(map_types)) if bits == OpenMP.ATTACH}
+        for user, pointer in uses_of_memory(bases) if Instruction(bases).opcode == Op.ALLOCA else ():
+            if Instruction(user).opcode == Op.STORE and place_of(host, pointer).offset in attached:
+                attaching.add(user)
+    variables = {place_of(host, store.operand(0)).base for store in attaching}
+    with Builder(host) as builder:
+        for variable in filter(is_private_memory, variables):
+            others = [(user, at) for user, at in uses_of_memory(variable) if not is_plain_access(user, at)]
+            if all(user in attaching for user, _ in others):
+                for store, pointer in others:
+                    shadow = builder.local(store.function, builder.type("ptr"))
+                    builder.before(Instruction(store)).store(builder.load(builder.type("ptr"), pointer), shadow)
+                    store.set_operand(0, shadow)
+
+
+def _bases_and_map_types(builder: Builder, launch: Instruction) -> list[Value]:
+    arguments = launch.operand(OpenMP.ARGUMENTS)
+    offsets = (OpenMP.BASES_AT, OpenMP.MAP_TYPES_AT)
+    return [builder.load(builder.type("ptr"), builder.offset(arguments, offset)) for offset in offsets]

@@ -1,0 +1,129 @@
+"""A device's kernels, and what they are passed."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rabbet.llvm.attributes import passed_type
+from rabbet.llvm.instructions import Instruction, Op
+from rabbet.llvm.memory import members_at, place_of, uses_of_memory
+from rabbet.llvm.module import Module
+from rabbet.llvm.target import TargetMachine
+from rabbet.llvm.types import Type, TypeKind
+from rabbet.llvm.values import Function, Value
+from rabbet.offload.interfaces import OPENMP_KERNEL
+from rabbet.offload.plan import Argument, Sort
+from rabbet.offload.reach import callback_of, passed_on
+from rabbet.offload.registry import address_in, entries_of
+
+_KERNEL_CONVENTIONS = (71, 76, 91)  # ptx_kernel, spir_kernel and amdgpu_kernel
+_GPU_ARCHITECTURES = ("nvptx", "amdgcn", "spir")
+_MOST_FIELDS, _MOST_PADDING = 24, 7
+
+
+class Field(NamedTuple):
+    offset: int
+    type: Type
+
+
+def is_device(module: Module) -> bool:
+    return is_gpu(module) or module.flag("openmp-device") is not None
+
+
+def is_gpu(module: Module) -> bool:
+    return module.triple.startswith(_GPU_ARCHITECTURES)
+
+
+def is_openmp(kernel: str) -> bool:
+    return kernel.startswith(OPENMP_KERNEL)
+
+
+def processor_of(module: Module) -> tuple[str, str]:
+    """A GPU's code generator has one processor and one set of features for the whole module."""
+    functions = [*kernels_in(module).values(), *module.defined_functions()] if is_gpu(module) else []
+    named = (function for function in functions if function.string_attribute("target-cpu"))
+    return next(((f.string_attribute("target-cpu"), f.string_attribute("target-features")) for f in named), ("", ""))
+
+
+def machine_for(module: Module, level: int = 2) -> TargetMachine:
+    return TargetMachine(module, level, *processor_of(module))
+
+
+def kernels_in(device: Module) -> dict[str, Function]:
+    listed = {address_in(entry) for entry in entries_of(device)}
+    return {
+        function.name: function
+        for function in device.defined_functions()
+        if function.calling_convention in _KERNEL_CONVENTIONS or (function in listed and is_openmp(function.name))
+    }
+
+
+def first_parameter(kernel: str) -> int:
+    """The first that the launch supplies. OpenMP's runtime puts one of its own ahead."""
+    return int(is_openmp(kernel))
+
+
+def type_passed(kernel: Function, parameter: int) -> Type:
+    return passed_type(kernel, parameter) or kernel.parameters()[parameter].type
+
+
+def fields_of(device: Module, kernel: Function, parameter: int) -> list[Field] | None:
+    """Of a structure that is passed by value, if it may be passed as its fields instead."""
+    structure, pointer = passed_type(kernel, parameter), kernel.parameters()[parameter]
+    # AMDGPU passes it in constant memory, and a local cannot be cast to that. Only loads can be redirected.
+    if not structure or (pointer.type.address_space and not _is_only_loaded(device, pointer)):
+        return None
+    fields = list(_scalars(device, structure, 0))
+    return None if None in fields or len(fields) > _MOST_FIELDS else [field for field in fields if field]
+
+
+def arguments_of(device: Module, kernel: Function) -> list[Argument]:
+    """With small structures taken apart."""
+    arguments, first = [], first_parameter(kernel.name)
+    for index, parameter in list(enumerate(kernel.parameters()))[first:]:
+        position, name = index - first, parameter.name.removesuffix(".coerce")
+        if (fields := fields_of(device, kernel, index)) is not None:
+            arguments += [Argument(position, *_sort_of(device, type_), offset, name) for offset, type_ in fields]
+        elif passed_type(kernel, index):
+            arguments.append(Argument(position, Sort.OTHER, 0, None, name))
+        else:
+            holds = _type_within(parameter) if first and parameter.type.spelling == "i64" else ""
+            arguments.append(Argument(position, *_sort_of(device, parameter.type), None, name, holds))
+    return arguments
+
+
+def _type_within(word: Value) -> str:
+    """A guess for the report, by what it is cast to here or in an outlined region."""
+    pending, types = [word], set()
+    for value in pending:
+        for user in map(Instruction, value.users()):
+            if user.opcode in (Op.TRUNCATE, Op.BIT_CAST, Op.ZERO_EXTEND, Op.AND) and user not in pending:
+                pending.append(user)
+                types.add(user.type.spelling)
+            elif callback := callback_of(user):
+                pending += [inner for passed, inner in passed_on(user, callback) if passed == value]
+    return next((each for each in ("float", "double", "i32") if each in types), "")
+
+
+def _is_only_loaded(device: Module, pointer: Value) -> bool:
+    uses = uses_of_memory(pointer)
+    return all(Instruction(user).opcode == Op.LOAD and place_of(device, at).offset is not None for user, at in uses)
+
+
+def _sort_of(device: Module, type_: Type) -> tuple[Sort, int]:
+    kind, size = type_.kind, device.size_of(type_)
+    if kind == TypeKind.POINTER and size == 8:
+        return Sort.POINTER, size
+    if kind == TypeKind.INTEGER and type_.bits in (1, 8, 16, 32, 64):
+        return Sort.INTEGER, size
+    return (Sort.FLOAT, size) if kind in (TypeKind.FLOAT, TypeKind.DOUBLE) else (Sort.OTHER, 0)
+
+
+def _scalars(device: Module, type_: Type, offset: int) -> Iterator[Field | None]:
+    """None stands for what must stay whole: a union's type shows only one member, and an array may be indexed."""
+    if type_.kind == TypeKind.STRUCTURE and not type_.name.startswith("union."):
+        for start, member in members_at(device, type_):
+            yield from _scalars(device, member, offset + start)
+    elif type_.kind == TypeKind.ARRAY and type_.element.spelling == "i8" and type_.length <= _MOST_PADDING:
+        yield from (Field(offset + index, type_.element) for index in range(type_.length))
+    else:
+        yield None if _sort_of(device, type_)[0] is Sort.OTHER else Field(offset, type_)

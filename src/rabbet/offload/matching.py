@@ -1,0 +1,78 @@
+"""Checking that a host and its devices belong together. This runs in a worker."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from rabbet.errors import RabbetError
+from rabbet.llvm.module import Module
+from rabbet.llvm.values import Function
+from rabbet.offload.kernels import is_device, is_openmp, kernels_in
+from rabbet.offload.layouts import HostTypes, Mismatch
+from rabbet.offload.names import readable
+from rabbet.offload.reach import Reach
+from rabbet.offload.registry import Registered, kernels_of
+
+_SAME_SOURCES = "compile both sides from the same sources, with the same flags"
+
+
+def check_match(names: Sequence[str], modules: Sequence[Module]) -> None:
+    """The host comes first. This simplifies the devices a little."""
+    (host_name, *device_names), (host, *devices) = names, modules
+    if is_device(host):
+        raise RabbetError(f"{host_name} is device code, for {host.triple}; name the host first")
+    known = kernels_of(host)
+    for name, device in zip(device_names, devices, strict=True):
+        if not is_device(device):
+            raise RabbetError(
+                f"{host_name} and {name} are both host modules; a merged module has one host, so join them first "
+                "with `rabbet link`, and emit the devices with --offload-device-only"
+            )
+        if reason := _why_foreign(host, {kernel.name for kernel in known}, device):
+            raise RabbetError(f"{name} does not belong to {host_name}: {reason}; {_SAME_SOURCES}")
+    definitions = defaultdict(list)
+    for name, device in zip(device_names, devices, strict=True):
+        for kernel_name, kernel in kernels_in(device).items():
+            definitions[kernel_name].append((name, device, kernel))
+    types = HostTypes(host)
+    for registered in known:
+        if registered.name not in definitions:
+            raise RabbetError(
+                f"{host_name} has the kernel {readable(registered.name)}, which no device defines; "
+                f"give every device module that belongs to it, and {_SAME_SOURCES}"
+            )
+        namesakes = sum(other.name == registered.name for other in known)
+        _check_layouts(host, types, registered, definitions[registered.name], namesakes)
+
+
+def _why_foreign(host: Module, known: set[str], device: Module) -> str:
+    defined = kernels_in(device).keys()
+    strangers = sorted(defined - known)
+    # A host may launch kernels by their names, and a device may have instances of templates that the host has not.
+    is_unrelated = known or (host.named_metadata("llvm.ident") and host.source_filename != device.source_filename)
+    if strangers and (is_openmp(strangers[0]) or (is_unrelated and not defined & known)):
+        return f"the host does not know its kernel {readable(strangers[0])}"
+    return ""
+
+
+def _check_layouts(
+    host: Module, types: HostTypes, kernel: Registered, definitions: list[tuple[str, Module, Function]], namesakes: int
+) -> None:
+    mismatches = [(name, device, _compare(types, kernel, device, function)) for name, device, function in definitions]
+    failures = [(name, device, mismatch) for name, device, mismatch in mismatches if mismatch]
+    # Several files may each have a static kernel of this name, and then only one is this one.
+    if failures and (namesakes == 1 or len(failures) == len(mismatches)):
+        name, device, mismatch = failures[0]
+        raise RabbetError(
+            f"{name}: in the kernel {readable(kernel.name)}, {mismatch.what} is laid out differently on the two sides\n"
+            f"  host ({host.triple}): {mismatch.host}\n"
+            f"  device ({device.triple}): {mismatch.device}\n"
+            "use types of fixed size and alignment, and the same definition on both sides"
+        )
+
+
+def _compare(types: HostTypes, registered: Registered, device: Module, kernel: Function) -> Mismatch | None:
+    if (stub := registered.stub) and (mismatch := types.compare_passed(stub, device, kernel)):
+        return mismatch
+    for function in Reach(kernel).functions:
+        device.run_passes_on(function, "sroa")
+    return types.compare_pointed_to(device, kernel)

@@ -1,0 +1,92 @@
+"""CUDA: each source's device code becomes a fat binary, which the host embeds."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+
+from rabbet.builder.options import Options
+from rabbet.cache.cached_pool import CachedPool
+from rabbet.codegen.levels import Level
+from rabbet.errors import RabbetError, UsageError
+from rabbet.files import write_file
+from rabbet.inputs.sources import Input
+from rabbet.offload import binaries, tasks
+from rabbet.offload.platforms.base import DEVICE_ONLY, HOST_ONLY, Platform, Program, Recipe, read
+from rabbet.toolchain.cuda import Toolkit, find_cuda
+from rabbet.toolchain.tools import HOST_TRIPLE, Toolchain
+from rabbet.workers.task import Task
+
+Image = tuple[str, bytes]
+"""A processor, and machine code for it."""
+
+
+class Cuda(Platform):
+    def __init__(
+        self, processors: list[str], path: str | None, options: Options, work: CachedPool, scratch: str
+    ) -> None:
+        super().__init__(options, work, scratch)
+        self._processors, self._toolkit = processors, find_cuda(path)
+        self._runtime = os.path.join(self._toolkit.libraries, "libcudart_static.a")
+        if not os.path.exists(self._runtime):
+            raise RabbetError(f"the CUDA toolkit has no '{self._runtime}'; install its runtime, cudart")
+
+    def check_sources(self, sources: Sequence[Input]) -> None:
+        if hip := next((source for source in sources if source.name.endswith(".hip")), None):
+            raise UsageError(f"{hip.name} is a HIP source; give an --offload-arch like gfx90a")
+        if not any(source.name.endswith(".cu") for source in sources):
+            raise UsageError(f"there is no CUDA source (.cu); for OpenMP, give --offload-arch {HOST_TRIPLE}")
+
+    def recipe_for(self, source: Input, number: int) -> Recipe:
+        headers = os.path.join(self._toolkit.prefix, "include")
+        flags = ["-isystem", headers, "-isystem", os.path.join(headers, "cccl")]
+        if not source.name.endswith(".cu"):
+            return Recipe(flags, [], source.language)
+        # Clang's own header includes this one of cuRAND's, which a toolkit need not have.
+        self.write("curand_mtgp32_kernel.h", b"")
+        flags = [*flags[2:], "-idirafter", self.scratch, f"--cuda-path={self._toolkit.prefix}"]
+        flags += ["-Wno-unknown-cuda-version", f"-cuid={number}"]
+        each = [f"--offload-arch={processor}" for processor in self._processors]
+        placeholder = self.write(f"{number}.fatbin", binaries.placeholder(number))
+        host = [*flags, *each, HOST_ONLY, "-Xclang", "-fcuda-include-gpubinary", "-Xclang", placeholder]
+        return Recipe(host, [[*flags, one, DEVICE_ONLY] for one in each], "cuda")
+
+    def takes(self, triple: str, processor: str) -> bool:
+        return triple.startswith("nvptx64") and processor in self._processors
+
+    def finish(self, program: Program) -> bytes:
+        pool, host, level = self.work.pool, program.host, self.options.level
+        images: defaultdict[int, list[Image]] = defaultdict(list)
+
+        def deliver(source: int, image: Image, _: list[str]) -> None:
+            images[source].append(image)
+
+        for number, (name, bitcode) in enumerate(program.devices):
+            # A module with no functions does not name its processor. Each source has one module for each.
+            fallback = self._processors[number % len(self._processors)]
+            call = partial(_assemble, self._toolkit, bitcode, level, fallback, os.path.join(self.scratch, str(number)))
+            source = program.sources[number] if program.sources else 0
+            pool.submit(Task(call, "compile", name, len(bitcode), takes_toolchain=True), partial(deliver, source))
+        pool.drain()
+        packed = {binaries.placeholder(source): self._pack(sorted(each)) for source, each in images.items()}
+        embed = partial(binaries.embed, host.bitcode, packed if program.sources else packed[binaries.placeholder(0)])
+        host = host._replace(bitcode=pool.run(Task(embed, "read", host.name)))
+        runtime = [f"--library-path={self._toolkit.libraries}", self._runtime, "-ldl", "-lrt", "-lpthread"]
+        return self.link(program, [host], runtime)
+
+    def _pack(self, images: Sequence[Image]) -> bytes:
+        packed = os.path.join(self.scratch, "packed.fatbin")
+        arguments = [
+            f"--image3=kind=elf,sm={processor.removeprefix('sm_')},file={self.write(f'{processor}.cubin', code)}"
+            for processor, code in images
+        ]
+        self._toolkit.run("fatbinary", ["-64", "--create", packed, *arguments])
+        return read(packed)
+
+
+def _assemble(toolkit: Toolkit, bitcode: bytes, level: Level, fallback: str, stem: str, toolchain: Toolchain) -> Image:
+    processor = tasks.describe_device(bitcode)[1] or fallback
+    write_file(f"{stem}.ptx", ptx := tasks.compile_for_gpu(bitcode, level, processor, toolchain))
+    flags = [f"-O{level.code_generation}", *(["-lineinfo"] if b"\n\t.loc" in ptx else [])]
+    toolkit.run("ptxas", ["-m64", *flags, "--gpu-name", processor, "--output-file", f"{stem}.cubin", f"{stem}.ptx"])
+    return processor, read(f"{stem}.cubin")

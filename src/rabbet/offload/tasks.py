@@ -1,0 +1,99 @@
+"""What workers do for offloading: bytes in, bytes out."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from rabbet.codegen.backend import mark_for_size, run_llc
+from rabbet.codegen.levels import Level
+from rabbet.errors import ModuleError
+from rabbet.inputs.sources import MERGED_MARK, NamedModule
+from rabbet.llvm.context import Context
+from rabbet.llvm.module import Module
+from rabbet.llvm.reading import read_module
+from rabbet.llvm.target import effective_triple
+from rabbet.offload import binaries, encoding
+from rabbet.offload.kernels import machine_for, processor_of
+from rabbet.offload.matching import check_match
+from rabbet.offload.optimizing import Settings, optimize_launches
+from rabbet.offload.report import Report
+from rabbet.toolchain.tools import Toolchain
+
+Contents = tuple[list[encoding.Side], dict[str, list[int]]]
+"""A merged module's sides, and for each symbol the sides that it is on."""
+
+
+def check(sides: Sequence[NamedModule]) -> None:
+    with _opened(sides) as modules:
+        check_match([side.name for side in sides], modules)
+
+
+def merge(sides: Sequence[NamedModule]) -> bytes:
+    with _opened(sides) as modules:
+        return encoding.encode(modules)
+
+
+def split(merged: bytes) -> list[bytes]:
+    with Context() as context:
+        return encoding.decode(read_module(context, merged))
+
+
+def survey(merged: bytes) -> Contents:
+    with Context() as context:
+        module = read_module(context, merged)
+        sides = encoding.sides_of(module)
+        symbols = {symbol.name: [encoding.side_of(symbol.name)] for symbol in module.globals() if symbol.name}
+        del symbols[MERGED_MARK]
+        for name in {name for side in sides for name in side.intrinsics.values()}:
+            symbols[name] = [number for number, side in enumerate(sides) if name in side.intrinsics.values()]
+        return sides, symbols
+
+
+def optimize_together(sides: Sequence[NamedModule], settings: Settings) -> tuple[list[bytes], Report]:
+    with _opened(sides) as (host, *devices):
+        for module in (host, *devices):
+            module.triple = effective_triple(module)
+        report = optimize_launches(host, devices, settings)
+        binaries.void_embedded(host)
+        return [module.to_bitcode() for module in (host, *devices)], report
+
+
+def optimize_side(bitcode: bytes, level: Level) -> bytes:
+    with Context() as context:
+        module = context.read_bitcode(bitcode)
+        if level.name == "s":
+            mark_for_size(module)
+        with machine_for(module, level.code_generation) as machine:
+            module.data_layout = module.data_layout or machine.data_layout
+            module.run_passes(f"default<O{level.name}>", machine=machine.handle, loop_transforms=level.loop_transforms)
+        return module.to_bitcode()
+
+
+def describe_device(bitcode: bytes) -> tuple[str, str]:
+    """Its triple and its processor."""
+    with Context() as context:
+        module = context.read_bitcode(bitcode, lazily=True)
+        return module.triple, processor_of(module)[0]
+
+
+def compile_for_gpu(bitcode: bytes, level: Level, processor: str, toolchain: Toolchain) -> bytes:
+    """Optimize, and generate PTX or an AMDGPU object."""
+    bitcode = optimize_side(bitcode, level)
+    with Context() as context:
+        module = context.read_bitcode(bitcode, lazily=True)
+        (_, features), is_ptx = processor_of(module), module.triple.startswith("nvptx")
+    # As clang does for CUDA. For HIP, the instructions' own flags decide.
+    flags = [f"-mattr={features}", "-fp-contract=fast", "-dwarf-directory=false"] if is_ptx else ["-filetype=obj"]
+    return run_llc(toolchain, bitcode, level, [f"-mcpu={processor}", *flags])
+
+
+@contextmanager
+def _opened(sides: Sequence[NamedModule]) -> Iterator[list[Module]]:
+    """Each in a context of its own, where its types keep their names."""
+    with ExitStack() as stack:
+        modules = []
+        for name, bitcode in sides:
+            try:
+                modules.append(read_module(stack.enter_context(Context()), bitcode))
+            except ModuleError as error:
+                raise error.in_file(name) from None
+        yield modules

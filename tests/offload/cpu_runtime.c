@@ -1,0 +1,111 @@
+// A stand-in for cudart, which runs kernels on the CPU: blocks in turn, with a thread for each of their threads.
+// Device module N is the library ./device-N.so, where `launch.NAME` calls the kernel NAME with a list of arguments.
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct { unsigned x, y, z; } dim3;
+typedef struct { dim3 grid, block; size_t shared; void *stream; } Configuration;
+
+static struct { const void *handle; void *address; } symbols[256];
+static int symbol_count, depth;
+static Configuration stack[8], running;
+static void (*kernel)(void **);
+static void **arguments;
+static pthread_barrier_t barrier;
+static __thread dim3 thread, block;
+
+#define READ(name, value) \
+    unsigned name##_x(void) __asm__("cpu.read.ptx.sreg." #name ".x"); unsigned name##_x(void) { return value.x; } \
+    unsigned name##_y(void) __asm__("cpu.read.ptx.sreg." #name ".y"); unsigned name##_y(void) { return value.y; } \
+    unsigned name##_z(void) __asm__("cpu.read.ptx.sreg." #name ".z"); unsigned name##_z(void) { return value.z; }
+READ(tid, thread) READ(ctaid, block) READ(ntid, running.block) READ(nctaid, running.grid)
+
+void synchronize(void) __asm__("cpu.barrier.cta.sync.aligned.all");
+void synchronize(void) { pthread_barrier_wait(&barrier); }
+
+static void fail(const char *what) {
+    fprintf(stderr, "%s\n", what);
+    exit(99);
+}
+
+static void add(const void *handle, void *library, const char *prefix, const char *name) {
+    char *symbol;
+    if (asprintf(&symbol, "%s%s", prefix, name) < 0) fail("out of memory");
+    symbols[symbol_count].handle = handle;
+    if (!(symbols[symbol_count++].address = dlsym(library, symbol))) fail(dlerror());
+}
+
+static void *find(const void *handle) {
+    for (int i = 0; i < symbol_count; i++)
+        if (symbols[i].handle == handle) return symbols[i].address;
+    fail("a handle is not registered");
+    return 0;
+}
+
+void *__cudaRegisterFatBinary(const char *const *wrapper) {
+    char path[32];
+    snprintf(path, sizeof path, "./device-%d.so", atoi(strchr(wrapper[1], '(') + 1));
+    void *library = dlopen(path, RTLD_NOW);
+    if (!library) fail(dlerror());
+    return library;
+}
+void __cudaRegisterFatBinaryEnd(void *library) {}
+void __cudaUnregisterFatBinary(void *library) {}
+void __cudaRegisterFunction(void *library, const void *handle, const char *name) { add(handle, library, "launch.", name); }
+void __cudaRegisterVar(void *library, const void *handle, const char *name) { add(handle, library, "", name); }
+
+unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared, void *stream) {
+    stack[depth++] = (Configuration){grid, block, shared, stream};
+    return 0;
+}
+
+int __cudaPopCallConfiguration(dim3 *grid, dim3 *block, size_t *shared, void **stream) {
+    Configuration top = stack[--depth];
+    *grid = top.grid, *block = top.block, *shared = top.shared, *stream = top.stream;
+    return 0;
+}
+
+static dim3 position(unsigned long number, dim3 size) {
+    return (dim3){number % size.x, number / size.x % size.y, number / size.x / size.y};
+}
+
+static void *run_thread(void *number) {
+    thread = position((unsigned long)number, running.block);
+    for (unsigned i = 0; i < running.grid.x * running.grid.y * running.grid.z; i++) {
+        block = position(i, running.grid);
+        kernel(arguments);
+        synchronize();
+    }
+    return 0;
+}
+
+int cudaLaunchKernel(const void *handle, dim3 grid, dim3 block, void **given, size_t shared, void *stream) {
+    unsigned long count = block.x * block.y * block.z;
+    pthread_t threads[1024];
+    if (!count || count > 1024) return 9;
+    running = (Configuration){grid, block}, kernel = find(handle), arguments = given;
+    pthread_barrier_init(&barrier, 0, count);
+    for (unsigned long i = 0; i < count; i++) pthread_create(&threads[i], 0, run_thread, (void *)i);
+    for (unsigned long i = 0; i < count; i++) pthread_join(threads[i], 0);
+    return pthread_barrier_destroy(&barrier);
+}
+
+int cudaMalloc(void **pointer, size_t size) { return !(*pointer = calloc(1, size)); }
+int cudaFree(void *pointer) { return free(pointer), 0; }
+int cudaMemcpyToSymbol(const void *handle, const void *from, size_t size) { return !memcpy(find(handle), from, size); }
+int cudaFuncSetAttribute(const void *handle, int attribute, int value) { return !find(handle); }
+int cudaGraphKernelNodeGetParams(void *node, void *parameters) { return 0; }
+
+void fill(int *values, int count, int seed) {
+    for (int i = 0; i < count; i++) values[i] = (i * 7 + seed) % 23;
+}
+
+void show(const int *values, int count) {
+    for (int i = 0; i < count; i++) printf("%d%c", values[i], i + 1 < count ? ' ' : '\n');
+}
+
+void *hidden(const void *pointer) { return (void *)pointer; }

@@ -1,0 +1,19 @@
+from hypothesis import given, strategies
+
+from rabbet.offload.plan import About, Fact, plan_versions
+
+facts = strategies.frozensets(
+    strategies.builds(Fact, strategies.sampled_from(About), *[strategies.integers(0, 1)] * 2), max_size=4
+)
+
+
+@given(
+    strategies.lists(facts, min_size=1), strategies.integers(0, 50), strategies.booleans(), strategies.integers(1, 5)
+)
+def test_a_version_assumes_only_what_all_its_launches_know(launches, budget, needs_general, most):
+    plan = plan_versions(launches, 10, budget, needs_general=needs_general, most=most)
+    served = sorted(number for version in plan.versions for number in version.launches)
+    assert all(version.facts <= launches[number] for version in plan.versions for number in version.launches)
+    assert served == (sorted(set(served)) if needs_general else list(range(len(launches))))
+    assert len({version.facts for version in plan.versions}) == len(plan.versions) <= most - needs_general
+    assert plan.cost == 10 * (len(plan.versions) + needs_general - 1) <= budget

@@ -1,0 +1,95 @@
+"""Emitting offloading IR with clang, and running CUDA's on the CPU."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+from support import behaviour, llvm, text_of, write
+
+import rabbet
+from rabbet.offload.binaries import placeholder
+from rabbet.toolchain.discovery import find_toolchain
+from rabbet.toolchain.tools import HOST_TRIPLE
+
+HERE = Path(__file__).parent / "offload"
+FLAGS = {
+    "cu": ["-nocudainc", "-nocudalib", "--offload-arch=sm_80", "-Xclang", "-target-sdk-version=12.0"],
+    "hip": ["-nogpuinc", "-nogpulib", "--offload-arch=gfx90a", "--no-gpu-bundle-output"],
+    "c": ["-fopenmp", f"-fopenmp-targets={HOST_TRIPLE}"],
+}
+UNOPTIMIZED = ("-O2", "-Xclang", "-disable-llvm-passes")
+
+needs_openmp = pytest.mark.skipif(
+    not Path(find_toolchain().prefix, "lib/libomptarget.so").exists() and not os.environ.get("CI"),
+    reason="liboffload is not installed",
+)
+
+
+def emit(name, source, *flags, number=0, registered=True):
+    """The host's and the device's bitcode."""
+    kind = name.rpartition(".")[2]
+    header = [] if kind == "c" else ["-include", HERE / "gpu.h"]
+    command = ["-w", "-c", "-emit-llvm", "-fno-discard-value-names", *FLAGS[kind], *header, *(flags or UNOPTIMIZED)]
+    command += [write(name, source), "-o", "-"]
+    binary = ["-Xclang", "-fcuda-include-gpubinary", "-Xclang", write(f"{name}.fatbin", placeholder(number))]
+    host = llvm("clang", *command, "--offload-host-only", *(binary if kind == "cu" and registered else []))
+    return host, llvm("clang", *command, "--offload-device-only")
+
+
+def on_cpu(host, devices):
+    """What a CUDA program does, with its device code retargeted as it stands."""
+    for number, device in enumerate(devices):
+        write(f"device-{number}.ll", _retargeted(text_of(device)))
+        llvm(
+            "clang",
+            "-w",
+            "-shared",
+            "-fPIC",
+            "-fuse-ld=lld",
+            "-Wl,-Bsymbolic",
+            f"device-{number}.ll",
+            "-o",
+            f"device-{number}.so",
+        )
+    if not Path("runtime.o").exists():
+        llvm("clang", "-c", HERE / "cpu_runtime.c", "-o", "runtime.o")
+    llvm("clang++", "-w", "-fuse-ld=lld", "-rdynamic", write("host.bc", host), "runtime.o", "-o", "program")
+    return behaviour("program")
+
+
+def optimized(*sources, flags=(), **options):
+    """A CUDA program's report and device IR, once it has been seen to do the same before and after."""
+    hosts, devices = zip(*(emit(f"{n}.cu", text, *flags, number=n) for n, text in enumerate(sources)), strict=True)
+    host = rabbet.link(hosts) if len(hosts) > 1 else hosts[0]
+    merged = rabbet.offload.merge(host, devices).optimize(**{"whole_program": True, **options})
+    before, after = on_cpu(host, devices), merged.split()
+    assert (before[0], bool(before[1])) == (0, True)
+    assert on_cpu(*after) == before
+    return merged.report, "".join(map(text_of, after.devices))
+
+
+def kernels_in(text):
+    """Each kernel's parameters, as they are spelled."""
+    found = re.findall(r"(?m)^define [^@]*_kernel void @([\w$]+)\((.*)\)[^)]*#\d+", text)
+    return {name: re.split(r", (?![^(]*\))", listed) if listed else [] for name, listed in found}
+
+
+def _retargeted(text):
+    thunks = [_thunk(name, parameters) for name, parameters in kernels_in(text).items()]
+    text = re.sub(r'(?m)^target .*|ptx_kernel | dso_local|"(target-cpu|target-features)"="[^"]*"| immarg', "", text)
+    # Its attributes would be lost on an ordinary function, and none is needed.
+    text = re.sub(r"(?m)^(declare .*@llvm\.nvvm\..*\)) #\d+", r"\1", text).replace("@llvm.nvvm.", "@cpu.")
+    return "\n".join([text, *thunks])
+
+
+def _thunk(name, parameters):
+    lines, passed = [f"define void @launch.{name}(ptr %list) {{"], []
+    for number, parameter in enumerate(parameters):
+        lines += [f"%s{number} = getelementptr ptr, ptr %list, i32 {number}", f"%p{number} = load ptr, ptr %s{number}"]
+        if by_value := re.search(r"byval\(.*?\) align \d+", parameter):
+            passed.append(f"ptr {by_value[0]} %p{number}")
+        else:
+            lines.append(f"%v{number} = load {parameter.split()[0]}, ptr %p{number}")
+            passed.append(f"{parameter.split()[0]} {'zeroext' * ('zeroext' in parameter)} %v{number}")
+    return "\n".join([*lines, f"call void @{name}({', '.join(passed)})", "ret void", "}"])
