@@ -9,6 +9,7 @@ import rabbet
 from benchmarks.bench import Row
 from benchmarks.driving import Driving
 from benchmarks.generating import Generating
+from benchmarks.offloading import Offloading
 from benchmarks.optimizing import Optimizing
 from benchmarks.running import Running
 from benchmarks.tuning import Tuning
@@ -34,6 +35,8 @@ BENCHMARKS = {
     "tune": (Tuning, Tuning.tune),
     "twins": (Twinning, Twinning.running),
     "twinning": (Twinning, Twinning.twinning),
+    "cuda": (Offloading, Offloading.cuda),
+    "openmp": (Offloading, Offloading.openmp),
 }
 
 
