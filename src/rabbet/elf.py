@@ -20,11 +20,11 @@ _STRUCTOR_SIZE_TAGS, _FLAGS_TAG, _SYMBOLIC = (27, 28), 30, 2
 _FUNCTION = 2
 _GLOBAL_DATA, _JUMP_SLOT = 6, 7
 _ADDRESS_OFFSET, _LINK_OFFSET, _ALIGNMENT_OFFSET = 16, 40, 48
-_GROUP = 17
+_NO_BITS, _GROUP = 8, 17
 _LOCAL, _GLOBAL = 0, 1
-# The flags SHF_EXCLUDE and SHF_WRITE: the byte in a section's header, and the bit.
+# The flags SHF_EXCLUDE, SHF_WRITE and SHF_ALLOC: the byte in a section's header, and the bit.
 _EXCLUDE_OFFSET, _EXCLUDE = 11, 0x80
-_WRITE_OFFSET, _WRITE = 8, 1
+_WRITE_OFFSET, _WRITE, _ALLOC = 8, 1, 2
 # Name, binding and type, visibility, section, value and size. Only x86-64 programs are linked.
 _SYMBOL, _VISIBILITY_OFFSET, _SECTION_OFFSET = struct.Struct("<IBxH16x"), 5, 6
 FULL_SYMBOL = struct.Struct("<IBBHQQ")
@@ -64,6 +64,16 @@ def section_table(image: bytes) -> list[Section]:
         Section(_name_at(image, name), kind, place, struct.unpack_from("<I", image, header + _LINK_OFFSET)[0])
         for name, kind, place, header in _sections(image)
     ]
+
+
+def loaded_sections(image: bytes) -> list[tuple[str, bytes]]:
+    """The name and content of each that takes memory in a program, in no order of the file's."""
+    loaded = ((n, kind, place) for n, kind, place, header in _sections(image) if image[header + _WRITE_OFFSET] & _ALLOC)
+    return sorted(
+        (_name_at(image, name), b"%d" % (place.stop - place.start) if kind == _NO_BITS else image[place])
+        for name, kind, place in loaded
+        if place.stop > place.start
+    )
 
 
 def function_symbols(image: bytes) -> Iterator[tuple[str, int, int]]:
@@ -191,7 +201,9 @@ def discard_groups(image: bytearray, holding: set[int]) -> set[int]:
     return discarded
 
 
-def with_writable_section(image: bytes | bytearray, name: str) -> bytes | bytearray:
+def with_relocatable_stack_maps(image: bytes | bytearray) -> bytes | bytearray:
+    """They hold absolute addresses, which the loader must be able to write."""
+    name = ".llvm_stackmaps"
     if name.encode() not in image or image[5] != _LITTLE_ENDIAN or not (found := _section_named(image, name)):
         return image
     patched = bytearray(image)

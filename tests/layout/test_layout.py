@@ -224,6 +224,11 @@ def test_perfs_plain_samples_find_the_hot_path():
     for records in ("perf.data", write("perf.txt", text)):
         rabbet.build("app.c", "app", profile=rabbet.Profile.from_perf(records, "mapped"))
         assert addresses()["step"] < addresses()["step.cold"]
+    Path("mapped").rename("renamed")
+    assert rabbet.Profile.from_perf("perf.data", "renamed").hottest()
+    rabbet.build(write("app.c", MISLED), "mapped", address_map=True)
+    with pytest.raises(rabbet.RabbetError, match="another build"):
+        rabbet.Profile.from_perf("perf.data", "mapped")
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5), st.integers(1, 100)), max_size=10))
@@ -242,3 +247,73 @@ def test_a_loops_test_is_cloned_for_the_arm_that_would_jump_to_it_and_its_head_a
     plan = plan_program([counts], {counts.key: [0, 1, 2, 4, 5, 3]}, Features()).functions[counts.key]
     assert (plan.clones, plan.aligned) == ([(3, 4)], [1])
     assert sorted(order_blocks(counts)) == list(range(6))
+
+
+def test_a_landing_pad_is_never_at_offset_zero():
+    source = """#include <cstdio>
+        struct D { int i; ~D() { printf("destructor %d\\n", i); } };
+        [[gnu::noinline]] void g(int i) { D d{i}; throw i; }
+        int main(int count, char **) { try { g(count); } catch (int) { puts("caught"); } }"""
+    profiled(write("app.cpp", source), debug=True)
+    assert behaviour("app") == (0, b"destructor 1\ncaught\n")
+
+
+APART = "__attribute__((noinline)) "
+PROGRAMS_THAT_KNOW_THEIR_CODE = {
+    "addresses in a table": r"""void a(void) {} void b(void) {} extern void *const table[2];
+        __asm__(".pushsection .data.rel.ro,\"aw\"; .globl table; table: .quad a, b; .popsection");
+        int main(void) { return table[0] == table[1]; }""",
+    "addresses in an instruction": """void a(void) {} void b(void) {}
+        void *p, *q;
+        int main(void) { __asm__("lea a(%%rip), %0; lea b(%%rip), %1" : "=r"(p), "=r"(q)); return p == q; }""",
+    "a section's order": """#define S __attribute__((section(".text.mine"), noinline))
+        S int first(int x) { return x + 1; } S int last(int x) { return x ^ 5; } int (*volatile p)(int) = first;
+        int main(int n, char **w) { return last(n) != 4 || (char *)p > (char *)last; }""",
+    "a short jump": """int puts(const char *); __attribute__((noinline))
+        int f(long n) { __asm__ goto("jrcxz %l1" : : "c"(n) : : zero); return 0; zero: return puts(""); }
+        int main(int n, char **w) { return f(n); }""",
+    "a cluster's name": f"""int puts(const char *); int e(int) __asm__("d.cold");
+        {APART} int e(int x) {{ return x - 1; }}
+        {APART} int d(int x) {{ return x < 0 ? puts("") + 1 : e(x); }} int main(int n, char **w) {{ return d(n); }}""",
+    "hardening": f"""#define H __attribute__((speculative_load_hardening))\nvolatile int sink;
+        H {APART} int g(int x) {{ return sink = x; }} H {APART} int f(int x) {{ return g(x) - sink; }}
+        int main(int n, char **w) {{ return f(n); }}""",
+    "its own pthread_atfork": "int calls; int pthread_atfork() { return calls++; } int main(void) { return calls; }",
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS_THAT_KNOW_THEIR_CODE)
+def test_programs_that_know_their_code(name):
+    profiled(write("app.c", PROGRAMS_THAT_KNOW_THEIR_CODE[name]))
+    assert behaviour("app")[0] == 0
+
+
+def test_assembly_that_llc_cannot_print_or_map():
+    padded = 'extern char s[], e[]; long size(void) { __asm__ volatile("s: .nops 9; e:"); return e - s; }'
+    sources = [write("a.c", padded), write("b.c", "long size(void); int main(void) { return size(); }")]
+    with pytest.warns(rabbet.RabbetWarning, match="'size' does not survive"):
+        profiled(sources)
+    assert behaviour("app")[0] == 9
+    with pytest.raises(rabbet.RabbetError, match=r"'main' goes to `\.text`"):
+        profiled(write("c.c", 'int main(int n, char **w) { __asm__ volatile(".data; .long 7; .text"); return n; }'))
+
+
+def test_training_finds_the_outputs_neighbours_and_the_profile_any_spelling_of_a_path():
+    Path("lib").mkdir(), Path("bin").mkdir()
+    rabbet.build(write("x.c", "int x(void) { return 0; }"), "lib/libx.so", shared=True)
+    source = MISLED.replace("__attribute__((noinline))", "static __attribute__((noinline))") + "int x(); void *p = x;"
+    link = {"linker_flags": ["-Llib", "-lx", "-rpath=$ORIGIN/../lib"]}
+    result = rabbet.tune(write("app.c", source), "bin/app", train="{}", **link)
+    rabbet.build(Path("app.c").absolute(), "again", profile=result.profile, **link)
+    assert symbols("again").keys() == symbols("bin/app").keys()
+    assert [path.name for path in Path("lib").iterdir()] == ["libx.so"]
+
+
+def test_a_profile_with_other_blocks_is_damaged():
+    profiled(write("app.c", MISLED))
+    profile = rabbet.Profile.load("rabbet.profile")
+    profile.hottest()[0].blocks.append(Block(99, 4, 0))
+    with pytest.raises(rabbet.RabbetError, match="damaged"):
+        rabbet.build("app.c", "app", profile=profile)
+    with pytest.raises(rabbet.RabbetError, match="weights must be"):
+        rabbet.Profile.merge([profile], [1e308])

@@ -96,15 +96,10 @@ def _lay_out(items: Sequence[LinkItem], scratch: str, first: int = 0) -> tuple[l
         else:
             path = os.path.join(scratch, f"{position}.o")
             with open(path, "wb") as file:
-                file.write(_relocatable(item.code) if isinstance(item, Object) else item.content)
+                file.write(elf.with_relocatable_stack_maps(item.code) if isinstance(item, Object) else item.content)
             arguments.append(path)
             names[path] = item.name
     return arguments, names
-
-
-def _relocatable(code: bytes | bytearray) -> bytes | bytearray:
-    """Stack maps hold absolute addresses, which the loader must be able to write."""
-    return elf.with_writable_section(code, ".llvm_stackmaps")
 
 
 def _may_bring_bitcode(item: LinkItem) -> bool:

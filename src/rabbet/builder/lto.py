@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from rabbet import elf
 from rabbet.builder.lto_options import can_be_repeated
 from rabbet.builder.precedence import patch_objects
 from rabbet.builder.resolution import Resolution, Unresolved
@@ -52,7 +53,7 @@ def without_bitcode(arguments: Sequence[str], scratch: str, work: CachedPool, co
         [item.content for item in native], compile_(NamedModule(JOINED, joined)), visibilities
     )
     native = [item._replace(content=code) for item, code in zip(native, codes, strict=True)]
-    paths = [resolution.write("lto.o", code) for code in compiled]
+    paths = [resolution.write("lto.o", bytes(elf.with_relocatable_stack_maps(code))) for code in compiled]
     return NativeLink(resolution.in_response_file(resolution.listing(native, paths)), resolution.opened)
 
 

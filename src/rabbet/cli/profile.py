@@ -4,7 +4,8 @@ import argparse
 from collections.abc import Sequence
 
 from rabbet.cli.arguments import Parser
-from rabbet.cli.tables import changes, printable, table
+from rabbet.cli.tables import changes, table
+from rabbet.demangling import printable
 from rabbet.errors import UsageError
 from rabbet.files import check_outputs, write_file
 from rabbet.layout.plan import Features, order_blocks, plan_program

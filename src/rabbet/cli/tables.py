@@ -19,8 +19,3 @@ def changes(pairs: Mapping[str, tuple[float, float]]) -> str:
 
     rows = [(what, spelled(a), spelled(b), f"{b / a - 1:+.1%}" if a else "") for what, (a, b) in pairs.items()]
     return table([("", "before", "after", "change"), *rows])
-
-
-def printable(name: str) -> str:
-    """A name must not steer the terminal."""
-    return name if name.isprintable() else ascii(name)

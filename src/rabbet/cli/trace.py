@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Sequence
 
 from rabbet.cli.arguments import Parser
-from rabbet.cli.tables import printable, table
+from rabbet.cli.tables import table
+from rabbet.demangling import printable
 from rabbet.runtimes import INCLUDE_DIRECTORY
 from rabbet.twins.table import Block
 from rabbet.twins.trace import Trace

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from rabbet import elf
 from rabbet.builder import stand_ins
 from rabbet.builder.compilation import ModuleCompilation
 from rabbet.builder.compiler import Compiler
@@ -21,10 +22,12 @@ from rabbet.layout.address_map import MappedFunction, read_address_map
 from rabbet.layout.counts import FunctionCounts, Key
 from rabbet.layout.plan import Features, FunctionPlan, Plan, order_blocks, plan_program
 from rabbet.layout.profile import Profile
+from rabbet.llvm.module import UNORDERED_SECTIONS
 from rabbet.workers.task import Task
 
 _LEAST_SHARE_KNOWN = 0.1
 _ORDERING_TASKS = 16
+_OWN_SECTION = re.compile(r"\.text\.(?:(?:hot|unlikely|startup|exit|unknown)\.)?(.+)")
 
 
 class _Part:
@@ -128,7 +131,11 @@ class OrderingCompiler(MappingCompiler):
         ]
         self._seen += [key for _, _, key in functions]
         # The order of a named section's members is the program's own.
-        pinned = {function.name for _, function, _ in functions if not _may_move(function)}
+        symbols = {part: {name for name, _, _ in elf.function_symbols(part.code)} for part in parts}
+        pinned = {function.name for part, function, _ in functions if not _may_move(function, symbols[part])}
+        for _, function, key in functions:
+            if (counts := self._profile.functions.get(key)) and counts.blocks != FunctionCounts.empty(function).blocks:
+                raise RabbetError(f"{self._name}: the profile is damaged at '{function.name}'; record it again")
         movable = [(part, function, key) for part, function, key in functions if function.name not in pinned]
         movable = [(part, function, key) for part, function, key in movable if key not in self.plan.functions]
         known = (self._profile.functions.get(key) for key in dict.fromkeys(key for _, _, key in movable))
@@ -156,12 +163,15 @@ class OrderingCompiler(MappingCompiler):
     def _check_fit(self, keys: list[Key]) -> None:
         known, ran = self._profile.functions, {counts.name for counts in self._profile.hottest()}
         if not ran:
-            raise RabbetError(f"{self._name}: the profile has no counts; record it again, with a workload")
+            raise RabbetError(
+                f"{self._name}: the profile has no counts; record it again, with a workload (functions with patchable "
+                "entries, and some others, are never counted: see docs/tuning.md)"
+            )
         fitting = [key for key in keys if key in known]
         if len(fitting) < len(keys) * _LEAST_SHARE_KNOWN or not any(known[key].runs for key in fitting):
             raise RabbetError(
-                f"{self._name}: the profile is of another program, or of a build with other options: it fits "
-                f"{len(fitting)} of {len(keys)} functions; record it again"
+                f"{self._name}: the profile is of another program, of other options, or all that ran has changed: "
+                f"it fits {len(fitting)} of {len(keys)} functions; record it again"
             )
         if stale := {name for name, fingerprint in keys if name in ran and (name, fingerprint) not in known}:
             warn(
@@ -170,9 +180,11 @@ class OrderingCompiler(MappingCompiler):
             )
 
 
-def _may_move(function: MappedFunction) -> bool:
+def _may_move(function: MappedFunction, symbols: set[str]) -> bool:
     """llc's directives and lld's list of symbols have no way to quote."""
-    return bool(re.fullmatch(r"[\w.$]+", function.symbol, re.ASCII)) and function.section.startswith(".text.")
+    own = _OWN_SECTION.fullmatch(function.section)
+    is_unordered = function.section in UNORDERED_SECTIONS - {".text"} or bool(own and own[1] in symbols)
+    return is_unordered and bool(re.fullmatch(r"[\w.$]+", function.symbol, re.ASCII))
 
 
 def _cluster_symbol(symbol: str, number: int) -> str:

@@ -3,11 +3,13 @@
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+from rabbet import elf
 from rabbet.codegen.backend import LibraryBackend, run_llc
 from rabbet.codegen.levels import Level
-from rabbet.errors import ModuleError
+from rabbet.errors import ModuleError, warn
 from rabbet.layout.address_map import MappedFunction, read_address_map
 from rabbet.layout.assembly import read_listings
 from rabbet.layout.counting_x86_64 import add_counters
@@ -25,6 +27,11 @@ _SUCCESSORS = "-pgo-analysis-map=br-prob"
 _FIXED_ENTRIES = {"patchable-function-entry", "patchable-function", "fentry-call", "split-stack"}
 _FIXED_ENTRIES |= {"function-instrument", "xray-instruction-threshold"}
 _STACK_MAPS = ("llvm.experimental.stackmap", "llvm.experimental.patchpoint", "llvm.experimental.gc.")
+_FIXED_CODE = ("naked", "speculative_load_hardening")
+_SHORT_JUMP = re.compile(r"\b(j[er]?cxz|loop\w*)\s+\$\{\d+:l\}")
+_TO_TEXT = re.compile(r"(?m)(^|;)\s*(\.section\s+)?\.text\b")
+_CLUSTER = re.compile(r"(\S+)\.(?:cold|eh|__part\.\d+):")
+_WORD = re.compile(r"\b[A-Za-z_][\w.]*", re.ASCII)
 _LOOP_ALIGNMENT = "\t.p2align\t4"
 
 
@@ -36,7 +43,7 @@ class _Described(NamedTuple):
     name: str
     """In IR, which llc's directives go by."""
     is_fixed: bool
-    has_assembly: bool
+    assembly: str
     has_labels: bool
 
 
@@ -57,14 +64,29 @@ class DeferringBackend(NamedTuple):
             if Target.of(machine.triple)[:2] != ("x86_64", "linux"):
                 raise ModuleError(f"it is for {machine.triple}, and profiles are only for x86-64 Linux")
             machine.adopt_module()
-        return module.to_bitcode()
+        bitcode = module.to_bitcode()
+        # The linker folds functions whose addresses are not taken, and LLVM lists only those that the IR takes.
+        if words := dict.fromkeys(_WORD.findall("\n".join(_assembly_in(module, bitcode).values()))):
+            module.assembly = "".join(f".addrsig_sym {word}\n" for word in words) + module.assembly
+            return module.to_bitcode()
+        return bitcode
 
 
 def map_part(level: Level, bitcode: bytes, toolchain: Toolchain) -> bytes:
-    return run_llc(toolchain, bitcode, level, [*_MAPPED, _SUCCESSORS, "-filetype=obj"])
+    try:
+        return run_llc(toolchain, bitcode, level, [*_MAPPED, _SUCCESSORS, "-filetype=obj"])
+    except ModuleError as error:
+        if leaving := [each.name for each in _describe(bitcode).values() if _TO_TEXT.search(each.assembly)]:
+            raise ModuleError(
+                f"the inline assembly of '{leaving[0]}' goes to `.text`, but for profiles each function has a section "
+                f"of its own; use .pushsection and .popsection ({error})"
+            ) from None
+        raise
 
 
 def instrument_part(level: Level, bitcode: bytes, mapped: bytes, toolchain: Toolchain) -> bytes:
+    if not _survives_as_text(level, bitcode, toolchain):
+        return mapped
     assembly = run_llc(toolchain, bitcode, level, [*_MAPPED, _SUCCESSORS], is_repeat=True)
     fixed = {symbol for symbol, function in _describe(bitcode).items() if function.is_fixed}
     counted = add_counters(_as_text(assembly), read_address_map(mapped), fixed)
@@ -72,10 +94,12 @@ def instrument_part(level: Level, bitcode: bytes, mapped: bytes, toolchain: Tool
 
 
 def lay_out_part(level: Level, bitcode: bytes, plans: Mapping[str, FunctionPlan], toolchain: Toolchain) -> bytes:
+    if not _survives_as_text(level, bitcode, toolchain):
+        return map_part(level, bitcode, toolchain)
     functions = _describe(bitcode)
     plans = {
         # A copy of assembly text would define its labels twice.
-        symbol: plan._replace(clones=[]) if functions[symbol].has_assembly else plan
+        symbol: plan._replace(clones=[]) if functions[symbol].assembly else plan
         for symbol, plan in plans.items()
         if symbol in functions and not functions[symbol].is_fixed
     }
@@ -97,6 +121,7 @@ def _lay_out(
         flags = [*_MAPPED, f"-basic-block-sections={directives.name}", "-bbsections-detect-source-drift=false"]
         lines = _as_text(run_llc(toolchain, bitcode, level, flags, is_repeat=True)).split("\n")
     _align_loops(lines, plans)
+    _keep_landing_pads_off_zero(lines)
     code = _assemble("\n".join(lines), toolchain)
     for function in read_address_map(code):
         if (plan := plans.get(function.symbol)) and not follows(function, plan):
@@ -145,6 +170,41 @@ def _align_loops(lines: list[str], plans: Mapping[str, FunctionPlan]) -> None:
                     lines[line] += f"\n{_LOOP_ALIGNMENT}"
 
 
+def _keep_landing_pads_off_zero(lines: list[str]) -> None:
+    """An offset of zero means that there is no pad. llc forgets that behind a block of debug values."""
+    is_at_start = False
+    for number, line in enumerate(lines):
+        if line.startswith("\t"):
+            is_at_start = is_at_start and line[1:2] in ".#"
+        elif is_at_start and line.endswith("# EH_LABEL"):
+            lines[number], is_at_start = f"\tnop\n{line}", False
+        elif _CLUSTER.match(line):
+            is_at_start = True
+
+
+def _survives_as_text(level: Level, bitcode: bytes, toolchain: Toolchain) -> bool:
+    """llc prints inline assembly anew, and leaves out directives such as `.nops`."""
+    with Context(keep_value_names=False) as context:
+        holders = [
+            name for name, text in _assembly_in(context.read_bitcode(bitcode, lazily=True), bitcode).items() if text
+        ]
+    if not holders:
+        return True
+    direct = run_llc(toolchain, bitcode, level, [*_MAPPED, "-filetype=obj"], is_repeat=True)
+    with suppress(_NotAssembled):
+        text = _as_text(run_llc(toolchain, bitcode, level, _MAPPED, is_repeat=True))
+        if elf.loaded_sections(_assemble(text, toolchain)) == elf.loaded_sections(direct):
+            return True
+    warn(f"the assembly in '{holders[0]}' does not survive llc's printing, so its part is neither counted nor laid out")
+    return False
+
+
+def _assembly_in(module: Module, bitcode: bytes) -> dict[str, str]:
+    functions = module.defined_functions()
+    bodies = zip(functions, skim_bodies(bitcode, len(functions)) or (), strict=True)
+    return {function.name: "\n".join(body.assembly) for function, body in bodies} | {"the module": module.assembly}
+
+
 def _symbol_before(lines: Sequence[str], line: int) -> str:
     while not (found := re.fullmatch(r'\t\.type\t"?(.*?)"?,@function.*', lines[line])) or found[1].endswith("$local"):
         line -= 1
@@ -157,13 +217,16 @@ def _describe(bitcode: bytes) -> dict[str, _Described]:
         module = context.read_bitcode(bitcode)
         functions = module.defined_functions()
         has_stack_maps = any(function.name.startswith(_STACK_MAPS) for function in module.functions())
+        assembly = _assembly_in(module, bitcode)
+        # The names of its clusters would be taken.
+        stems = {found[1] for symbol in module.globals() if (found := _CLUSTER.fullmatch(f"{symbol.name}:"))}
         described: dict[Global, _Described] = {}
-        for function, body in zip(functions, skim_bodies(bitcode, len(functions)) or (), strict=True):
-            is_fixed = has_stack_maps or function.has_prologue_data or function.has_attribute("naked")
+        for function in functions:
+            name = function.name
+            is_fixed = has_stack_maps or function.has_prologue_data or any(map(function.has_attribute, _FIXED_CODE))
             is_fixed = is_fixed or not _FIXED_ENTRIES.isdisjoint(function.string_attribute_names())
-            described[function] = _Described(
-                function.name, is_fixed, bool(body.assembly), bool(function.block_addresses())
-            )
+            is_fixed = is_fixed or name in stems or bool(_SHORT_JUMP.search(assembly[name]))
+            described[function] = _Described(name, is_fixed, assembly[name], bool(function.block_addresses()))
         return {s.name.removeprefix("\1"): described[s.base] for s in module.globals() if s.base in described}
 
 

@@ -13,12 +13,13 @@ from rabbet.layout.perf_records import Records, read_records
 
 _CALL, _CALL_BYTES = 0xE8, 5
 _MOST_STRAYS = 0.2
+_NOTE_HEADER = 16
 
 
 def import_records(path: str, binary: str) -> tuple[list[FunctionCounts], str]:
     """Also says what kind of records they were."""
     program = _Program(binary)
-    records = read_records(path, binary, program.address_of_offset)
+    records = read_records(path, binary, program.build_id, program.address_of_offset)
     if records.branches:
         program.add_branches(records, path)
     else:
@@ -51,6 +52,8 @@ class _Program:
         )
         self._starts = [block.address for block, _ in self._blocks]
         self._entries = {function.blocks[0].address: function.name for function in self._functions}
+        note = elf.find_section(self._image, ".note.gnu.build-id")
+        self.build_id = self._image[note][_NOTE_HEADER:].hex() if note else ""
         text = elf.find_section(self._image, ".text") or slice(0, 0)
         self._shift: int = elf.addresses_of(self._image, ".text").start - text.start
 

@@ -27,19 +27,32 @@ class Records(NamedTuple):
     """What has run straight through, from one branch's target to the next branch."""
 
 
-def read_records(path: str, binary: str, address_of_offset: Callable[[int], int]) -> Records:
+def read_records(path: str, binary: str, build_id: str, address_of_offset: Callable[[int], int]) -> Records:
     try:
         with open(path, "rb") as file:
             content = file.read()
     except OSError as error:
         raise cannot(f"read '{path}'", error) from None
-    text = os.fsdecode(_script(path) if content.startswith(_PERF_DATA) else content)
-    return _parse(text.splitlines(), os.path.basename(os.path.realpath(binary)), address_of_offset)
+    names = {os.path.basename(os.path.realpath(binary))}
+    if content.startswith(_PERF_DATA):
+        if (perf := shutil.which("perf")) is None:
+            raise RabbetError(f"{path}: reading it takes perf, which is not installed")
+        content, names = _script(perf, path), _names_of(perf, path, binary, build_id) or names
+    return _parse(os.fsdecode(content).splitlines(), names, address_of_offset)
 
 
-def _script(path: str) -> bytes:
-    if (perf := shutil.which("perf")) is None:
-        raise RabbetError(f"{path}: reading it takes perf, which is not installed")
+def _names_of(perf: str, path: str, binary: str, build_id: str) -> set[str]:
+    """What the binary was called when it was recorded, if perf has kept build IDs."""
+    listing = os.fsdecode(run_command([perf, "buildid-list", f"--input={os.path.abspath(path)}"]).output)
+    files = [(known, os.path.basename(name)) for known, name in re.findall(r"(?m)^([0-9a-f]+) +(.*)", listing)]
+    # Some versions pad an ID with zeros.
+    names = {name for known, name in files if known.rstrip("0") == build_id.rstrip("0")}
+    if build_id and not names and any(name == os.path.basename(os.path.realpath(binary)) for _, name in files):
+        raise RabbetError(f"{path}: it is of another build of '{binary}', by its build ID; record this one")
+    return names
+
+
+def _script(perf: str, path: str) -> bytes:
     command = [perf, "script", "--show-mmap-events", "--hide-call-graph", f"--input={os.path.abspath(path)}", "-F"]
     # It refuses a field that was not recorded.
     if (run := run_command([*command, "ip,brstack"])).status and (run := run_command([*command, "ip"])).status:
@@ -47,7 +60,7 @@ def _script(path: str) -> bytes:
     return run.output
 
 
-def _parse(lines: Iterable[str], name: str, address_of_offset: Callable[[int], int]) -> Records:
+def _parse(lines: Iterable[str], names: set[str], address_of_offset: Callable[[int], int]) -> Records:
     records = Records(Counter(), Counter(), Counter())
     mappings: list[tuple[range, int]] = []
     known: dict[str, int] = {}
@@ -65,7 +78,7 @@ def _parse(lines: Iterable[str], name: str, address_of_offset: Callable[[int], i
             if mapping := _MAPPING.search(line):
                 has_mappings = True
                 start, size, offset = (int(number, 16) for number in mapping.groups()[:3])
-                if os.path.basename(mapping[4].removesuffix(" (deleted)")) == name:
+                if os.path.basename(mapping[4].removesuffix(" (deleted)")) in names:
                     mappings.insert(0, (range(start, start + size), offset))
                     known.clear()
         elif stack := [(own(source), own(target)) for source, target in _BRANCH.findall(line)]:

@@ -18,6 +18,9 @@ from rabbet.workers.task import Task
 
 Item = Input | LinkerFlag
 
+# Otherwise a static function is known by its file's whole path, as that was spelled.
+_BY_BASE_NAME = ("-mllvm", "-static-func-full-module-prefix=false")
+
 
 def optimize_modules(
     counts: bytes | None, work: CachedPool, items: Sequence[Item], options: Options
@@ -77,7 +80,9 @@ def _optimize(bitcode: bytes, flags: list[str], counts: bytes | None, march: str
         file.flush()
         action = "-fprofile-generate" if counts is None else f"-fprofile-use={file.name}"
         # It would warn of each stale function, and we count those.
-        run = toolchain.run("clang", [*flags, action, "-w", "-c", "-emit-llvm", "-xir", "-", "-o", "-"], bitcode)
+        run = toolchain.run(
+            "clang", [*flags, action, *_BY_BASE_NAME, "-w", "-c", "-emit-llvm", "-xir", "-", "-o", "-"], bitcode
+        )
     if run.status:
         raise ModuleError(f"cannot optimize it with a profile:\n{run.messages[:1000]}")
     return run.output

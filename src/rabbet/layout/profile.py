@@ -1,7 +1,6 @@
 """A profile, and its file. `docs/tuning.md` has the format; `runtimes/counters.c` writes it too."""
 
 import json
-import math
 import os
 import struct
 import zlib
@@ -22,6 +21,7 @@ _HEAD = _MAGIC + b"%d" % VERSION
 _SECTION = struct.Struct("<8sQ")
 _COUNTERS, _COUNTS, _IR, _END = (tag.ljust(8, b"\0") for tag in (b"counters", b"counts", b"ir", b"end"))
 _COUNTED = "counters"
+_MOST_WEIGHT = 1e12
 
 
 class Profile:
@@ -47,7 +47,7 @@ class Profile:
                 return cls._parse(file.read())
         except OSError as error:
             raise cannot(f"read the profile '{name}'", error) from None
-        except (ValueError, LookupError, TypeError, struct.error, zlib.error):
+        except (ValueError, LookupError, TypeError, OverflowError, struct.error, zlib.error):
             raise RabbetError(f"{name}: the profile is truncated or damaged; record it again") from None
 
     @classmethod
@@ -64,8 +64,8 @@ class Profile:
         weights = [1] * len(profiles) if weights is None else weights
         if not profiles or len(weights) != len(profiles):
             raise UsageError("give at least one profile, and one weight for each")
-        if not all(isinstance(weight, int | float) and 0 < weight < math.inf for weight in weights):
-            raise UsageError(f"weights must be positive numbers, not {list(weights)}")
+        if not all(isinstance(weight, int | float) and 0 < weight <= _MOST_WEIGHT for weight in weights):
+            raise UsageError(f"weights must be positive numbers up to {_MOST_WEIGHT:g}, not {list(weights)}")
         if len({profile.ir_counts for profile in profiles}) > 1:
             raise RabbetError(
                 "these profiles are of builds that were optimized with different counts, and so of different code; "
@@ -99,7 +99,7 @@ class Profile:
             elif tag == _COUNTS:
                 found = json.loads(zlib.decompress(body))
                 functions += map(_from_json, found["functions"])
-                sources += found["sources"]
+                sources += map(str, found["sources"])
             elif tag == _IR:
                 ir_counts = body
             else:
@@ -137,6 +137,8 @@ def _as_json(counts: FunctionCounts) -> dict[str, object]:
 
 
 def _from_json(found: dict[str, Any]) -> FunctionCounts:
+    if not all(0 <= row[-1] < 1 << 128 for table in ("blocks", "edges", "calls") for row in found[table]):
+        raise ValueError
     blocks = {
         int(identity): (Block(identity, int(size), int(flags)), int(n)) for identity, size, flags, n in found["blocks"]
     }

@@ -5,6 +5,7 @@ import shlex
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -52,7 +53,7 @@ def tune_program(
             f"the training command must have {PROGRAM} where the program goes, as in '{PROGRAM} input.txt'"
         )
     with tempfile.TemporaryDirectory(prefix="rabbet-") as scratch:
-        program = os.path.join(scratch, os.path.basename(output))
+        program = _place_like(output, os.path.join(scratch, "root"))
 
         def build_and_train(compiler: Compiler, first: Pass | None, *more: pgo.Item, **settings: str) -> float:
             compiler.first_pass = first
@@ -78,6 +79,18 @@ def tune_program(
         with open(program, "rb") as file:
             write_file(output, file.read(), executable=True)
     return TuneResult(output, profile, (before, after), *summarize(profile, ordering.plan))
+
+
+def _place_like(output: str, root: str) -> str:
+    """A path with the output's name, among links to its neighbours, since a program may look for files beside it."""
+    real, mirror = os.sep, root
+    for name in os.path.realpath(output).split(os.sep)[1:]:
+        os.mkdir(mirror)
+        with suppress(OSError):
+            for neighbour in set(os.listdir(real)) - {name}:
+                os.symlink(os.path.join(real, neighbour), os.path.join(mirror, neighbour))
+        real, mirror = os.path.join(real, name), os.path.join(mirror, name)
+    return mirror
 
 
 def _train(command: str, program: str, settings: dict[str, str]) -> float:

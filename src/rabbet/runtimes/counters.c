@@ -16,7 +16,9 @@ extern HIDDEN const struct label { int32_t address, counter; } __start_rabbet_la
 extern HIDDEN const struct cell { int32_t table, target, function, counter; } __start_rabbet_cells[], __stop_rabbet_cells[];
 // Through an integer, or the compiler would take the result for a part of the constant table, and drop stores to it.
 #define FOLLOW(field) ((char *)((uintptr_t)&(field) + (field)))
-int pthread_atfork(void (*)(void), void (*)(void), void (*)(void));
+// Not `pthread_atfork`, which a program may define.
+int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void *);
+extern HIDDEN void *__dso_handle;
 
 enum { SLOTS = 1 << 18, LONGEST_PATH = 4096, HEAD_WORDS = 2 };
 static const union { char text[16]; uint64_t words[HEAD_WORDS]; } head = {.text = {"RABBET PROFILE 1"}};
@@ -186,5 +188,5 @@ __attribute__((constructor(1))) static void find_profile(int count, char **argum
   long length = *name == '/' ? 0 : SYSTEM(getcwd, path, LONGEST_PATH - 1);
   append(length > 0 ? append(path + length - 1, "/", path) : path, name, path);
   append(append(staged, path, staged), ".rabbet-new", staged);
-  pthread_atfork(0, 0, start_anew);
+  __register_atfork(0, 0, start_anew, __dso_handle);
 }
