@@ -79,6 +79,8 @@ def build(
         profile = as_text("profile", profile)
     if (layouts := bool(address_map) + bool(instrument) + (profile is not None)) > 1:
         raise UsageError("choose one of --address-map, --instrument and --profile")
+    if not layouts and (interleave or not clone_paths):
+        raise UsageError("--interleave and --no-clone-paths go only with --profile")
     output = as_text("output", output)
     items = _link_items(inputs, [output, *reports.values()], progress, profile if isinstance(profile, str) else None)
     items += options.linker_flags(libraries, library_dirs, linker_flags)
@@ -186,14 +188,24 @@ def link(sources: "Source | Iterable[Source]", *, emit_text: bool = False) -> by
         return pool.run(Task(partial(link_members, modules, emit_text), "link", subject))
 
 
-def clone(source: Source, *, prefix: str = "__rabbet_clone_", emit_text: bool = False) -> bytes:
+def clone(
+    source: Source,
+    *,
+    prefix: str = "__rabbet_clone_",
+    emit_text: bool = False,
+    include_dirs: Iterable[StrPath] = (),
+    defines: Iterable[str] | Mapping[str, object] = (),
+    std: str | None = None,
+    debug: bool = False,
+) -> bytes:
     """Give each function whose address is not taken a clone, named with the prefix. Clones call clones."""
+    from rabbet.builder.options import source_flags
     from rabbet.twins.twinning import clone_module
 
     if not as_text("prefix", prefix) or prefix.startswith(("llvm.", "\1")):
         raise UsageError(f"the prefix must be the start of an ordinary name, not {prefix!r}")
     with _working(1, None, None, no_cache=True) as work:
-        name, bitcode = _optimized(source, "", [], work)
+        name, bitcode = _optimized(source, "", source_flags(include_dirs, defines, std, debug), work)
         return work.pool.run(Task(partial(clone_module, bitcode, prefix, emit_text), "clone", name))
 
 

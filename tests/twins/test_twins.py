@@ -309,3 +309,147 @@ def test_bad_input():
     with pytest.raises(rabbet.RabbetError, match="marked, loops, calls"):
         rabbet.twin("app.ll", control_points="all")
     assert not Path("o").exists()
+
+
+def c_twin(source, name="app", **options):
+    rabbet.build(rabbet.twin(write(f"{name}.c", HEAD + source), control_points="calls"), name, **options)
+    return name
+
+
+def test_a_traced_signal_handler_that_fills_chunks_loses_no_block():
+    source = """
+        #include <signal.h>
+        #include <sys/time.h>
+        volatile long a, b;
+        APART void in_main(void) { a++; }
+        APART void in_handler(void) { b++; }
+        void handle(int signal) { for (int i = 0; i < 5000; i++) in_handler(); }
+        int main(void) {
+          signal(SIGALRM, handle), rabbet_trace_start();
+          setitimer(ITIMER_REAL, &(struct itimerval){{0, 300}, {0, 100}}, 0);
+          while (a < 2000000 && b < 2000000) in_main();
+          signal(SIGALRM, SIG_IGN), printf("%ld %ld", a, b);
+        }"""
+    (_, output), trace = traced(c_twin(source))
+    counts = {block.function: times for block, times in trace.counts().items()}
+    assert [counts["in_main"], counts["in_handler"]] == list(map(int, output.split()))
+
+
+def test_tracing_starts_again_after_a_jump_out_of_the_tracer():
+    source = """
+        #include <setjmp.h>
+        #include <signal.h>
+        sigjmp_buf back;
+        volatile int blocks;
+        void rabbet_tracer(uint32_t function, uint32_t block) { if (++blocks % 5 == 0) raise(SIGUSR1); }
+        APART void work(void) { sink++; }
+        void leave(int signal) { siglongjmp(back, 1); }
+        int main(void) {
+          signal(SIGUSR1, leave), sigsetjmp(back, 1);
+          if (blocks >= 15) return rabbet_trace_stop(), 0;
+          rabbet_trace_start();
+          for (int i = 0; i < 99; i++) work();
+          return 1;
+        }"""
+    assert behaviour(c_twin(source))[0] == 0
+
+
+def test_an_iteration_of_a_recursive_function_stays_in_its_frame():
+    source = """
+        APART void walk(int depth, int n) {
+        #pragma nounroll
+          for (int i = 0; i < n; i++) { if (depth) walk(depth - 1, 1); sink++; }
+        }
+        int main(int count, char **words) { rabbet_trace_start(); walk(count, 100); }"""
+    _, trace = traced(built(module_of(source, "-O1", "-fno-discard-value-names")))
+    path = [block.name for block in trace.iteration(trace.hottest_loops()[0][0])]
+    assert (path[:3], path[-2:]) == (["for.body", "if.then", "entry"], ["for.cond.cleanup", "if.end"])
+    with pytest.raises(rabbet.RabbetError, match="is a block"):
+        trace.iteration("walk")
+
+
+def test_no_trace_is_overwritten_after_a_fork_or_an_exec():
+    source = """
+        #include <sys/wait.h>
+        #include <unistd.h>
+        APART void child(void) { sink++; }
+        APART void parent(void) { sink--; }
+        APART void later(void) { sink ^= 1; }
+        int main(int count, char **words) {
+          if (count > 1) return rabbet_trace_start(), later(), 0;
+          if (!fork()) return rabbet_trace_start(), child(), 0;
+          wait(0), rabbet_trace_start(), parent();
+          if (!fork()) execl(*words, *words, "again", (char *)0);
+          wait(0);
+        }"""
+    assert behaviour(c_twin(source))[0] == 0
+    first, second = (entered(rabbet.Trace.load(path)) for path in sorted(Path().glob("rabbet.trace*")))
+    assert (first, second) == (["child", "parent"], ["later"])
+    c_twin(source.replace("if (!fork()) execl", "execl").replace("if (!fork()) return", "if (0) return"), "replaced")
+    with pytest.warns(rabbet.RabbetWarning, match="cut short"):
+        assert entered(traced("replaced")[1]) == ["parent"]
+    assert ["later" in entered(rabbet.Trace.load(path)) for path in Path().glob("replaced.trace.*")] == [True]
+
+
+def test_a_library_shares_the_trace_or_says_why_not():
+    library = "APART void inside(void) { sink++; }"
+    c_twin(library, "libx.so", shared=True, linker_flags=["-Bsymbolic-functions"])
+    main = "void inside(void); int main(void) { rabbet_trace_start(); inside(); }"
+    assert entered(traced(c_twin(main, linker_flags=["./libx.so"]))[1]) == ["inside"]
+    for flag in ("-Bsymbolic", f"--version-script={write('x.map', '{ global: inside; local: *; };')}"):
+        with pytest.warns(rabbet.RabbetWarning, match="trace of its own"):
+            c_twin(library, "liby.so", shared=True, linker_flags=[flag])
+    host = """#include <dlfcn.h>\n#include <signal.h>
+        int main(void) { dlclose(dlopen("./libx.so", RTLD_NOW)); raise(SIGUSR1); }"""
+    rabbet.build(write("host.c", host), "host")
+    assert subprocess.run(["./host"], env={"RABBET_TRACE_SIGNAL": "USR1"}).returncode == 0
+
+
+def test_labels_at_one_address_are_told_apart():
+    source = """
+        void *program[3];
+        APART int run(int compiles) {
+          static void *const labels[] = {&&nothing, &&add, &&end};
+          void **next = program;
+          for (int i = 0; compiles && i < 3; i++) program[i] = labels[i];
+          if (compiles) return 0;
+          goto **next++;
+        nothing: __asm__ volatile("");
+        add: sink++; goto **next++;
+        end: return sink;
+        }
+        int main(int count, char **words) { run(count); rabbet_trace_start(); return run(count - 1); }"""
+    (status, _), trace = traced(built(module_of(source, "-fno-discard-value-names"), control_points="calls"))
+    assert (status, [b.name for b in trace if b.name in ("nothing", "add")]) == (2, ["nothing", "add", "add"])
+
+
+def test_a_threads_destructors_are_traced():
+    source = """
+        #include <pthread.h>
+        pthread_key_t key;
+        APART void destroy(void *unused) { sink++; }
+        void *run(void *unused) { rabbet_trace_start(); pthread_setspecific(key, &key); return 0; }
+        pthread_t t;
+        int main(void) { pthread_key_create(&key, destroy), pthread_create(&t, 0, run, 0), pthread_join(t, 0); }"""
+    assert entered(traced(c_twin(source))[1]) == ["destroy"]
+
+
+def test_a_tracer_from_an_archive_sees_each_modules_own_indices():
+    tracer = HEAD + 'void rabbet_tracer(uint32_t function, uint32_t block) { printf("%u ", function); }'
+    llvm("clang", "-c", "-fPIC", "-I", INCLUDE_DIRECTORY, write("tracer.c", tracer))
+    llvm("llvm-ar", "rc", "tracer.a", "tracer.o")
+    c_twin("void back(void); __attribute__((constructor)) void early(void) { back(); sink++; }", "libx.so", shared=True)
+    c_twin("void back(void) { sink++; } int main(void) {}", linker_flags=["./libx.so", "tracer.a"])
+    assert subprocess.run(["./app"], env={"RABBET_TRACE_START": "1"}, capture_output=True).stdout == b"0 1 2 "
+
+
+def test_modules_with_stack_maps_can_be_joined():
+    loop = "for (int i = 0; i < sink + 2; i++) rabbet_control_point();"
+    handler = "void rabbet_patchpoint_handler(const struct rabbet_patchpoint *point) { putchar('.'); }"
+    sources = (
+        f"APART void other(void) {{ {loop} }}",
+        f"{handler} void other(void); int main(void) {{ {loop} other(); }}",
+    )
+    twins = [rabbet.twin(module_of(source), control_points="marked", stackmaps=True) for source in sources]
+    rabbet.build(twins, "app", lto=True)
+    assert behaviour("app") == (0, b"....")

@@ -17,7 +17,7 @@ _LONG = """
     |library|library-path|entry|init|fini|hash-style|build-id|strip-(all|debug)|discard-(all|locals|none)|nostdlib
     |version-script|dynamic-list|export-dynamic-symbol|exclude-libs|wrap|defsym|unresolved-symbols|icf|image-base
     |symbol-ordering-file|sort-common|sort-section|compress-debug-sections|pack-dyn-relocs|emit-relocs|Map|threads
-    |error-limit|lto-O[0-3]|lto-partitions|thinlto-(jobs|cache-dir|cache-policy)|plugin
+    |undefined-glob|error-limit|lto-O[0-3]|lto-partitions|thinlto-(jobs|cache-dir|cache-policy)|plugin
 """
 _PLUGIN = r"O[0-3]|mcpu=.*|thinlto|jobs=.*|-(function|data)-sections=.|-debugger-tune=gdb"
 # lld reads a word after one dash as a long option first, so these are not `-l`, `-e`, `-u` or `-h` with a value.

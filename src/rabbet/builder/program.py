@@ -8,7 +8,7 @@ from rabbet.builder.linking import Joining, LinkItem, Object, link_program
 from rabbet.builder.options import LinkerFlag, Optimize, Options, Product
 from rabbet.builder.preparation import Item, prepare_modules
 from rabbet.builder.result import BuildResult
-from rabbet.builder.runtimes import trace_runtime
+from rabbet.builder.runtimes import TRACE_FLAGS, check_trace_runtime, trace_runtime
 from rabbet.cache.cached_pool import CachedPool
 from rabbet.codegen.backend import LibraryBackend
 from rabbet.errors import UsageError
@@ -41,10 +41,13 @@ def compile_and_link(
         prepared, rest = _prepare(inputs, options, compiler, work)
         items = _compile(prepared, rest, compiler)
     items += compiler.link_items()
-    items += trace_runtime(prepared, work) if options.product is not Product.OBJECT else []
+    tracing = trace_runtime(prepared, work) if options.product is not Product.OBJECT else []
+    items += [*tracing, *map(LinkerFlag, TRACE_FLAGS)] if tracing else []
     with work.pool.timeline.span("link", name):
         linked = link_program(items, options.product, Joining(work, compile_joined), compiler.ordering)
     compiler.check(linked)
+    if tracing and options.product is Product.SHARED_LIBRARY:
+        check_trace_runtime(linked, items)
     return linked
 
 

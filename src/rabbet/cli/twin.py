@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import rabbet
 from rabbet.cli.arguments import INPUT_HELP, Parser
 from rabbet.cli.building import add_source_options
+from rabbet.errors import warn
 from rabbet.files import check_outputs, write_file
 
 DESCRIPTION = """\
@@ -28,11 +29,12 @@ def run(argv: Sequence[str]) -> None:
     check_outputs([output, *filter(None, [options.get("table")])], [source])
     as_text = options.pop("emit_text", output.endswith(".ll"))
     if options.pop("clone_only", False):
-        if options.keys() - {"prefix"}:
-            parser.error("--clone-only goes only with --prefix and -S")
+        if options.keys() - {"prefix", "include_dirs", "defines", "std", "debug"}:
+            parser.error("--clone-only goes only with --prefix, -S and the options for sources")
         write_file(output, rabbet.clone(source, **options, emit_text=as_text))
     else:
-        options.pop("prefix", None)  # Both versions lie in one function, so there is nothing to name.
+        if options.pop("prefix", None):
+            warn("--prefix names only the clones of --clone-only; a twin's two versions keep their function's name")
         write_file(output, rabbet.twin(source, **options, emit_text=as_text))
 
 

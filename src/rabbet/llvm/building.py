@@ -127,6 +127,12 @@ class Builder:
             lib.LLVMDisposeOperandBundle(each)
         return Instruction(call)
 
+    def assembly(self, text: str) -> None:
+        """With no operands, and with side effects, so that it stays."""
+        signature, raw = lib.LLVMFunctionType(self.type("void"), [], 0, False), encode(text)
+        code = lib.LLVMGetInlineAsm(signature, raw, len(raw), b"", 0, True, False, 0, False)
+        lib.LLVMBuildCall2(self._handle, signature, code, [], 0, b"")
+
     def alloca(self, type_: Type, alignment: int = 0) -> Instruction:
         """Here and below, the alignment is the type's own unless it is given."""
         return _aligned(lib.LLVMBuildAlloca(self._handle, type_, b""), alignment)

@@ -12,11 +12,11 @@
 #pragma weak rabbet_tracer
 extern char **environ;
 
-enum { TABLE_VERSION = 1, GAP = 1 };
+enum { TABLE_VERSION = 1, GAP = 1, USUAL_STACK = 8 << 20 };
 
 struct module {
   uint32_t version, function_count, table_size;
-  uint32_t first_function;  // Among those of all modules.
+  uint32_t function_base;   // One more than the functions of the modules before it. Zero until it is added.
   uint32_t first_record;    // Zero until its table is in the file.
   const uint32_t *first_blocks;
   const char *table;
@@ -26,27 +26,40 @@ struct module {
 static volatile uint32_t toggles = 2;
 enum { FLIPPED = 1, IN_CALLBACK = 2 };
 static __thread __attribute__((tls_model("initial-exec"))) struct thread {
-  uint32_t *cursor, *limit;
+  int64_t cursor;
   uint32_t recording_since;  // Equal to `toggles` while records can go straight to the cursor.
   volatile uint8_t flag;
-  uint32_t number, chunk_size;
-  char *window;
+  uint8_t deferrals;
+  uint32_t number, chunk_size, chunk_count;
+  char *window, *callback_frame;
 } self;
 // Twinned code reads these: twice the flipped threads, plus one after an odd signal; and where each thread's flag is.
 WEAK uint32_t __rabbet_trace_wanted;
 WEAK int64_t __rabbet_trace_flag_offset;
 static pthread_key_t thread_key;
 static bool has_begun;
+static int toggling_signal;
 
 #include "trace_file.h"
 #include "trace_patching_x86_64.h"
 
+WEAK void __rabbet_trace_add(struct module *module);
+
+static void enter_callback(char *frame) { self.callback_frame = frame, self.flag |= IN_CALLBACK; }
+
+// A signal handler may jump out of a callback. We then find ourselves above it on the stack.
+static void forget_abandoned_callback(char *frame) {
+  if (self.flag & IN_CALLBACK && (uintptr_t)(frame - self.callback_frame) < USUAL_STACK) self.flag &= ~IN_CALLBACK;
+}
+
 __attribute__((preserve_most, noinline)) static bool record_slowly(uint32_t function, uint32_t block, struct module *module) {
   uint32_t now = toggles;
+  forget_abandoned_callback(__builtin_frame_address(0));
   if ((self.flag ^ (now & 1)) != 1) return false;
   if (rabbet_tracer) {
-    self.flag |= IN_CALLBACK;
-    rabbet_tracer(module->first_function + function, block);
+    if (!module->function_base) __rabbet_trace_add(module);  // A library's constructor may call it before its own.
+    enter_callback(__builtin_frame_address(0));
+    rabbet_tracer(module->function_base - 1 + function, block);
     self.flag &= ~IN_CALLBACK;
   } else if (!has_failed) {
     uint64_t mask = block_signals();
@@ -54,15 +67,17 @@ __attribute__((preserve_most, noinline)) static bool record_slowly(uint32_t func
         append(module->first_record + module->first_blocks[function] + block))
       self.recording_since = now;
     restore_signals(mask);
+  } else {
+    self.recording_since = 0;
   }
   return true;
 }
 
 WEAK __attribute__((preserve_most)) bool __rabbet_trace_block(uint32_t function, uint32_t block, struct module *module) {
   if (__builtin_expect(self.recording_since == toggles && module->first_record, 1)) {
-    uint32_t *slot = claim_slot(&self.cursor);
-    if (__builtin_expect(slot < self.limit, 1))
-      return *slot = module->first_record + module->first_blocks[function] + block, true;
+    int64_t claimed = advance(&self.cursor, STEP);
+    if (__builtin_expect(claimed >= 0, 1))
+      return *slot_of(claimed) = module->first_record + module->first_blocks[function] + block, true;
   }
   return record_slowly(function, block, module);
 }
@@ -70,6 +85,7 @@ WEAK __attribute__((preserve_most)) bool __rabbet_trace_block(uint32_t function,
 static void publish_flag(void) { __rabbet_trace_flag_offset = (char *)&self.flag - (char *)__builtin_thread_pointer(); }
 
 static void set_flipped(bool is_flipped) {
+  forget_abandoned_callback(__builtin_frame_address(0));
   if ((self.flag & FLIPPED) == is_flipped) return;
   publish_flag();
   self.flag ^= FLIPPED, self.recording_since = 0;
@@ -87,6 +103,8 @@ static void toggle(int signal) {
 }
 
 static void end_thread(void *unused) {
+  // The program's own destructors come first. There are four rounds of them.
+  if (self.deferrals++ < 2 && !pthread_setspecific(thread_key, &self)) return;
   if (!(toggles & 1)) set_flipped(false);
   release_window();
 }
@@ -127,28 +145,42 @@ static void begin(void) {
   const char *signal = setting("RABBET_TRACE_SIGNAL="), *start = setting("RABBET_TRACE_START=");
   publish_flag();
   name_file(setting("RABBET_TRACE="));
+  found_family();
   has_begun = !pthread_key_create(&thread_key, end_thread);
   pthread_atfork(0, 0, begin_child);
   static const struct sigaction action = {.sa_handler = toggle, .sa_flags = SA_RESTART};
-  if (signal && (!signal_named(signal) || sigaction(signal_named(signal), &action, 0)))
+  if (signal && (!(toggling_signal = signal_named(signal)) || sigaction(toggling_signal, &action, 0)))
     complain("RABBET_TRACE_SIGNAL takes a signal that can be caught, such as USR1, not", signal);
-  if (start && *start != '0') toggle(0);
+  if (start && ((*start >= '1' && *start <= '9') || (*start | 32) == 't' || (*start | 32) == 'y' || after("on", start)))
+    toggle(0);
 }
 
 // From a constructor, so under the loader's lock.
 WEAK void __rabbet_trace_add(struct module *module) {
   static uint32_t function_count, module_count;
   if (module->version != TABLE_VERSION) complain("upgrade Rabbet: a module was twinned by a newer one", 0), __builtin_trap();
+  if (module->function_base) return;
   if (!module_count++) begin();
-  module->first_function = function_count, function_count += module->function_count;
+  module->function_base = function_count + 1, function_count += module->function_count;
   if (setting("RABBET_TRACE=") && !rabbet_tracer) add_table(module);
 }
 
 WEAK void __rabbet_trace_handle(const struct rabbet_patchpoint *point) {
+  forget_abandoned_callback(__builtin_frame_address(0));
   uint8_t flag = self.flag;
   if (flag & IN_CALLBACK) return;
   uint32_t since = self.recording_since;
-  self.flag |= IN_CALLBACK, self.recording_since = 0;
+  enter_callback(__builtin_frame_address(0)), self.recording_since = 0;
   rabbet_patchpoint_handler(point);
   self.flag &= ~IN_CALLBACK, self.recording_since = self.flag == flag ? since : 0;
+}
+
+// After the program's own destructors, whose priorities start at 101. If this is a library, it may now be unloaded.
+__attribute__((destructor(1))) static void finish(void) {
+  static const struct sigaction ignore = {.sa_handler = SIG_IGN};
+  struct sigaction current;
+  if (head && owner == SYSTEM(getpid, 0)) head->has_exited = !has_failed;
+  if (has_begun) has_begun = false, pthread_key_delete(thread_key);
+  if (toggling_signal && !sigaction(toggling_signal, 0, &current) && current.sa_handler == toggle)
+    sigaction(toggling_signal, &ignore, 0);
 }

@@ -1,17 +1,26 @@
 // The trace file, which `twins/trace.py` reads.
 //
 // Each thread writes straight into a mapped chunk of it, so a crash loses nothing. No descriptor stays open, since the
-// program would see it. All but `claim_slot` runs with signals blocked.
+// program would see it. All but claiming a slot runs with signals blocked.
 #include <asm/errno.h>
 #include <asm/fcntl.h>
 #include <asm/stat.h>
 #include <linux/mman.h>
 
-enum { PAGE = 4096, WINDOW = 1 << 20, LONGEST_PATH = 4096, TABLE = 1, BLOCKS = 2, FILE_SIZE_LIMIT = 1 };
+enum { PAGE = 4096, LARGEST_CHUNK = 1 << 20, PLACES = 16, LONGEST_PATH = 4096, TABLE = 1, BLOCKS = 2, FILE_SIZE_LIMIT = 1 };
 
 // Forked children share it.
-static struct head { char magic[16]; uint64_t size; uint32_t has_exited, records, threads; } *head;
+static struct head { char magic[16]; uint64_t size; uint32_t has_exited, records, threads; uint64_t creator; } *head;
 struct chunk { uint32_t kind, subject; uint64_t size; };
+
+// So do these, for when the file is made only after the fork.
+static struct family { int lock; long inode; char path[LONGEST_PATH + 32]; } *family;
+
+// A cursor has the next slot's address in its low bits, and above them the slots that are left, less one. So one
+// instruction claims a slot and tells whether there was one, whatever a signal handler does next.
+enum { ADDRESS_BITS = 45 };
+static const int64_t STEP = 1 - (1l << ADDRESS_BITS);
+static inline uint32_t *slot_of(int64_t cursor) { return (uint32_t *)((uint64_t)cursor << (64 - ADDRESS_BITS) >> (62 - ADDRESS_BITS)); }
 
 static char path[LONGEST_PATH + 32];
 static long inode, owner;
@@ -67,24 +76,62 @@ static bool reserve(long file, uint64_t offset, uint64_t size) {
   return status == -EOPNOTSUPP ? SYSTEM(pwrite64, file, "", 1, offset + size - 1) == 1 : !status;
 }
 
-// The mapping keeps the lock. A process that finds another at work, such as its parent, takes a file of its own.
-static bool create_file(void) {
-  enum { CREATING = O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK };
-  long file = SYSTEM(open, path, CREATING, 0666), mapped = -1;
-  if (file >= 0 && SYSTEM(flock, file, LOCK_EX | LOCK_NB) == -EAGAIN) {
+static void found_family(void) {
+  long mapped = SYSTEM(mmap, 0, sizeof *family, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  family = mapped < 0 ? 0 : (void *)mapped;
+}
+
+// The process's number and the time of its start, which `exec` keeps. Zero if they cannot be read.
+static uint64_t own_identity(void) {
+  static char status[512];
+  long file = SYSTEM(open, "/proc/self/stat", O_RDONLY | O_CLOEXEC), size = SYSTEM(read, file, status, sizeof status - 1);
+  SYSTEM(close, file);
+  uint64_t started = 0, field = 0;
+  for (long at = 0; at < size; at++)
+    if (status[at] == ')') field = 2, started = 0;
+    else if (status[at] == ' ') field++;
+    else if (field == 22) started = 10 * started + status[at] - '0';
+  return started ? started << 22 | SYSTEM(getpid, 0) : 0;
+}
+
+// Another process is at work on it, such as our parent, or this one was before an `exec`.
+static bool is_taken(long file, uint64_t identity) {
+  struct head found;
+  if (SYSTEM(flock, file, LOCK_EX | LOCK_NB) == -EAGAIN) return true;
+  return SYSTEM(pread64, file, &found, sizeof found, 0) == sizeof found && identity &&
+         ((volatile struct head *)&found)->creator == identity;
+}
+
+// The mapping keeps the lock.
+static bool map_head(bool is_new) {
+  long flags = O_RDWR | O_CLOEXEC | O_NONBLOCK | (is_new ? O_CREAT : 0), file = SYSTEM(open, path, flags, 0666), mapped = -1;
+  uint64_t identity = own_identity();
+  if (file >= 0 && is_taken(file, identity) && is_new) {
     SYSTEM(close, file);
     add_process_to_name();
-    file = SYSTEM(open, path, CREATING, 0666);
+    file = SYSTEM(open, path, flags, 0666);
   }
   struct stat status;
-  if (file >= 0 && !SYSTEM(fstat, file, &status) && !SYSTEM(ftruncate, file, 0) && reserve(file, 0, PAGE))
+  if (file >= 0 && !SYSTEM(fstat, file, &status) &&
+      (is_new ? !SYSTEM(ftruncate, file, 0) && reserve(file, 0, PAGE) : status.st_ino == family->inode && status.st_size >= PAGE))
     mapped = SYSTEM(mmap, 0, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   if (file >= 0) SYSTEM(close, file);
   if (mapped < 0) return fail("nothing is traced: cannot write the regular file");
-  head = (void *)mapped, inode = status.st_ino, owner = SYSTEM(getpid, 0);
-  append_text(head->magic, "RABBET TRACE 1\n", head->magic);
-  head->size = PAGE, head->records = GAP + 1;
+  head = (void *)mapped, inode = status.st_ino, owner = SYSTEM(getpid, 0), head->has_exited = 0;
+  if (is_new) {
+    append_text(head->magic, "RABBET TRACE 1\n", head->magic);
+    head->size = PAGE, head->records = GAP + 1, head->creator = identity;
+  }
   return true;
+}
+
+static bool open_file(void) {
+  if (!family) return map_head(true);
+  while (__atomic_exchange_n(&family->lock, 1, __ATOMIC_ACQUIRE)) SYSTEM(sched_yield, 0);
+  if (family->inode) append_text(path, family->path, path);
+  if (map_head(!family->inode)) append_text(family->path, path, family->path), family->inode = inode;
+  __atomic_store_n(&family->lock, 0, __ATOMIC_RELEASE);
+  return head;
 }
 
 // Maps a new chunk, at this address if there is one.
@@ -100,7 +147,7 @@ static struct chunk *add_chunk(void *address, uint64_t size) {
 
 static void write_table(struct module *module) {
   uint64_t size = (sizeof(struct chunk) + module->table_size + PAGE - 1) & -PAGE;
-  struct chunk *chunk = head || create_file() ? add_chunk(0, size) : 0;
+  struct chunk *chunk = head || open_file() ? add_chunk(0, size) : 0;
   if (!chunk) return;
   chunk->size = module->table_size;
   chunk->subject = __atomic_fetch_add(&head->records, module->first_blocks[module->function_count], __ATOMIC_SEQ_CST);
@@ -118,35 +165,32 @@ static bool add_table(struct module *module) {
   return module->first_record;
 }
 
-// Chunks grow, and each takes the place of the last. A slot that was claimed just before a signal thus stays mapped.
+// Chunks grow, and take the window's places in turn. So a slot that was claimed just before a signal is still that
+// chunk's when the handler returns, although the chunk takes no more memory.
 static bool append(uint32_t record) {
-  if (self.cursor >= self.limit) {
+  if (!self.window || self.cursor < 0) {
+    self.cursor = -1;
     if (!self.window) {
-      long reserved = SYSTEM(mmap, 0, WINDOW, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      long reserved = SYSTEM(mmap, 0, PLACES * LARGEST_CHUNK, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
       if (reserved < 0) return fail("the trace ends here: there is no memory for");
       self.window = (char *)reserved;
       if (has_begun) pthread_setspecific(thread_key, &self);
     }
     if (!self.chunk_size) self.number = __atomic_fetch_add(&head->threads, 1, __ATOMIC_SEQ_CST);
-    self.chunk_size = !self.chunk_size ? PAGE : self.chunk_size < WINDOW ? 2 * self.chunk_size : WINDOW;
-    struct chunk *chunk = add_chunk(self.window, self.chunk_size);
+    SYSTEM(madvise, self.window + self.chunk_count % PLACES * LARGEST_CHUNK, self.chunk_size, MADV_DONTNEED);
+    self.chunk_size = !self.chunk_size ? PAGE : self.chunk_size < LARGEST_CHUNK ? 2 * self.chunk_size : LARGEST_CHUNK;
+    struct chunk *chunk = add_chunk(self.window + ++self.chunk_count % PLACES * LARGEST_CHUNK, self.chunk_size);
     if (!chunk) return false;
     chunk->subject = self.number, chunk->size = self.chunk_size - sizeof *chunk, chunk->kind = BLOCKS;
-    self.cursor = (uint32_t *)(chunk + 1), self.limit = (uint32_t *)(self.window + self.chunk_size);
+    self.cursor = (chunk->size / sizeof record - 1) << ADDRESS_BITS | (uintptr_t)(chunk + 1) / sizeof record;
   }
-  *self.cursor++ = record;
+  *slot_of(self.cursor) = record, self.cursor += STEP;
   return true;
 }
 
 static void release_window(void) {
   uint64_t mask = block_signals();
-  if (self.window) SYSTEM(munmap, self.window, WINDOW);
-  self.window = 0, self.cursor = self.limit = 0, self.recording_since = 0;
+  if (self.window) SYSTEM(munmap, self.window, PLACES * LARGEST_CHUNK);
+  self.window = 0, self.cursor = -1, self.recording_since = 0;
   restore_signals(mask);
-}
-
-// After the program's own destructors, whose priorities start at 101.
-__attribute__((destructor(1))) static void finish(void) {
-  if (head && owner == SYSTEM(getpid, 0)) head->has_exited = !has_failed;
-  if (has_begun) has_begun = false, pthread_key_delete(thread_key);  // A library's destructor for it may be unloaded.
 }

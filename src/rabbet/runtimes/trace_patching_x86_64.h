@@ -1,11 +1,10 @@
 // What tracing needs of the processor: claiming a slot, and making patchpoints call the user's handler.
 #pragma weak rabbet_patchpoint_handler
 
-// In one instruction, so that a signal handler gets another.
-static inline uint32_t *claim_slot(uint32_t **cursor) {
-  uintptr_t slot = sizeof **cursor;
-  __asm__ volatile("xadd %0, %1" : "+r"(slot), "+m"(*cursor));
-  return (uint32_t *)slot;
+// In one instruction, so that a signal handler gets another slot. Returns the cursor as it was.
+static inline int64_t advance(int64_t *cursor, int64_t step) {
+  __asm__ volatile("xadd %0, %1" : "+r"(step), "+m"(*cursor));
+  return step;
 }
 
 // LLVM's stack map, version 3.

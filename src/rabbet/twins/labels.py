@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from rabbet.llvm.building import Builder
 from rabbet.llvm.instructions import Block, Instruction, Op, with_labels
 from rabbet.llvm.values import Function, Global, Kind, Linkage, Value
+from rabbet.twins.hooks import PREFIX
 
 _HARMLESS_CALLS = ("llvm.lifetime.", "llvm.assume")
 _WRITES = (Op.RETURN, Op.COMPARE_EXCHANGE, Op.READ_MODIFY_WRITE, *Op.CALLS)
@@ -50,6 +51,7 @@ class Translator:
     def __init__(self, builder: Builder, copies: Mapping[int, int]) -> None:
         self._builder, self._copies = builder, copies
         self._tables: dict[Value, Value | None] = {}
+        self._filled: set[Block] = set()
 
     def translate(self, original: Instruction) -> None:
         jump = Instruction(self._copies[original])
@@ -57,10 +59,19 @@ class Translator:
         if (target := self._from_own_table(Instruction(address))) is None:
             target = address
             for block in dict.fromkeys(original.successors()):
+                self._give_own_address(block)
+                builder.before(jump)
                 target = builder.select(
                     builder.equal(address, block.address), Block(self._copies[block]).address, target
                 )
         jump.set_operand(0, target)
+
+    def _give_own_address(self, block: Block) -> None:
+        """A block that comes to no code would share the next one's, and a jump to it could not be told apart."""
+        has_code = any(each.is_real_call and not each.callee_name.startswith(PREFIX) for each in block.instructions())
+        if not has_code and len(block.successors()) == 1 and block not in self._filled:
+            self._builder.before(block.terminator).assembly("nop")
+            self._filled.add(block)
 
     def _from_own_table(self, load: Instruction) -> Value | None:
         element = Instruction(load.operand(0) if load.opcode == Op.LOAD else load)

@@ -1,5 +1,6 @@
 """`--stackmaps`: a patchpoint at each control point of both versions, and stack maps in the traced one."""
 
+import zlib
 from collections.abc import Iterable, Mapping
 
 from rabbet.llvm.building import Builder
@@ -38,10 +39,11 @@ class StackMaps:
     def survey(self, function: Function, points: Iterable[Instruction]) -> "Sites":
         return Sites(self, function, points)
 
-    def hand_to_runtime(self, constructor_end: Instruction) -> None:
+    def hand_to_runtime(self, constructor_end: Instruction, table: bytes) -> None:
+        label = f"{_START}_{zlib.crc32(table):x}"  # Modules may be joined.
         builder, module = self.builder.before(constructor_end), self.builder.module
-        module.assembly += f'\n.pushsection .llvm_stackmaps,"a",@progbits\n.p2align 3\n{_START}:\n.popsection\n'
-        start, patch = builder.declare_variable(_START, "i8"), builder.declare(f"{PREFIX}patch", "void", "ptr")
+        module.assembly += f'\n.pushsection .llvm_stackmaps,"a",@progbits\n.p2align 3\n{label}:\n.popsection\n'
+        start, patch = builder.declare_variable(label, "i8"), builder.declare(f"{PREFIX}patch", "void", "ptr")
         start.visibility = patch.visibility = Visibility.HIDDEN
         builder.call(patch, start)
 

@@ -3,12 +3,13 @@
 import itertools
 import mmap
 import os
+import re
 import struct
 import zlib
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 from rabbet.arguments import as_text
 from rabbet.errors import RabbetError, UsageError, cannot, warn
@@ -23,6 +24,14 @@ _PAGE = 4096
 _TABLE, _BLOCKS = 1, 2
 _GAP = 1
 _ITERATIONS_COMPARED, _LONGEST_ITERATION = 1000, 100_000
+_LABEL = re.compile(r'label %("[^"]*"|[-\w$.]+)')
+
+
+class _Frame(NamedTuple):
+    last: int
+    """Its latest record."""
+    start: int | None
+    """Where its iteration began, in the path."""
 
 
 class Trace:
@@ -75,6 +84,8 @@ class Trace:
 
     def iteration(self, head: Block, thread: int | None = None) -> list[Block]:
         """The commonest path once round a loop, calls and all, among its first. Empty if none was recorded whole."""
+        if not isinstance(head, Block):
+            raise UsageError(f"a loop's head is a block, as `hottest_loops` gives, not {head!r}")
         heads = {record for record, block in self._known.items() if block == head}
         paths = itertools.islice(self._iterations(head, heads, thread), _ITERATIONS_COMPARED)
         return [self._known[record] for path, _ in Counter(paths).most_common(1) for record in path]
@@ -99,18 +110,25 @@ class Trace:
         return itertools.chain.from_iterable(chunk for each in threads for chunk in self._chunks[each])
 
     def _iterations(self, head: Block, heads: set[int], thread: int | None) -> Iterator[tuple[int, ...]]:
-        own = {record: block.block_index for record, block in self._known.items() if _share_a_function(block, head)}
-        path, last = list[int](), -1
-        for record in self._records(thread):
-            if record in heads:
-                if path and last in head.latches:
-                    yield tuple(path)
-                path = [record]
-            elif record == _GAP or len(path) > _LONGEST_ITERATION:
-                path = []
-            elif path and record:
-                path.append(record)
-            last = own.get(record, last)
+        """The function may recurse, so each of its blocks goes to the innermost frame that can branch there."""
+        own = {record: block for record, block in self._known.items() if _share_a_function(block, head)}
+        targets = {record: set(_LABEL.findall(block.ir)) for record, block in own.items()}
+        frames: list[_Frame] = []
+        path: list[int] = []
+        for record in filter(None, self._records(thread)):
+            if record == _GAP or len(path) > _LONGEST_ITERATION:
+                frames, path = [] if record == _GAP else [frame._replace(start=None) for frame in frames], []
+            if block := own.get(record):
+                while block.block_index and frames and block.name not in targets[frames[-1].last]:
+                    frames.pop()
+                last, start = frames.pop() if block.block_index and frames else (record, None)
+                if record in heads:
+                    if start is not None and own[last].block_index in head.latches:
+                        yield tuple(path[start:])
+                    path = path if frames else []
+                    start = len(path)
+                frames.append(_Frame(record, start))
+            path += [record] * (record != _GAP)
 
     def _read(self, content: memoryview) -> None:
         _, size, has_exited = _HEAD.unpack_from(content) if len(content) >= _HEAD.size else (b"", 0, 0)

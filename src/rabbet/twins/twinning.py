@@ -77,7 +77,7 @@ def twin_module(bitcode: bytes, settings: Settings, as_text: bool) -> tuple[byte
         packed = Table.unpack(table())._replace(sites=maps.sites).pack() if maps else table()
         constructor_end = hooks.describe_module(packed, block_counts)
         if maps and maps.sites:
-            maps.hand_to_runtime(constructor_end)
+            maps.hand_to_runtime(constructor_end, packed)
             # The runtime must find a table there, whatever the optimizer drops.
             module.extend_used_list(COMPILER_USED, [list(indices)[maps.sites[0].function]])
         return _checked(module, as_text), packed
@@ -123,7 +123,8 @@ def _marker_calls(module: Module, settings: Settings) -> dict[Function, list[Ins
     for call in (call for marker in module.find_all([settings.marker]) for call in marker.calls()):
         calls.setdefault(call.function, []).append(Instruction(call))
     if not calls and (settings.mode is Mode.MARKED or settings.marker != MARKER):
-        warn(f"nothing calls '{settings.marker}', so no control point is marked; if it was inlined, make it noinline")
+        cure = "give its symbol, mangled if it is C++, and if it was inlined, make it noinline"
+        warn(f"nothing calls '{settings.marker}', so no control point is marked; {cure}")
     for call in (call for start in module.find_all({_START} - {settings.marker}) for call in start.calls()):
         calls.setdefault(call.function, []).append(Instruction(call))
     return calls
