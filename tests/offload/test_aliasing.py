@@ -74,7 +74,8 @@ BODIES = {
     "{ out[0] = 1; saved[0] = 2; out[1] = out[0] + *in; }": ([], "loads from memory"),
     "{ out[0] = 1; *(int *)address = 2; out[1] = out[0] + *in; }": ([], "computes"),
     "{ out[0] = *(volatile int *)in; }": ([], "volatile"),
-    "{ if (!THREAD) out[0] = __atomic_load_n(in, __ATOMIC_ACQUIRE); }": ([], "ordered"),
+    "{ if (!THREAD) out[0] = __atomic_load_n(in, __ATOMIC_RELAXED); }": ([], "may signal"),
+    "{ __atomic_store_n(out, *in, __ATOMIC_RELEASE); }": ([], "may signal"),
     "{ out[0] = *in; __atomic_thread_fence(__ATOMIC_SEQ_CST); }": ([], "fence"),
     '{ out[0] = *in; asm volatile("" ::: "memory"); }': ([], "inline assembly"),
     "{ out[THREAD] = in[THREAD]; __syncthreads(); out[0] = 9; __syncthreads(); out[4 + THREAD] = out[THREAD]; }": (

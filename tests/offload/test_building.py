@@ -274,3 +274,41 @@ def test_what_is_missing_is_named(monkeypatch, toolchain):
     with pytest.raises(rabbet.RabbetError, match=r"install .*liboffload-22-dev"):
         build("a.c", "out", offload_arch=HOST_TRIPLE, no_cache=True)
     assert not Path("out").exists()
+
+
+@needs_openmp
+def test_a_large_frame_is_not_inlined_into_a_recursion(toolchain):
+    source = """
+    static int leaf(void) {
+        double values[100000];
+    #pragma omp target map(values)
+        values[5] = 1;
+        return values[5];
+    }
+    int walk(int depth) { return depth ? walk(depth - 1) + printf("%d", depth) : leaf(); }
+    int main(int argc, char **argv) { printf("%d", walk(20 * argc)); }"""
+    assert like_stock(toolchain, source).launches[0].noalias == ["values"]
+
+
+@needs_openmp
+def test_device_code_that_would_be_left_out_is_refused():
+    library = write("lib.c", ADD)
+    llvm("clang", "-c", "-fopenmp", f"-fopenmp-targets={HOST_TRIPLE}", library)
+    main, host = write("main.c", "int main(void) {}"), emit("lib.c", ADD)[0]
+    for extra, message in (("lib.o", "not linked yet"), (host, "which no device defines")):
+        with pytest.raises(rabbet.RabbetError, match=message):
+            build([main, extra], "a", offload_arch=HOST_TRIPLE, source_flags=["-fopenmp-version=52"])
+
+
+def test_static_kernels_of_one_name_stay_apart():
+    source = (
+        '#include "{}/gpu.h"\nstatic __global__ void k(int *a, int n) {{ *a = n * {}; }} __global__ void own{}() {{}}\n'
+    )
+    sources = [source.format(HERE, 1000 * n, n) + f"void run{n}(int *a) {{ k<<<1, 1>>>(a, {n}); }}" for n in (1, 2)]
+    with pytest.raises(rabbet.RabbetError, match=r"static kernel k\(int\*, int\)"):
+        build([write(f"{n}.hip", text) for n, text in enumerate(sources)], "a.co", offload_arch="gfx90a")
+    sides = [emit(f"{n}.cu", text.partition("\n")[2], "-O0", "-g", "-fPIC") for n, text in enumerate(sources)]
+    merged = merge(rabbet.link([host for host, _ in sides]), [device for _, device in reversed(sides)])
+    build(merged, "a.so", offload_arch="sm_80", shared=True)
+    binaries = llvm("llvm-objcopy", "-O", "binary", "--only-section=.nv_fatbin", "a.so", "-").split(b"\x7fELF")[1:]
+    assert sorted((b"own1" in binary, b"own2" in binary) for binary in binaries) == [(False, True), (True, False)]

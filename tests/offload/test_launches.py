@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from offloading import UNOPTIMIZED, emit, kernels_in, optimized
+from offloading import UNOPTIMIZED, emit, kernels_in, on_cpu, optimized
 from support import text_of
 
 from rabbet.offload import merge
@@ -21,13 +21,14 @@ def program(body, kernels=SCALE):
 
 @pytest.mark.parametrize("flags", [UNOPTIMIZED, ("-O0",), ("-O0", "-g"), ("-O3",)], ids=" ".join)
 def test_what_the_only_launch_knows_reaches_the_kernel(flags):
-    report, device = optimized(program("scale<<<4, 8>>>(a, b, 30, 3)"), flags=flags)
+    source = program("Guard guard; scale<<<4, 8>>>(a, b, 30, 3)", SCALE + "struct Guard { ~Guard() { hidden(0); } };")
+    report, device = optimized(source, flags=flags)
     (launch,) = report.launches
     assert (launch.constants, launch.noalias) == ({"n": 30, "by": 3}, ["out", "in"])
     assert (launch.grid[0], launch.block, launch.removed_arguments) == (4, [8, 1, 1], ["n", "by"])
     assert ["noalias" in parameter for parameter in kernels_in(device)[GENERAL]] == [True, True]
     assert "sreg.ntid" not in device
-    assert bool(launch.location) == ("-g" in flags)
+    assert launch.location == ("0.cu:3" if "-g" in flags else None)
 
 
 def test_differing_launches_get_clones_and_equal_ones_share():
@@ -153,8 +154,8 @@ def test_a_kernel_whose_handle_escapes_keeps_its_general_version(body, why):
 @pytest.mark.parametrize(
     "body, why",
     [
-        ("cudaFuncSetAttribute((void *)scale, 8, 99999)", "cudaFuncSetAttribute sets attributes"),
-        ("cudaFuncSetAttribute(hidden((void *)scale), 8, 99999)", "asks for shared memory"),
+        ("cudaFuncSetAttribute((void *)scale, 8, 99999)", "cudaFuncSetAttribute may set attributes"),
+        ("hidden((void *)scale)", "asks for shared memory"),
         ("cudaGraphKernelNodeGetParams(0, 0)", "may change a recorded launch"),
     ],
 )
@@ -184,3 +185,19 @@ def test_a_device_binary_from_before_is_not_kept():
     host, device = emit("a.cu", program("scale<<<4, 8>>>(a, b, 30, 3)"))
     stale = text_of(host).replace("rabbet: no device binary yet", "the binary of an older build").encode()
     assert b"an older build" not in merge(stale, device).optimize().split(emit_text=True).host
+
+
+def test_a_union_that_has_a_structures_type_keeps_all_its_bytes():
+    kernels = "struct Item { char tag; double v; }; union U { Item it; int w[4]; };"
+    kernels += "__global__ void k(U u, int *out) { *out = u.w[1]; }"
+    host, device = emit("a.cu", program("U u; u.w[1] = 41 + argc; k<<<1, 1>>>(u, a)", kernels))
+    host, device = (text_of(side).replace("%union.U", "%struct.Box").encode() for side in (host, device))
+    assert on_cpu(*merge(host, device).optimize(whole_program=True).split())[1].startswith(b"42 ")
+
+
+def test_what_only_assembly_names_stays():
+    kernels = """__device__ int table[2]; int counter;
+    __global__ void k(int *out) { asm("ld.global.u32 %0, [table];" : "=r"(*out)); }"""
+    source = program('asm volatile("incl counter(%rip)"); k<<<1, 1>>>(a)', kernels)
+    host, (device,) = merge(*emit("a.cu", source)).optimize(whole_program=True).split(emit_text=True)
+    assert (b"\n@counter = dso_local " in host, b"\n@table = " in device) == (True, True)

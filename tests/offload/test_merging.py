@@ -168,6 +168,10 @@ int main(int argc, char **) { Odd *odd = (Odd *)hidden(0); odd->value = argc; k<
 )
 def test_a_type_that_crosses_a_launch_must_be_laid_out_alike(flags, parameter, use, argument):
     host, device = emit("a.cu", DIFFERING, *flags, f"-DPARAMETER={parameter}", f"-DUSE={use}", f"-DARGUMENT={argument}")
+    if (flags, argument) == (("-O0",), "{odd}"):
+        with pytest.warns(rabbet.RabbetWarning, match="Odd.* at 8.* at 4.*if it is one type"):
+            merge(host, device)
+        return
     with pytest.raises(rabbet.RabbetError, match=r"(?s)Odd.*laid out differently.*host .* at 8\b.*device .* at 4\b"):
         merge(host, device)
 
@@ -176,6 +180,17 @@ def test_a_type_that_stays_on_its_side_may_differ():
     source = DIFFERING.replace("read(own)", "own.value")
     merged = merge(*emit("a.cu", source, *UNOPTIMIZED, "-DPARAMETER=int *p", "-DUSE=*p", "-DARGUMENT=0"))
     assert "rabbet.device.1._Z1kPiS_" in merged.symbols
+
+
+def test_types_that_only_share_a_name_and_kernels_that_only_a_header_has():
+    first = """template <class T> struct Two { T a, b; };
+    __global__ void k(void *p) { struct Pair { float v; int i; }; ((Pair *)p)->i = ((Two<float> *)p)->b; }
+    int main(int n, char **) { struct Pair { double a, b; } r = {0, 1.0 * n};
+        Two<double> t = {r.a, r.b}; return t.b; }"""
+    second = "template <class T> __global__ void zero(T *p) { *p = 0; }"
+    second += "inline void clear(int *p) { zero<<<1, 1>>>(p); }"
+    hosts, devices = zip(emit("a.cu", first), emit("b.cu", second), strict=True)
+    assert len(merge(rabbet.link(hosts), devices).split().devices) == 2
 
 
 def test_the_same_type_can_differ_by_the_data_layout():

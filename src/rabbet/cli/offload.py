@@ -12,6 +12,7 @@ from rabbet.cli.building import add_link_options, add_source_options, parse_with
 from rabbet.codegen.levels import LEVELS
 from rabbet.errors import UsageError
 from rabbet.files import STANDARD_STREAM, Outputs, check_outputs, is_same_file, output_directory, write_file
+from rabbet.offload.building import SOURCE_FLAGS
 from rabbet.offload.plan import DEFAULT_BUDGET
 from rabbet.offload.report import Report
 
@@ -68,9 +69,10 @@ def _build(argv: Sequence[str]) -> None:
     parser.add_argument("--no-cache", action="store_true", help="neither read nor write the cache")
     add_link_options(parser)
     add_source_options(parser)
-    options, inputs = parse_with_inputs(parser, argv)
+    for_clang = [argument for argument in argv if SOURCE_FLAGS.fullmatch(argument)]
+    options, inputs = parse_with_inputs(parser, [argument for argument in argv if argument not in for_clang])
     wants_report = vars(options).pop("report")
-    result = offload.build(inputs, **vars(options))
+    result = offload.build(inputs, **vars(options), source_flags=for_clang)
     if wants_report:
         _print(result.report, [options.output, options.stats])
 

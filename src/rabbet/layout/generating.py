@@ -14,9 +14,9 @@ from rabbet.layout.address_map import MappedFunction, read_address_map
 from rabbet.layout.assembly import read_listings
 from rabbet.layout.counting_x86_64 import add_counters
 from rabbet.layout.plan import FunctionPlan
-from rabbet.llvm.bitstream import skim_bodies
 from rabbet.llvm.context import Context
 from rabbet.llvm.module import Module
+from rabbet.llvm.reading import assembly_in
 from rabbet.llvm.target import Target, TargetMachine
 from rabbet.llvm.values import Global
 from rabbet.toolchain.tools import HOST_TRIPLE, Toolchain
@@ -66,7 +66,7 @@ class DeferringBackend(NamedTuple):
             machine.adopt_module()
         bitcode = module.to_bitcode()
         # The linker folds functions whose addresses are not taken, and LLVM lists only those that the IR takes.
-        if words := dict.fromkeys(_WORD.findall("\n".join(_assembly_in(module, bitcode).values()))):
+        if words := dict.fromkeys(_WORD.findall("\n".join(assembly_in(module, bitcode).values()))):
             module.assembly = "".join(f".addrsig_sym {word}\n" for word in words) + module.assembly
             return module.to_bitcode()
         return bitcode
@@ -186,7 +186,7 @@ def _survives_as_text(level: Level, bitcode: bytes, toolchain: Toolchain) -> boo
     """llc prints inline assembly anew, and leaves out directives such as `.nops`."""
     with Context(keep_value_names=False) as context:
         holders = [
-            name for name, text in _assembly_in(context.read_bitcode(bitcode, lazily=True), bitcode).items() if text
+            name for name, text in assembly_in(context.read_bitcode(bitcode, lazily=True), bitcode).items() if text
         ]
     if not holders:
         return True
@@ -195,14 +195,9 @@ def _survives_as_text(level: Level, bitcode: bytes, toolchain: Toolchain) -> boo
         text = _as_text(run_llc(toolchain, bitcode, level, _MAPPED, is_repeat=True))
         if elf.loaded_sections(_assemble(text, toolchain)) == elf.loaded_sections(direct):
             return True
-    warn(f"the assembly in '{holders[0]}' does not survive llc's printing, so its part is neither counted nor laid out")
+    holder = f"'{holders[0]}'" if holders[0] else "the module"
+    warn(f"the assembly in {holder} does not survive llc's printing, so its part is neither counted nor laid out")
     return False
-
-
-def _assembly_in(module: Module, bitcode: bytes) -> dict[str, str]:
-    functions = module.defined_functions()
-    bodies = zip(functions, skim_bodies(bitcode, len(functions)) or (), strict=True)
-    return {function.name: "\n".join(body.assembly) for function, body in bodies} | {"the module": module.assembly}
 
 
 def _symbol_before(lines: Sequence[str], line: int) -> str:
@@ -217,7 +212,7 @@ def _describe(bitcode: bytes) -> dict[str, _Described]:
         module = context.read_bitcode(bitcode)
         functions = module.defined_functions()
         has_stack_maps = any(function.name.startswith(_STACK_MAPS) for function in module.functions())
-        assembly = _assembly_in(module, bitcode)
+        assembly = assembly_in(module, bitcode)
         # The names of its clusters would be taken.
         stems = {found[1] for symbol in module.globals() if (found := _CLUSTER.fullmatch(f"{symbol.name}:"))}
         described: dict[Global, _Described] = {}

@@ -1,9 +1,10 @@
 """Metadata nodes, and their attachment to globals."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rabbet.llvm.library import decode, encode, ffi, lib
 from rabbet.llvm.values import Global, Value
+from rabbet.toolchain.version import Operand
 
 _SUBPROGRAM, _LEXICAL_BLOCK, _LEXICAL_BLOCK_FILE = 17, 18, 19
 
@@ -55,6 +56,21 @@ class Node(Value):
 
     def _has_kind(self, *kinds: int) -> bool:
         return bool(self) and lib.LLVMGetMetadataKind(lib.LLVMValueAsMetadata(self)) in kinds
+
+
+def inlined_frames(instruction: Value) -> Iterator[tuple[str, str, int]]:
+    """The function, file and line of an instruction, and of each call that it was inlined through."""
+    location, length = lib.LLVMInstructionGetDebugLoc(instruction), ffi.new("unsigned *")
+    while location:
+        scope = lib.LLVMDILocationGetScope(location)
+        name = lib.LLVMDIFileGetFilename(file, length) if (file := lib.LLVMDIScopeGetFile(scope)) else None
+        node = Node(lib.LLVMMetadataAsValue(lib.LLVMGetValueContext(instruction), scope))
+        while node.is_lexical_block:
+            node = node.member(Operand.BLOCK_SCOPE)
+        names = (node.member(at).string for at in (Operand.SUBPROGRAM_LINKAGE_NAME, Operand.SUBPROGRAM_NAME))
+        path = decode(ffi.unpack(name, length[0])) if name else ""
+        yield next(filter(None, names), ""), path, lib.LLVMDILocationGetLine(location)
+        location = lib.LLVMDILocationGetInlinedAt(location)
 
 
 def attached_to(instruction: Value, kind: str) -> Node:

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 
 from rabbet.errors import ModuleError
-from rabbet.llvm.bitstream import is_bitcode
+from rabbet.llvm.bitstream import is_bitcode, skim_bodies
 from rabbet.llvm.context import Context
 from rabbet.llvm.module import Module
 from rabbet.llvm.target import TargetMachine
@@ -23,6 +23,13 @@ def rewrite(content: bytes) -> bytes:
 def disassemble(bitcode: bytes) -> str:
     with Context() as context:
         return context.read_bitcode(bitcode).to_text()
+
+
+def assembly_in(module: Module, bitcode: bytes) -> dict[str, str]:
+    """That of each function, and under an empty name the module's own. `bitcode` is the module's."""
+    functions = module.defined_functions()
+    bodies = zip(functions, skim_bodies(bitcode, len(functions)) or (), strict=True)
+    return {function.name: "\n".join(body.assembly) for function, body in bodies} | {"": module.assembly}
 
 
 def read_module(context: Context, content: bytes) -> Module:

@@ -62,11 +62,10 @@ class Accesses:
         self._touch(pointer, writes=access.opcode != Op.LOAD)
         if access.is_volatile or access.ordering:
             self.takes_turns = True
-        may_signal = access.is_volatile or (
-            access.ordering > MONOTONIC and (access.is_used or access.opcode == Op.STORE)
-        )
-        if may_signal and any(self._reach.roots_of(pointer)):
-            self._refuse("has a volatile or ordered access, and so may share memory with other kernels or the host")
+        orders = access.ordering > MONOTONIC and (access.is_used or access.opcode == Op.STORE)
+        polls = access.ordering and access.opcode == Op.LOAD
+        if (access.is_volatile or orders or polls) and any(self._reach.roots_of(pointer)):
+            self._refuse("has a volatile or atomic access that may signal between it and other kernels or the host")
 
     def _call(self, call: Instruction) -> None:
         name = call.callee_name

@@ -8,9 +8,12 @@ from collections.abc import Mapping, Sequence
 from rabbet.errors import ModuleError
 from rabbet.llvm.building import Builder
 from rabbet.llvm.context import Context
+from rabbet.llvm.instructions import calls_in
 from rabbet.llvm.module import Module
-from rabbet.llvm.values import Global, Kind, Linkage
+from rabbet.llvm.values import Function, Global, Kind, Linkage
 from rabbet.offload.interfaces import BINARY_REGISTRATIONS, calls_of
+from rabbet.offload.kernels import processor_of
+from rabbet.offload.registry import kernels_of, variables_of
 
 _PLACEHOLDER = b"rabbet: no device binary yet"
 _WRAPPED = 2
@@ -27,27 +30,57 @@ def void_embedded(host: Module) -> None:
             _replace(host, binary, placeholder(number))
 
 
-def embed(host_bitcode: bytes, binaries: Mapping[bytes, bytes] | bytes) -> bytes:
-    """`binaries` are by their placeholders, or the only one."""
+def embed(host_bitcode: bytes, binaries: Mapping[bytes, bytes]) -> bytes:
+    """`binaries` are by their placeholders."""
     with Context() as context:
         host = context.read_bitcode(host_bitcode)
-        places: Sequence[Global] = _embedded_in(host)
-        if isinstance(binaries, bytes) and len(places) != 1:
-            raise ModuleError(
-                f"the host registers {len(places)} device binaries, and can be built only with one; build from the "
-                "sources, or emit the host of one source with -Xclang -fcuda-include-gpubinary -Xclang FILE"
-            )
-        for place in places:
-            if binary := binaries if isinstance(binaries, bytes) else binaries.get(_content_of(place)):
+        for place in _embedded_in(host):
+            if binary := binaries.get(_content_of(place)):
                 _replace(host, place, binary)
         return host.to_bitcode()
 
 
-def _embedded_in(host: Module) -> list[Global]:
-    wrappers = [Global(call.operand(0)) for call in calls_of(host, BINARY_REGISTRATIONS)]
-    rows = [each.initializer.elements() for each in wrappers if each.kind == Kind.VARIABLE and not each.is_declaration]
-    binaries = [binary for row in rows if len(row) > _WRAPPED for binary in row[_WRAPPED].globals_within()]
-    return [binary for binary in dict.fromkeys(binaries) if not binary.is_declaration]
+def pair_with_devices(host_bitcode: bytes, devices: Sequence[bytes]) -> tuple[bytes, list[list[int]]]:
+    """A merged module's host with new placeholders, and for each the devices that have all that it registers."""
+    with Context() as context:
+        host, modules = (
+            context.read_bitcode(host_bitcode),
+            [context.read_bitcode(each, lazily=True) for each in devices],
+        )
+        if not (places := _embedded_in(host)):
+            raise ModuleError(
+                "the host registers no kernels; emit it with -Xclang -fcuda-include-gpubinary -Xclang FILE"
+            )
+        paired = []
+        for number, (place, constructor) in enumerate(places.items()):
+            names = _registered_by(host, constructor)
+            fitting = [at for at, module in enumerate(modules) if len(module.find_all(names)) == len(names)]
+            processors = {processor_of(modules[at])[0] for at in fitting}
+            if not fitting or (names and len(processors) < len(fitting)):
+                raise ModuleError(
+                    f"it is not clear which device has {', '.join(sorted(names))}; build from the sources"
+                )
+            paired.append(fitting if names else fitting[:1])
+            _replace(host, place, placeholder(number))
+        return host.to_bitcode(), paired
+
+
+def _registered_by(host: Module, constructor: Function) -> set[str]:
+    functions = {constructor, *(call.callee for call in calls_in(constructor))}
+    symbols = (*kernels_of(host), *variables_of(host))
+    calls = ((symbol.name, record) for symbol in symbols for record in symbol.records if record.kind != Kind.VARIABLE)
+    return {name for name, call in calls if call.function in functions}
+
+
+def _embedded_in(host: Module) -> dict[Global, Function]:
+    """Each, and the constructor that registers it."""
+    found: dict[Global, Function] = {}
+    for call in calls_of(host, BINARY_REGISTRATIONS):
+        wrapper = Global(call.operand(0))
+        row = wrapper.initializer.elements() if wrapper.kind == Kind.VARIABLE and not wrapper.is_declaration else []
+        binaries = row[_WRAPPED].globals_within() if len(row) > _WRAPPED else []
+        found |= {binary: call.function for binary in binaries if not binary.is_declaration}
+    return found
 
 
 def _content_of(binary: Global) -> bytes:

@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 
 from rabbet.llvm.instructions import Instruction
+from rabbet.llvm.metadata import inlined_frames
 from rabbet.llvm.module import Module
 from rabbet.llvm.values import Function, Linkage, Value
 from rabbet.offload import pruning
 from rabbet.offload.closure import Outside
-from rabbet.offload.interfaces import OPENMP_LAUNCH, Grid
+from rabbet.offload.interfaces import LAUNCHES, OPENMP_LAUNCH, STUB, Grid
 from rabbet.offload.kernels import arguments_of, kernels_in
 from rabbet.offload.launches import Launch, other_use_of, read_launches
 from rabbet.offload.plan import Argument, Plan
 from rabbet.offload.registry import Registered, kernels_of
 from rabbet.offload.report import LaunchReport
+
+_SETTERS = ("FuncSet", "KernelSet")
 
 Definition = tuple[Module, Function]
 Reports = dict[Value, LaunchReport]
@@ -59,8 +62,8 @@ def find_kernels(host: Module, devices: Sequence[Module], outside: Outside, has_
             kernel.why_general = "the host may launch it by its name"
         if outside.keeps_every_kernel:
             kernel.why_general = "the host is not built with it, and --whole-program was not given"
-        if pruning.is_used_on_device(kernel.definitions[0][1], devices):
-            kernel.why_general = "device code refers to it"
+        if pruning.is_used_on_device(kernel.definitions[0][1], devices) or kernel.name in outside.undefined:
+            kernel.why_general = "device code or assembly refers to it"
     return list(kernels.values())
 
 
@@ -68,29 +71,34 @@ def assign_launches(host: Module, kernels: Sequence[Kernel], outside: Outside) -
     """Give each kernel the launches that a version can serve. Returns a report for every launch."""
     by_handle: dict[Value, Kernel] = {each.handle: kernel for kernel in kernels for each in kernel.registered}
     signatures = {kernel.name: kernel.arguments for kernel in kernels if not kernel.obstacle}
-    may_set_attributes = not outside.whole_program or outside.function_like(host, "FuncSet")
+    setter = next(filter(None, (outside.function_like(host, fragment) for fragment in _SETTERS)), "")
     reports: Reports = {}
     for launch in read_launches(host, kernels_of(host), signatures):
         call, kernel = launch.call, by_handle.get(launch.handle)
         if kernel is None:
             obstacle = "its kernel is chosen as the program runs, or is defined in no device module"
-        elif not (obstacle := kernel.obstacle or launch.obstacle) and kernel.why_general and may_set_attributes:
-            obstacle = _why_attributes_matter(kernel, launch)
+        elif not (obstacle := kernel.obstacle or launch.obstacle) and kernel.why_general:
+            obstacle = _why_attributes_matter(kernel, launch, setter)
         if kernel and obstacle:
             kernel.why_general = kernel.why_general or f"a launch needs it, because {obstacle}"
         elif kernel:
             kernel.launches.append(launch)
-        name, location = kernel.name if kernel else None, f"{call.file}:{call.line}" if call.line else None
+        name, location = kernel.name if kernel else None, _location_of(call)
         obstacles = [f"not specialized: {obstacle}"] if obstacle else []
         reports[Value(call)] = LaunchReport(name, call.function.name, location, name, {}, [], [], [], [], obstacles)
     return reports
 
 
-def _why_attributes_matter(kernel: Kernel, launch: Launch) -> str:
+def _location_of(launch: Instruction) -> str | None:
+    """Of its `<<<`, and not within the stub."""
+    return next((f"{file}:{line}" for name, file, line in inlined_frames(launch) if line and STUB not in name), None)
+
+
+def _why_attributes_matter(kernel: Kernel, launch: Launch, setter: str) -> str:
     """What is set on a handle, such as a higher limit of shared memory, would not hold for a clone's."""
-    users = (Instruction(user).callee_name for each in kernel.registered for user in each.users())
-    if setter := next((name for name in users if "FuncSet" in name), ""):
-        return f"{setter} sets attributes on the kernel, which a clone would lack"
+    escapes = any(Instruction(user).callee_name not in LAUNCHES for each in kernel.registered for user in each.users())
+    if setter and escapes and launch.call.callee_name != OPENMP_LAUNCH:
+        return f"{setter} may set attributes on the kernel, which a clone would lack"
     if launch.call.callee_name != OPENMP_LAUNCH and not launch.call.operand(Grid.SHARED_BYTES).is_null:
         return "it asks for shared memory, whose limit other code may have raised for this kernel"
     return ""

@@ -1,6 +1,7 @@
 """From CUDA, HIP or OpenMP sources to a program, step by step."""
 
 import json
+import mmap
 import os
 import re
 import tempfile
@@ -19,7 +20,7 @@ from rabbet.inputs.joining import link_members
 from rabbet.inputs.loading import load_modules
 from rabbet.inputs.sources import Format, Input, NamedModule, Source, as_list, is_merged, open_any_input
 from rabbet.offload import tasks
-from rabbet.offload.closure import Outside, outside_of_executable
+from rabbet.offload.closure import Outside, native_files, outside_of_executable
 from rabbet.offload.merged import MergedModule, optimize_together, settings_for, sides_in
 from rabbet.offload.plan import DEFAULT_BUDGET
 from rabbet.offload.platforms.base import Platform, Program
@@ -29,11 +30,17 @@ from rabbet.offload.platforms.openmp import OpenMP
 from rabbet.offload.report import Report
 from rabbet.offload.sources import Unit, compile_units
 from rabbet.toolchain.discovery import find_toolchain
-from rabbet.toolchain.tools import HOST_TRIPLE
+from rabbet.toolchain.tools import HOST_TRIPLE, Toolchain
 from rabbet.workers.pool import Pool, check_jobs
 from rabbet.workers.task import Task
 
 StrPath = str | os.PathLike[str]
+
+SOURCE_FLAGS = re.compile(
+    r"-f(openmp|openmp-version=\d+|fp-contract=\w+|fast-math|wrapv|no-(exceptions|rtti|strict-aliasing|math-errno))"
+    r"|-w|-W[\w=+-]+"
+)
+"""Those whose whole effect is in the IR."""
 
 _GPU_SUFFIXES = (".cu", ".hip")
 
@@ -63,6 +70,7 @@ def build(
     include_dirs: Iterable[StrPath] = (),
     defines: Iterable[str] | Mapping[str, object] = (),
     std: str | None = None,
+    source_flags: Iterable[str] = (),
     debug: bool = False,
     march: str | None = None,
     no_cache: bool = False,
@@ -73,7 +81,9 @@ def build(
 
     The options are those of `rabbet offload build`.
     """
-    flags = checking.source_flags(include_dirs, defines, std, debug)
+    flags = checking.source_flags(include_dirs, defines, std, debug) + (more := as_texts("source_flags", source_flags))
+    if other := next((flag for flag in more if not SOURCE_FLAGS.fullmatch(flag)), None):
+        raise UsageError(f"'{other}' is not among the flags that can be passed to clang; see docs/offload.md")
     options = checking.check_options(opt_level, "parts", False, shared, march, flags)
     architectures = list(dict.fromkeys(",".join(as_texts("offload_arch", offload_arch)).split(",")))
     given = {"output": output, "save_merged": save_merged, "stats": stats}
@@ -142,6 +152,7 @@ def _read_program(items: Sequence[Input | LinkerFlag], platform: Platform) -> Pr
     before, after = rest[: min(ours)], rest[min(ours) :]
     if len(inputs) > 1 and any(isinstance(item, LinkerFlag) and re.match("--?wrap", item.text) for item in rest):
         raise RabbetError("the linker's --wrap would miss calls between the sources, which are joined before the link")
+    _refuse_embedded_device_code(rest, work.pool.toolchain)
     if any(map(is_merged, inputs)):
         return Program(*_read_merged(inputs, platform), [], before, after)
     sources = [item for item in inputs if item.format is Format.SOURCE]
@@ -151,8 +162,20 @@ def _read_program(items: Sequence[Input | LinkerFlag], platform: Platform) -> Pr
     hosts = [next(units).host if item.format is Format.SOURCE else next(modules) for item in inputs]
     devices = [device for unit in compiled for device in unit.devices]
     numbers = [number for number, unit in enumerate(compiled) for _ in unit.devices]
-    devices = [_joined(devices, work)] if platform.joins_devices else devices
-    return Program(_joined(hosts, work), devices, numbers, before, after)
+    host, devices = _joined(hosts, work), [_joined(devices, work)] if platform.joins_devices else devices
+    if len(sources) < len(inputs):
+        work.pool.run(Task(partial(tasks.check, [host, *devices]), "check", host.name))
+    return Program(host, devices, numbers, before, after)
+
+
+def _refuse_embedded_device_code(items: Sequence[Input | LinkerFlag], toolchain: Toolchain) -> None:
+    """Clang's link would extract it. A shared library has had that done."""
+    for path in filter(None, native_files(items, toolchain)):
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
+            if ".so" not in os.path.basename(path) and image.find(b".llvm.offloading\0") >= 0:
+                raise RabbetError(
+                    f"{path} has device code that is not linked yet; give its source, or make it a shared library"
+                )
 
 
 def _read_merged(inputs: Sequence[Input], platform: Platform) -> Unit:

@@ -3,7 +3,7 @@
 import ctypes
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from rabbet.builder.options import LinkerFlag
 from rabbet.errors import warn
 from rabbet.inputs.sources import Input
 from rabbet.llvm.module import Module
+from rabbet.llvm.reading import assembly_in
 from rabbet.offload.interfaces import STUB
 from rabbet.toolchain.tools import Toolchain, as_operand
 
@@ -29,6 +30,11 @@ class Outside(NamedTuple):
     keeps_every_kernel: bool = False
     """The device code may be used with a host that was compiled without us."""
 
+    def with_assembly(self, modules: Iterable[Module]) -> "Outside":
+        """Assembly text may use any symbol that it names."""
+        texts = (text for module in modules for text in assembly_in(module, module.to_bitcode()).values())
+        return self._replace(undefined=self.undefined | set(re.findall(r"[A-Za-z_.][\w.]*", "\n".join(texts))))
+
     def may_use(self, name: str) -> bool:
         # A program may define a variable of the C library's, or a hook that a runtime looks for.
         is_hook = name.startswith("__") and not name.startswith(STUB)
@@ -44,14 +50,11 @@ class Outside(NamedTuple):
 def outside_of_executable(items: Sequence[Input | LinkerFlag], toolchain: Toolchain, is_sure: bool) -> Outside:
     """By the native inputs and the flags of its link. What they leave in doubt counts unless the user is sure."""
     flags = [item.text for item in items if isinstance(item, LinkerFlag)]
-    paths = [item.path for item in items if isinstance(item, Input)]
     for before, flag in zip(["", *flags], flags, strict=False):
-        if flag.startswith("-l") and not _RUNTIMES.fullmatch(flag):
-            paths.append(_find_library(flag[2:], [each[2:] for each in flags if each.startswith("-L")], toolchain))
-        elif not (is_sure or flag.startswith("-l") or before in _WITH_VALUE or _EXPORTING_NOTHING.fullmatch(flag)):
+        if not (is_sure or flag.startswith("-l") or before in _WITH_VALUE or _EXPORTING_NOTHING.fullmatch(flag)):
             return _open(f"the linker's {flag} may let other code launch kernels")
     symbols: list[tuple[str, str]] = []
-    for path in paths:
+    for path in native_files(items, toolchain):
         dynamic = ["--dynamic"] if path and ".so" in os.path.basename(path) else []
         run = path and toolchain.run("llvm-nm", [*dynamic, "--extern-only", "--format=posix", as_operand(path)])
         if run and not run.status:
@@ -60,6 +63,15 @@ def outside_of_executable(items: Sequence[Input | LinkerFlag], toolchain: Toolch
             return _open(f"the symbols of {path or 'one library or object'} cannot be read")
     undefined = frozenset(name for name, letter in symbols if letter in "Uwv")
     return Outside(True, frozenset(name for name, _ in symbols) - undefined, undefined)
+
+
+def native_files(items: Sequence[Input | LinkerFlag], toolchain: Toolchain) -> list[str | None]:
+    """But for the runtimes. None stands for one that is no file, or cannot be found."""
+    flags = [item.text for item in items if isinstance(item, LinkerFlag)]
+    names = (flag[2:] for flag in flags if flag.startswith("-l") and not _RUNTIMES.fullmatch(flag))
+    directories = [flag[2:] for flag in flags if flag.startswith("-L")]
+    found = [_find_library(name, directories, toolchain) for name in names]
+    return [*(item.path for item in items if isinstance(item, Input)), *found]
 
 
 def _open(reason: str) -> Outside:

@@ -5,11 +5,11 @@ through the runtime, and `cudaMalloc(&p)` makes `p` a variable that any call may
 such veil without changing what the program does, and LLVM's own passes do the rest.
 """
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable
 
 from rabbet.llvm.attributes import limit_effects
 from rabbet.llvm.building import Builder
-from rabbet.llvm.instructions import Block, Instruction, Op, calls_in, size_of
+from rabbet.llvm.instructions import Block, Instruction, Op
 from rabbet.llvm.memory import is_plain_access, is_private_memory, place_of, uses_of_memory
 from rabbet.llvm.module import USED_LISTS, Module
 from rabbet.llvm.values import Function, Global, Kind, Linkage, Value, holders_of
@@ -17,8 +17,8 @@ from rabbet.offload import interfaces
 from rabbet.offload.interfaces import OpenMP, calls_of
 from rabbet.offload.kernels import machine_for
 from rabbet.offload.probes import ask, integers_in
-from rabbet.offload.reach import body_called_by
-from rabbet.offload.registry import Registered, kernels_of
+from rabbet.offload.registry import kernels_of
+from rabbet.offload.wrappers import callers_of, mark_wrappers
 from rabbet.toolchain.version import MemoryEffects
 
 DEVICE_MARK, HOST_MARK = "rabbet.allocated.on.device", "rabbet.allocated.on.host"
@@ -30,9 +30,6 @@ _INLINE = f"function(sroa,simplifycfg),always-inline,globaldce,cgscc(inline,func
 _PROPAGATE = f"function(sroa),globalopt,ipsccp,function({TIDY}),globalopt,ipsccp,function({TIDY}),globaldce"
 _MOST_ROUNDS = 4
 _PUSHED = 6  # On x86-64.
-_LARGEST_COPIED_WRAPPER, _MOST_GROWTH = 3_000, 100_000
-_TARGET = ("target-cpu", "target-features")
-_SEES_ITS_FRAME = ("llvm.returnaddress", "llvm.frameaddress", "llvm.addressofreturnaddress")
 
 
 def internalize(host: Module, is_used_outside: Callable[[str], bool]) -> None:
@@ -40,13 +37,13 @@ def internalize(host: Module, is_used_outside: Callable[[str], bool]) -> None:
     kernels = kernels_of(host)
     handles: list[Global] = [symbol for kernel in kernels for symbol in (kernel.handle, kernel.stub) if symbol]
     records = {record.function for kernel in kernels for record in kernel.records if record.kind != Kind.VARIABLE}
-    launching = _callers_of(holders_of(handles) - records)
+    launching = callers_of(holders_of(handles) - records)
     variables = [each for each in host.variables() if each.linkage == Linkage.EXTERNAL and not each.section]
     kept = {symbol for name in USED_LISTS for symbol in host.used_list(name)}
     for symbol in {*handles, *launching, *variables} - kept:
         name = symbol.name
         is_ours = not symbol.is_declaration and symbol.linkage != Linkage.AVAILABLE_EXTERNALLY
-        if is_ours and name != "main" and name not in host.assembly and not is_used_outside(name):
+        if is_ours and name != "main" and not is_used_outside(name):
             symbol.make_internal()
 
 
@@ -57,7 +54,7 @@ def expose_launches(host: Module) -> None:
         host.run_passes("inferattrs,function(sroa,early-cse),globaldce", machine=machine.handle)
         # Inlining a wrapper that is given the kernel makes a direct call of the stub, for the next round.
         for round_ in range(_MOST_ROUNDS):
-            if not _mark_wrappers(host, kernels_of(host)) and round_:
+            if not mark_wrappers(host) and round_:
                 break
             host.run_passes(_INLINE, machine=machine.handle)
         _forward_dimensions(host)
@@ -72,73 +69,6 @@ def remove_marks(host: Module) -> None:
             call.replace_uses_with(call.operand(0))
             Instruction(call).erase()
         Function(mark).delete()
-
-
-def _callers_of(functions: Iterable[Value]) -> list[Function]:
-    """These, and all that call them at any depth."""
-    found = [Function(function) for function in set(functions) if function.kind == Kind.FUNCTION]
-    seen = set(found)
-    for function in found:
-        callers = {call.function for call in function.calls()} - seen
-        found += callers
-        seen |= callers
-    return found
-
-
-def _mark_wrappers(host: Module, kernels: Collection[Registered]) -> bool:
-    """Have the stubs inlined, and within a limit all that launches, allocates or frees."""
-    stubs = {kernel.stub for kernel in kernels}
-    runtime = (*interfaces.LAUNCHES, *interfaces.PUSHES, *interfaces.OPENMP_TRANSFERS, *interfaces.RELEASES)
-    allocators = (*interfaces.DEVICE_ALLOCATORS, interfaces.OPENMP_ALLOCATOR)
-    wrappers = set(_callers_of(call.function for call in calls_of(host, (*runtime, *allocators))))
-    wrappers |= _small_allocators(host)
-    sizes: dict[Function, int | None] = {}
-    marked, growth = False, 0
-
-    def visit(function: Function) -> int | None:
-        """Its size once its own wrappers are inlined, or None while that is being worked out."""
-        nonlocal marked, growth
-        if function in sizes:
-            return sizes[function]
-        sizes[function], size = None, size_of(function)
-        for call in calls_in(function):
-            callee = body_called_by(call)
-            if (
-                not callee
-                or callee not in wrappers
-                or (added := visit(callee)) is None
-                or not _may_inline(call, callee)
-            ):
-                continue
-            is_moved = callee.linkage in Linkage.LOCAL and len(callee.users()) == 1
-            if callee in stubs or is_moved or (added <= _LARGEST_COPIED_WRAPPER and growth < _MOST_GROWTH):
-                marked |= not call.has_attribute("alwaysinline")
-                call.remove_attributes(["noinline"])
-                call.add_attribute("alwaysinline")
-                size, growth = size + added, growth + added * (not is_moved)
-        sizes[function] = size
-        return size
-
-    callers = wrappers | {call.function for wrapper in wrappers for call in wrapper.calls()}
-    for function in host.defined_functions():
-        if function in callers:
-            visit(function)
-    return marked
-
-
-def _small_allocators(host: Module) -> set[Function]:
-    """Such as `xmalloc`. OpenMP maps what they return."""
-    calls = calls_of(host, (*interfaces.HOST_ALLOCATORS, "posix_memalign")) if host.flag("openmp") else []
-    return {call.function for call in calls if call.function.value_type.spelling.startswith("ptr ")}
-
-
-def _may_inline(call: Instruction, callee: Function) -> bool:
-    caller = call.function
-    return (
-        not any(function.has_attribute(name) for function in (caller, callee) for name in ("optnone", "strictfp"))
-        and all(caller.string_attribute(key) == callee.string_attribute(key) for key in _TARGET)
-        and not any(inner.callee_name.startswith(_SEES_ITS_FRAME) for inner in calls_in(callee))
-    )
 
 
 def _forward_dimensions(host: Module) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rabbet.llvm.attributes import passed_type
+from rabbet.llvm.building import Builder
 from rabbet.llvm.instructions import Instruction, Op
 from rabbet.llvm.memory import members_at, place_of, uses_of_memory
 from rabbet.llvm.module import Module
@@ -23,6 +24,7 @@ _MOST_FIELDS, _MOST_PADDING = 24, 7
 class Field(NamedTuple):
     offset: int
     type: Type
+    is_padding: bool = False
 
 
 def is_device(module: Module) -> bool:
@@ -72,8 +74,10 @@ def fields_of(device: Module, kernel: Function, parameter: int) -> list[Field] |
     # AMDGPU passes it in constant memory, and a local cannot be cast to that. Only loads can be redirected.
     if not structure or (pointer.type.address_space and not _is_only_loaded(device, pointer)):
         return None
-    fields = list(_scalars(device, structure, 0))
-    return None if None in fields or len(fields) > _MOST_FIELDS else [field for field in fields if field]
+    scalars = list(_scalars(device, structure, 0))
+    if None in scalars or len(scalars) > _MOST_FIELDS:
+        return None
+    return list(_with_gaps(device, [field for field in scalars if field], device.size_of(structure)))
 
 
 def arguments_of(device: Module, kernel: Function) -> list[Argument]:
@@ -82,7 +86,9 @@ def arguments_of(device: Module, kernel: Function) -> list[Argument]:
     for index, parameter in list(enumerate(kernel.parameters()))[first:]:
         position, name = index - first, parameter.name.removesuffix(".coerce")
         if (fields := fields_of(device, kernel, index)) is not None:
-            arguments += [Argument(position, *_sort_of(device, type_), offset, name) for offset, type_ in fields]
+            arguments += [
+                Argument(position, *_sort_of(device, f.type), f.offset, name, "", f.is_padding) for f in fields
+            ]
         elif passed_type(kernel, index):
             arguments.append(Argument(position, Sort.OTHER, 0, None, name))
         else:
@@ -101,7 +107,22 @@ def _type_within(word: Value) -> str:
                 types.add(user.type.spelling)
             elif callback := callback_of(user):
                 pending += [inner for passed, inner in passed_on(user, callback) if passed == value]
-    return next((each for each in ("float", "double", "i32") if each in types), "")
+    return next((each for each in ("float", "double", "i8", "i16", "i32") if each in types), "")
+
+
+def _with_gaps(device: Module, fields: list[Field], size: int) -> Iterator[Field]:
+    """Padding is passed too, unless it goes unused: the linker may have given a union the type of a structure."""
+    position = 0
+    with Builder(device) as builder:
+        for field in (*fields, None):
+            end = field.offset if field else size
+            while position < end:
+                width = next(width for width in (8, 4, 2, 1) if position % width == 0 and position + width <= end)
+                yield Field(position, builder.type(f"i{8 * width}"), is_padding=True)
+                position += width
+            if field:
+                yield field
+                position += device.size_of(field.type)
 
 
 def _is_only_loaded(device: Module, pointer: Value) -> bool:
@@ -124,6 +145,6 @@ def _scalars(device: Module, type_: Type, offset: int) -> Iterator[Field | None]
         for start, member in members_at(device, type_):
             yield from _scalars(device, member, offset + start)
     elif type_.kind == TypeKind.ARRAY and type_.element.spelling == "i8" and type_.length <= _MOST_PADDING:
-        yield from (Field(offset + index, type_.element) for index in range(type_.length))
+        return
     else:
         yield None if _sort_of(device, type_)[0] is Sort.OTHER else Field(offset, type_)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from rabbet.errors import warn
 from rabbet.llvm.attributes import passed_type
 from rabbet.llvm.instructions import Instruction, Op, blocks_of, parent_of, with_opcodes
 from rabbet.llvm.memory import indexed_type, members_at, place_of, structure_named, uses_of_memory
@@ -74,10 +75,18 @@ class HostTypes:
 
     def compare_pointed_to(self, device: Module, kernel: Function) -> Mismatch | None:
         """Pointers have no types, so this goes by the structures that the kernel uses behind its arguments."""
-        for name, theirs in _structures_used(device, kernel):
+        used = list(_structures_used(device, kernel))
+        aliasing_names = [name for name, layout in used if layout.size is None and name in self._by_aliasing_name]
+        for name, theirs in used:
             ours = self._by_aliasing_name.get(name, []) if theirs.size is None else self._layouts_named(name)
-            if ours and not any(layout.agrees_with(theirs) for layout in ours):
-                return Mismatch(f"{_plain(name)}, which is behind a pointer,", str(ours[0]), str(theirs))
+            if not ours or any(layout.agrees_with(theirs) for layout in ours):
+                continue
+            mismatch = Mismatch(f"{_plain(name)}, which is behind a pointer,", str(ours[0]), str(theirs))
+            if theirs.size is None or _is_surely_one_type(name, kernel.name, aliasing_names):
+                return mismatch
+            if not device.named_metadata("llvm.errno.tbaa"):
+                sides = f"{mismatch.host} on the host and {mismatch.device} on the device"
+                warn(f"{mismatch.what} is {sides}, if it is one type")
         return None
 
     def _passed_by(self, stub: Function) -> list[Type] | None:
@@ -93,9 +102,7 @@ class HostTypes:
         return None if None in types else [each for each in types if each]
 
     def _layouts_named(self, name: str) -> list[Layout]:
-        """The instances of a template all have its name, and the host may not have the one that the device uses."""
-        identifier = _plain(name).rpartition("::")[2]
-        if identifier == "anon" or f"{len(identifier)}{identifier}I" in self._text:
+        if _plain(name).endswith("anon"):
             return []
         structures = (structure_named(self._host, each) for each in self._structure_names if _stem(each) == _stem(name))
         return [layout_of(self._host, structure) for structure in structures if structure.is_sized]
@@ -153,6 +160,13 @@ def _structures_used(device: Module, kernel: Function) -> Iterator[tuple[str, La
                     yield subject.name, layout_of(device, subject)
             elif len(members := subject.members()) > 3:
                 yield members[0].string, _offsets_only([member.integer for member in members[2::2]])
+
+
+def _is_surely_one_type(name: str, kernel: str, aliasing_names: Sequence[str]) -> bool:
+    """In IR, all instances of a template have its name, and a local type has no trace of its function."""
+    identifier = _plain(name).rpartition("::")[2]
+    mangled = re.compile(rf"{len(identifier)}{re.escape(identifier)}(?!I)")
+    return "_Z" not in kernel or any(map(mangled.search, (kernel, *aliasing_names)))
 
 
 def _without_arrays(type_: Type) -> Type:

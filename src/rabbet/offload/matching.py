@@ -45,11 +45,11 @@ def check_match(names: Sequence[str], modules: Sequence[Module]) -> None:
 
 
 def _why_foreign(host: Module, known: set[str], device: Module) -> str:
-    defined = kernels_in(device).keys()
-    strangers = sorted(defined - known)
-    # A host may launch kernels by their names, and a device may have instances of templates that the host has not.
+    defined = kernels_in(device)
+    # A device may have instances of templates that the host has not, and a host may launch kernels by their names.
+    strangers = sorted(name for name in defined.keys() - known if not defined[name].comdat or is_openmp(name))
     is_unrelated = known or (host.named_metadata("llvm.ident") and host.source_filename != device.source_filename)
-    if strangers and (is_openmp(strangers[0]) or (is_unrelated and not defined & known)):
+    if strangers and (is_openmp(strangers[0]) or (is_unrelated and not defined.keys() & known)):
         return f"the host does not know its kernel {readable(strangers[0])}"
     return ""
 

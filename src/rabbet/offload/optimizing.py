@@ -29,7 +29,7 @@ class Settings(NamedTuple):
 
 def optimize_launches(host: Module, devices: Sequence[Module], settings: Settings) -> Report:
     """Leaves each side ready for LLVM's own pipeline."""
-    outside, exports = settings.outside, pruning.exports_of(devices)
+    outside, exports = settings.outside.with_assembly([host, *devices]), pruning.exports_of(devices)
     for module in (host, *devices):
         _allow_optimizing(module)
     if outside.whole_program:
@@ -45,7 +45,7 @@ def optimize_launches(host: Module, devices: Sequence[Module], settings: Setting
     _plan(host, devices, [kernel for kernel in kernels if kernel.launches], reports, settings)
     install_versions(host, devices, kernels, reports)
     exposing.remove_marks(host)
-    pruning.remove_unreached(host, devices, whole_program=outside.whole_program)
+    pruning.remove_unreached(host, devices, outside)
     for module in (host, *devices):
         if problems := module.problems():
             raise ModuleError(f"internal error ({problems.splitlines()[0]}); please report it with this input")
@@ -59,10 +59,10 @@ def optimize_launches(host: Module, devices: Sequence[Module], settings: Setting
 
 def _allow_optimizing(module: Module) -> None:
     """At -O0, clang marks every function as if its author had forbidden it."""
-    # Its own helpers are not marked, and are local or have no attributes.
+    # Its own helpers are local, have no attributes, or are only `noinline`.
     exported = (function for function in module.defined_functions() if function.linkage not in Linkage.LOCAL)
     written = [each for each in exported if each.string_attribute("target-cpu")]
-    if written and all(each.has_attribute("optnone") or each.has_attribute("alwaysinline") for each in written):
+    if written and all(each.has_attribute("noinline") or each.has_attribute("alwaysinline") for each in written):
         for function in module.defined_functions():
             if function.has_attribute("optnone"):
                 function.remove_attributes(["optnone", "noinline"])

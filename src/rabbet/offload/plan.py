@@ -26,6 +26,7 @@ class Argument(NamedTuple):
     name: str = ""
     holds: str = ""
     """The type in its low bits. OpenMP passes every number as an i64."""
+    is_padding: bool = False
 
     @property
     def label(self) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from rabbet.llvm.library_calls import all_library_calls
 from rabbet.llvm.module import USED_LISTS, Module
 from rabbet.llvm.values import Global, Kind, Linkage, holders_of
+from rabbet.offload.closure import Outside
 from rabbet.offload.interfaces import ENTRY_SECTION
 from rabbet.offload.kernels import kernels_in
 from rabbet.offload.registry import entries_for, unregister, variables_of
@@ -14,8 +15,7 @@ def is_used_on_device(symbol: Global, devices: Sequence[Module]) -> bool:
     """By more than its entry. Another module that has its name may link to it."""
     namesakes = [each for device in devices for each in device.find_all([symbol.name])]
     holders = holders_of(namesakes)
-    is_named_in_assembly = any(symbol.name in device.assembly for device in devices)
-    return is_named_in_assembly or any(h.section != ENTRY_SECTION and h.name not in USED_LISTS for h in holders)
+    return any(h.section != ENTRY_SECTION and h.name not in USED_LISTS for h in holders)
 
 
 def remove_from_device(device: Module, symbol: Global) -> None:
@@ -35,7 +35,7 @@ def internalize_functions(devices: Sequence[Module], used_outside: Collection[st
         siblings = [other for other in devices if other is not device and other.triple == device.triple]
         for function in device.defined_functions():
             name = function.name
-            if name in kept or name in kernels or name in device.assembly:
+            if name in kept or name in kernels:
                 continue
             # A weak one may lose to another module's.
             may_lose = function.linkage in Linkage.INTERPOSABLE or any(
@@ -45,19 +45,20 @@ def internalize_functions(devices: Sequence[Module], used_outside: Collection[st
                 function.make_internal()
 
 
-def remove_unreached(host: Module, devices: Sequence[Module], *, whole_program: bool) -> None:
+def remove_unreached(host: Module, devices: Sequence[Module], outside: Outside) -> None:
     """A variable may be all that reaches a function, which in turn uses a variable."""
     while True:
         for module in (host, *devices):
             module.run_passes("globaldce")
-        if not whole_program or not _remove_variables(host, devices):
+        if not outside.whole_program or not _remove_variables(host, devices, outside.undefined):
             return
 
 
-def _remove_variables(host: Module, devices: Sequence[Module]) -> bool:
+def _remove_variables(host: Module, devices: Sequence[Module], used_outside: Collection[str]) -> bool:
     """Those that the host only registers, and no device uses. True if there were any."""
     variables = variables_of(host)
     needed = {each.name for each in variables if each.users() or each.handle.linkage not in Linkage.LOCAL}
+    needed.update(used_outside)
     removed = False
     for variable in variables:
         copies = [(device, each) for device in devices for each in device.find_all([variable.name])]

@@ -53,7 +53,7 @@ class Report(NamedTuple):
         return {**self._asdict(), "launches": [launch._asdict() for launch in self.launches]}
 
     def __str__(self) -> str:
-        lines = [line for launch in self.launches for line in launch.lines()] or ["no launches were found"]
+        lines = [line for launch in self.launches for line in launch.lines()] or ["there are no launches to report on"]
         lines += [f"{readable(name)} keeps its general version: {why}" for name, why in self.general_kernels.items()]
         for what, names in zip(("kernel", "device function", "device variable"), self[2:], strict=True):
             lines += [f"removed the {what} {readable(name)}" for name in names]
@@ -76,12 +76,13 @@ def describe(
         grid=[values.get((About.GRID, axis)) for axis in range(3)],
         block=[values.get((About.BLOCK, axis)) for axis in range(3)],
         noalias=[arguments[index].label for about, index in values if about is About.NOALIAS],
-        removed_arguments=[arguments[index].label for index in dropped],
+        removed_arguments=[arguments[index].label for index in dropped if not arguments[index].is_padding],
     )
 
 
 def _number(argument: Argument, bits: int) -> int | float | str:
-    size = 4 if argument.holds in ("float", "i32") and bits < 1 << 32 else argument.size
+    size = {"i8": 1, "i16": 2, "i32": 4, "float": 4}.get(argument.holds, argument.size)
+    size = size if bits < 1 << 8 * size else argument.size
     raw = bits.to_bytes(size, "little")
     if argument.sort is Sort.POINTER:
         return "null"

@@ -1,5 +1,7 @@
 """What workers do for offloading: bytes in, bytes out."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
@@ -14,7 +16,9 @@ from rabbet.llvm.target import effective_triple
 from rabbet.offload import binaries, encoding
 from rabbet.offload.kernels import machine_for, processor_of
 from rabbet.offload.matching import check_match
+from rabbet.offload.names import readable
 from rabbet.offload.optimizing import Settings, optimize_launches
+from rabbet.offload.registry import kernels_of
 from rabbet.offload.report import Report
 from rabbet.toolchain.tools import Toolchain
 
@@ -25,6 +29,17 @@ Contents = tuple[list[encoding.Side], dict[str, list[int]]]
 def check(sides: Sequence[NamedModule]) -> None:
     with _opened(sides) as modules:
         check_match([side.name for side in sides], modules)
+
+
+def check_for_one_binary(host: bytes) -> None:
+    """A linker would keep one of two static kernels that have the same name, without a word."""
+    with Context() as context:
+        names = Counter(kernel.name for kernel in kernels_of(context.read_bitcode(host)))
+    if name := next((name for name, count in names.items() if count > 1), None):
+        raise ModuleError(
+            f"several sources have a static kernel {readable(name.partition('_rabbet_')[0])}, which one code object "
+            "cannot hold; rename one, or build the sources apart"
+        )
 
 
 def merge(sides: Sequence[NamedModule]) -> bytes:
@@ -77,13 +92,16 @@ def describe_device(bitcode: bytes) -> tuple[str, str]:
 
 def compile_for_gpu(bitcode: bytes, level: Level, processor: str, toolchain: Toolchain) -> bytes:
     """Optimize, and generate PTX or an AMDGPU object."""
-    bitcode = optimize_side(bitcode, level)
     with Context() as context:
-        module = context.read_bitcode(bitcode, lazily=True)
+        module = context.read_bitcode(bitcode)
         (_, features), is_ptx = processor_of(module), module.triple.startswith("nvptx")
-    # As clang does for CUDA. For HIP, the instructions' own flags decide.
-    flags = [f"-mattr={features}", "-fp-contract=fast", "-dwarf-directory=false"] if is_ptx else ["-filetype=obj"]
-    return run_llc(toolchain, bitcode, level, [f"-mcpu={processor}", *flags])
+        # For CUDA, clang fuses also what bears no flag, unless it has been told not to fuse.
+        fuses = is_ptx and re.search(r" (contract|fast) ", module.to_text())
+    flags = [f"-mattr={features}", "-dwarf-directory=false"] if is_ptx else ["-filetype=obj"]
+    flags += [f"-mcpu={processor}", *["-fp-contract=fast"] * bool(fuses)]
+    code = run_llc(toolchain, optimize_side(bitcode, level), level, flags)
+    # With that word, ptxas refuses to optimize.
+    return re.sub(rb"(?m)^(\.target \w+), debug$", rb"\1", code) if is_ptx and level.code_generation else code
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """CUDA: each source's device code becomes a fat binary, which the host embeds."""
 
 import os
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
@@ -52,24 +51,29 @@ class Cuda(Platform):
         return Recipe(host, [[*flags, one, DEVICE_ONLY] for one in each], "cuda")
 
     def takes(self, triple: str, processor: str) -> bool:
-        return triple.startswith("nvptx64") and processor in self._processors
+        return triple.startswith("nvptx64") and processor in ("", *self._processors)
 
     def finish(self, program: Program) -> bytes:
         pool, host, level = self.work.pool, program.host, self.options.level
-        images: defaultdict[int, list[Image]] = defaultdict(list)
+        images: dict[int, Image] = {}
 
-        def deliver(source: int, image: Image, _: list[str]) -> None:
-            images[source].append(image)
+        def deliver(number: int, image: Image, _: list[str]) -> None:
+            images[number] = image
 
         for number, (name, bitcode) in enumerate(program.devices):
             # A module with no functions does not name its processor. Each source has one module for each.
             fallback = self._processors[number % len(self._processors)]
             call = partial(_assemble, self._toolkit, bitcode, level, fallback, os.path.join(self.scratch, str(number)))
-            source = program.sources[number] if program.sources else 0
-            pool.submit(Task(call, "compile", name, len(bitcode), takes_toolchain=True), partial(deliver, source))
+            pool.submit(Task(call, "compile", name, len(bitcode), takes_toolchain=True), partial(deliver, number))
         pool.drain()
-        packed = {binaries.placeholder(source): self._pack(sorted(each)) for source, each in images.items()}
-        embed = partial(binaries.embed, host.bitcode, packed if program.sources else packed[binaries.placeholder(0)])
+        if sources := program.sources:
+            members = {source: [at for at, each in enumerate(sources) if each == source] for source in sources}
+        else:
+            pair = partial(binaries.pair_with_devices, host.bitcode, [device.bitcode for device in program.devices])
+            bitcode, paired = pool.run(Task(pair, "read", host.name))
+            host, members = host._replace(bitcode=bitcode), dict(enumerate(paired))
+        packed = {binaries.placeholder(key): self._pack([images[at] for at in each]) for key, each in members.items()}
+        embed = partial(binaries.embed, host.bitcode, packed)
         host = host._replace(bitcode=pool.run(Task(embed, "read", host.name)))
         runtime = [f"--library-path={self._toolkit.libraries}", self._runtime, "-ldl", "-lrt", "-lpthread"]
         return self.link(program, [host], runtime)

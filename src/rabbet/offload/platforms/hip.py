@@ -19,8 +19,6 @@ _INCLUDE = re.compile(rb"(?m)^#\s*include\s*<hip/")
 
 
 class Hip(Platform):
-    joins_devices = True
-
     def __init__(self, processor: str, options: Options, work: CachedPool, scratch: str) -> None:
         super().__init__(options, work, scratch)
         self._processor = processor
@@ -46,9 +44,10 @@ class Hip(Platform):
         return Recipe([*flags, HOST_ONLY], [[*flags, DEVICE_ONLY, "--no-gpu-bundle-output"]], "hip")
 
     def takes(self, triple: str, processor: str) -> bool:
-        return triple.startswith("amdgcn") and processor == self._processor.partition(":")[0]
+        return triple.startswith("amdgcn") and processor in ("", self._processor.partition(":")[0])
 
     def finish(self, program: Program) -> bytes:
+        self.work.pool.run(Task(partial(tasks.check_for_one_binary, program.host.bitcode), "check", program.host.name))
         level, processor, objects = self.options.level, self._processor.partition(":")[0], []
         for number, (name, bitcode) in enumerate(program.devices):
             objects.append(os.path.join(self.scratch, f"{number}.o"))
