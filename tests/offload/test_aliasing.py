@@ -1,5 +1,7 @@
 """Where `noalias` is true, and where it would make a wrong program. Each is run on the CPU before and after."""
 
+import random
+
 import pytest
 from offloading import kernels_in, optimized
 
@@ -99,3 +101,32 @@ def test_by_what_the_kernel_does():
     results = run_all(launches, [SAVED + body for body in BODIES])
     for (body, (expected, why)), (found, obstacles) in zip(BODIES.items(), results, strict=True):
         assert (found, why in obstacles) == (expected, True), (body, obstacles)
+
+
+def random_statement(chance, depth):
+    x, y, z = (chance.choice(["p", "q", "r", "g", "box.a", "box.b"]) for _ in range(3))
+    simple = [
+        *[f"add<<<1, 1>>>({x}, {y});", f"relay({x}, {y}, argc);", f"{x} = filled({chance.randrange(9)});"] * 2,
+        f"{{ int *t = {x}; {x} = {y}; {y} = t; }}",
+        f"{x} = {y};",
+        f"{x} = argc > {chance.randrange(2)} ? {y} : {z};",
+        f"{x} += argc;",
+        f"show({x}, 4);",
+    ]
+    if not depth or chance.random() < 0.7:
+        return chance.choice(simple)
+    body = "".join(random_statement(chance, depth - 1) for _ in range(3))
+    return chance.choice(["for (int i = 0; i < argc + 2; i++)", "if (argc)", "if (argc > 1)"]) + f"{{ {body} }}"
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 16))])
+def test_random_programs_that_shuffle_pointers(seed):
+    chance = random.Random(seed)
+    kernels = f"""{ADD} static int *g;
+    static void relay(int *out, int *in, int n) {{ if (n) relay(in, out, n - 1); add<<<1, 1>>>(out, in); }}"""
+    start = "int *p = a, *q = b, *r = filled(3); g = filled(4); struct { int *a, *b; } box = {filled(5), filled(6)};"
+    end = "add<<<1, 1>>>(p, q); show(p, 9), show(q, 9), show(r, 9), show(g, 9), show(box.a, 9), show(box.b, 9)"
+    cases = [start + "".join(random_statement(chance, 2) for _ in range(6)) + end for _ in range(25)]
+    results = run_all(cases, kernels)
+    assert any(found for found, _ in results)
+    assert any("same allocation" in obstacles for _, obstacles in results)

@@ -1,6 +1,7 @@
 """What all commands share in reading their arguments."""
 
 import argparse
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NoReturn
 
@@ -32,3 +33,16 @@ class Parser(argparse.ArgumentParser):
             type=int,
             help="worker processes (default: one for each CPU, within make's slots)",
         )
+
+
+def run_action(
+    command: str, actions: Mapping[str, Callable[[Sequence[str]], None]], help_: str, argv: Sequence[str]
+) -> None:
+    """For a command whose first argument chooses what it does."""
+    action, *arguments = argv or [""]
+    if action in ("-h", "--help"):
+        print(help_)
+    elif action in actions:
+        actions[action](arguments)
+    else:
+        raise UsageError(f"`rabbet {command}` takes one of {', '.join(actions)}; see `rabbet {command} --help`")

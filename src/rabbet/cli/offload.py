@@ -7,10 +7,9 @@ import sys
 from collections.abc import Sequence
 
 from rabbet import offload
-from rabbet.cli.arguments import Parser
+from rabbet.cli.arguments import Parser, run_action
 from rabbet.cli.building import add_link_options, add_source_options, parse_with_inputs
 from rabbet.codegen.levels import LEVELS
-from rabbet.errors import UsageError
 from rabbet.files import STANDARD_STREAM, Outputs, check_outputs, is_same_file, output_directory, write_file
 from rabbet.offload.building import SOURCE_FLAGS
 from rabbet.offload.plan import DEFAULT_BUDGET
@@ -41,13 +40,7 @@ merged module, and objects, libraries and -Wl flags as for `rabbet build`.\
 
 
 def run(argv: Sequence[str]) -> None:
-    action, *arguments = argv or [""]
-    if action in ("-h", "--help"):
-        print(HELP)
-    elif action in _ACTIONS:
-        _ACTIONS[action](arguments)
-    else:
-        raise UsageError(f"`rabbet offload` takes one of {', '.join(_ACTIONS)}; see `rabbet offload --help`")
+    run_action("offload", _ACTIONS, HELP, argv)
 
 
 def _build(argv: Sequence[str]) -> None:

@@ -3,10 +3,9 @@
 import argparse
 from collections.abc import Sequence
 
-from rabbet.cli.arguments import Parser
+from rabbet.cli.arguments import Parser, run_action
 from rabbet.cli.tables import changes, table
 from rabbet.demangling import printable
-from rabbet.errors import UsageError
 from rabbet.files import check_outputs, write_file
 from rabbet.layout.plan import Features, order_blocks, plan_program
 from rabbet.layout.profile import Profile
@@ -33,13 +32,7 @@ RECORDS may also be the text of `perf script --show-mmap-events` with `-F ip` or
 
 
 def run(argv: Sequence[str]) -> None:
-    action, *arguments = argv or [""]
-    if action in ("-h", "--help"):
-        print(HELP)
-    elif action in _ACTIONS:
-        _ACTIONS[action](arguments)
-    else:
-        raise UsageError(f"`rabbet profile` takes one of {', '.join(_ACTIONS)}; see `rabbet profile --help`")
+    run_action("profile", _ACTIONS, HELP, argv)
 
 
 def _show(argv: Sequence[str]) -> None:

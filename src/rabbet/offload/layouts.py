@@ -81,7 +81,7 @@ class HostTypes:
             ours = self._by_aliasing_name.get(name, []) if theirs.size is None else self._layouts_named(name)
             if not ours or any(layout.agrees_with(theirs) for layout in ours):
                 continue
-            mismatch = Mismatch(f"{_plain(name)}, which is behind a pointer,", str(ours[0]), str(theirs))
+            mismatch = Mismatch(f"the type {_plain(name)}", str(ours[0]), str(theirs))
             if theirs.size is None or _is_surely_one_type(name, kernel.name, aliasing_names):
                 return mismatch
             if not device.named_metadata("llvm.errno.tbaa"):
@@ -144,6 +144,8 @@ def _members(module: Module, type_: Type, offset: int) -> Iterator[Member]:
 
 def _structures_used(device: Module, kernel: Function) -> Iterator[tuple[str, Layout]]:
     reach, seen = Reach(kernel), set[int]()
+    passed = (type_passed(kernel, number) for number in range(len(kernel.parameters())))
+    yield from ((each.name, layout_of(device, each)) for each in passed if each.name)
     for function in reach.functions:
         for instruction in with_opcodes(blocks_of(function), (Op.ELEMENT_POINTER, Op.LOAD, Op.STORE)):
             is_step = instruction.opcode == Op.ELEMENT_POINTER
