@@ -20,7 +20,7 @@ _STRUCTOR_SIZE_TAGS, _FLAGS_TAG, _SYMBOLIC = (27, 28), 30, 2
 _FUNCTION = 2
 _GLOBAL_DATA, _JUMP_SLOT = 6, 7
 _ADDRESS_OFFSET, _LINK_OFFSET, _ALIGNMENT_OFFSET = 16, 40, 48
-_NO_BITS, _GROUP = 8, 17
+_GROUP = 17
 _LOCAL, _GLOBAL = 0, 1
 # The flags SHF_EXCLUDE, SHF_WRITE and SHF_ALLOC: the byte in a section's header, and the bit.
 _EXCLUDE_OFFSET, _EXCLUDE = 11, 0x80
@@ -66,13 +66,11 @@ def section_table(image: bytes) -> list[Section]:
     ]
 
 
-def loaded_sections(image: bytes) -> list[tuple[str, bytes]]:
-    """The name and content of each that takes memory in a program, in no order of the file's."""
-    loaded = ((n, kind, place) for n, kind, place, header in _sections(image) if image[header + _WRITE_OFFSET] & _ALLOC)
+def loaded_sizes(image: bytes) -> list[tuple[str, int]]:
+    """Of each section that takes memory in a program, by name."""
+    loaded = ((name, place) for name, _, place, header in _sections(image) if image[header + _WRITE_OFFSET] & _ALLOC)
     return sorted(
-        (_name_at(image, name), b"%d" % (place.stop - place.start) if kind == _NO_BITS else image[place])
-        for name, kind, place in loaded
-        if place.stop > place.start
+        (_name_at(image, name), place.stop - place.start) for name, place in loaded if place.stop > place.start
     )
 
 

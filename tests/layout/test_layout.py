@@ -317,3 +317,13 @@ def test_a_profile_with_other_blocks_is_damaged():
         rabbet.build("app.c", "app", profile=profile)
     with pytest.raises(rabbet.RabbetError, match="weights must be"):
         rabbet.Profile.merge([profile], [1e308])
+
+
+def test_functions_of_one_section_with_another_between_them():
+    shared = '__attribute__((section(".text.startup"), noinline))'
+    source = f"""volatile int sink; {shared} void first(void) {{ sink++; }}
+        {APART} void between(void) {{ while (sink < 5) sink++; }}
+        {shared} void last(void) {{ sink--; }} int main(void) {{ first(), between(), last(), last(); }}"""
+    profiled(write("app.c", source))
+    entries = {counts.name: counts.runs[0] for counts in rabbet.Profile.load("rabbet.profile").hottest()}
+    assert entries == {"first": 1, "between": 1, "last": 2, "main": 1}

@@ -50,7 +50,9 @@ def read_listings(lines: list[str]) -> list[Listing]:
             listings[-1].blocks.append(Listed(_number_in(line), start[1], labels.get(start[1], -1), []))
         elif not line.startswith(("\t", "#", " ")) and ":" in line:
             labels[line.partition(":")[0]] = number  # A cluster's first block goes by the cluster's symbol.
-    return listings
+    # Functions that share a section, as constructors do, share a map, though others may stand between them here.
+    ranks = {section: rank for rank, section in enumerate(dict.fromkeys(each.map_section for each in listings))}
+    return sorted(listings, key=lambda listing: ranks[listing.map_section])
 
 
 def read_instructions(lines: list[str], block: Listed) -> None:

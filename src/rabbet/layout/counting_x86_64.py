@@ -13,6 +13,7 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
+from rabbet.errors import ModuleError
 from rabbet.layout.address_map import LANDING_PAD, MappedFunction, plain_name
 from rabbet.layout.assembly import INLINE_ASSEMBLY, Instruction, Listing, read_instructions, read_listings, symbol_in
 from rabbet.layout.counts import FunctionCounts
@@ -36,6 +37,8 @@ def add_counters(assembly: str, functions: Sequence[MappedFunction], left_alone:
     part = _Part(lines)
     schemas = []
     for listing, function in zip(read_listings(lines), functions, strict=True):
+        if [block.id for block in listing.blocks] != [block.id for block in function.blocks]:
+            raise ModuleError(f"internal error (two listings of '{function.name}' differ); please report it")
         steps = None if function.symbol in left_alone else _Function(part, listing, function).instrument()
         counts = FunctionCounts.empty(function)
         schemas.append(

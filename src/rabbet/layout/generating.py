@@ -193,11 +193,16 @@ def _survives_as_text(level: Level, bitcode: bytes, toolchain: Toolchain) -> boo
     direct = run_llc(toolchain, bitcode, level, [*_MAPPED, "-filetype=obj"], is_repeat=True)
     with suppress(_NotAssembled):
         text = _as_text(run_llc(toolchain, bitcode, level, _MAPPED, is_repeat=True))
-        if elf.loaded_sections(_assemble(text, toolchain)) == elf.loaded_sections(direct):
+        if _shape_of(_assemble(text, toolchain)) == _shape_of(direct):
             return True
     holder = f"'{holders[0]}'" if holders[0] else "the module"
     warn(f"the assembly in {holder} does not survive llc's printing, so its part is neither counted nor laid out")
     return False
+
+
+def _shape_of(code: bytes) -> object:
+    """Not its bytes, since the two ways pad with different instructions."""
+    return elf.loaded_sizes(code), [function.fingerprint for function in read_address_map(code)]
 
 
 def _symbol_before(lines: Sequence[str], line: int) -> str:
