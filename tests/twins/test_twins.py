@@ -453,3 +453,15 @@ def test_modules_with_stack_maps_can_be_joined():
     twins = [rabbet.twin(module_of(source), control_points="marked", stackmaps=True) for source in sources]
     rabbet.build(twins, "app", lto=True)
     assert behaviour("app") == (0, b"....")
+
+
+def test_more_live_addresses_than_registers():
+    uses = "".join(f"use(all + {2 * n + 1}); sink = 1;" for n in range(40))
+    source = f"""
+        APART void use(int *field) {{ sink += *field = sink + 1; }}
+        int main(void) {{
+          int all[80];
+          for (int round = 0; round < 3 + !sink; round++) {{ {uses} }}
+          return all[3];
+        }}"""
+    assert behaviour(built(module_of(source), stackmaps=True))[0] == 2

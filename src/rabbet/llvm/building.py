@@ -133,6 +133,13 @@ class Builder:
         code = lib.LLVMGetInlineAsm(signature, raw, len(raw), b"", 0, True, False, 0, False)
         lib.LLVMBuildCall2(self._handle, signature, code, [], 0, b"")
 
+    def opaque(self, value: Value) -> Instruction:
+        """The same number or pointer, out of empty assembly."""
+        signature = lib.LLVMFunctionType(value.type, [value.type], 1, False)
+        constraints = b"=x,0" if value.type.kind in (TypeKind.FLOAT, TypeKind.DOUBLE) else b"=r,0"
+        code = lib.LLVMGetInlineAsm(signature, b"", 0, constraints, len(constraints), False, False, 0, False)
+        return Instruction(lib.LLVMBuildCall2(self._handle, signature, code, [value], 1, b""))
+
     def alloca(self, type_: Type, alignment: int = 0) -> Instruction:
         """Here and below, the alignment is the type's own unless it is given."""
         return _aligned(lib.LLVMBuildAlloca(self._handle, type_, b""), alignment)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from rabbet.llvm.building import Builder
 from rabbet.llvm.instructions import Block, Instruction, Op, blocks_of
 from rabbet.llvm.types import Type, TypeKind
-from rabbet.llvm.values import Function, Value, Visibility
+from rabbet.llvm.values import Function, Kind, Value, Visibility
 from rabbet.twins.hooks import PREFIX
 from rabbet.twins.points import Point
 from rabbet.twins.table import Site
@@ -15,6 +15,7 @@ from rabbet.twins.table import Site
 _UNTRACED, _TRACED, _MAP = range(3)
 # The runtime writes a call there. One that LLVM wrote would have an absolute address, which a PIE cannot.
 _PATCH_BYTES = 15
+_SPARE_REGISTERS = 6
 _START = f"{PREFIX}stack_maps"
 
 
@@ -69,6 +70,7 @@ class Sites:
         self._patchpoints.append(call)
 
     def add_maps(self) -> list[Instruction]:
+        """Returns all that it has added, each ahead of what it uses."""
         builder, calls = self._builder, []
         intrinsic = builder.declare("llvm.experimental.stackmap", "void", "i64", "i32", "...")
         for anchor in self._mapped:
@@ -76,6 +78,7 @@ class Sites:
             identity = self._new_site(anchor, "call" if anchor.is_real_call else "branch", _MAP)
             calls.append(builder.call(intrinsic, identity, builder.integer(0), *live))
             calls[-1].add_attribute("noduplicate")
+            calls += (Instruction(value) for value in live if value not in self._maps.names and not _is_slot(value))
         return calls
 
     def number_copies(self, copies: Mapping[int, int]) -> None:
@@ -100,12 +103,25 @@ class Sites:
                     self._slots[value] = self._builder.before(self._blocks[0].start).alloca(value.type)
                 self._builder.before(anchor).store(value, self._slots[value])
         self._builder.before(anchor)
-        return [self._slots.get(value, value) for value in live]
+        operands = [self._slots.get(value, value) for value in live]
+        held = [value for value in operands if _may_be_recomputed(value)]
+        # LLVM would recompute addresses and constants just ahead of the map, each in a register, and run out of those.
+        hidden = {value: self._builder.opaque(value) for value in held[_SPARE_REGISTERS:]}
+        return [hidden.get(value, value) for value in operands]
 
 
 def _is_mapped(instruction: Instruction) -> bool:
     chooses = instruction.opcode in (Op.BRANCH, Op.SWITCH, Op.INDIRECT_BRANCH) and len(instruction.successors()) > 1
     return chooses or instruction.is_real_call
+
+
+def _is_slot(value: Value) -> bool:
+    return Instruction(value).opcode == Op.ALLOCA
+
+
+def _may_be_recomputed(value: Value) -> bool:
+    is_plain = value.type.spelling in ("ptr", "i8", "i16", "i32", "i64", "float", "double")
+    return is_plain and value.kind != Kind.ARGUMENT and not _is_slot(value)
 
 
 def _fits_a_register(type_: Type) -> bool:
