@@ -26,7 +26,7 @@ _PEER = "clang -O3"
 class Code(NamedTuple):
     instructions: int
     loads: int
-    """From global memory, in the innermost loops, for each round of the source's loop or more."""
+    """From global memory, in the innermost loops."""
     registers: int
 
 

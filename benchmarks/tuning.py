@@ -70,7 +70,7 @@ class Tuning(Bench):
         run(*self.build(module), "--instrument", "-o", counting)
         run(counting, *workloads.training)
         laying_out = [*self.build(module), "--profile", profile]
-        yield Row(f"{name}: relinking, with `--optimize none`", seconds(laying_out), "a cold build", cold)
+        yield Row(f"{name}: relinking, with `--optimize none`", seconds(laying_out), "a cold build", cold, goal=1)
         os.environ["RABBET_PROFILE"] = str(self.scratch / "unused")
         timed = [partial(cpu_seconds, [program, *workloads.timed]) for program in (counting, plain)]
         ours, theirs = interleaved(timed, 10 * self.rounds)
