@@ -38,10 +38,10 @@ examples:
   rabbet build app.bc -o app --optimize none    what llc and the linker do
   rabbet build main.c util.cpp -o app -lz       from sources
   rabbet run app.bc -- input.txt                what lli does, but only for what is called
-  rabbet tune app.bc -o app --train '{} in.txt' a faster program, from a training run
-  rabbet offload build app.cu -o app --offload-arch sm_80
+  rabbet tune app.bc -o app --train '{{}} in'     a faster program, from a training run
   rabbet split app.bc -n 16 -o parts            parts/part-000.bc ... part-015.bc
   rabbet link parts/*.bc -o app.ll
+  rabbet offload build app.cu -o app --offload-arch sm_80
 
 rabbet-cc and rabbet-c++ take clang's command line: make CC=rabbet-cc
 
