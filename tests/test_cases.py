@@ -8,6 +8,10 @@ import rabbet
 pytestmark = pytest.mark.parametrize("case", CASES, ids=lambda path: path.name)
 
 
+def slow(value):
+    return pytest.param(value, marks=pytest.mark.slow)
+
+
 @pytest.fixture
 def expected(case):
     language = ["clang++", "-std=c++20"] if case.suffix == ".cpp" else ["clang"]
@@ -32,20 +36,20 @@ def test_split_then_optimize_each_part(case, expected):
     assert behaviour(llc_and_link(parts, "split")) == expected
 
 
-@pytest.mark.parametrize("count", [1, 5, 50])
+@pytest.mark.parametrize("count", [slow(1), slow(5), 50])
 def test_split_then_link(case, expected, count):
     parts = in_order(rabbet.split(emit_bitcode(case, "-g"), count))
     for order in (parts, parts[::-1]):
         assert behaviour(llc_and_link([rabbet.link(order)], "joined")) == expected
 
 
-@pytest.mark.parametrize("optimize", ["none", "whole", "parts"])
+@pytest.mark.parametrize("optimize", [slow("none"), "whole", "parts"])
 def test_build(case, expected, optimize):
     rabbet.build(case, "built", optimize=optimize, std="c++20")
     assert behaviour("built") == expected
 
 
-@pytest.mark.parametrize("optimize", ["none", "whole", "parts"])
+@pytest.mark.parametrize("optimize", ["none", slow("whole"), "parts"])
 def test_build_in_the_finest_parts(case, expected, optimize, finest_parts):
     assert rabbet.build(case, "built", optimize=optimize, std="c++20", debug=True).parts > 1
     assert behaviour("built") == expected
