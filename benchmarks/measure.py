@@ -37,6 +37,12 @@ def interleaved(contenders: Sequence[Callable[[], float]], rounds: int) -> list[
     return [statistics.median(column) for column in zip(*results, strict=True)]
 
 
+def spread(times: Sequence[float]) -> float:
+    """From the first quartile to the third."""
+    first, median, third = statistics.quantiles(times)
+    return (third - first) / median
+
+
 def peak_megabytes(command: Command) -> float:
     """The peak of the proportional set size, summed over the command's processes. Sampling slows the command."""
     peak = 0

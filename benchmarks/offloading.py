@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.bench import RABBET, Bench, Row
-from benchmarks.measure import Command, interleaved, seconds
+from benchmarks.measure import Command, interleaved, seconds, spread
 from benchmarks.programs import run, tool
 from rabbet.toolchain.cuda import find_cuda
 from rabbet.toolchain.discovery import find_toolchain
@@ -68,7 +68,7 @@ class Offloading(Bench):
             if len({checksum for pair in runs for _, checksum in pair}) > 1:
                 raise SystemExit(f"the results of {kernel} differ")
             times = [[float(time) for time, _ in column] for column in zip(*runs, strict=True)]
-            spreads = " and ".join(f"{_spread(each):.0%}" for each in times)
+            spreads = " and ".join(f"{spread(each):.0%}" for each in times)
             ours, theirs = (1e3 * statistics.median(each) for each in times)
             yield Row(f"`{kernel}` (spreads {spreads})", ours, _PEER, theirs, "ms")
 
@@ -79,12 +79,6 @@ class Offloading(Bench):
 
         ours, theirs = interleaved([cold, partial(seconds, [*stock, "-o", self.theirs])], 3 * self.rounds)
         return Row(f"{what}: cold build", ours, _PEER, theirs, goal=1 / 1.3)
-
-
-def _spread(times: list[float]) -> float:
-    """Between the quartiles."""
-    low, median, high = statistics.quantiles(times)
-    return (high - low) / median
 
 
 def _machine_code(program: Path) -> dict[str, Code]:

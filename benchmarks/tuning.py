@@ -3,14 +3,14 @@
 import os
 import re
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import programs
 from benchmarks.bench import LINK_FLAGS, RABBET, Bench, Row
-from benchmarks.measure import Command, cpu_seconds, interleaved, seconds
+from benchmarks.measure import Command, cpu_seconds, interleaved, seconds, spread
 from benchmarks.programs import run, tool
 
 _LUA_TRAINING = Path(__file__).with_name("training.lua")
@@ -105,7 +105,7 @@ class Tuning(Bench):
         for peer, theirs, their_times in zip(peers, simulated, times, strict=True):
             yield Row(f"{what}: taken branches", ours[0], peer, theirs[0], "K", goals.get(peer))
             yield Row(f"{what}: cache misses", ours[1], peer, theirs[1], "K")
-            spreads = " and ".join(f"{_spread(each):.0%}" for each in (our_times, their_times))
+            spreads = " and ".join(f"{spread(each):.0%}" for each in (our_times, their_times))
             yield Row(
                 f"{what}: CPU time (spreads {spreads})",
                 statistics.median(our_times) * 1e3,
@@ -122,9 +122,3 @@ class Tuning(Bench):
         taken = sum(map(int, re.findall(r"(?m)^(?:jump|jcnd|calls)=(\d+)", text)))
         events, totals = (re.findall(rf"(?m)^{key}: (.*)", text)[0].split() for key in ("events", "summary"))
         return Simulation(taken / 1e3, int(totals[events.index("I1mr")]) / 1e3)
-
-
-def _spread(times: Sequence[float]) -> float:
-    """From the first quartile to the third."""
-    first, median, third = statistics.quantiles(times)
-    return (third - first) / median

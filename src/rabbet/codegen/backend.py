@@ -35,12 +35,9 @@ class LibraryBackend(NamedTuple):
         return 0
 
     def optimize(self, module: Module, toolchain: Toolchain) -> Module:
-        level = self.level
-        if level.name == "s":
-            mark_for_size(module)
-        with TargetMachine(module, level.code_generation) as machine:
+        with TargetMachine(module, self.level.code_generation) as machine:
             machine.adopt_module()
-            module.run_passes(f"default<O{level.name}>", machine=machine.handle, loop_transforms=level.loop_transforms)
+            run_pipeline(module, machine, self.level)
         return module
 
     def generate(self, module: Module, toolchain: Toolchain) -> bytes:
@@ -54,7 +51,13 @@ class LibraryBackend(NamedTuple):
             return machine.emit_object()
 
 
-def mark_for_size(module: Module) -> None:
+def run_pipeline(module: Module, machine: TargetMachine, level: Level) -> None:
+    if level.name == "s":
+        _mark_for_size(module)
+    module.run_passes(f"default<O{level.name}>", machine=machine.handle, loop_transforms=level.loop_transforms)
+
+
+def _mark_for_size(module: Module) -> None:
     """The pipeline alone does little for size: passes and code generation go by this attribute."""
     for function in module.defined_functions():
         if not function.has_attribute("optnone") and not function.has_attribute("optdebug"):

@@ -10,7 +10,7 @@ from rabbet.llvm.building import Builder
 from rabbet.llvm.context import Context
 from rabbet.llvm.instructions import calls_in
 from rabbet.llvm.module import Module
-from rabbet.llvm.values import Function, Global, Kind, Linkage
+from rabbet.llvm.values import Function, Global, Kind
 from rabbet.offload.interfaces import BINARY_REGISTRATIONS, calls_of
 from rabbet.offload.kernels import processor_of
 from rabbet.offload.registry import kernels_of, variables_of
@@ -89,8 +89,7 @@ def _content_of(binary: Global) -> bytes:
 
 def _replace(host: Module, binary: Global, content: bytes) -> None:
     with Builder(host) as builder:
-        new = host.add_variable("", builder.string(content), Linkage.PRIVATE)
-    new.mark_constant()
+        new = builder.constant("", builder.string(content))
     new.section, new.alignment = binary.section, binary.alignment
     binary.replace_uses_with(new)
     binary.delete_variable()

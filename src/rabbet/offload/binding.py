@@ -96,9 +96,11 @@ def _location_of(launch: Instruction) -> str | None:
 
 def _why_attributes_matter(kernel: Kernel, launch: Launch, setter: str) -> str:
     """What is set on a handle, such as a higher limit of shared memory, would not hold for a clone's."""
+    if launch.call.callee_name == OPENMP_LAUNCH:
+        return ""
     escapes = any(Instruction(user).callee_name not in LAUNCHES for each in kernel.registered for user in each.users())
-    if setter and escapes and launch.call.callee_name != OPENMP_LAUNCH:
+    if setter and escapes:
         return f"{setter} may set attributes on the kernel, which a clone would lack"
-    if launch.call.callee_name != OPENMP_LAUNCH and not launch.call.operand(Grid.SHARED_BYTES).is_null:
+    if not launch.call.operand(Grid.SHARED_BYTES).is_null:
         return "it asks for shared memory, whose limit other code may have raised for this kernel"
     return ""

@@ -16,7 +16,7 @@ from rabbet.llvm.values import Function, Global, Kind, Linkage, Value, holders_o
 from rabbet.offload import interfaces
 from rabbet.offload.interfaces import OpenMP, calls_of
 from rabbet.offload.kernels import machine_for
-from rabbet.offload.probes import ask, integers_in
+from rabbet.offload.probes import ask, integers_in, openmp_list
 from rabbet.offload.registry import kernels_of
 from rabbet.offload.wrappers import callers_of, mark_wrappers
 from rabbet.toolchain.version import MemoryEffects
@@ -147,6 +147,4 @@ def _shadow_attached_pointers(host: Module) -> None:
 
 
 def _bases_and_map_types(builder: Builder, launch: Instruction) -> list[Value]:
-    arguments = launch.operand(OpenMP.ARGUMENTS)
-    offsets = (OpenMP.BASES_AT, OpenMP.MAP_TYPES_AT)
-    return [builder.load(builder.type("ptr"), builder.offset(arguments, offset)) for offset in offsets]
+    return [openmp_list(builder, launch, offset) for offset in (OpenMP.BASES_AT, OpenMP.MAP_TYPES_AT)]

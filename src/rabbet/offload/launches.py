@@ -14,7 +14,7 @@ from rabbet.offload.interfaces import Grid, OpenMP, calls_of, handle_operand
 from rabbet.offload.names import readable
 from rabbet.offload.origins import Tracer
 from rabbet.offload.plan import About, Argument, Fact, Sort
-from rabbet.offload.probes import ask, integers_in
+from rabbet.offload.probes import ask, integers_in, openmp_list
 from rabbet.offload.registry import Registered, entries_for
 from rabbet.offload.report import listed
 
@@ -175,12 +175,8 @@ def _grid_launch(call: Instruction, answers: list[Value]) -> Launch:
     return Launch(call, answers[len(axes) :], facts, [])
 
 
-def _member(builder: Builder, call: Instruction, offset: int) -> Value:
-    return builder.load(builder.type("ptr"), builder.offset(call.operand(OpenMP.ARGUMENTS), offset))
-
-
 def _ask_map_types(builder: Builder, call: Instruction) -> list[Value]:
-    return [_member(builder, call, OpenMP.MAP_TYPES_AT)]
+    return [openmp_list(builder, call, OpenMP.MAP_TYPES_AT)]
 
 
 def _parameter_entries(map_types: Sequence[int]) -> list[int]:
@@ -193,7 +189,7 @@ def _ask_openmp(
     """The kernel gets the base. For what is mapped, the pointer decides into which mapping that is translated."""
     if len(entries := _parameter_entries(map_types)) != len(arguments):
         return []
-    lists = [_member(builder, call, offset) for offset in (OpenMP.BASES_AT, OpenMP.POINTERS_AT)]
+    lists = [openmp_list(builder, call, offset) for offset in (OpenMP.BASES_AT, OpenMP.POINTERS_AT)]
     pairs = zip(arguments, entries, strict=True)
     return [_load(builder, argument, builder.offset(each, 8 * entry)) for argument, entry in pairs for each in lists]
 

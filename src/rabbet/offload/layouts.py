@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rabbet.errors import warn
 from rabbet.llvm.attributes import passed_type
-from rabbet.llvm.instructions import Instruction, Op, blocks_of, parent_of, with_opcodes
+from rabbet.llvm.instructions import Instruction, Op, blocks_of, calls_in, parent_of, with_opcodes
 from rabbet.llvm.memory import indexed_type, members_at, place_of, structure_named, uses_of_memory
 from rabbet.llvm.metadata import attached_to
 from rabbet.llvm.module import Module, unquote
@@ -90,8 +90,7 @@ class HostTypes:
         return None
 
     def _passed_by(self, stub: Function) -> list[Type] | None:
-        calls = with_opcodes(blocks_of(stub), Op.CALLS)
-        launch = next((call for call in calls if call.callee_name in GRID_LAUNCHES), None)
+        launch = next((call for call in calls_in(stub) if call.callee_name in GRID_LAUNCHES), None)
         if not launch or launch.argument_count != Grid.COUNT:
             return None
         slots = {}

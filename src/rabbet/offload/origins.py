@@ -14,12 +14,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rabbet.llvm.attributes import passed_type
-from rabbet.llvm.instructions import Instruction, Op, blocks_of, parent_of
+from rabbet.llvm.instructions import Instruction, Op, parent_of
 from rabbet.llvm.memory import is_plain_access, is_private_memory, place_of, uses_of_memory
 from rabbet.llvm.module import Module
 from rabbet.llvm.types import TypeKind
 from rabbet.llvm.values import Global, Kind, Linkage, Value
-from rabbet.offload.reach import body_called_by
+from rabbet.offload.reach import body_called_by, returned_by
 
 _NOTHING = (Kind.NULL, Kind.UNDEFINED, Kind.POISON)
 _POINTER_SIZE = 8
@@ -80,8 +80,7 @@ class Tracer:
         if instruction.opcode == Op.LOAD and not instruction.is_volatile:
             return self._stored_at(value.operand(0))
         if instruction.opcode in Op.CALLS and (callee := body_called_by(instruction)):
-            ends = (block.terminator for block in blocks_of(callee))
-            return [end.operand(0) for end in ends if end.opcode == Op.RETURN]
+            return returned_by(callee)
         return None
 
     def _stored_at(self, address: Value) -> list[Value] | None:

@@ -13,6 +13,7 @@ from rabbet.llvm.context import set_option
 from rabbet.llvm.instructions import Instruction
 from rabbet.llvm.module import Module
 from rabbet.llvm.values import Global, Kind, Value
+from rabbet.offload.interfaces import OpenMP
 from rabbet.toolchain.version import MemoryEffects
 
 _FORWARD = "gvn,instcombine<no-verify-fixpoint>,gvn,instcombine<no-verify-fixpoint>"
@@ -48,6 +49,11 @@ def ask(module: Module, calls: Sequence[Instruction], question: Question) -> dic
         asked.erase()
     probe.delete()
     return answers
+
+
+def openmp_list(builder: Builder, launch: Instruction, offset: int) -> Value:
+    """The address of one of the lists in an OpenMP launch's arguments."""
+    return builder.load(builder.type("ptr"), builder.offset(launch.operand(OpenMP.ARGUMENTS), offset))
 
 
 def integers_in(pointer: Value) -> list[int]:

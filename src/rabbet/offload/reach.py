@@ -49,6 +49,11 @@ def body_called_by(call: Instruction) -> Function | None:
     return callee if len(callee.parameters()) == call.argument_count else None
 
 
+def returned_by(function: Function) -> list[Value]:
+    ends = (block.terminator for block in blocks_of(function))
+    return [end.operand(0) for end in ends if end.opcode == Op.RETURN]
+
+
 def forks_in(function: Function) -> Iterator[tuple[Instruction, Function]]:
     return ((call, callback) for call in calls_in(function) if (callback := callback_of(call)))
 
@@ -110,6 +115,5 @@ class Reach:
         if operation == Op.INTEGER_TO_POINTER and operation_of(value.operand(0)) == Op.POINTER_TO_INTEGER:
             return [value.operand(0).operand(0)]
         if operation in Op.CALLS and (callee := body_called_by(call)):
-            ends = (block.terminator for block in blocks_of(callee))
-            return [end.operand(0) for end in ends if end.opcode == Op.RETURN]
+            return returned_by(callee)
         return None

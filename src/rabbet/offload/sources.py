@@ -10,7 +10,6 @@ from rabbet.inputs import frontend
 from rabbet.inputs.sources import Input, NamedModule
 from rabbet.offload import tasks
 from rabbet.offload.platforms.base import Platform
-from rabbet.toolchain.tools import Toolchain
 from rabbet.workers.task import Task
 
 
@@ -39,12 +38,8 @@ def compile_units(sources: Sequence[Input], platform: Platform) -> list[Unit]:
         for side, flags in enumerate([recipe.host, *recipe.devices]):
             # The report calls a kernel's arguments by their names.
             common = [*clang_flags(platform.options), *["-fno-discard-value-names"] * bool(side)]
-            call = partial(_compile, source, [*common, *flags], recipe.language)
-            task = Task(call, "parse", source.name, os.path.getsize(source.name) + side, takes_toolchain=True)
+            call = partial(frontend.compile_source, pool.toolchain, source, [*common, *flags], recipe.language)
+            task = Task(call, "parse", source.name, os.path.getsize(source.name) + side)
             pool.submit(task, partial(deliver, number, side))
     pool.drain()
     return [unit_of(number) for number in range(len(sources))]
-
-
-def _compile(source: Input, flags: Sequence[str], language: str, toolchain: Toolchain) -> bytes:
-    return frontend.compile_source(toolchain, source, flags, language)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from rabbet.codegen.backend import mark_for_size, run_llc
+from rabbet.codegen.backend import run_llc, run_pipeline
 from rabbet.codegen.levels import Level
 from rabbet.errors import ModuleError
 from rabbet.inputs.sources import MERGED_MARK, NamedModule
@@ -75,11 +75,9 @@ def optimize_together(sides: Sequence[NamedModule], settings: Settings) -> tuple
 def optimize_side(bitcode: bytes, level: Level) -> bytes:
     with Context() as context:
         module = context.read_bitcode(bitcode)
-        if level.name == "s":
-            mark_for_size(module)
         with machine_for(module, level.code_generation) as machine:
             module.data_layout = module.data_layout or machine.data_layout
-            module.run_passes(f"default<O{level.name}>", machine=machine.handle, loop_transforms=level.loop_transforms)
+            run_pipeline(module, machine, level)
         return module.to_bitcode()
 
 
