@@ -16,7 +16,7 @@ from rabbet.layout.counting_x86_64 import add_counters
 from rabbet.layout.plan import FunctionPlan
 from rabbet.llvm.context import Context
 from rabbet.llvm.module import Module
-from rabbet.llvm.reading import assembly_in
+from rabbet.llvm.reading import all_assembly, inline_assembly
 from rabbet.llvm.target import Target, TargetMachine
 from rabbet.llvm.values import Global
 from rabbet.toolchain.tools import HOST_TRIPLE, Toolchain
@@ -66,7 +66,7 @@ class DeferringBackend(NamedTuple):
             machine.adopt_module()
         bitcode = module.to_bitcode()
         # The linker folds functions whose addresses are not taken, and LLVM lists only those that the IR takes.
-        if words := dict.fromkeys(_WORD.findall("\n".join(assembly_in(module, bitcode).values()))):
+        if words := dict.fromkeys(_WORD.findall(all_assembly(module, bitcode))):
             module.assembly = "".join(f".addrsig_sym {word}\n" for word in words) + module.assembly
             return module.to_bitcode()
         return bitcode
@@ -85,17 +85,19 @@ def map_part(level: Level, bitcode: bytes, toolchain: Toolchain) -> bytes:
 
 
 def instrument_part(level: Level, bitcode: bytes, mapped: bytes, toolchain: Toolchain) -> bytes:
-    if not _survives_as_text(level, bitcode, toolchain):
+    text = _print_part(level, bitcode, toolchain)
+    if (holder := _holder_of_assembly(bitcode)) and not _survives_as_text(holder, text, mapped, toolchain):
         return mapped
-    assembly = run_llc(toolchain, bitcode, level, [*_MAPPED, _SUCCESSORS], is_repeat=True)
     fixed = {symbol for symbol, function in _describe(bitcode).items() if function.is_fixed}
-    counted = add_counters(_as_text(assembly), read_address_map(mapped), fixed)
+    counted = add_counters(text, read_address_map(mapped), fixed)
     return _assemble(counted, toolchain)
 
 
 def lay_out_part(level: Level, bitcode: bytes, plans: Mapping[str, FunctionPlan], toolchain: Toolchain) -> bytes:
-    if not _survives_as_text(level, bitcode, toolchain):
-        return map_part(level, bitcode, toolchain)
+    if holder := _holder_of_assembly(bitcode):
+        mapped = map_part(level, bitcode, toolchain)
+        if not _survives_as_text(holder, _print_part(level, bitcode, toolchain), mapped, toolchain):
+            return mapped
     functions = _describe(bitcode)
     plans = {
         # A copy of assembly text would define its labels twice.
@@ -182,20 +184,24 @@ def _keep_landing_pads_off_zero(lines: list[str]) -> None:
             is_at_start = True
 
 
-def _survives_as_text(level: Level, bitcode: bytes, toolchain: Toolchain) -> bool:
-    """llc prints inline assembly anew, and leaves out directives such as `.nops`."""
+def _print_part(level: Level, bitcode: bytes, toolchain: Toolchain) -> str:
+    """What `map_part` generates, as text."""
+    return _as_text(run_llc(toolchain, bitcode, level, [*_MAPPED, _SUCCESSORS], is_repeat=True))
+
+
+def _holder_of_assembly(bitcode: bytes) -> str:
+    """As a warning names it. Empty if the part has none."""
     with Context(keep_value_names=False) as context:
-        holders = [
-            name for name, text in assembly_in(context.read_bitcode(bitcode, lazily=True), bitcode).items() if text
-        ]
-    if not holders:
-        return True
-    direct = run_llc(toolchain, bitcode, level, [*_MAPPED, "-filetype=obj"], is_repeat=True)
+        module = context.read_bitcode(bitcode, lazily=True)
+        functions = (f"'{function.name}'" for function, text in inline_assembly(module, bitcode).items() if text)
+        return next(functions, "the module" if module.assembly else "")
+
+
+def _survives_as_text(holder: str, text: str, mapped: bytes, toolchain: Toolchain) -> bool:
+    """llc prints inline assembly anew, and leaves out directives such as `.nops`."""
     with suppress(_NotAssembled):
-        text = _as_text(run_llc(toolchain, bitcode, level, _MAPPED, is_repeat=True))
-        if _shape_of(_assemble(text, toolchain)) == _shape_of(direct):
+        if _shape_of(_assemble(text, toolchain)) == _shape_of(mapped):
             return True
-    holder = f"'{holders[0]}'" if holders[0] else "the module"
     warn(f"the assembly in {holder} does not survive llc's printing, so its part is neither counted nor laid out")
     return False
 
@@ -217,7 +223,7 @@ def _describe(bitcode: bytes) -> dict[str, _Described]:
         module = context.read_bitcode(bitcode)
         functions = module.defined_functions()
         has_stack_maps = any(function.name.startswith(_STACK_MAPS) for function in module.functions())
-        assembly = assembly_in(module, bitcode)
+        assembly = inline_assembly(module, bitcode)
         # The names of its clusters would be taken.
         stems = {found[1] for symbol in module.globals() if (found := _CLUSTER.fullmatch(f"{symbol.name}:"))}
         described: dict[Global, _Described] = {}
@@ -225,8 +231,8 @@ def _describe(bitcode: bytes) -> dict[str, _Described]:
             name = function.name
             is_fixed = has_stack_maps or function.has_prologue_data or any(map(function.has_attribute, _FIXED_CODE))
             is_fixed = is_fixed or not _FIXED_ENTRIES.isdisjoint(function.string_attribute_names())
-            is_fixed = is_fixed or name in stems or bool(_SHORT_JUMP.search(assembly[name]))
-            described[function] = _Described(name, is_fixed, assembly[name], bool(function.block_addresses()))
+            is_fixed = is_fixed or name in stems or bool(_SHORT_JUMP.search(assembly[function]))
+            described[function] = _Described(name, is_fixed, assembly[function], bool(function.block_addresses()))
         return {s.name.removeprefix("\1"): described[s.base] for s in module.globals() if s.base in described}
 
 

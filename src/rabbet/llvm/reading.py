@@ -12,6 +12,7 @@ from rabbet.llvm.bitstream import is_bitcode, skim_bodies
 from rabbet.llvm.context import Context
 from rabbet.llvm.module import Module
 from rabbet.llvm.target import TargetMachine
+from rabbet.llvm.values import Function
 
 
 def rewrite(content: bytes) -> bytes:
@@ -25,11 +26,15 @@ def disassemble(bitcode: bytes) -> str:
         return context.read_bitcode(bitcode).to_text()
 
 
-def assembly_in(module: Module, bitcode: bytes) -> dict[str, str]:
-    """That of each function, and under an empty name the module's own. `bitcode` is the module's."""
+def inline_assembly(module: Module, bitcode: bytes) -> dict[Function, str]:
+    """That of each function. `bitcode` is the module's."""
     functions = module.defined_functions()
     bodies = zip(functions, skim_bodies(bitcode, len(functions)) or (), strict=True)
-    return {function.name: "\n".join(body.assembly) for function, body in bodies} | {"": module.assembly}
+    return {function: "\n".join(body.assembly) for function, body in bodies}
+
+
+def all_assembly(module: Module, bitcode: bytes) -> str:
+    return "\n".join([*inline_assembly(module, bitcode).values(), module.assembly])
 
 
 def read_module(context: Context, content: bytes) -> Module:

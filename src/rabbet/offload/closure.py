@@ -11,7 +11,7 @@ from rabbet.builder.options import LinkerFlag
 from rabbet.errors import warn
 from rabbet.inputs.sources import Input
 from rabbet.llvm.module import Module
-from rabbet.llvm.reading import assembly_in
+from rabbet.llvm.reading import all_assembly
 from rabbet.offload.interfaces import STUB
 from rabbet.toolchain.tools import Toolchain, as_operand
 
@@ -32,7 +32,7 @@ class Outside(NamedTuple):
 
     def with_assembly(self, modules: Iterable[Module]) -> "Outside":
         """Assembly text may use any symbol that it names."""
-        texts = (text for module in modules for text in assembly_in(module, module.to_bitcode()).values())
+        texts = (all_assembly(module, module.to_bitcode()) for module in modules)
         return self._replace(undefined=self.undefined | set(re.findall(r"[A-Za-z_.][\w.]*", "\n".join(texts))))
 
     def may_use(self, name: str) -> bool:
