@@ -7,7 +7,7 @@ from rabbet.builder import stand_ins
 from rabbet.builder.compilation import ModuleCompilation
 from rabbet.builder.optimization import OptimizingCompilation
 from rabbet.builder.options import LinkerFlag, Options, Product
-from rabbet.builder.result import BuildResult, Progress
+from rabbet.builder.result import BuildResult, Fallback, Progress
 from rabbet.cache.cached_pool import CachedPool
 from rabbet.codegen.backend import Backend
 from rabbet.inputs.sources import Input, NamedModule
@@ -22,6 +22,7 @@ Pass = Callable[[Sequence[Input | LinkerFlag], Options], tuple[Sequence[Input | 
 class Compiler:
     def __init__(self, work: CachedPool, progress: Progress | None = None) -> None:
         self.first_pass: Pass | None = None
+        self.fallbacks: list[Fallback] = []
         self._work, self._progress = work, progress
         self._modules: list[ModuleCompilation] = []
 
@@ -59,7 +60,7 @@ class Compiler:
 
     def result(self, output: str) -> BuildResult:
         recompiled = [names for module in self._modules for _, names in sorted(module.compiled.items())]
-        return BuildResult(output, sum(module.part_count for module in self._modules), recompiled)
+        return BuildResult(output, sum(module.part_count for module in self._modules), recompiled, self.fallbacks)
 
     def _backend_for(self, backend: Backend) -> Backend:
         return backend

@@ -1,21 +1,32 @@
 """What a build reports."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 Progress = Callable[[int, int], object]
 """Called with the number of parts that are done, and the number known so far."""
 
 
+class Fallback(NamedTuple):
+    """Work that a stock tool did, or that was not cut, because Rabbet could not be sure of the same result."""
+
+    subject: str
+    reason: str
+
+
 class BuildResult:
     """What `rabbet.build` did."""
 
-    def __init__(self, output: str, parts: int, recompiled: Sequence[tuple[str, ...]]) -> None:
+    def __init__(
+        self, output: str, parts: int, recompiled: Sequence[tuple[str, ...]], fallbacks: Sequence[Fallback] = ()
+    ) -> None:
         self.output = output
         self.parts = parts
         self.recompiled = tuple(recompiled)
         """For each part that was compiled, the symbols that it defines."""
         self.compiled = len(recompiled)
         self.cached = parts - self.compiled
+        self.fallbacks = tuple(fallbacks)
 
     def __repr__(self) -> str:
         counts = f"parts={self.parts}, compiled={self.compiled}, cached={self.cached}"

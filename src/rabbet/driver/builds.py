@@ -29,7 +29,7 @@ _DEPENDENCY_FILE = "--dependency-file="
 
 def compile_in_parts(toolchain: Toolchain, job: Job, route: Route, bitcode: bytes) -> bytes:
     module, backend = NamedModule(job[-1], bitcode), ClangBackend(backend_flags(job))
-    with _building(toolchain, split_output(job)[1]) as (compiler, _):
+    with _building(toolchain, split_output(job)[1], "compile") as (compiler, _):
         (codes,) = compiler.compile([module], backend, Product.OBJECT, optimize=route is Route.PARTS)
         return link_object(toolchain, [Object(module.name, code) for code in codes])
 
@@ -42,7 +42,7 @@ def native_link(toolchain: Toolchain, job: Job, scratch: str) -> Job:
     product = Product.SHARED_LIBRARY if {"-shared", "--shared"} & set(arguments) else Product.EXECUTABLE
     level = ["2", *(found[1] for a in arguments if (found := re.fullmatch(r"-+(?:plugin-opt=|lto-)O([0-3])", a)))][-1]
 
-    with _building(toolchain, output) as (compiler, work):
+    with _building(toolchain, output, "link") as (compiler, work):
 
         def compile_joined(module: NamedModule) -> Sequence[bytearray]:
             return compiler.compile([module], _lto_backend(arguments, level), product, optimize=level != "0")[0]
@@ -71,7 +71,7 @@ def _make_rule(target: str, prerequisites: Sequence[str]) -> bytes:
 
 
 @contextmanager
-def _building(toolchain: Toolchain, output: str) -> Iterator[tuple[Compiler, CachedPool]]:
+def _building(toolchain: Toolchain, output: str, kind: str) -> Iterator[tuple[Compiler, CachedPool]]:
     Worker.may_fork = True
     with Pool(toolchain, None) as pool, CachedPool(pool, Store.from_environment()) as work:
         compiler = Compiler(work)
@@ -79,4 +79,4 @@ def _building(toolchain: Toolchain, output: str) -> Iterator[tuple[Compiler, Cac
     if stats := os.environ.get("RABBET_STATS"):
         from rabbet.builder.reports import write_reports
 
-        write_reports(compiler.result(output), pool.timeline, stats=stats)
+        write_reports(compiler.result(output), pool.timeline, stats=stats, kind=kind)
