@@ -40,6 +40,9 @@ def build(
     optimize: str = "parts",
     compile_only: bool = False,
     shared: bool = False,
+    static: bool = False,
+    nostdlib: bool = False,
+    nostartfiles: bool = False,
     jobs: int | None = None,
     executor: "Executor | None" = None,
     scheduler: str | None = None,
@@ -84,6 +87,7 @@ def build(
     output = as_text("output", output)
     items = _link_items(inputs, [output, *reports.values()], progress, profile if isinstance(profile, str) else None)
     items += options.linker_flags(libraries, library_dirs, linker_flags)
+    items += options.driver_flags(chosen.product, static=static, nostdlib=nostdlib, nostartfiles=nostartfiles)
     with _working(jobs, executor, scheduler, no_cache) as work:
         if layouts:
             from rabbet.layout.building import build_for_layout
@@ -109,6 +113,9 @@ def tune(
     opt_level: int | str = 2,
     optimize: str = "parts",
     shared: bool = False,
+    static: bool = False,
+    nostdlib: bool = False,
+    nostartfiles: bool = False,
     jobs: int | None = None,
     executor: "Executor | None" = None,
     scheduler: str | None = None,
@@ -140,6 +147,7 @@ def tune(
     features = Features(bool(interleave), bool(clone_paths))
     outputs = [as_text("output", output), *([] if save_profile is None else [as_text("save_profile", save_profile)])]
     items = _link_items(inputs, outputs, progress) + options.linker_flags(libraries, library_dirs, linker_flags)
+    items += options.driver_flags(chosen.product, static=static, nostdlib=nostdlib, nostartfiles=nostartfiles)
     with _working(jobs, executor, scheduler, no_cache) as work:
         result = tune_program(items, outputs[0], as_text("train", train), chosen, features, work, progress)
     for path in outputs[1:]:

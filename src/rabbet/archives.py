@@ -54,7 +54,9 @@ def read_members(path: str) -> list[Member]:
             if name in _INDEXES:
                 continue
             if name.startswith(b"/"):
-                name = long_names[int(name[1:]) : long_names.index(b"\n", int(name[1:]))]
+                # In a thin archive, GNU ar may leave the end of a short name behind the offset.
+                start = int(name[1:].split()[0].rstrip(b"/"))
+                name = long_names[start : long_names.index(b"\n", start)]
             spelled = os.fsdecode(name.removesuffix(b"/"))
             if is_elsewhere:
                 with open(os.path.join(os.path.dirname(path), spelled), "rb") as file:

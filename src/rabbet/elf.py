@@ -5,6 +5,7 @@ Every build comes through here, and importing pyelftools takes longer than a who
 
 import struct
 from collections.abc import Iterator, Mapping
+from functools import cache
 from mmap import mmap
 from typing import NamedTuple
 
@@ -14,38 +15,18 @@ HIDDEN, PROTECTED = 2, 3
 UNDEFINED, ABSOLUTE = 0, 0xFFF1
 
 _CLASS_64, _LITTLE_ENDIAN = 2, 1
-_EXTENDED_INDEX = 0xFFFF
+_RESERVED_INDICES, _EXTENDED_INDEX = 0xFF00, 0xFFFF
 _OBJECT, _EXECUTABLE, _SHARED_LIBRARY = 1, 2, 3
 _STRUCTOR_SIZE_TAGS, _FLAGS_TAG, _SYMBOLIC = (27, 28), 30, 2
 _FUNCTION = 2
 _GLOBAL_DATA, _JUMP_SLOT = 6, 7
 _ADDRESS_OFFSET, _LINK_OFFSET, _ALIGNMENT_OFFSET = 16, 40, 48
-_GROUP = 17
-_LOCAL, _GLOBAL = 0, 1
-# The flags SHF_EXCLUDE, SHF_WRITE and SHF_ALLOC: the byte in a section's header, and the bit.
-_EXCLUDE_OFFSET, _EXCLUDE = 11, 0x80
+# The flags SHF_WRITE and SHF_ALLOC: the byte in a section's header, and the bit.
 _WRITE_OFFSET, _WRITE, _ALLOC = 8, 1, 2
 # Name, binding and type, visibility, section, value and size. Only x86-64 programs are linked.
-_SYMBOL, _VISIBILITY_OFFSET, _SECTION_OFFSET = struct.Struct("<IBxH16x"), 5, 6
 FULL_SYMBOL = struct.Struct("<IBBHQQ")
 
 Image = bytes | bytearray | mmap
-
-
-class Symbol(NamedTuple):
-    name: bytes
-    is_strong: bool
-    section: int
-    offset: int
-    """Of its entry in the file."""
-
-    def undefine(self, image: bytearray) -> None:
-        image[self.offset + _SECTION_OFFSET : self.offset + _SYMBOL.size] = bytes(_SYMBOL.size - _SECTION_OFFSET)
-
-    def restrict(self, image: bytearray, visibility: int) -> None:
-        """Of two visibilities other than the default, the lower number is the stricter."""
-        other = image[self.offset + _VISIBILITY_OFFSET]
-        image[self.offset + _VISIBILITY_OFFSET] = other & ~3 | min(other & 3 or visibility, visibility)
 
 
 class Section(NamedTuple):
@@ -91,16 +72,6 @@ def find_section(image: Image, name: str) -> slice | None:
     return found[0] if found else None
 
 
-def global_definitions(image: bytes | bytearray) -> Iterator[Symbol]:
-    table, names = find_section(image, ".symtab"), find_section(image, ".strtab")
-    if table and names:
-        for index, (name, kind, section) in enumerate(_SYMBOL.iter_unpack(image[table])):
-            if section and kind >> 4 != _LOCAL:
-                start = names.start + name
-                spelled = bytes(image[start : image.index(0, start)])
-                yield Symbol(spelled, kind >> 4 == _GLOBAL, section, table.start + index * _SYMBOL.size)
-
-
 def undefined_names(image: bytes) -> list[str]:
     return [name for name, _, _, _, section in _entries(image) if name and not section]
 
@@ -138,7 +109,7 @@ def import_slot(library: Image, name: bytes) -> int | None:
     table, names = find_section(library, ".dynsym"), find_section(library, ".dynstr")
     if not table or not names:
         return None
-    starts = (names.start + entry[0] for entry in _SYMBOL.iter_unpack(library[table]))
+    starts = (names.start + entry[0] for entry in FULL_SYMBOL.iter_unpack(library[table]))
     index = next((at for at, start in enumerate(starts) if library[start : start + len(name) + 1] == name + b"\0"), 0)
     for section, kind in ((".rela.plt", _JUMP_SLOT), (".rela.dyn", _GLOBAL_DATA)):
         if index and (place := find_section(library, section)):
@@ -180,25 +151,6 @@ def fix_address(image: bytearray) -> None:
     image[16] = _EXECUTABLE
 
 
-def disband_comdats(image: bytearray) -> None:
-    """Make plain groups of them, which the linker never discards for another of the same name."""
-    for _, kind, place, _ in _sections(image):
-        if kind == _GROUP:
-            image[place.start] = 0
-
-
-def discard_groups(image: bytearray, holding: set[int]) -> set[int]:
-    """Have the linker leave out each group that holds one of these sections. Returns all of their sections."""
-    sections = list(_sections(image))
-    groups = (
-        {n for (n,) in struct.iter_unpack("<I", image[place][4:])} for _, kind, place, _ in sections if kind == _GROUP
-    )
-    discarded = {member for group in groups if not group.isdisjoint(holding) for member in group}
-    for member in discarded:
-        image[sections[member][-1] + _EXCLUDE_OFFSET] |= _EXCLUDE
-    return discarded
-
-
 def with_relocatable_stack_maps(image: bytes | bytearray) -> bytes | bytearray:
     """They hold absolute addresses, which the loader must be able to write."""
     name = ".llvm_stackmaps"
@@ -218,10 +170,13 @@ def _section_named(image: Image, name: str) -> tuple[slice, int] | None:
 def _entries(
     image: bytes, symbols: str = ".symtab", strings: str = ".strtab"
 ) -> Iterator[tuple[str, int, int, int, int]]:
-    """Each symbol's name, value, size, type and section."""
+    """Each symbol's name, value, size, type and section. A reserved number, such as ABSOLUTE, is negated."""
     table, names = find_section(image, symbols), find_section(image, strings)
     if table and names:
-        for name, kind, _, section, value, size in FULL_SYMBOL.iter_unpack(image[table]):
+        extended = cache(lambda: memoryview(image[find_section(image, ".symtab_shndx") or slice(0)]).cast("I"))
+        for index, (name, kind, _, section, value, size) in enumerate(FULL_SYMBOL.iter_unpack(image[table])):
+            if section >= _RESERVED_INDICES:
+                section = extended()[index] if section == _EXTENDED_INDEX else -section
             yield _name_at(image, names.start + name), value, size, kind & 0xF, section
 
 

@@ -28,7 +28,7 @@ class ModuleError(RabbetError):
 
 
 class HandOver(RabbetError):
-    """Tells `rabbet-cc` that clang is to run the command itself. Users never see it."""
+    """Says that the stock tool is to do the work, and why. Users see it only as the reason for a fallback."""
 
 
 def warn(message: str) -> None:

@@ -6,7 +6,7 @@ itself, and a shard's key, which spares cutting it further.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import ClassVar
 
@@ -37,7 +37,13 @@ class ModuleCompilation:
     optimizes: ClassVar[bool] = False
 
     def __init__(
-        self, module: NamedModule, backend: Backend, product: Product, work: CachedPool, on_change: Callable[[], None]
+        self,
+        module: NamedModule,
+        backend: Backend,
+        product: Product,
+        include_dirs: Sequence[str],
+        work: CachedPool,
+        on_change: Callable[[], None],
     ) -> None:
         self.name = module.name
         self.part_count = 0
@@ -45,12 +51,12 @@ class ModuleCompilation:
         self.compiled: dict[int, tuple[str, ...]] = {}
         """The symbols of each part that the cache did not have."""
         self.checksum_pairs = b""
+        self.kept_whole = ""
+        """Why it could not be cut at all."""
         self._bitcode = module.bitcode
         self._backend, self._product, self._work, self._on_change = backend, product, work, on_change
-        may_be_shared = product is not Product.EXECUTABLE
-        self._style = Style(
-            stand_ins.SUFFIX, final=True, may_be_shared_library=may_be_shared, for_optimizer=self.optimizes
-        )
+        self._include_dirs = include_dirs
+        self._style = Style(stand_ins.SUFFIX, final=True, is_pic=backend.is_pic, for_optimizer=self.optimizes)
         self._plan: Plan = []
         self._uncacheable: set[str] = set()
         self._object_keys: dict[int, bytes] = {}
@@ -76,9 +82,10 @@ class ModuleCompilation:
     def finish(self) -> None:
         """Record which parts the module and its shards are made of."""
         if self._plan and (store := self._work.store):
-            store.put(self._key, [self.checksum_pairs, *(key for _, key in sorted(self._object_keys.items()))])
+            reason = self.kept_whole.encode("utf-8", "surrogateescape")
+            store.put(self._key, [self.checksum_pairs, reason, *(key for _, key in sorted(self._object_keys.items()))])
             for key, indices in self._lists_to_keep.items():
-                store.put(key, [b"", *(self._part_keys[index] for index in indices)])
+                store.put(key, [b"", b"", *(self._part_keys[index] for index in indices)])
 
     def _make_plan(self, survey: Survey) -> Plan:
         return stable_plan(survey, self._backend.smallest_part)
@@ -88,7 +95,7 @@ class ModuleCompilation:
         return self._backend
 
     def _submit_part(self, index: int, key: bytes, bitcode: bytes) -> None:
-        self._generate(index, key, partial(compile_part, self._backend, bitcode), self._priority_of(index))
+        self._generate(index, key, partial(compile_part, self._generator_of(index), bitcode), self._priority_of(index))
 
     def _part_is_done(self, index: int, key: bytes, value: bytes) -> None:
         self._deliver(index, key, value)
@@ -103,7 +110,7 @@ class ModuleCompilation:
         bitcode, self.checksum_pairs = stand_ins.hide_checksums(repaired or self._bitcode, survey.source_checksums)
         self._plan = self._make_plan(survey)
         self.part_count = len(self._plan)
-        self._uncacheable = set(survey.reads_files)
+        self._uncacheable, self.kept_whole = set(survey.reads_files), survey.kept_whole
         self._on_change()
         if self.part_count == 1:
             self._part_is_cut(0, bitcode)
@@ -142,9 +149,15 @@ class ModuleCompilation:
         # The first miss is the costliest part of a cold build, or the edited one, so it overtakes the cuts.
         return self._plan[index].cost if self.compiled else math.inf
 
+    def _is_pure(self, index: int) -> bool:
+        """No key covers a file that assembly text includes, and no other machine has it."""
+        return self._uncacheable.isdisjoint(symbol.name for symbol in self._plan[index].symbols)
+
+    def _generator_of(self, index: int) -> Backend:
+        return self._backend if self._is_pure(index) else self._backend.searching(self._include_dirs)
+
     def _generate(self, index: int, key: bytes, call: Callable[..., bytes], priority: float) -> None:
-        # No key covers a file that assembly text includes, and no other machine has it.
-        is_pure = self._uncacheable.isdisjoint(symbol.name for symbol in self._plan[index].symbols)
+        is_pure = self._is_pure(index)
         task = Task(call, "compile", self.subject(index), priority, takes_toolchain=True, may_travel=is_pure)
         if not self._work.submit(key, task, partial(self._deliver, index, key), lambda: is_pure):
             self.compiled[index] = self._plan[index].names
@@ -162,11 +175,12 @@ class ModuleCompilation:
         listing = self._work.store and self._work.store.get(list_key)
         if not listing:
             return False
-        pairs, *keys = listing
+        pairs, reason, *keys = listing
         entries = [entry for key in keys if (entry := self._work.find(key))]
         if len(entries) < len(keys):
             return False
         self.checksum_pairs = pairs or self.checksum_pairs
+        self.kept_whole = reason.decode("utf-8", "surrogateescape") or self.kept_whole
         for index, (key, entry) in enumerate(zip(keys, entries, strict=True), first_part):
             self._work.pool.pass_on(self.name, entry.warnings)
             deliver(index, key, entry.value)

@@ -8,6 +8,7 @@ from rabbet.builder.compilation import ModuleCompilation
 from rabbet.builder.optimization import OptimizingCompilation
 from rabbet.builder.options import LinkerFlag, Options, Product
 from rabbet.builder.result import BuildResult, Fallback, Progress
+from rabbet.builder.split_debug import write_dwo_files
 from rabbet.cache.cached_pool import CachedPool
 from rabbet.codegen.backend import Backend
 from rabbet.inputs.sources import Input, NamedModule
@@ -27,25 +28,35 @@ class Compiler:
         self._modules: list[ModuleCompilation] = []
 
     def compile(
-        self, modules: Sequence[NamedModule], backend: Backend, product: Product, *, optimize: bool
+        self,
+        modules: Sequence[NamedModule],
+        backend: Backend,
+        product: Product,
+        include_dirs: Sequence[str] = (),
+        *,
+        optimize: bool,
     ) -> list[list[bytearray]]:
-        """Each module's objects, ready to link beside those of every other module that this compiler has seen."""
-        kind = OptimizingCompilation if optimize else ModuleCompilation
+        """Each module's objects, ready to link beside those of every other module that this compiler has seen.
+
+        Assembly text may read files from the `include_dirs`.
+        """
+        kind, backend = OptimizingCompilation if optimize else ModuleCompilation, self._backend_for(backend)
         first = len(self._modules)
-        self._modules += [
-            kind(module, self._backend_for(backend), product, self._work, self._report) for module in modules
-        ]
+        self._modules += [kind(module, backend, product, include_dirs, self._work, self._report) for module in modules]
         for module in self._modules[first:]:
             module.start()
         self._work.pool.drain()
         self._complete(self._modules[first:], first)
         self._work.pool.dismiss_workers()
-        for module in self._modules[first:]:
+        objects = []
+        for number, module in enumerate(self._modules[first:], first):
             module.finish()
-        return [
-            [stand_ins.restore(code, module.checksum_pairs, number) for _, code in sorted(module.objects.items())]
-            for number, module in enumerate(self._modules[first:], first)
-        ]
+            self.fallbacks += [Fallback(module.name, module.kept_whole)] * bool(module.kept_whole)
+            codes = [
+                stand_ins.restore(code, module.checksum_pairs, number) for _, code in sorted(module.objects.items())
+            ]
+            objects.append(write_dwo_files(codes, backend.dwo_file) if backend.dwo_file else codes)
+        return objects
 
     def link_items(self) -> list["LinkItem"]:
         """What its objects need beside them in the link."""

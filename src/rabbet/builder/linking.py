@@ -10,8 +10,11 @@ from typing import NamedTuple
 from rabbet import archives, elf
 from rabbet.builder import lto, stand_ins
 from rabbet.builder.options import LinkerFlag, Product
+from rabbet.builder.result import LARGE_BITCODE, Fallback, link_notice
 from rabbet.cache.cached_pool import CachedPool
-from rabbet.errors import RabbetError, cannot, warn
+from rabbet.codegen.levels import Level
+from rabbet.errors import HandOver, RabbetError, cannot, warn
+from rabbet.files import write_file
 from rabbet.inputs.sources import Format, Input
 from rabbet.toolchain.jobs import read_jobs, split_output
 from rabbet.toolchain.tools import Toolchain, ToolRun, as_operand
@@ -23,6 +26,7 @@ _NOISE = r"(?m)^(clang.*: error: linker command failed|ld\.lld: error: too many 
 _NAMELESS_SOURCE = r"(>>> (?:referenced by|defined at) )module\n>>> +"
 _CURES = {
     "undefined symbol": "add the file or the library (-l) that defines it",
+    "duplicate symbol: _start": "a program with its own `_start` needs -nostartfiles",
     "duplicate symbol": "keep one definition, or make the others static or weak",
 }
 
@@ -31,6 +35,8 @@ class Object(NamedTuple):
     name: str
     """The input that it came from."""
     code: bytes | bytearray
+    module: int = 0
+    """The same for the parts of one module."""
 
 
 LinkItem = Object | Input | LinkerFlag
@@ -41,6 +47,8 @@ class Joining(NamedTuple):
 
     work: CachedPool
     compile: lto.Compile
+    level: Level
+    fallbacks: list[Fallback]
 
 
 def link_program(
@@ -50,17 +58,36 @@ def link_program(
     toolchain = joining.work.pool.toolchain
     if product is Product.OBJECT:
         return link_object(toolchain, items)
-    link = partial(_link_image, toolchain, product, joining if any(map(_may_bring_bitcode, items)) else None, ordering)
-    return stand_ins.with_original_names(_link(items, link))
+    wanted = joining if any(map(_may_bring_bitcode, items)) else None
+    return stand_ins.with_original_names(_link_image(items, product, toolchain, wanted, ordering))
 
 
 def link_image(items: Sequence[LinkItem], product: Product, toolchain: Toolchain) -> bytes:
     """Leaves any bitcode to lld, and promoted names as they are."""
-    return _link(items, partial(_link_image, toolchain, product, None, tuple))
+    return _link_image(items, product, toolchain, None, tuple)
 
 
-def link_object(toolchain: Toolchain, items: Sequence[LinkItem]) -> bytes:
-    return stand_ins.with_original_names(_link(items, partial(_link_relocatable, toolchain)))
+def link_object(toolchain: Toolchain, items: Sequence[LinkItem], sections_are_unique: bool = False) -> bytes:
+    """`sections_are_unique` says that each function and variable has a section, though their names do not show it."""
+    from rabbet.builder.relocatable_link import Joint
+
+    if len(items) == 1 and isinstance(items[0], Object):
+        return bytes(elf.with_relocatable_stack_maps(items[0].code))
+    objects = {at: found for at, item in enumerate(items) if (found := _as_object(item, ~at))}
+    joint = Joint([(each.module, each.code) for each in objects.values()], sections_are_unique)
+    prepared = {at: each._replace(code=code) for (at, each), code in zip(objects.items(), joint.inputs, strict=True)}
+    linked = _link([prepared.get(at, item) for at, item in enumerate(items)], partial(_link_relocatable, toolchain))
+    return stand_ins.with_original_names(joint.finish(linked, has_other_inputs=len(objects) < len(items)))
+
+
+def _as_object(item: LinkItem, module: int) -> Object | None:
+    if not isinstance(item, Input):
+        return item if isinstance(item, Object) else None
+    content = item.content
+    if item.path:
+        with open(item.path, "rb") as file:
+            content = file.read()
+    return Object(item.name, content, module) if content.startswith(elf.MAGIC) and elf.is_object(content) else None
 
 
 def _link(items: Sequence[LinkItem], run_linker: Callable[[list[str], str], ToolRun]) -> bytes:
@@ -114,33 +141,56 @@ def _may_bring_bitcode(item: LinkItem) -> bool:
 
 
 def _link_image(
-    toolchain: Toolchain,
+    items: Sequence[LinkItem],
     product: Product,
+    toolchain: Toolchain,
     joining: Joining | None,
     ordering: Callable[[], Sequence[LinkItem]],
-    arguments: list[str],
-    scratch: str,
+) -> bytes:
+    chosen = [item.text for item in items if isinstance(item, LinkerFlag) and item.is_for_driver]
+    kind = ["-shared"] if product is Product.SHARED_LIBRARY else [] if "-static" in chosen else ["-pie"]
+    driver = [f"--ld-path={toolchain.tool('ld.lld')}", "-fuse-ld=lld", *kind, *chosen]
+
+    def run_linker(arguments: list[str], scratch: str) -> ToolRun:
+        def last_flags() -> list[str]:
+            return _lay_out(ordering(), scratch, len(items))[0]
+
+        def attempt(*runtimes: str) -> ToolRun:
+            spelled = (*arguments, "--push-state", "--as-needed", *runtimes, "--pop-state")
+            command = [*driver, *(word for argument in spelled for word in _through_driver(argument))]
+            return _run_driver(toolchain, command, last_flags, joining, scratch)
+
+        if "-nostdlib" in chosen:
+            return attempt()
+        run = attempt(_CXX_RUNTIME, "-lm")
+        return attempt("-lm") if f"unable to find library {_CXX_RUNTIME}" in run.messages else run
+
+    return _link([item for item in items if not (isinstance(item, LinkerFlag) and item.is_for_driver)], run_linker)
+
+
+def _run_driver(
+    toolchain: Toolchain, command: list[str], last_flags: Callable[[], list[str]], joining: Joining | None, scratch: str
 ) -> ToolRun:
-    printed = os.path.join(scratch, _PRINTED)
-
-    def last_flags() -> list[str]:
-        return _lay_out(ordering(), scratch, len(arguments))[0]
-
-    def attempt(*runtimes: str) -> ToolRun:
-        command = [f"--ld-path={toolchain.tool('ld.lld')}", "-fuse-ld=lld"]
-        command.append("-shared" if product is Product.SHARED_LIBRARY else "-pie")
-        for argument in (*arguments, "--push-state", "--as-needed", *runtimes, "--pop-state"):
-            command += _through_driver(argument)
-        if joining:
-            jobs, _ = read_jobs(os.fsencode(toolchain.run("clang", ["-###", *command]).messages))
-            if jobs and (native := lto.without_bitcode(split_output(jobs[-1])[0], scratch, *joining)):
-                run = toolchain.run_for_output("ld.lld", [*native.arguments, *last_flags()], printed)
-                return run._replace(messages=lto.in_users_terms(run.messages, scratch))
-        command += [word for flag in last_flags() for word in _through_driver(flag)]
-        return toolchain.run_for_output("clang", command, printed)
-
-    run = attempt(_CXX_RUNTIME, "-lm")
-    return attempt("-lm") if f"unable to find library {_CXX_RUNTIME}" in run.messages else run
+    printed, reason, arguments = os.path.join(scratch, _PRINTED), "", list[str]()
+    if joining and (jobs := read_jobs(os.fsencode(toolchain.run("clang", ["-###", *command]).messages))[0]):
+        arguments, _ = split_output(jobs[-1])
+        try:
+            native = lto.without_bitcode(arguments, scratch, joining.work, joining.compile, joining.level)
+        except HandOver as handed_over:
+            native, reason = None, str(handed_over)
+        if native:
+            run = toolchain.run_for_output("ld.lld", [*native.arguments, *last_flags()], printed)
+            with open(printed, "rb") as file:
+                said = native.finish(run._replace(output=file.read()), "a.out")
+            write_file(printed, said.output)
+            return run._replace(messages=said.messages)
+    command = [*command, *(word for flag in last_flags() for word in _through_driver(flag))]
+    run = toolchain.run_for_output("clang", command, printed)
+    if joining and reason and not run.status and (size := lto.bitcode_size(arguments)):
+        joining.fallbacks.append(Fallback(lto.JOINED, reason))
+        if size >= LARGE_BITCODE:
+            warn(link_notice(reason))
+    return run
 
 
 def _through_driver(argument: str) -> list[str]:

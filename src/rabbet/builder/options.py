@@ -25,6 +25,8 @@ class LinkerFlag(NamedTuple):
     """An argument for lld, such as `-lz`. It stands among the inputs, because its place matters."""
 
     text: str
+    is_for_driver: bool = False
+    """It chooses the start files and libraries that clang's driver adds, as `-static` does."""
 
 
 class Options(NamedTuple):
@@ -35,6 +37,10 @@ class Options(NamedTuple):
     source_flags: list[str]
     """Those that the user gave for C and C++ sources."""
     lto: bool = False
+
+    @property
+    def include_dirs(self) -> list[str]:
+        return [flag[2:] for flag in self.source_flags if flag.startswith("-I")]
 
 
 def check_options(
@@ -89,3 +95,10 @@ def linker_flags(libraries: object, library_dirs: object, for_lld: object) -> li
 def unwrap_linker_flags(text: str) -> list[LinkerFlag]:
     """`-Wl,a,b` is two arguments, and anything else is one."""
     return list(map(LinkerFlag, filter(None, text.split(",")[1:]) if text.startswith("-Wl,") else [text]))
+
+
+def driver_flags(product: Product, **choices: bool) -> list[LinkerFlag]:
+    chosen = [f"-{name}" for name, is_chosen in choices.items() if is_chosen]
+    if chosen and product is Product.OBJECT:
+        raise UsageError(f"{chosen[0]} needs the link, and so cannot go with -c")
+    return [LinkerFlag(flag, is_for_driver=True) for flag in chosen]

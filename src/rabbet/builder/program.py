@@ -10,7 +10,7 @@ from rabbet.builder.preparation import Item, prepare_modules
 from rabbet.builder.result import BuildResult
 from rabbet.builder.runtimes import TRACE_FLAGS, check_trace_runtime, trace_runtime
 from rabbet.cache.cached_pool import CachedPool
-from rabbet.codegen.backend import LibraryBackend
+from rabbet.codegen.backend import Backend, LibraryBackend
 from rabbet.errors import UsageError
 from rabbet.files import write_file
 from rabbet.inputs.sources import Format, Input, NamedModule
@@ -30,21 +30,22 @@ def compile_and_link(
     if len(inputs) >= stand_ins.MOST_MODULES:
         raise UsageError(f"there are {stand_ins.MOST_MODULES:,} inputs or more; put some in archives")
 
-    def compile_joined(joined: NamedModule) -> list[bytearray | bytes]:
+    def compile_joined(joined: NamedModule, backend: Backend) -> list[bytearray | bytes]:
         prepared, rest = _prepare([Input(joined.name, Format.BITCODE, joined.bitcode)], options, compiler, work)
-        return [item.code for item in _compile(prepared, rest, compiler) if isinstance(item, Object)]
+        return [item.code for item in _compile(prepared, rest, compiler, backend) if isinstance(item, Object)]
 
     if options.lto:
         prepared = prepare_modules(inputs, options._replace(optimize=Optimize.PARTS), work)
         items: list[LinkItem] = [_for_joining(item) for item in prepared]
     else:
         prepared, rest = _prepare(inputs, options, compiler, work)
-        items = _compile(prepared, rest, compiler)
+        items = _compile(prepared, rest, compiler, LibraryBackend(rest.level))
     items += compiler.link_items()
     tracing = trace_runtime(prepared, work) if options.product is not Product.OBJECT else []
     items += [*tracing, *map(LinkerFlag, TRACE_FLAGS)] if tracing else []
     with work.pool.timeline.span("link", name):
-        linked = link_program(items, options.product, Joining(work, compile_joined), compiler.ordering)
+        joining = Joining(work, compile_joined, options.level, compiler.fallbacks)
+        linked = link_program(items, options.product, joining, compiler.ordering)
     compiler.check(linked)
     if tracing and options.product is Product.SHARED_LIBRARY:
         check_trace_runtime(linked, items)
@@ -59,14 +60,14 @@ def _prepare(
     return prepare_modules(inputs, options, work), options
 
 
-def _compile(items: Sequence[Item], options: Options, compiler: Compiler) -> list[LinkItem]:
+def _compile(items: Sequence[Item], options: Options, compiler: Compiler, backend: Backend) -> list[LinkItem]:
     """The same link, with objects in the place of each module."""
     modules = [item for item in items if isinstance(item, NamedModule)]
-    backend, optimize = LibraryBackend(options.level), options.optimize is Optimize.PARTS
-    objects = iter(compiler.compile(modules, backend, options.product, optimize=optimize))
+    optimize = options.optimize is Optimize.PARTS
+    objects = iter(compiler.compile(modules, backend, options.product, options.include_dirs, optimize=optimize))
     order: list[LinkItem] = []
-    for item in items:
-        order += [Object(item.name, code) for code in next(objects)] if isinstance(item, NamedModule) else [item]
+    for at, item in enumerate(items):
+        order += [Object(item.name, code, at) for code in next(objects)] if isinstance(item, NamedModule) else [item]
     return order
 
 

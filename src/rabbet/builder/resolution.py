@@ -9,15 +9,15 @@ from functools import cache
 from typing import NamedTuple
 
 from rabbet import archives, elf
+from rabbet.builder.lto_options import Effect, LinkOptions
+from rabbet.errors import HandOver
 from rabbet.llvm import bitstream
 from rabbet.toolchain.tools import Toolchain, ToolRun, as_operand
 
 # Stop once the bitcode is joined. No module has this name, so none with a ThinLTO summary is compiled.
-_ONLY_JOIN = ("--lto-emit-llvm", "--lto-O0", "--thinlto-single-module=\n")
-
-
-class Unresolved(Exception):
-    """The link fails, or is of a kind that a list of files cannot repeat. lld is then to do all of it."""
+_ONLY_JOIN = ("--lto-emit-llvm", "--lto-O0", "--thinlto-single-module=\n", "--no-color-diagnostics")
+_TELL_ALL = ("--trace", "--verbose", "--save-temps=resolution")
+_FAT_SECTION = ".llvm.lto"
 
 
 class Loaded(NamedTuple):
@@ -33,12 +33,14 @@ class Loaded(NamedTuple):
 
 
 class Resolution:
-    def __init__(self, toolchain: Toolchain, arguments: Sequence[str], scratch: str) -> None:
-        """`arguments` are lld's, without an output."""
-        self._toolchain, self._arguments, self._scratch = toolchain, list(arguments), scratch
+    """Raises HandOver if the link fails, or is of a kind that a list of files cannot repeat."""
+
+    def __init__(self, toolchain: Toolchain, options: LinkOptions, scratch: str) -> None:
+        self._toolchain, self._options, self._scratch = toolchain, options, scratch
         self._file_numbers = itertools.count(len(os.listdir(scratch)))  # An earlier attempt may have left some.
         self._members = cache(archives.read_members)
         self._stand_ins: dict[str, str] = {}
+        self._takes_fat_bitcode = options.is_on("fat-lto-objects")
         try:
             trace, self.opened = self._trace()
             self._archives = [path for path in self.opened if archives.is_archive(path)]
@@ -46,28 +48,52 @@ class Resolution:
                 self._stand_ins = {path: self._with_distinct_names(path) for path in ambiguous}
                 trace, _ = self._trace()
             self.loaded = [found for line in trace if (found := self._identify(line))]
-        except (FileNotFoundError, ValueError):
-            raise Unresolved from None
+        except (FileNotFoundError, ValueError) as error:
+            raise HandOver(f"an archive of the link cannot be read ({error})") from None
         self._unchanged = {item for item in self.loaded if item.member is None}
+
+    def prevailing(self) -> list[set[bytes]]:
+        """For each bitcode file, the symbols whose definition the link takes from it."""
+        with open(f"{self._joined}.resolution.txt", "rb") as file:
+            lines = file.read().split(b"\n")[:-1]
+        found: list[set[bytes]] = []
+        prefix = b"\n"
+        # A line with the file's name, and then `-r=FILE,SYMBOL,FLAGS` for each symbol.
+        for line in lines:
+            if line.startswith(prefix):
+                name, _, flags = line.removeprefix(prefix).rpartition(b",")
+                found[-1].update([name] * (b"p" in flags))
+            else:
+                prefix = b"-r=%s," % line
+                found.append(set())
+        if len(found) != sum(item.is_bitcode for item in self.loaded):
+            raise HandOver("the name of a file or a symbol has a line break")
+        return found
 
     def joined_bitcode(self, loaded: Sequence[Loaded]) -> bytes:
         """The one module that lld makes of these, in which all that nothing native uses is local."""
         if loaded != self.loaded:
-            self._join(self.listing(loaded))
+            self._join(self.listing(loaded, self._options.spelled()), self._joined)
         with open(self._joined, "rb") as file:
             return file.read()
 
-    def listing(self, loaded: Sequence[Loaded], last: Iterable[str] = ()) -> list[str]:
+    def reports(self) -> ToolRun:
+        """What lld has to say of the original files, which a second link would not repeat."""
+        if not self._has_warnings and all(o.effect is not Effect.REPORTS_RESOLUTION for o in self._options.all):
+            return ToolRun(0, b"", "")
+        return self._join(self._options.spelled(Effect.REPORTS_RESOLUTION), f"{self._joined}.again")
+
+    def listing(self, loaded: Sequence[Loaded], arguments: Sequence[str], last: Iterable[str] = ()) -> list[str]:
         """Arguments for the same link, with exactly these objects.
 
-        The original ones stay for their options and shared libraries. Archives move to the end, where they can
+        The original `arguments` stay for their options and shared libraries. Archives move to the end, where they can
         displace nothing, but still supply what code generation has come to need.
         """
         objects = [argument for item in loaded for argument in self._spell(item)]
         plain = [path for path in self.opened if path not in self._archives and _is_object(path)]
         dropped = [_remap(path, os.devnull) for path in (*plain, *self._archives)]
         spare = ["--no-whole-archive", *map(_respelled, self._archives)]
-        return [*dropped, *objects, *last, *self._arguments, *spare]
+        return [*dropped, *objects, *last, *arguments, *spare]
 
     def write(self, name: str, content: bytes) -> str:
         """A new scratch file. Messages and `--exclude-libs` go by its name."""
@@ -86,18 +112,17 @@ class Resolution:
     def _joined(self) -> str:
         return os.path.join(self._scratch, "joined.bc")
 
-    def _join(self, arguments: Sequence[str]) -> ToolRun:
-        command = self.in_response_file([*arguments, *_ONLY_JOIN, "--no-color-diagnostics", "-o", self._joined])
-        run = self._toolchain.run("ld.lld", command)
-        # The second link would not repeat a warning.
-        if run.status or "ld.lld: warning: " in run.messages:
-            raise Unresolved
+    def _join(self, arguments: Sequence[str], output: str) -> ToolRun:
+        run = self._toolchain.run("ld.lld", self.in_response_file([*arguments, *_ONLY_JOIN, "-o", output]))
+        if run.status:
+            raise HandOver(f"lld cannot join the bitcode: {first_error(run.messages)}")
         return run
 
     def _trace(self) -> tuple[list[str], list[str]]:
         """What lld loads, in order, and every file that it opens."""
         remaps = [_remap(path, stand_in) for path, stand_in in self._stand_ins.items()]
-        run = self._join([*remaps, *self._arguments, "--trace", "--verbose"])
+        run = self._join([*remaps, *self._options.spelled(), *_TELL_ALL], self._joined)
+        self._has_warnings = "ld.lld: warning: " in run.messages
         logged = dict.fromkeys(re.findall(r"(?m)^ld\.lld: (.*)", run.messages))
         return os.fsdecode(run.output).split("\n")[:-1], list(filter(os.path.isfile, logged))
 
@@ -115,7 +140,7 @@ class Resolution:
         if line in self.opened:
             if _is_object(line):
                 with open(line, "rb") as file:
-                    return Loaded(line, None, file.read())
+                    return Loaded(line, None, self._as_lld_reads(file.read()))
             if elf.is_shared_library(_head_of(line)):
                 return None
         for archive in self._archives:
@@ -123,14 +148,28 @@ class Resolution:
                 wanted = line[len(archive) + 1 : -1]
                 for name, content in self._members(self._stand_ins.get(archive, archive)):
                     if name == wanted:
-                        return Loaded(archive, name, content)
-        raise Unresolved
+                        return Loaded(archive, name, self._as_lld_reads(content))
+        raise HandOver(f"lld loads '{line}', which is no object that can be listed")
+
+    def _as_lld_reads(self, content: bytes) -> bytes:
+        return (self._takes_fat_bitcode and bitcode_in(content)) or content
 
     def _spell(self, item: Loaded) -> list[str]:
         if item.member is not None:
             alone = self.write(item.path, archives.pack([archives.Member(item.member, item.content)]))
             return ["--whole-archive", alone, "--no-whole-archive"]
         return [_respelled(item.path) if item in self._unchanged else self.write(item.path, item.content)]
+
+
+def bitcode_in(content: bytes) -> bytes:
+    """That of a bitcode file or a fat object. Empty for any other file."""
+    if bitstream.is_bitcode(content):
+        return content
+    return content[elf.find_section(content, _FAT_SECTION) or slice(0)] if _FAT_SECTION.encode() in content else b""
+
+
+def first_error(messages: str) -> str:
+    return (messages.partition("error: ")[2] or messages).partition("\n")[0]
 
 
 def _head_of(path: str) -> bytes:

@@ -6,12 +6,19 @@ from typing import NamedTuple
 Progress = Callable[[int, int], object]
 """Called with the number of parts that are done, and the number known so far."""
 
+LARGE_BITCODE = 128 << 10
+"""In bytes: about a second's work. Below that, cutting costs as much as it saves."""
+
 
 class Fallback(NamedTuple):
     """Work that a stock tool did, or that was not cut, because Rabbet could not be sure of the same result."""
 
     subject: str
     reason: str
+
+
+def link_notice(reason: str) -> str:
+    return f"the linker has compiled all of the bitcode itself, without parts or cache: {reason}"
 
 
 class BuildResult:

@@ -7,6 +7,7 @@ with fixed stand-ins, and the real values are written into the objects just befo
 
 import re
 from collections.abc import Sequence
+from mmap import mmap
 
 from rabbet import elf
 from rabbet.cache.keys import digest
@@ -57,13 +58,30 @@ def restore_in_bitcode(bitcode: bytes, checksum_pairs: bytes) -> bytes:
 
 
 def with_original_names(linked: bytes) -> bytes:
-    """End promoted names before their suffix, now that they are local again, for profilers and backtraces."""
     image = bytearray(linked)
+    restore_names(image)
+    return bytes(image)
+
+
+def restore_names(linked: bytearray | mmap) -> None:
+    """End promoted names before their suffix, now that they are local again, for profilers and backtraces."""
     # With `-ffunction-sections`, sections are named for symbols.
     for names in filter(None, (elf.find_section(linked, table) for table in (".strtab", ".shstrtab"))):
         # Only the first byte changes: another name may share the suffix's tail.
-        image[names] = re.sub(SUFFIX_PATTERN.encode() + b"\0", lambda found: b"\0" + found[0][1:], linked[names])
-    return bytes(image)
+        linked[names] = re.sub(SUFFIX_PATTERN.encode() + b"\0", lambda found: b"\0" + found[0][1:], linked[names])
+
+
+def without_suffixes(report: bytes) -> bytes:
+    """A demangler puts the suffix in brackets."""
+    return re.sub(rb" \(%s\)|%s" % ((SUFFIX_PATTERN.encode(),) * 2), b"", report)
+
+
+def in_promoted_names(listing: bytes, objects: Sequence[bytes | bytearray]) -> bytes:
+    """A symbol ordering file, for a link of these objects."""
+    names = (name for code in objects for name, _, _ in elf.defined_symbols(bytes(code)))
+    promoted = {re.sub(SUFFIX_PATTERN, "", name): name for name in names if ".direct." not in name}
+    lines = (line.strip().decode("utf-8", "surrogateescape") for line in listing.split(b"\n"))
+    return "\n".join(promoted.get(line, line) for line in lines).encode("utf-8", "surrogateescape")
 
 
 def _paired(pairs: bytes) -> list[tuple[bytes, bytes]]:

@@ -10,6 +10,7 @@ from rabbet.cli.building import (
     add_layout_options,
     add_link_options,
     add_lto_option,
+    add_runtime_options,
     add_source_options,
     parse_with_inputs,
 )
@@ -51,6 +52,7 @@ def _parser() -> Parser:
     parser.add_argument("-c", "--compile-only", action="store_true", help="make one object file")
     parser.add_argument("-shared", "--shared", action="store_true", help="make a shared library")
     add_link_options(parser)
+    add_runtime_options(parser)
     parser.add_argument("--scheduler", metavar="ADDRESS", help="compile on this Dask cluster, such as tcp://host:8786")
 
     code = add_code_options(parser)

@@ -14,6 +14,12 @@ def add_link_options(parser: Parser) -> None:
     parser.add_jobs()
 
 
+def add_runtime_options(parser: Parser) -> None:
+    parser.add_argument("-static", action="store_true", help="link no shared library")
+    parser.add_argument("-nostartfiles", action="store_true", help="the program has its own `_start`")
+    parser.add_argument("-nostdlib", action="store_true", help="link neither start files nor the system's libraries")
+
+
 def add_lto_option(group: "argparse._ArgumentGroup") -> None:
     spellings = "-flto", "-flto=full", "-flto=thin"
     group.add_argument(spellings[0], dest="lto", action="store_true", help="join all bitcode, as rabbet-cc -flto does")

@@ -1,4 +1,4 @@
-"""The `rabbet-cc` and `rabbet-c++` commands."""
+"""The `rabbet-clang` and `rabbet-clang++` commands, also named `rabbet-cc` and `rabbet-c++`."""
 
 import os
 import sys
@@ -7,15 +7,38 @@ from typing import NoReturn
 from rabbet.cli.exits import exit_after
 from rabbet.driver.command import run_as_clang
 from rabbet.toolchain.discovery import find_toolchain
-from rabbet.toolchain.spawning import become
+from rabbet.toolchain.spawning import Started, become
+from rabbet.toolchain.tools import Toolchain
+
+_OWN_NAMES = {"rabbet-cc", "rabbet-c++", "rabbet-clang", "rabbet-clang++"}
 
 
 def cc() -> NoReturn:
-    exit_after(lambda: run_as_clang(find_toolchain(), "clang", sys.argv[1:]))
+    exit_after(lambda: _run("clang"))
 
 
 def cxx() -> NoReturn:
-    exit_after(lambda: run_as_clang(find_toolchain(), "clang++", sys.argv[1:]))
+    exit_after(lambda: _run("clang++"))
+
+
+def _run(driver: str) -> None:
+    toolchain, name = find_toolchain(), os.path.basename(sys.argv[0])
+    clang = toolchain.command(driver) if name in _OWN_NAMES else _called(toolchain, driver, name)
+    run_as_clang(toolchain, clang, sys.argv[1:])
+
+
+def _called(toolchain: Toolchain, driver: str, name: str) -> list[str]:
+    """Through a link such as `aarch64-linux-gnu-clang++`, clang takes its target and its mode from that name."""
+    program, *flags = toolchain.command("clang")
+    alias = toolchain.tool(name.replace("rabbet-", ""))
+    if targets := [flag for flag in flags if flag.startswith("--target=")]:
+        # We give conda's clang a target, which must not override the name's.
+        machines = set()
+        for own_name in (program, alias):
+            with Started([own_name, "--no-default-config", "-dumpmachine"], path=program) as asked:
+                machines.add(asked.finish()[1])
+        flags = [flag for flag in flags if len(machines) == 1 or flag not in targets]
+    return [alias, *flags, *["--driver-mode=g++"] * (driver == "clang++")]
 
 
 def companion() -> NoReturn:

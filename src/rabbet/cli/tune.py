@@ -10,6 +10,7 @@ from rabbet.cli.building import (
     add_layout_options,
     add_link_options,
     add_lto_option,
+    add_runtime_options,
     add_source_options,
     parse_with_inputs,
 )
@@ -48,6 +49,7 @@ def _parser() -> Parser:
     parser.add_argument("--scheduler", metavar="ADDRESS", help="generate code on this Dask cluster")
     parser.add_argument("--no-cache", action="store_true", help="neither read nor write the cache")
     add_link_options(parser)
+    add_runtime_options(parser)
     modes = [mode.value for mode in Optimize]
     code = add_code_options(parser)
     add_lto_option(code)

@@ -1,16 +1,21 @@
 """The optimizer and the code generator, as libLLVM offers them."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol, Self
 
 from rabbet.codegen.levels import Level
 from rabbet.errors import ModuleError, warn
+from rabbet.llvm.context import Context
 from rabbet.llvm.module import STRUCTOR_LISTS, Module
-from rabbet.llvm.target import TargetMachine
+from rabbet.llvm.target import Target, TargetMachine
 from rabbet.toolchain.tools import Toolchain
 from rabbet.workers.task import explain_exit
 
 _PATCHPOINT = "llvm.experimental.patchpoint.void"
+_LARGE_DATA = "Large Data Threshold"
+# For other targets, llc may choose what the C API cannot: emulated TLS, TLS descriptors, a section for each variable.
+_SAME_AS_LLC = {Target(name, "linux", libc) for name in ("x86_64", "aarch64") for libc in ("", "gnu", "musl")}
+_SIZE_BYTES = 8
 
 
 class Backend(Protocol):
@@ -20,35 +25,81 @@ class Backend(Protocol):
     def smallest_part(self) -> int:
         """The cost below which a part is not worth its overhead, in the survey's unit."""
 
+    @property
+    def is_pic(self) -> bool: ...
+
+    @property
+    def dwo_file(self) -> str:
+        """If debug info is split, the name of its file. Its content then follows the object: see `with_dwo`."""
+
+    def searching(self, include_dirs: Sequence[str]) -> Self:
+        """For a part whose assembly text reads files. No key holds the directories, since it is never cached."""
+
     def optimize(self, module: Module, toolchain: Toolchain) -> Module: ...
 
     def generate(self, module: Module, toolchain: Toolchain) -> bytes: ...
 
 
 class LibraryBackend(NamedTuple):
-    """Does what `opt` and `llc` do, without starting them."""
+    """Does what `opt` and `llc` do. It starts llc only for what the C API has no switch for."""
 
     level: Level
+    is_pic: bool = True
+    processor: str = ""
+    """For the functions that name none."""
+    llc_flags: tuple[str, ...] = ()
+    dwo_file: str = ""
 
     @property
     def smallest_part(self) -> int:
-        return 0
+        return 8 << 10 if self.llc_flags else 0
+
+    def searching(self, include_dirs: Sequence[str]) -> Self:
+        return self._replace(llc_flags=(*self.llc_flags, *(f"-I={directory}" for directory in include_dirs)))
 
     def optimize(self, module: Module, toolchain: Toolchain) -> Module:
-        with TargetMachine(module, self.level.code_generation) as machine:
+        with self._machine_for(module) as machine:
             machine.adopt_module()
             run_pipeline(module, machine, self.level)
         return module
 
     def generate(self, module: Module, toolchain: Toolchain) -> bytes:
-        with TargetMachine(module, self.level.code_generation) as machine:
+        with self._machine_for(module) as machine:
             machine.adopt_module()
-            # The C API would put constructors in `.ctors`, which nothing runs, and has no switch for `.init_array`.
-            if any(map(module.variable, STRUCTOR_LISTS)) or module.find_all([_PATCHPOINT]):
-                return run_llc(
-                    toolchain, module.to_bitcode(), self.level, ["-filetype=obj", f"-target-abi={machine.abi}"]
-                )
-            return machine.emit_object()
+            if not (self.llc_flags or self.dwo_file or _needs_llc(module)):
+                return machine.emit_object()
+        flags = [*self.llc_flags, "-filetype=obj", f"-target-abi={machine.abi}", f"-mcpu={self.processor}"]
+
+        def run(*more: str) -> bytes:
+            return run_llc(toolchain, module.to_bitcode(), self.level, [*flags, *more], is_pic=self.is_pic)
+
+        if self.dwo_file:
+            return with_dwo(lambda path: run(f"-split-dwarf-file={self.dwo_file}", f"-split-dwarf-output={path}"))
+        return run()
+
+    def _machine_for(self, module: Module) -> TargetMachine:
+        return TargetMachine(module, self.level.code_generation, self.processor, is_pic=self.is_pic)
+
+
+def _needs_llc(module: Module) -> bool:
+    # The C API would put constructors in `.ctors`, which nothing runs.
+    has_structors = any(map(module.variable, STRUCTOR_LISTS))
+    is_unusual = module.find_all([_PATCHPOINT]) or module.flag(_LARGE_DATA)
+    return has_structors or bool(is_unusual) or Target.of(module.triple) not in _SAME_AS_LLC
+
+
+def with_dwo(generate: Callable[[str], bytes]) -> bytes:
+    """The object that a call returns, followed by the split debug info that it writes to the given path."""
+    import tempfile
+
+    with tempfile.NamedTemporaryFile(prefix="rabbet-") as file:
+        code = generate(file.name)
+        return code + file.read() + len(code).to_bytes(_SIZE_BYTES)
+
+
+def without_dwo(both: bytes | bytearray) -> tuple[bytes | bytearray, bytes | bytearray]:
+    size = int.from_bytes(both[-_SIZE_BYTES:])
+    return both[:size], both[size:-_SIZE_BYTES]
 
 
 def run_pipeline(module: Module, machine: TargetMachine, level: Level) -> None:
@@ -64,9 +115,21 @@ def _mark_for_size(module: Module) -> None:
             function.add_attribute("optsize")
 
 
-def run_llc(toolchain: Toolchain, bitcode: bytes, level: Level, flags: Sequence[str], is_repeat: bool = False) -> bytes:
+def run_llc(
+    toolchain: Toolchain,
+    bitcode: bytes,
+    level: Level,
+    flags: Sequence[str],
+    is_repeat: bool = False,
+    is_pic: bool = True,
+) -> bytes:
     """A repeat's warnings have been given already."""
-    common = [f"-O{level.code_generation}", "-relocation-model=pic", "-disable-verify"]
+    common = [f"-O{level.code_generation}", f"-relocation-model={'pic' if is_pic else 'static'}", "-disable-verify"]
+    if _LARGE_DATA.encode() in bitcode:
+        # llc reads the code model from the module, but not this.
+        with Context() as context:
+            if threshold := context.read_bitcode(bitcode, lazily=True).flag(_LARGE_DATA):
+                common.append(f"-large-data-threshold={threshold.integer}")
     # llc crashes on listing some of the registers that are live behind a patchpoint.
     common += ["-enable-patchpoint-liveness=false"] * (_PATCHPOINT.encode() in bitcode)
     run = toolchain.run("llc", [*common, *flags, "-o", "-"], bitcode)

@@ -1,29 +1,67 @@
 """The optimizer and the code generator as clang sets them up, with every effect of its flags."""
 
-from typing import NamedTuple
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, Self
 
+from rabbet.codegen.backend import with_dwo
 from rabbet.errors import HandOver
-from rabbet.llvm.module import Module
+from rabbet.files import write_file
+from rabbet.llvm.module import UNORDERED_SECTIONS, Module
 from rabbet.toolchain.tools import Toolchain
+
+_FROM_BITCODE = ("-x", "ir", "-")
 
 
 class ClangBackend(NamedTuple):
     flags: tuple[str, ...]
     """For `clang -cc1`: no action, and no input or output."""
+    dwo_file: str = ""
+    language: str = ""
+    """The source's, if code generation depends on a language option. clang ignores those when it is given IR."""
 
     @property
     def smallest_part(self) -> int:
         # Each part starts clang twice.
         return 32 << 10
 
+    @property
+    def is_pic(self) -> bool:
+        return self.flags[self.flags.index("-mrelocation-model") + 1] != "static"
+
+    def searching(self, include_dirs: Sequence[str]) -> Self:
+        return self._replace(flags=(*self.flags, *(f"-I{directory}" for directory in include_dirs)))
+
     def optimize(self, module: Module, toolchain: Toolchain) -> Module:
-        return module.context.read_bitcode(self._run(module, toolchain, "-emit-llvm-bc"))
+        return module.context.read_bitcode(self._run(module, toolchain, "-emit-llvm-bc", *_FROM_BITCODE))
 
     def generate(self, module: Module, toolchain: Toolchain) -> bytes:
-        return self._run(module, toolchain, "-emit-obj", "-disable-llvm-passes")
+        with self._input_for(module) as input_:
+            action = ["-emit-obj", "-disable-llvm-passes", *input_]
+            if not self.dwo_file:
+                return self._run(module, toolchain, *action)
+            named = "-split-dwarf-file", self.dwo_file
+            return with_dwo(lambda path: self._run(module, toolchain, *named, "-split-dwarf-output", path, *action))
+
+    @contextmanager
+    def _input_for(self, module: Module) -> Iterator[Sequence[str]]:
+        if not self.language:
+            yield _FROM_BITCODE
+            return
+        sections = [f.section for f in module.defined_functions() if f.section and f.section not in UNORDERED_SECTIONS]
+        if len(set(sections)) < len(sections):
+            raise HandOver("with -ffp-contract=fast, a part would lose the order of the functions in a named section")
+        import tempfile
+
+        # The part is linked into an empty source, whose name becomes that of the object's file symbol.
+        with tempfile.TemporaryDirectory(prefix="rabbet-") as scratch:
+            write_file(empty := os.path.join(scratch, os.path.basename(module.source_filename)), b"")
+            yield "-mlink-bitcode-file", "/dev/stdin", "-x", self.language, empty
 
     def _run(self, module: Module, toolchain: Toolchain, *action: str) -> bytes:
-        run = toolchain.run("clang", ["-cc1", *self.flags, *action, "-o", "-", "-x", "ir", "-"], module.to_bitcode())
+        run = toolchain.run("clang", ["-cc1", *self.flags, "-o", "-", *action], module.to_bitcode())
         if run.status or run.messages:
-            raise HandOver  # A part has no source for a message to point into.
+            # A part has no source for a message to point into.
+            raise HandOver("clang's back end has a message: " + run.messages.partition("\n")[0])
         return run.output

@@ -1,38 +1,47 @@
 """What assembly text ties together, whether it is the module's or inline in a function."""
 
-from functools import cache
 from typing import NamedTuple
 
-from rabbet.cutter.ties import MODULE, Ties
-from rabbet.llvm.assembly import Assembly, named_symbols, read_assembly
+from rabbet.cutter.ties import Ties
+from rabbet.llvm.assembler import MODULE, ModuleAssembly
+from rabbet.llvm.assembly import named_symbols
+from rabbet.llvm.library_calls import may_be_added
+from rabbet.llvm.module import UNORDERED_SECTIONS
 from rabbet.llvm.values import Global, Linkage
+
+# A linker reads these as a statement about all the code in their object.
+_NOTES_ON_THE_OBJECT = {".note.gnu.property", ".note.GNU-split-stack", ".note.GNU-no-split-stack"}
 
 
 class AssemblyNeeds(NamedTuple):
     shared_text: str
     weak_declarations: list[str]
     reads_files: list[Global]
+    kept_whole: str
+    """Why the module cannot be cut at all."""
 
 
 def tie_assembly(ties: Ties) -> AssemblyNeeds:
-    texts = _read_all(ties)
-    definers = _definers(texts)
+    assembly = ties.assembly
+    definers: dict[str, list[Global]] = {}
+    for holder, text in assembly.texts.items():
+        for word in text.defined:
+            definers.setdefault(word, []).append(holder)
     weak: dict[str, None] = {}
     versions: dict[str, None] = {}
-    for holder, text in texts.items():
-        for word in sorted(text.mentioned | text.invoked):
-            if word in definers:
-                # The first definer stands for all, since each of the others mentions the word too.
-                ties.tie([holder, definers[word][0]], f"assembly text defines '{word}' for its own object alone")
-        if text.sections or text.reads_files or text.versioned:
+    for holder, text in assembly.texts.items():
+        for word in sorted(text.mentioned & definers.keys()):
+            # The first definer stands for all, since each of the others mentions the word too.
+            ties.tie([holder, definers[word][0]], f"assembly text defines '{word}' for its own object alone")
+        if not assembly.may_be_copied(holder) or assembly.reads_files(holder):
             ties.immobile.add(holder)
-        for section in sorted(text.sections):
+        for section in sorted(text.sections - UNORDERED_SECTIONS):
             ties.sections.setdefault(section, []).append(holder)
         # These forms of `.symver` take the plain name away from other objects.
         withdrawn = {word for word, statement in text.versioned if "@@@" in statement or "remove" in statement}
         for word in sorted(text.mentioned):
             for symbol in named_symbols(word, ties.by_name):
-                alters_it = holder in definers.get(word, ()) or word in withdrawn
+                alters_it = word in text.defined or word in withdrawn
                 _tie_named(ties, holder, symbol, alters_it or (word in text.qualified and symbol.is_declaration))
                 if symbol.linkage == Linkage.EXTERNAL_WEAK:
                     weak[ties.names[symbol]] = None
@@ -40,7 +49,23 @@ def tie_assembly(ties: Ties) -> AssemblyNeeds:
             # Any part may refer to it, if only by a call that code generation adds.
             if word not in definers and all(s.is_declaration for s in named_symbols(word, ties.by_name)):
                 versions[f"{statement}\n"] = None
-    return AssemblyNeeds("".join(versions), list(weak), [h for h, text in texts.items() if text.reads_files])
+    if assembly.entangled:
+        ties.tie([MODULE, *assembly.entangled], "assembly text shares macros or other state")
+    if reason := _governs_everything(assembly):
+        ties.pinned.update(symbol for symbol in ties.definitions if symbol.linkage in Linkage.LOCAL)
+        ties.tie([MODULE, *ties.definitions], reason)
+    return AssemblyNeeds("".join(versions), list(weak), list(filter(assembly.reads_files, assembly.texts)), reason)
+
+
+def _governs_everything(assembly: ModuleAssembly) -> str:
+    text = assembly.whole
+    if assembly.opaque:
+        return f"only the whole module shows what `{assembly.opaque}` does in its assembly text"
+    for name in sorted(filter(may_be_added, text.defined - text.exported | text.weakened - text.defined)):
+        return f"its assembly text redefines '{name}', which LLVM may come to call from any function"
+    for section in sorted(text.sections & _NOTES_ON_THE_OBJECT):
+        return f"its assembly text fills '{section}', which speaks for the whole object"
+    return ""
 
 
 def _tie_named(ties: Ties, holder: Global, symbol: Global, alters_it: bool) -> None:
@@ -51,25 +76,3 @@ def _tie_named(ties: Ties, holder: Global, symbol: Global, alters_it: bool) -> N
         ties.tie([holder, symbol, *ties.users(symbol)], f"assembly text defines '{name}' for its own object")
     else:
         ties.tie([holder, symbol], f"assembly text names '{name}'")
-
-
-def _read_all(ties: Ties) -> dict[Global, Assembly]:
-    @cache
-    def read_inline(pieces: tuple[str, ...]) -> Assembly:
-        return read_assembly(inline=pieces)
-
-    texts = {MODULE: read_assembly(ties.module.assembly)}
-    texts.update((holder, read_inline(tuple(body.assembly))) for holder, body in ties.bodies.items() if body.assembly)
-    return texts
-
-
-def _definers(texts: dict[Global, Assembly]) -> dict[str, list[Global]]:
-    """Who may define each word. A macro may make a label of any word that it is given."""
-    possible_macros = {word.lower() for text in texts.values() if text.generates_names for word in text.defined}
-    definers: dict[str, list[Global]] = {}
-    for holder, text in texts.items():
-        generates = text.generates_names or not possible_macros.isdisjoint(text.invoked)
-        words = (text.mentioned | {word.lower() for word in text.defined}) if generates else text.defined
-        for word in words:
-            definers.setdefault(word, []).append(holder)
-    return definers

@@ -12,6 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from rabbet.cutter import neighbours
+from rabbet.cutter.binding import bind
 from rabbet.cutter.debug_info import UnitLists
 from rabbet.cutter.model import ANCHOR, Fittings, Style
 from rabbet.cutter.naming import name_globals
@@ -164,7 +165,7 @@ class HollowModule:
                 if self._style.for_optimizer:
                     neighbours.hide_constructors(module)
                 else:
-                    bind_locally(module, self._fittings.locally_bound, self._style.suffix)
+                    bind(module, self._fittings.bindings, self._style.suffix)
                 # Whoever compiles a final part verifies it, which spares the parts that are found in a cache.
                 if not self._style.final:
                     module.verify()
@@ -221,16 +222,6 @@ class HollowModule:
             defined = [name for name in exported if self._definitions[name].linkage not in _COPIES]
             neighbours.mark_as_programs_own(self._module, defined)
             neighbours.reveal_sizes(self._module, self._sized)
-
-
-def bind_locally(module: Module, names: Sequence[str], suffix: str) -> None:
-    """Reach these exported definitions through hidden aliases, as code generation would in the whole."""
-    for symbol in module.find_all(names):
-        alias = f"{symbol.name}.direct{suffix}"
-        if symbol.is_declaration:
-            symbol.name, symbol.visibility = alias, Visibility.HIDDEN
-        else:
-            module.add_hidden_alias(alias, symbol)
 
 
 def extract_all(shard: bytes, parts: Sequence[Content], fittings: Fittings, style: Style) -> list[bytes]:

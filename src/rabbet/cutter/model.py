@@ -19,8 +19,8 @@ class Style(NamedTuple):
     preserve_locals: bool = False
     final: bool = False
     """The parts are never read by people or joined again, so they drop names that an edit would renumber."""
-    may_be_shared_library: bool | None = None
-    """None leaves it to the module's PIC level to say."""
+    is_pic: bool | None = None
+    """How the code will be generated. None leaves it to the module's PIC level to say."""
     for_optimizer: bool = False
     """The parts will be optimized, so the survey must find out who uses whom."""
     copies_constants: bool = True
@@ -100,6 +100,16 @@ class Tie(NamedTuple):
     reason: str
 
 
+class Bindings(NamedTuple):
+    locally_bound: list[str]
+    """Exported definitions that the module's own code reaches directly, even in a shared library."""
+    significant_aliases: list[str]
+    """Those whose addresses the program may compare, under their names in parts."""
+
+    def among(self, names: Collection[str]) -> "Bindings":
+        return Bindings(*([name for name in listed if name in names] for listed in self))
+
+
 class Fittings(NamedTuple):
     """What every part needs so that references still mean what they did in the whole."""
 
@@ -108,8 +118,7 @@ class Fittings(NamedTuple):
     """Named by assembly text, so they stay although no IR uses them."""
     always_inlined: list[str]
     """Functions that may have no definition anywhere, and are copied to their callers."""
-    locally_bound: list[str]
-    """Exported definitions that the module's own code reaches directly, even in a shared library."""
+    bindings: Bindings
     transparent_aliases: Sequence[str] = ()
     """Other parts use the aliasee instead, so that they can inline it."""
     never_written: Sequence[str] = ()
@@ -146,6 +155,8 @@ class Survey(NamedTuple):
     is_for_host: bool
     graph: Graph | None = None
     fingerprints: Fingerprints | None = None
+    kept_whole: str = ""
+    """Why all of its symbols are tied together."""
 
 
 class Share(NamedTuple):

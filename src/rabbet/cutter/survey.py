@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from rabbet.cutter import debug_info, ties
 from rabbet.cutter.assembly_ties import tie_assembly
 from rabbet.cutter.fingerprints import take_fingerprints
-from rabbet.cutter.model import ANCHOR, Fittings, Style, Survey, SurveyAids, Symbol, Tracing
+from rabbet.cutter.model import ANCHOR, Bindings, Fittings, Style, Survey, SurveyAids, Symbol, Tracing
 from rabbet.cutter.naming import name_globals, stable_names
 from rabbet.errors import ModuleError
 from rabbet.llvm.bitstream import Body, may_have_attribute, skim_bodies
@@ -23,6 +23,19 @@ _DATA_BYTES_PER_COST = 64
 _DEBUG_INFO_INFLATION = 3
 
 _GPU_ARCHITECTURES = ("nvptx", "amdgcn", "r600", "spir")
+_PREFER_LOCAL_ALIASES = (
+    "x86",
+    "amd64",
+    "i386",
+    "i486",
+    "i586",
+    "i686",
+    "aarch64",
+    "arm",
+    "thumb",
+    "riscv",
+    "loongarch",
+)
 _ELF_MANGLINGS = ("m:e", "m:m")
 _MERGED_SIZES = (4, 8, 16, 32)
 
@@ -100,6 +113,8 @@ def _describe(
         from rabbet.cutter.references import find_references
 
         tracing = trace_graph(found, planned, find_references(found, planned, prints, aids), inflation)
+    aliases = {names[s] for s in module.aliases_and_ifuncs() if s.kind == Kind.ALIAS and not s.has_unnamed_addr}
+    significant = [symbol.name_in_parts(style.suffix) for symbol in symbols if symbol.name in aliases]
     # This strips the debug info, so it comes after all that reads it.
     locally_bound = _locally_bound(module, planned, style) if is_elf else []
     survey = Survey(
@@ -113,11 +128,12 @@ def _describe(
         is_for_host=Target.of(triple)[:2] == Target.of(HOST_TRIPLE)[:2],
         graph=tracing.graph,
         fingerprints=prints,
+        kept_whole=assembly.kept_whole,
         fittings=Fittings(
             shared_assembly=assembly.shared_text,
             weak_declarations=assembly.weak_declarations,
             always_inlined=[names[function] for function in bodies if function not in planned],
-            locally_bound=locally_bound,
+            bindings=Bindings(locally_bound, significant if is_elf and not is_gpu and style.copies_constants else []),
             transparent_aliases=tracing.transparent_aliases,
             never_written=tracing.never_written,
         ),
@@ -162,9 +178,14 @@ def _data_costs(module: Module, symbol: Global) -> tuple[int, int]:
 
 
 def _locally_bound(module: Module, planned: Mapping[Global, str], style: Style) -> list[str]:
-    """Code generation reaches these through a local alias, but only where it sees the definition."""
-    may_be_shared = style.may_be_shared_library
-    if module.flag("PIE Level") or not (module.flag("PIC Level") if may_be_shared is None else may_be_shared):
+    """Code reaches these through a local alias, but only where it sees the definition.
+
+    The rule is that of `AsmPrinter::getSymbolPreferLocal` and `GlobalValue::canBenefitFromLocalAlias`.
+    """
+    pic_level, pie_level = (flag and flag.integer for flag in map(module.flag, ("PIC Level", "PIE Level")))
+    if pie_level or not (pic_level if style.is_pic is None else style.is_pic):
+        return []
+    if not effective_triple(module).startswith(_PREFER_LOCAL_ALIASES):
         return []
     marked = module.dso_local_exports()
     return [
@@ -174,5 +195,5 @@ def _locally_bound(module: Module, planned: Mapping[Global, str], style: Style) 
         and symbol.linkage == Linkage.EXTERNAL
         and symbol.visibility == Visibility.DEFAULT
         and symbol.kind != Kind.IFUNC
-        and not symbol.base.comdat
+        and not symbol.base.may_be_deduplicated
     ]

@@ -9,12 +9,10 @@ from functools import cached_property
 
 from rabbet.cutter.model import ANCHOR, Tie
 from rabbet.llvm import library_calls
+from rabbet.llvm.assembler import MODULE, ModuleAssembly
 from rabbet.llvm.bitstream import Body
 from rabbet.llvm.module import STRUCTOR_LISTS, UNORDERED_SECTIONS, USED_LISTS, Module
 from rabbet.llvm.values import Function, Global, Kind, Linkage, Value, holders_of
-
-MODULE = Global(0)
-"""The holder of module-level assembly."""
 
 _SHARED_TABLES = {
     "a runtime reads one table of stack maps": (
@@ -49,6 +47,10 @@ class Ties:
     @cached_property
     def by_name(self) -> dict[str, Global]:
         return {name: symbol for symbol, name in self.names.items()}
+
+    @cached_property
+    def assembly(self) -> ModuleAssembly:
+        return ModuleAssembly(self.module, {function: body.assembly for function, body in self.bodies.items()})
 
     def tie(self, members: Iterable[Global], reason: str) -> None:
         self.immobile.update(self.place_together(members, reason))

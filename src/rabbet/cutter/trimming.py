@@ -8,8 +8,8 @@ reports what it still uses, and before code generation it drops what no living c
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from rabbet.cutter.extraction import bind_locally
-from rabbet.cutter.model import Plan, Role, Survey
+from rabbet.cutter.binding import bind
+from rabbet.cutter.model import Bindings, Plan, Role, Survey
 from rabbet.cutter.neighbours import restore_constructors
 from rabbet.llvm.module import Module
 from rabbet.llvm.values import Global, Linkage, holder_of_each_use
@@ -24,7 +24,7 @@ _ALWAYS = ""
 class Trimming(NamedTuple):
     unwanted: list[str]
     """Shared for the sake of other parts, which turned out not to need them."""
-    locally_bound: list[str]
+    bindings: Bindings
     suffix: str
 
 
@@ -33,7 +33,7 @@ class Trimmer:
         assert survey.graph is not None
         self._suffix = suffix
         # A module of one part is never cut.
-        self._locally_bound = set(survey.fittings.locally_bound if len(plan) > 1 else ())
+        self._bindings = survey.fittings.bindings if len(plan) > 1 else Bindings([], [])
         self.optional = [
             [s.name_in_parts(suffix) for s in share.symbols if s.shared and survey.graph[s.name].role is Role.ON_DEMAND]
             for share in plan
@@ -45,7 +45,7 @@ class Trimmer:
         return [
             Trimming(
                 [name for name in optional if name not in wanted],
-                sorted(self._locally_bound & {name for names in needs.values() for name in names}),
+                self._bindings.among({name for names in needs.values() for name in names}),
                 self._suffix,
             )
             for optional, needs in zip(self.optional, parts, strict=True)
@@ -94,4 +94,4 @@ def trim(module: Module, trimming: Trimming) -> None:
     if trimming.unwanted:
         module.run_passes("globaldce")
     restore_constructors(module)
-    bind_locally(module, trimming.locally_bound, trimming.suffix)
+    bind(module, trimming.bindings, trimming.suffix)

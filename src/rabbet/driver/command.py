@@ -9,7 +9,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from rabbet.builder.result import LARGE_BITCODE, link_notice
 from rabbet.driver import flags
+from rabbet.driver.account import Account
 from rabbet.driver.flags import Route
 from rabbet.errors import HandOver, RabbetError, cannot, warn
 from rabbet.files import write_file
@@ -17,83 +19,121 @@ from rabbet.toolchain.jobs import Job, read_jobs, split_output
 from rabbet.toolchain.spawning import Started, become
 from rabbet.toolchain.tools import Toolchain
 
-# In bytes of bitcode: about a second's work. Below that, cutting costs as much as it saves.
-_LARGE, _DEBUG_INFO_INFLATION = 128 << 10, 3
+_DEBUG_INFO_INFLATION = 3
 _COLOR_FLAGS = ("-fcolor-diagnostics", "-fno-color-diagnostics", "-fdiagnostics-color", "-fno-diagnostics-color")
 
 
-def run_as_clang(toolchain: Toolchain, driver: str, arguments: list[str]) -> None:
-    """Returns if the command has succeeded. Otherwise clang takes this process over."""
+def run_as_clang(toolchain: Toolchain, clang: list[str], arguments: list[str]) -> None:
+    """Returns if the command has succeeded. Otherwise clang takes this process over.
+
+    `clang` starts the command, with the name that clang is to take for its own.
+    """
     seen = _with_response_files(arguments)
-    clang = toolchain.command(driver)
     joins_bitcode = flags.uses_lto(seen) and "-c" not in seen
     if joins_bitcode and not any(argument.startswith(("-fuse-ld=", "--ld-path=")) for argument in seen):
-        clang += ["--start-no-unused-arguments", "-fuse-ld=lld", "--end-no-unused-arguments"]
+        clang = [*clang, "--start-no-unused-arguments", "-fuse-ld=lld", "--end-no-unused-arguments"]
     if flags.may_have_work(seen):
+        account = Account(seen)
         try:
+            if unseen := flags.hidden_side_effect(seen):
+                reason = f"the jobs that clang lists do not show what {unseen} does"
+                _give_notice(reason, seen if joins_bitcode else [])
+                raise HandOver(reason)
             with _scratch_directory() as scratch:
-                output, messages = _Command(toolchain, scratch, joins_bitcode).run(clang + _colors(seen), arguments)
-            for stream, said in ((sys.stdout, output), (sys.stderr, messages)):
-                if said and stream:
-                    stream.buffer.write(said)
-                    stream.flush()
+                _Command(toolchain, scratch, joins_bitcode, account).run(clang, _colors(seen), arguments)
+            account.write()
             return
-        except HandOver:
-            pass
+        except HandOver as handed_over:
+            if str(handed_over):
+                account.start_over(str(handed_over))
         except RabbetError as error:
             warn(f"{error}\nclang does this on its own instead")
-    become([*clang, *arguments])
+            account.start_over(str(error))
+        account.write()
+    become([*clang, *arguments], toolchain.tool("clang"))
 
 
 class _Command:
-    def __init__(self, toolchain: Toolchain, scratch: str, joins_bitcode: bool) -> None:
-        self._toolchain, self._scratch, self._joins_bitcode = toolchain, scratch, joins_bitcode
+    """A HandOver without a reason says that there is no work for Rabbet, and so is no fallback."""
+
+    def __init__(self, toolchain: Toolchain, scratch: str, joins_bitcode: bool, account: Account) -> None:
+        self._toolchain, self._scratch, self._joins_bitcode, self._account = toolchain, scratch, joins_bitcode, account
         self._output = self._messages = b""
 
-    def run(self, clang: list[str], arguments: list[str]) -> tuple[bytes, bytes]:
+    def run(self, clang: list[str], colors: list[str], arguments: list[str]) -> None:
         # The jobs name their temporary files, which had better be in a directory that no one else can write to.
-        with Started([*clang, "-###", *arguments], {**os.environ, "TMPDIR": self._scratch}) as driver:
+        environment = {**os.environ, "TMPDIR": self._scratch}
+        with Started([*clang, *colors, "-###", *arguments], environment, self._toolchain.tool("clang")) as driver:
             status, output, printed = driver.finish()
         jobs, said = read_jobs(printed)
-        routes = list(map(flags.route_of, jobs))
-        has_work = any(map(self._is_our_link, jobs)) or any(route is not Route.CLANG for route in routes)
-        if status or output or "error:" in said or not has_work:
+        if status or output or "error:" in said or not jobs:
             raise HandOver
-        self._messages = os.fsencode(said)
+        jobs = [flags.without_recorded(job, [*colors, "-###"]) for job in jobs]
+        routes = list(map(flags.route_of, jobs))
+        for job, route in zip(jobs, routes, strict=True):
+            if route is Route.CLANG and (reason := flags.obstacle_to_cutting(job)):
+                self._account.fall_back(job[-1], reason)
+        links = self._joins_bitcode and jobs[-1][1:2] != ["-cc1"] and "-o" in jobs[-1]
+        if not links and all(route is Route.CLANG for route in routes):
+            raise HandOver
+        self._messages, reason = os.fsencode(said), ""
         for job, route in zip(jobs, routes, strict=True):
             if route is not Route.CLANG:
                 self._compile(job, route)
-            elif self._is_our_link(job):
-                self._link(job)
+            elif links and job is jobs[-1]:
+                reason = self._link(job)
             else:
                 self._output += self._run_job(job)
-        return self._output, self._messages
-
-    def _is_our_link(self, job: Job) -> bool:
-        return self._joins_bitcode and os.path.basename(job[0]).startswith("ld.lld") and flags.wants_parts()
+        for stream, text in ((sys.stdout, self._output), (sys.stderr, self._messages)):
+            if text and stream:
+                stream.buffer.write(text)
+                stream.flush()
+        if reason:
+            _give_notice(reason, jobs[-1][1:])
 
     def _compile(self, job: Job, route: Route) -> None:
         # Most files are small. The back end starts up while the front end works.
         with Started(flags.back_end(job, route)) as back_end:
-            bitcode = self._run_job(flags.front_end(job, route))
+            said_before, bitcode = self._messages, self._run_job(flags.front_end(job, route))
             has_debug_info = any(flag.startswith("-debug-info-kind=") for flag in job)
-            if is_small := len(bitcode) < _LARGE * (_DEBUG_INFO_INFLATION if has_debug_info else 1):
+            if is_small := len(bitcode) < LARGE_BITCODE * (_DEBUG_INFO_INFLATION if has_debug_info else 1):
+                if flags.fuses_freely(job, bitcode):
+                    self._messages = said_before
+                    self._output += self._run_job(job)
+                    return
                 status, code, messages = back_end.finish(bitcode)
                 if status or messages:
                     raise HandOver
         if not is_small:
             from rabbet.driver.builds import compile_in_parts
 
-            code = compile_in_parts(self._toolchain, job, route, bitcode)
+            code = compile_in_parts(self._toolchain, job, route, bitcode, self._account)
         try:
             write_file(split_output(job)[1], code)
-        except RabbetError:
-            raise HandOver from None
+        except RabbetError as error:
+            raise HandOver(str(error)) from None
 
-    def _link(self, job: Job) -> None:
-        from rabbet.driver.builds import native_link
+    def _link(self, job: Job) -> str:
+        """Gives the reason for a fallback that the user has not asked for."""
+        from rabbet.driver.builds import link_in_parts
 
-        self._output += self._run_job(native_link(self._toolchain, job, self._scratch))
+        self._account.output, reason = split_output(job)[1], ""
+        if not flags.wants_parts():
+            self._account.fall_back(self._account.output, "RABBET_OPTIMIZE is `whole`")
+        elif not (linker := os.path.basename(job[0])).startswith("ld.lld"):
+            reason = f"the linker is {linker}, and not lld"
+        else:
+            try:
+                if run := link_in_parts(self._toolchain, job, self._scratch, self._account):
+                    self._output += run.output
+                    self._messages += os.fsencode(run.messages and f"{run.messages}\n")
+                    return ""
+            except HandOver as handed_over:
+                reason = str(handed_over)
+        if reason:
+            self._account.fall_back(self._account.output, reason)
+        self._output += self._run_job(job)
+        return reason
 
     def _run_job(self, job: Job) -> bytes:
         with Started(job) as started:
@@ -102,6 +142,14 @@ class _Command:
             raise HandOver
         self._messages += messages
         return output
+
+
+def _give_notice(reason: str, link_arguments: list[str]) -> None:
+    if link_arguments:
+        from rabbet.builder.lto import bitcode_size
+
+        if bitcode_size(link_arguments) >= LARGE_BITCODE:
+            warn(link_notice(reason))
 
 
 def _with_response_files(arguments: list[str]) -> list[str]:

@@ -1,13 +1,14 @@
-"""Names that clash when modules are joined. This runs in a worker."""
+"""Names, flags and assembly text that clash when modules are joined. This runs in a worker."""
 
 import ctypes
 import itertools
 from collections.abc import Sequence
 
-from rabbet.errors import RabbetError
+from rabbet.errors import RabbetError, warn
+from rabbet.inputs import module_flags
 from rabbet.llvm import library_calls
-from rabbet.llvm.assembly import Assembly, named_symbols, read_assembly
-from rabbet.llvm.bitstream import skim_bodies
+from rabbet.llvm.assembler import MODULE, ModuleAssembly, study_assembly
+from rabbet.llvm.assembly import Assembly, named_symbols
 from rabbet.llvm.module import Module
 from rabbet.llvm.values import Global, Kind, Linkage
 
@@ -16,37 +17,75 @@ def resolve(names: Sequence[str], modules: Sequence[Module], bitcodes: Sequence[
     """Refuse what the static linker refuses, or what one module cannot express. Rename what is in the way."""
     symbols = [{symbol.name: symbol for symbol in module.globals()} for module in modules]
     _check_definitions(names, symbols)
-    assembly = [all_assembly(module, bitcode) for module, bitcode in zip(modules, bitcodes, strict=True)]
-    with_assembly = [position for position, text in enumerate(assembly) if text.mentioned]
-    for position, other in itertools.product(with_assembly, range(len(modules))):
+    _check_flags(names, modules)
+    studied = [study_assembly(module, bitcode) for module, bitcode in zip(modules, bitcodes, strict=True)]
+    # The parts of a split module may include empty ones.
+    populated = [at for at, module in enumerate(modules) if symbols[at] or module.assembly]
+    with_assembly = [at for at in populated if studied[at].whole.invoked or studied[at].whole.mentioned]
+    for position, other in itertools.product(with_assembly, populated):
         if position != other:
-            if word := _contested_word(assembly[position], symbols[position], assembly[other], symbols[other]):
+            ours, theirs = studied[position], studied[other]
+            _require_relocated(ours, symbols[position], symbols[other])
+            if clash := _clash(ours, symbols[position], theirs, symbols[other]):
                 raise RabbetError(
                     f"cannot link {names[position]} and {names[other]} into one module: the assembly text of the "
-                    f"first names its own '{word}', and the second uses that name too; rename one"
+                    f"first {clash}"
                 )
             # Another module's local must not capture a name that this assembly means for someone else.
-            for word in sorted(assembly[position].mentioned - assembly[other].mentioned):
+            for word in sorted(ours.whole.mentioned - theirs.whole.mentioned):
                 for local in _locals(word, symbols[other]):
                     local.name = f"{local.name}.{other}"
-    _free_library_names(names, modules, symbols, assembly)
-    _separate_module_assembly(modules)
+    _free_library_names(names, modules, symbols, [each.whole for each in studied])
+    for at in [at for at in populated if modules[at].assembly][:-1]:
+        modules[at].assembly += studied[at].reset
 
 
-def _contested_word(
-    text: Assembly, symbols: dict[str, Global], other_text: Assembly, other_symbols: dict[str, Global]
-) -> str | None:
+def _check_flags(names: Sequence[str], modules: Sequence[Module]) -> None:
+    for flag, spread in module_flags.disagreements(names, list(map(module_flags.notable_flags, modules))).items():
+        if module_flags.changes_code(flag):
+            raise RabbetError(f"cannot link into one module: {spread}; compile them alike, or `rabbet build` them")
+        warn(f"{spread}; LLVM does not read it, but another tool may")
+
+
+def _require_relocated(ours: ModuleAssembly, symbols: dict[str, Global], other_symbols: dict[str, Global]) -> None:
+    """`llvm.reloc.none` makes a strong reference, which another module's weak one must not weaken."""
+    for name in ours.relocated - symbols.keys():
+        if (theirs := other_symbols.get(name)) and theirs.linkage == Linkage.EXTERNAL_WEAK:
+            theirs.linkage = Linkage.EXTERNAL
+
+
+def _clash(
+    ours: ModuleAssembly, symbols: dict[str, Global], theirs: ModuleAssembly, other_symbols: dict[str, Global]
+) -> str:
+    """How our assembly text would come to govern the other module, or be governed by it."""
+    text, other_text = ours.whole, theirs.whole
+    if ours.opaque:
+        return f"has `{ours.opaque}`, which may change anything in its object; `rabbet build` them as they are"
+    if ours.lingering and theirs.texts[MODULE].invoked:
+        return f"has `{ours.lingering}`, which would govern that of the second; `rabbet build` them as they are"
+    if other_text.may_invoke(text.macros) or text.macros & other_text.macros:
+        return f"defines the macro '{min(text.macros)}' or another whose name the second uses too; rename one"
+    has_code = any(symbol.kind == Kind.FUNCTION and not symbol.is_declaration for symbol in other_symbols.values())
+    versioned = {word for word, _ in set(text.versioned) - set(other_text.versioned)}
     for word in sorted(text.mentioned):
-        symbol = other_symbols.get(word)
-        theirs = symbol if symbol and symbol.linkage not in Linkage.LOCAL else None
+        own, symbol = symbols.get(word), other_symbols.get(word)
+        shared = symbol if symbol and symbol.linkage not in Linkage.LOCAL else None
+        is_used = bool(shared) or word in other_text.mentioned or (has_code and library_calls.may_be_added(word))
+        is_weak = bool(shared and shared.linkage == Linkage.EXTERNAL_WEAK)
         if word in text.defined & text.exported:
-            if theirs and not theirs.is_declaration:
-                return word
+            if shared and not shared.is_declaration:
+                return f"names its own '{word}', and the second uses that name too; rename one"
         elif word in text.defined or _locals(word, symbols):
-            may_be_their_macro = text.generates_names and word.lower() in other_text.invoked
-            if theirs or word in other_text.mentioned or may_be_their_macro:
-                return word
-    return None
+            if is_used and (shared or word in other_text.mentioned or word in text.defined):
+                return f"names its own '{word}', and the second uses that name too; rename one"
+        elif own is None or own.is_declaration:
+            if is_used and word in versioned and not (shared and not shared.is_declaration):
+                return f"chooses a version of '{word}', which the second would get too"
+            if is_used and word in text.weakened - other_text.weakened and not is_weak:
+                return f"makes '{word}' weak, which the second would get too"
+            if is_weak and own is None and word not in text.weakened:
+                return f"needs '{word}', which the second would make a weak reference"
+    return ""
 
 
 def _free_library_names(
@@ -73,12 +112,6 @@ def _free_library_names(
                 )
 
 
-def _separate_module_assembly(modules: Sequence[Module]) -> None:
-    """Each module's assembly starts in `.text`, in the default syntax."""
-    for module in [module for module in modules if module.assembly][:-1]:
-        module.assembly += ".text\n" + ".att_syntax\n" * (".intel_syntax" in module.assembly)
-
-
 def _check_definitions(names: Sequence[str], symbols: Sequence[dict[str, Global]]) -> None:
     defined_in: dict[str, str] = {}
     first_seen: dict[str, tuple[str, bool]] = {}
@@ -94,13 +127,6 @@ def _check_definitions(names: Sequence[str], symbols: Sequence[dict[str, Global]
                 if name in defined_in:
                     raise RabbetError(f"duplicate symbol '{name}': it is defined in {defined_in[name]} and in {file}")
                 defined_in[name] = file
-
-
-def all_assembly(module: Module, bitcode: bytes) -> Assembly:
-    bodies = skim_bodies(bitcode, len(functions := module.defined_functions()))
-    if bodies is None:
-        bodies = skim_bodies(module.to_bitcode(), len(functions)) or []
-    return read_assembly(module.assembly, inline=[text for body in bodies for text in body.assembly])
 
 
 def _locals(word: str, symbols: dict[str, Global]) -> list[Global]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from rabbet.cache.keys import digest
 from rabbet.errors import RabbetError, warn
 from rabbet.inputs.sources import Input
+from rabbet.llvm.reading import rewrite
 from rabbet.runtimes import INCLUDE_DIRECTORY
 from rabbet.toolchain.tools import Toolchain, as_operand
 
@@ -17,6 +18,7 @@ from rabbet.toolchain.tools import Toolchain, as_operand
 _ACTION = ("-c", "-emit-llvm", "-Xclang", "-disable-llvm-passes")
 _UNUSED_WITHOUT_DEBUG_INFO = r'"-f(?:debug|coverage)-compilation-dir=(?:[^"\\]|\\.)*"'
 _C_STANDARD, _CXX_STANDARD = r"-std=((c|gnu)\d|iso9899)", r"-std=(c|gnu)\+\+"
+_NOT_INCLUDED = r"Could not find inc(bin|lude) file"
 _ENTERED_FILE = rb'(?m)^# \d+ "((?:[^"\\]|\\.)*)"'
 
 
@@ -33,7 +35,15 @@ class Fingerprint(NamedTuple):
 
 
 def compile_source(toolchain: Toolchain, source: Input, flags: Sequence[str], language: str = "") -> bytes:
-    run = toolchain.run("clang", [*_ACTION, *_command(source, flags, language)])
+    command = [*_ACTION, *_command(source, flags, language)]
+    run = toolchain.run("clang", command)
+    # clang's bitcode writer assembles module-level text, but does not look in the include directories.
+    if (
+        run.status
+        and re.search(_NOT_INCLUDED, run.messages)
+        and not (text := toolchain.run("clang", [*command, "-S"])).status
+    ):
+        run = text._replace(output=rewrite(text.output))
     if run.status:
         raise RabbetError(f"cannot compile {source.name}:\n{run.messages or f'clang ended with status {run.status}'}")
     if run.messages:

@@ -27,7 +27,7 @@ from rabbet.llvm.values import Global, Kind, Linkage, Visibility
 from rabbet.toolchain.tools import Toolchain
 from rabbet.workers.forking import in_fork
 
-STYLE = Style(stand_ins.SUFFIX, final=True, may_be_shared_library=False, copies_constants=False)
+STYLE = Style(stand_ins.SUFFIX, final=True, is_pic=False, copies_constants=False)
 
 _GENERAL_DYNAMIC = 1
 

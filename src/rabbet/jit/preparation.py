@@ -44,7 +44,7 @@ class _InParts(OptimizingCompilation):
     """Optimizes the parts as a build does, and then joins them instead of compiling them."""
 
     def __init__(self, module: NamedModule, backend: LibraryBackend, work: CachedPool) -> None:
-        super().__init__(module, backend, Product.EXECUTABLE, work, lambda: None)
+        super().__init__(module, backend, Product.EXECUTABLE, (), work, lambda: None)
         self.start()
 
     def result(self) -> NamedModule:

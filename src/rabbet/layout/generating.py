@@ -4,7 +4,7 @@ import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from rabbet import elf
 from rabbet.codegen.backend import LibraryBackend, run_llc
@@ -14,9 +14,10 @@ from rabbet.layout.address_map import MappedFunction, read_address_map
 from rabbet.layout.assembly import read_listings
 from rabbet.layout.counting_x86_64 import add_counters
 from rabbet.layout.plan import FunctionPlan
+from rabbet.llvm.assembler import study_assembly
 from rabbet.llvm.context import Context
 from rabbet.llvm.module import Module
-from rabbet.llvm.reading import all_assembly, inline_assembly
+from rabbet.llvm.reading import inline_assembly
 from rabbet.llvm.target import Target, TargetMachine
 from rabbet.llvm.values import Global
 from rabbet.toolchain.tools import HOST_TRIPLE, Toolchain
@@ -31,7 +32,6 @@ _FIXED_CODE = ("naked", "speculative_load_hardening")
 _SHORT_JUMP = re.compile(r"\b(j[er]?cxz|loop\w*)\s+\$\{\d+:l\}")
 _TO_TEXT = re.compile(r"(?m)(^|;)\s*(\.section\s+)?\.text\b")
 _CLUSTER = re.compile(r"(\S+)\.(?:cold|eh|__part\.\d+):")
-_WORD = re.compile(r"\b[A-Za-z_][\w.]*", re.ASCII)
 _LOOP_ALIGNMENT = "\t.p2align\t4"
 
 
@@ -56,6 +56,17 @@ class DeferringBackend(NamedTuple):
     def smallest_part(self) -> int:
         return 8 << 10  # Each part starts llc.
 
+    @property
+    def is_pic(self) -> bool:
+        return True
+
+    @property
+    def dwo_file(self) -> str:
+        return ""
+
+    def searching(self, include_dirs: Sequence[str]) -> Self:
+        return self
+
     def optimize(self, module: Module, toolchain: Toolchain) -> Module:
         return LibraryBackend(self.level).optimize(module, toolchain)
 
@@ -66,10 +77,18 @@ class DeferringBackend(NamedTuple):
             machine.adopt_module()
         bitcode = module.to_bitcode()
         # The linker folds functions whose addresses are not taken, and LLVM lists only those that the IR takes.
-        if words := dict.fromkeys(_WORD.findall(all_assembly(module, bitcode))):
-            module.assembly = "".join(f".addrsig_sym {word}\n" for word in words) + module.assembly
+        if names := _named_by_assembly(module, bitcode):
+            quoted = (re.sub(r'["\\]', r"\\\g<0>", name) for name in names)
+            module.assembly = "".join(f'.addrsig_sym "{name}"\n' for name in quoted) + module.assembly
             return module.to_bitcode()
         return bitcode
+
+
+def _named_by_assembly(module: Module, bitcode: bytes) -> list[str]:
+    assembly = study_assembly(module, bitcode)
+    # Opaque text may name anything, and its module is not cut.
+    anything = (function.name.removeprefix("\1") for function in module.functions() if assembly.opaque)
+    return sorted(name for name in {*assembly.whole.mentioned, *anything} if name.isprintable() and name[:1] not in ".")
 
 
 def map_part(level: Level, bitcode: bytes, toolchain: Toolchain) -> bytes:

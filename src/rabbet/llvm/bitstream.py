@@ -25,6 +25,7 @@ WRAPPER_MAGIC = b"\xde\xc0\x17\x0b"
 _ENTER_BLOCK, _DEFINE_ABBREVIATION, _PLAIN_RECORD = 1, 2, 3
 _IDENTIFICATION_BLOCK = 13
 _CHAR6_ENCODING = 4
+_BITS_BEFORE_A_BLOB = 24  # The definition of the abbreviation [code, blob], and its use.
 _CHAR6 = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._"
 
 
@@ -128,6 +129,21 @@ def may_have_thin_summary(bitcode: bytes) -> bool:
     # It follows the last function's block or another, and so starts a word.
     header = _block_header(Bitstream.THIN_SUMMARY_BLOCK, Bitstream.SUMMARY_ABBREVIATION_WIDTH)
     return any(start % 4 == 0 for start in _occurrences(bitcode, header))
+
+
+def blob_of(bitcode: bytes, block: int) -> bytes | None:
+    """The content of an outermost block that holds nothing but one blob, as the tables of strings and symbols do."""
+    header = len(MAGIC) + (int.from_bytes(bitcode[8:12], "little") if bitcode.startswith(WRAPPER_MAGIC) else 0)
+    while header + 8 <= len(bitcode):
+        content = _block_at(bitcode, header)
+        if int.from_bytes(bitcode[header : header + 2], "little") & 0x3FF == _ENTER_BLOCK | block << 2:
+            bits = _Bits(bitcode[content.start : content.start + 12])
+            bits.position = _BITS_BEFORE_A_BLOB
+            size = bits.variable()
+            bits.align()
+            return bitcode[content.start + bits.position // 8 :][:size]
+        header = content.stop
+    return None
 
 
 def skim_bodies(bitcode: bytes, count: int) -> list[Body] | None:

@@ -60,3 +60,18 @@ def made_for_intrinsics(names: Iterable[str]) -> dict[str, list[str]]:
 def is_made_for_instructions(name: str) -> bool:
     """Whether any function might call it, as `frem` calls `fmod`."""
     return name.startswith(("_", "fmod")) and not name.startswith("_Z") and bool(re.fullmatch(_FROM_INSTRUCTIONS, name))
+
+
+def may_be_added(name: str) -> bool:
+    """Whether the optimizer or code generation might add a call of it to code that had none."""
+    return name in _added_by_name() or is_made_for_instructions(name)
+
+
+@cache
+def _added_by_name() -> frozenset[str]:
+    by_optimizer = (  # Those that LLVM's `BuildLibCalls.h` can emit.
+        "calloc malloc fputc fputs fwrite putchar puts snprintf sprintf vsnprintf vsprintf memccpy memchr mempcpy "
+        "memrchr __memcpy_chk stpcpy stpncpy strcat strchr strcpy strdup strlcat strlcpy strlen strncat strncmp "
+        "strncpy wcslen"
+    )
+    return frozenset((*all_library_calls(), *by_optimizer.split(), "mcount", "__fentry__"))

@@ -147,6 +147,9 @@ class Module:
         flag = self._flag_entry(key)
         return flag.member(2) if flag else None
 
+    def flags(self) -> dict[str, Node]:
+        return {flag.member(1).string: flag.member(2) for flag in self.named_metadata("llvm.module.flags")}
+
     def zero_flag(self, key: str) -> None:
         if flag := self._flag_entry(key):
             flag.set_member(2, Value(lib.LLVMConstNull(flag.member(2).type)))
@@ -203,6 +206,11 @@ class Module:
         space = target.type.address_space
         alias = Global(lib.LLVMAddAlias2(self.handle, target.value_type, space, target, encode(name)))
         alias.visibility, alias.thread_local_mode = Visibility.HIDDEN, target.thread_local_mode
+
+    def add_declaration(self, name: str, like: Global) -> Global:
+        declaration = self._declaration_of(like)
+        declaration.name = name
+        return declaration
 
     def replace_with_declaration(self, original: Global) -> Global:
         """Hand a global's name and uses to a new declaration."""
@@ -333,7 +341,10 @@ class Module:
             # The writer lists the assembly's symbols only if it can parse it; the bytes must not depend on
             # which backends this process happens to have used.
             enable_backend(self.triple)
-        return owned_buffer(lib.LLVMWriteBitcodeToMemoryBuffer(self.handle))
+        bitcode = owned_buffer(lib.LLVMWriteBitcodeToMemoryBuffer(self.handle))
+        if self.assembly:
+            self.context.take_errors()  # It knows no include directories. Code generation reports what is wrong.
+        return bitcode
 
     def to_text(self) -> str:
         return owned_string(lib.LLVMPrintModuleToString(self.handle))

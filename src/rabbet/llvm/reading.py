@@ -33,10 +33,6 @@ def inline_assembly(module: Module, bitcode: bytes) -> dict[Function, str]:
     return {function: "\n".join(body.assembly) for function, body in bodies}
 
 
-def all_assembly(module: Module, bitcode: bytes) -> str:
-    return "\n".join([*inline_assembly(module, bitcode).values(), module.assembly])
-
-
 def read_module(context: Context, content: bytes) -> Module:
     with bounded_reading(len(content)):
         if is_bitcode(content):

@@ -6,11 +6,12 @@ from typing import ClassVar, NamedTuple, Self
 
 from rabbet.errors import ModuleError
 from rabbet.llvm.backends import enable_backend
-from rabbet.llvm.library import encode, ffi, lib, owned_buffer, owned_string
+from rabbet.llvm.library import decode, encode, ffi, lib, owned_buffer, owned_string
 from rabbet.llvm.module import Module
 from rabbet.toolchain.tools import HOST_TRIPLE
 
-_PIC, _OBJECT_FILE = 2, 1
+_STATIC, _PIC = 1, 2
+_ASSEMBLY_FILE, _OBJECT_FILE = 0, 1
 # The C API numbers code models from "default" and "JIT default"; the module flag starts after them.
 _FIRST_CODE_MODEL = 2
 _ARCHITECTURE_SYNONYMS = {"amd64": "x86_64", "arm64": "aarch64"}
@@ -46,11 +47,13 @@ def effective_triple(module: Module) -> str:
 
 
 class TargetMachine:
-    """Generates position-independent code for one module, set up as `llc` would be."""
+    """Generates code for one module, set up as `llc` would be."""
 
     _shared: ClassVar[dict[object, "TargetMachine"]] = {}
 
-    def __init__(self, module: Module, level: int = 2, processor: str = "", features: str = "") -> None:
+    def __init__(
+        self, module: Module, level: int = 2, processor: str = "", features: str = "", is_pic: bool = True
+    ) -> None:
         """On most targets, each function has its own processor and features."""
         self._module = module
         self.triple = effective_triple(module)
@@ -62,7 +65,7 @@ class TargetMachine:
             raise ModuleError(f"this LLVM cannot generate code for the target '{self.triple}'")
         options = lib.LLVMCreateTargetMachineOptions()
         lib.LLVMTargetMachineOptionsSetCodeGenOptLevel(options, level)
-        lib.LLVMTargetMachineOptionsSetRelocMode(options, _PIC)
+        lib.LLVMTargetMachineOptionsSetRelocMode(options, _PIC if is_pic else _STATIC)
         lib.LLVMTargetMachineOptionsSetABI(options, encode(self.abi))
         lib.LLVMTargetMachineOptionsSetCPU(options, encode(processor))
         lib.LLVMTargetMachineOptionsSetFeatures(options, encode(features))
@@ -101,8 +104,14 @@ class TargetMachine:
         self._module.data_layout = self.data_layout
 
     def emit_object(self) -> bytes:
+        return self._emit(_OBJECT_FILE)
+
+    def emit_assembly(self) -> str:
+        return decode(self._emit(_ASSEMBLY_FILE))
+
+    def _emit(self, kind: int) -> bytes:
         buffer, message = ffi.new("uintptr_t *"), ffi.new("char **")
-        if lib.LLVMTargetMachineEmitToMemoryBuffer(self.handle, self._module.handle, _OBJECT_FILE, message, buffer):
+        if lib.LLVMTargetMachineEmitToMemoryBuffer(self.handle, self._module.handle, kind, message, buffer):
             raise ModuleError(owned_string(message[0]))
         code = owned_buffer(buffer[0])
         self._module.context.raise_errors()

@@ -7,7 +7,18 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Final
 
-from rabbet.llvm.library import Field, borrowed_string, decode, encode, ffi, lib, linked_list, sized_bytes, sized_string
+from rabbet.llvm.library import (
+    Field,
+    borrowed_string,
+    decode,
+    encode,
+    ffi,
+    lib,
+    linked_list,
+    owned_string,
+    sized_bytes,
+    sized_string,
+)
 from rabbet.llvm.types import Type
 
 
@@ -85,6 +96,10 @@ class Value(int):
     @property
     def type(self) -> Type:
         return Type(lib.LLVMTypeOf(self))
+
+    @property
+    def printed(self) -> str:
+        return owned_string(lib.LLVMPrintValueToString(self))
 
     @property
     def is_subtraction(self) -> bool:

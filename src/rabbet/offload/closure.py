@@ -10,8 +10,8 @@ from typing import NamedTuple
 from rabbet.builder.options import LinkerFlag
 from rabbet.errors import warn
 from rabbet.inputs.sources import Input
+from rabbet.llvm.assembler import study_assembly
 from rabbet.llvm.module import Module
-from rabbet.llvm.reading import all_assembly
 from rabbet.offload.interfaces import STUB
 from rabbet.toolchain.tools import Toolchain, as_operand
 
@@ -32,8 +32,10 @@ class Outside(NamedTuple):
 
     def with_assembly(self, modules: Iterable[Module]) -> "Outside":
         """Assembly text may use any symbol that it names."""
-        texts = (all_assembly(module, module.to_bitcode()) for module in modules)
-        return self._replace(undefined=self.undefined | set(re.findall(r"[A-Za-z_.][\w.]*", "\n".join(texts))))
+        studied = [study_assembly(module, module.to_bitcode()) for module in modules]
+        is_closed = self.whole_program and not any(assembly.opaque for assembly in studied)
+        named = self.undefined.union(*(assembly.whole.mentioned for assembly in studied))
+        return self._replace(whole_program=is_closed, undefined=named)
 
     def may_use(self, name: str) -> bool:
         # A program may define a variable of the C library's, or a hook that a runtime looks for.

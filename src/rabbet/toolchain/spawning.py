@@ -14,12 +14,15 @@ _IGNORED = (signal.SIGPIPE, signal.SIGXFSZ)
 class Started:
     """A command whose output and messages go to files in memory. Leaving the `with` block kills it."""
 
-    def __init__(self, command: list[str], environment: Mapping[str, str] = os.environ) -> None:
+    def __init__(self, command: list[str], environment: Mapping[str, str] = os.environ, path: str = "") -> None:
+        """`path` is the program's, if the command calls it by another name."""
         reader, self._input = os.pipe()
         self._captures = [os.memfd_create(name) for name in ("output", "messages")]
         streams = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate((reader, *self._captures))]
         try:
-            self._pid = os.posix_spawnp(command[0], command, environment, file_actions=streams, setsigdef=_IGNORED)
+            self._pid = os.posix_spawnp(
+                path or command[0], command, environment, file_actions=streams, setsigdef=_IGNORED
+            )
         except OSError as error:
             raise cannot(f"run '{command[0]}'", error) from None
         finally:

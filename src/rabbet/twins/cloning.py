@@ -6,15 +6,16 @@ from rabbet.llvm.instructions import calls_in
 from rabbet.llvm.module import Module
 from rabbet.llvm.values import Function, Global, Linkage
 from rabbet.twins.labels import private_tables
-from rabbet.twins.obstacles import obstacle_to_copying
+from rabbet.twins.obstacles import assembly_in, obstacle_to_copying
 
 
 def clone_functions(module: Module, prefix: str, dso_local: set[str]) -> None:
     names: dict[Global, str] = {}
     functions = [function for function in module.defined_functions() if _may_be_cloned(function)]
+    assembly = assembly_in(module, {function: calls_in(function) for function in module.defined_functions()})
     for function in functions:
         tables = private_tables(function)
-        reason = obstacle_to_copying(calls_in(function))
+        reason = obstacle_to_copying(function, assembly)
         if tables is None or reason:
             warn(f"'{function.name}' has no clone: {reason or 'the addresses of its labels leave it'}")
         else:

@@ -1,11 +1,12 @@
 """Why a function must stay single."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from rabbet.llvm.assembly import read_assembly
+from rabbet.llvm.assembler import ModuleAssembly
 from rabbet.llvm.instructions import Instruction, assembly_of
+from rabbet.llvm.module import Module
 from rabbet.llvm.types import TypeKind
-from rabbet.llvm.values import Function, Kind
+from rabbet.llvm.values import Function, Global, Kind
 
 STACK_MAPS = ("llvm.experimental.stackmap", "llvm.experimental.patchpoint", "llvm.experimental.gc.")
 
@@ -17,16 +18,19 @@ _INTRINSICS = {
 _GUARDS = ("llvm.experimental.guard", "llvm.experimental.deoptimize")
 
 
-def obstacle_to_copying(calls: Sequence[Instruction]) -> str | None:
-    for call in calls:
-        if call.callee.kind == Kind.ASSEMBLY:
-            text = read_assembly(inline=[assembly_of(call)])
-            if text.defined or text.sections or text.generates_names:
-                return "its assembly text defines symbols or fills sections, which a copy would do again"
-    return None
+def assembly_in(module: Module, calls: Mapping[Function, Sequence[Instruction]]) -> ModuleAssembly:
+    """`calls` are those of each function."""
+    inline = {Global(f): [assembly_of(c) for c in made if c.callee.kind == Kind.ASSEMBLY] for f, made in calls.items()}
+    return ModuleAssembly(module, inline)
 
 
-def obstacle_to_twinning(function: Function, calls: Sequence[Instruction]) -> str | None:
+def obstacle_to_copying(function: Function, assembly: ModuleAssembly) -> str | None:
+    if assembly.may_be_copied(function):
+        return None
+    return "its assembly text defines symbols, fills sections or uses macros, which a copy would do again"
+
+
+def obstacle_to_twinning(function: Function, calls: Sequence[Instruction], assembly: ModuleAssembly) -> str | None:
     if function.has_attribute("naked"):
         return "it is naked, and so has no frame"
     if any(user.kind == Kind.IFUNC for user in function.users()):
@@ -44,4 +48,4 @@ def obstacle_to_twinning(function: Function, calls: Sequence[Instruction]) -> st
             return "it has a call that is marked `noduplicate`"
     if any(call.type.kind == TypeKind.TOKEN for call in calls):
         return "it has a token, which cannot pass from one version to the other"
-    return obstacle_to_copying(calls)
+    return obstacle_to_copying(function, assembly)

@@ -18,7 +18,7 @@ from rabbet.twins.cloning import clone_functions
 from rabbet.twins.describing import describe_functions
 from rabbet.twins.fusing import Fusion
 from rabbet.twins.hooks import CALLBACKS, GUARD, PREFIX, Hooks
-from rabbet.twins.obstacles import STACK_MAPS, obstacle_to_twinning
+from rabbet.twins.obstacles import STACK_MAPS, assembly_in, obstacle_to_twinning
 from rabbet.twins.pairing import can_be_paired, pair, traced_copies
 from rabbet.twins.points import MARKER, Mode, find_points
 from rabbet.twins.returns import return_after_tail_calls
@@ -86,13 +86,15 @@ def twin_module(bitcode: bytes, settings: Settings, as_text: bool) -> tuple[byte
 def prepare(builder: Builder) -> tuple[dict[Function, int], dict[str, str]]:
     """Choose the functions, and bring them into the form that the table describes. Also says why others are not."""
     indices, skipped = dict[Function, int](), dict[str, str]()
-    for function in builder.module.defined_functions():
-        for call in filter(_may_be_twinned, calls := calls_in(function)):
+    all_calls = {function: calls_in(function) for function in builder.module.defined_functions()}
+    assembly = assembly_in(builder.module, all_calls)
+    for function, calls in all_calls.items():
+        for call in filter(_may_be_twinned, calls):
             call.remove_attributes(_PROMISES)
         function.remove_attributes(_PROMISES)
         if function.name in CALLBACKS:
             skipped[function.name] = "the runtime calls it"
-        elif reason := obstacle_to_twinning(function, calls):
+        elif reason := obstacle_to_twinning(function, calls, assembly):
             skipped[function.name] = reason
             warn(f"'{function.name}' is not traced: {reason}")
         else:

@@ -1,0 +1,61 @@
+"""Our compiler, set up as lld sets up its own (`createConfig` in its `ELF/LTO.cpp`).
+
+lld hands `-mllvm -FLAG` and `-plugin-opt=-FLAG` to the very parser that llc has, so llc gets them as they are.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+
+from rabbet.builder.lto_options import LinkOptions
+from rabbet.builder.split_debug import stand_in_name
+from rabbet.codegen.backend import LibraryBackend
+from rabbet.codegen.levels import LEVELS, Level
+from rabbet.errors import HandOver
+
+_ALWAYS = ("-function-sections", "-data-sections", "-addrsig")
+# The optimizer reads none of these, and each does in a part what it does in the whole.
+_FOR_CODE_GENERATION = """
+    align-loops crel debugger-tune dwarf-version emit-call-site-info emulated-tls enable-machine-outliner enable-tlsdesc
+    force-dwarf-frame-section fp-contract generate-arange-section generate-type-units no-trap-after-noreturn
+    split-machine-functions stack-size-section strict-dwarf trap-unreachable unique-section-names x86-align-branch
+    x86-align-branch-boundary x86-asm-syntax x86-branches-within-32B-boundaries x86-pad-max-prefix-size
+    x86-relax-relocations
+"""
+# lld overrides the first two. The others share out its work, or check it.
+_WITHOUT_EFFECT = r"-(function|data)-sections(=.*)?|thinlto|jobs=.*|lto-partitions=.*|disable-verify"
+
+
+def lto_backend(options: LinkOptions, level: Level = LEVELS["2"]) -> LibraryBackend:
+    """`level` holds unless an option names another."""
+    processor, dwo_file, flags, generation = "", "", list(_ALWAYS), None
+    for setting in _settings(options):
+        name, _, value = setting.partition("=")
+        if re.fullmatch("O[0-3]", setting):
+            level = LEVELS[setting[-1]]
+        elif re.fullmatch("CGO[0-3]", setting):
+            generation = int(setting[-1])
+        elif name == "mcpu":
+            processor = value
+        elif name == "dwo_dir":
+            dwo_file = value and stand_in_name(os.path.join(value, "lto.dwo"))
+        elif name.startswith("-") and name.lstrip("-") in _FOR_CODE_GENERATION.split():
+            flags.append(setting)
+        elif not re.fullmatch(_WITHOUT_EFFECT, setting):
+            raise HandOver(f"the option {setting} of lld's compiler is not known to work in parts")
+    return LibraryBackend(
+        level._replace(code_generation=max(level.code_generation, 2) if generation is None else generation),
+        is_pic=options.makes_library or options.is_on("pie", "pic-executable"),
+        processor=processor,
+        llc_flags=tuple(flags),
+        dwo_file=dwo_file,
+    )
+
+
+def _settings(options: LinkOptions) -> Iterator[str]:
+    """In the spelling of `-plugin-opt`."""
+    for name, value, *_ in options.all:
+        if name in ("plugin-opt", "mllvm"):
+            yield value
+        elif name.startswith(("lto-O", "lto-CGO")):
+            yield name.removeprefix("lto-")

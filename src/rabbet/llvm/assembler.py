@@ -1,0 +1,112 @@
+"""What all the assembly text of a module does. Where that cannot be read off, LLVM's assembler is asked.
+
+It expands macros, conditions and included files, and prints plain statements. If it cannot, the text is opaque.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property
+
+from rabbet.errors import ModuleError
+from rabbet.llvm.assembly import Assembly, read_assembly, without_operands
+from rabbet.llvm.bitstream import skim_bodies
+from rabbet.llvm.context import Context
+from rabbet.llvm.metadata import Node
+from rabbet.llvm.module import Module
+from rabbet.llvm.target import TargetMachine, effective_triple
+from rabbet.llvm.values import Global
+
+MODULE = Global(0)
+"""The holder of module-level assembly."""
+
+_BOUNDARY = '.ident\t"rabbet"\n'
+_TEMPORARY_LABEL = r"(?<![\w.$])\.?Ltmp\d+\b"
+_RELOCATION = "llvm.reloc.none"
+
+
+class ModuleAssembly:
+    def __init__(self, module: Module, inline: Mapping[Global, Sequence[str]]) -> None:
+        """`inline` has the pieces of each function."""
+        read_inline = cache(lambda pieces: read_assembly(inline=pieces))
+        self.texts = {MODULE: read_assembly(module.assembly)}
+        self.texts.update((holder, read_inline(tuple(pieces))) for holder, pieces in inline.items() if pieces)
+        self.entangled: list[Global] = []
+        """The holders of macros, of their uses, and of all else that was not read. They may read any file."""
+        self.opaque = ""
+        """If the assembler could not be asked either, one such statement. The text may then do anything."""
+        self.relocated: set[str] = set()
+        """`llvm.reloc.none` names its symbol as assembly text does, and so counts as such."""
+        self._is_x86_64 = effective_triple(module).startswith("x86_64")
+        if any(text.unread for text in self.texts.values()):
+            self._expand(module, inline)
+        if intrinsics := module.find_all([_RELOCATION]):
+            module.materialize(module.defined_functions())
+            for call in intrinsics[0].calls():
+                self.relocated.add(name := Node(call.operand(0)).string)
+                text = self.texts[call.function] = Assembly.of_all(filter(None, [self.texts.get(call.function)]))
+                text.mentioned.add(name)
+
+    @cached_property
+    def whole(self) -> Assembly:
+        return Assembly.of_all(self.texts.values())
+
+    def reads_files(self, holder: Global) -> bool:
+        return holder in self.entangled or ".incbin" in self.texts[holder].invoked
+
+    def may_be_copied(self, holder: Global) -> bool:
+        """Whether its text does nothing but add code where it stands."""
+        text = self.texts.get(holder)
+        return not text or not (holder in self.entangled or text.defined or text.sections or text.versioned)
+
+    @property
+    def lingering(self) -> str:
+        """A directive at module level that would govern any text behind it, in spite of `reset`."""
+        return "" if self._is_x86_64 else min(self.texts[MODULE].modes, default="")
+
+    @property
+    def reset(self) -> str:
+        """Brings the assembler back to where it starts, after the text at module level."""
+        has_macros = MODULE in self.entangled
+        has_modes = self._is_x86_64 and (has_macros or bool(self.texts[MODULE].modes))
+        return ".text\n" + ".noaltmacro\n.macros_on\n" * has_macros + ".att_syntax\n.code64\n" * has_modes
+
+    def _expand(self, module: Module, inline: Mapping[Global, Sequence[str]]) -> None:
+        spelled = Assembly.of_all(self.texts.values())
+
+        def is_entangled(text: Assembly) -> bool:
+            return bool(text.unread) or text.may_invoke(spelled.macros)
+
+        self.entangled = [holder for holder, text in self.texts.items() if is_entangled(text)]
+        pieces = (piece for holder in self.entangled for piece in inline.get(holder, ()))
+        sources = [without_operands(piece) for piece in pieces if is_entangled(read_assembly(inline=[piece]))]
+        printed = None if None in sources else _printed(module, "\n".join([module.assembly, *map(str, sources)]))
+        expanded = read_assembly(printed or "")
+        if printed is None or expanded.unread:
+            self.opaque = expanded.unread or spelled.unread
+            return
+        for holder in self.entangled:
+            self.texts[holder] = Assembly.of_all([self.texts[holder], expanded])
+
+
+def study_assembly(module: Module, bitcode: bytes) -> ModuleAssembly:
+    """`bitcode` is what the module was read from."""
+    functions = module.defined_functions()
+    bodies = skim_bodies(bitcode, len(functions))
+    if bodies is None:
+        bodies = skim_bodies(module.to_bitcode(), len(functions)) or []
+    return ModuleAssembly(module, {function: body.assembly for function, body in zip(functions, bodies, strict=True)})
+
+
+def _printed(module: Module, text: str) -> str | None:
+    """None if the assembler fails, or stops before the end."""
+    with Context() as context:
+        alone = context.empty_module()
+        alone.triple, alone.assembly = module.triple, f"{_BOUNDARY}{text}\n{_BOUNDARY}"
+        try:
+            with TargetMachine(alone) as machine:
+                machine.adopt_module()
+                pieces = machine.emit_assembly().split(_BOUNDARY)
+        except ModuleError:
+            return None
+    # It makes these of numbered labels, which nothing else can name.
+    return re.sub(_TEMPORARY_LABEL, "0", pieces[1]) if len(pieces) == 3 else None
