@@ -46,6 +46,11 @@ def stats():
     return json.loads(Path("stats.json").read_text())
 
 
+def fallback():
+    (only,) = stats()["fallbacks"]
+    return f"{only['subject']}: {only['reason']}"
+
+
 def compiled_functions():
     return [name for part in stats()["recompiled"] for name in part]
 
@@ -190,6 +195,20 @@ def test_an_archive_supplies_what_code_generation_calls():
     assert (
         run(write("main.c", "volatile double x; int main(void) { return __builtin_floor(x); }"), "libmine.a")[0] == 55
     )
+    assert "libmine.a: it defines 'floor'" in fallback()
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("declare extern_weak void @cbrt()\n@p = global ptr @cbrt", "refers weakly to 'cbrt'"),
+        ("define void @dlvsym() { ret void }", "defines 'dlvsym'"),
+        ("define void @__jit_debug_register_code() { ret void }", "duplicate symbol: __jit_debug_register_code"),
+    ],
+)
+def test_stats_say_why_a_program_was_compiled_whole(text, reason):
+    assert run(write("main.ll", MAIN + text))[0] == 7
+    assert fallback().startswith("main.ll: ") and reason in fallback()
 
 
 def test_another_unwinder():
@@ -197,6 +216,7 @@ def test_another_unwinder():
     link_natively("libu.so", "-shared", "-fPIC", "-xc", unwinder)
     assert run(write("main.ll", f"{MAIN}define void @never() {{ ret void }}"), "libu.so")[0] == 7
     assert "never" in compiled_functions()
+    assert "libu.so: it has an unwinder" in fallback()
 
 
 def test_a_comdat_that_waits_still_displaces_a_later_one():
@@ -225,6 +245,7 @@ def test_a_program_that_adopts_orphans_finds_no_child():
 
     write("main.c", "#include <sys/wait.h>\nint main(void) { return waitpid(-1, 0, WNOHANG) == -1; }")
     assert run("main.c", preexec_fn=adopt)[0] == 1
+    assert "adopts orphans" in fallback()
 
 
 @pytest.mark.parametrize("name", ["thin.a", "link/../value.o", "back\\slash.o"])
@@ -252,7 +273,7 @@ def test_bad_arguments():
 def test_only_what_is_reached_is_compiled():
     """A declaration that nothing uses needs no definition, as in a static link."""
     assert run(write("main.ll", f"{MAIN}{NEVER_COMPILES}\ndeclare void @unused()")) == (7, b"")
-    assert (stats()["parts"], compiled_functions()) == (3, ["main"])
+    assert (stats()["parts"], compiled_functions(), stats()["fallbacks"]) == (3, ["main"], [])
 
 
 def test_a_wrong_guess_that_cannot_be_compiled_harms_nothing():

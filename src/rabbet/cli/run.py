@@ -65,6 +65,6 @@ def _parser() -> Parser:
     add_source_options(parser)
     reports = parser.add_argument_group("cache and reports")
     reports.add_argument("--no-cache", action="store_true", help="neither read nor write the cache")
-    reports.add_argument("--stats", metavar="FILE", help="write JSON: parts, compiled, cached, recompiled")
+    reports.add_argument("--stats", metavar="FILE", help="write JSON: parts, compiled, cached, recompiled, fallbacks")
     reports.add_argument("--perf-map", action="store_true", help="tell perf the names of compiled functions")
     return parser

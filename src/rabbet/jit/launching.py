@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from rabbet.builder.options import LinkerFlag
+from rabbet.builder.result import Fallback
 from rabbet.cache.cached_pool import Entry
 from rabbet.errors import RabbetError, warn
 from rabbet.files import write_file
@@ -18,7 +19,7 @@ from rabbet.inputs.sources import Input, NamedModule
 from rabbet.jit.connection import listen
 from rabbet.jit.flows import Flow, Flows
 from rabbet.jit.images import ImageFile, is_being_debugged
-from rabbet.jit.program_cache import Program, ProgramCache
+from rabbet.jit.program_cache import ProgramCache
 from rabbet.jit.server import FirstCall, Server, Settings, life_as_server
 from rabbet.jit.wire import Address, Chunk
 from rabbet.runtimes import output_of, start_compiling
@@ -34,17 +35,17 @@ _POLL_MILLISECONDS = 100
 _GET_CHILD_SUBREAPER = 37
 
 
-def launch_server(items: Sequence[Item], settings: Settings, stats: str | None) -> str | None:
-    """Returns the path of the executable that this process is to become, or None if it cannot run lazily."""
+def launch_server(name: str, items: Sequence[Item], settings: Settings, stats: str | None) -> str | Fallback:
+    """Returns the path of the executable that this process is to become, or why it cannot run lazily."""
     if _adopts_orphans():
-        return None
+        return Fallback(name, "its process adopts orphans, so the JIT's server would become its child")
     reader, writer = channel.new_pipe()
     program, is_debugged = os.getpid(), is_being_debugged()
     # Forking twice leaves the program without a child that its `wait` could see.
     if (child := os.fork()) == 0:
         if os.fork() == 0:
             with life_as_server(settings, [writer]) as flows:
-                _Launch(items, settings, flows, stats, program).serve(writer, is_debugged)
+                _Launch(name, items, settings, flows, stats, program).serve(writer, is_debugged)
         os._exit(0)
     os.close(writer)
     with suppress(ChildProcessError):
@@ -53,8 +54,8 @@ def launch_server(items: Sequence[Item], settings: Settings, stats: str | None) 
         outcome: Outcome = channel.receive(reader)
     except EOFError:
         raise RabbetError("the JIT's server died; if memory ran out, lower -j") from None
-    if outcome.value is None and not outcome.error:
-        return None
+    if isinstance(outcome.value, Fallback):
+        return outcome.value
     for message in outcome.warnings:
         warn(message)
     if outcome.error:
@@ -64,8 +65,9 @@ def launch_server(items: Sequence[Item], settings: Settings, stats: str | None) 
 
 class _Launch:
     def __init__(
-        self, items: Sequence[Item], settings: Settings, flows: Flows, stats: str | None, program: int
+        self, name: str, items: Sequence[Item], settings: Settings, flows: Flows, stats: str | None, program: int
     ) -> None:
+        self._name = name
         self._items, self._settings, self._flows, self._stats, self._process = items, settings, flows, stats, program
         work = flows.work
         self._keys = [work.key("outline", item.bitcode) for item in items if isinstance(item, NamedModule)]
@@ -114,16 +116,16 @@ class _Launch:
         host.compiler.on_compiled = lambda module, part: self._recompiled.append(module.names_in(part))
         return host
 
-    def _make_executable(self, on_disk: bool) -> Flow[str | None]:
-        program: Program | None = self._cache.find()
+    def _make_executable(self, on_disk: bool) -> Flow[str | Fallback]:
+        program = self._cache.find()
         self._found = program.linked_in if program else 0
         if program is None:
             runtime = self._start_runtime()
-            program = yield from self._host.link_program(self._cache, runtime)
-        if program is None:
-            return None
-        name = next((item.name for item in self._items if not isinstance(item, LinkerFlag)), "")
-        self._file = ImageFile(name, program.served_at(self._address), on_disk=on_disk)
+            linked = yield from self._host.link_program(self._name, self._cache, runtime)
+            if isinstance(linked, Fallback):
+                return linked
+            program = linked
+        self._file = ImageFile(self._name, program.served_at(self._address), on_disk=on_disk)
         self._parts = program.parts
         self._write_stats()
         return self._file.path
@@ -145,7 +147,8 @@ class _Launch:
         if self._stats:
             cached = self._found + (self._host.compiler.cached if "_host" in vars(self) else 0)
             counts = {"parts": self._parts, "compiled": len(self._recompiled), "cached": cached}
-            write_file(self._stats, json.dumps(counts | {"recompiled": self._recompiled}).encode() + b"\n")
+            summary = {**counts, "recompiled": self._recompiled, "fallbacks": []}
+            write_file(self._stats, json.dumps(summary).encode() + b"\n")
 
     def _is_running(self) -> bool:
         """The kernel lets no one write to a file that a process runs."""

@@ -6,6 +6,7 @@ from functools import cache, cached_property, partial
 
 from rabbet.builder.linking import LinkItem, Object
 from rabbet.builder.options import LinkerFlag
+from rabbet.builder.result import Fallback
 from rabbet.errors import ModuleError
 from rabbet.inputs.sources import Input, NamedModule
 from rabbet.jit import program_image
@@ -13,7 +14,7 @@ from rabbet.jit.compiler import LazyCompiler, LazyModule
 from rabbet.jit.flows import Flow, Flows
 from rabbet.jit.linking import ChunkLinker
 from rabbet.jit.model import RESIDENT, Intake
-from rabbet.jit.obstacles import sees_our_libraries
+from rabbet.jit.obstacles import obstacle_in_module
 from rabbet.jit.parts import warm_up
 from rabbet.jit.program_cache import BASE, Program, ProgramCache
 from rabbet.jit.server import FirstCall, Settings
@@ -43,12 +44,13 @@ class ProgramHost:
         self._lowest = BASE
         self._places: dict[tuple[int, int], int] = {}
 
-    def link_program(self, kept: ProgramCache, runtime: Callable[[], bytes]) -> Flow[Program | None]:
-        """None if the program cannot run lazily."""
+    def link_program(self, name: str, kept: ProgramCache, runtime: Callable[[], bytes]) -> Flow[Program | Fallback]:
+        """Or why the program cannot run lazily."""
         self._get_ready()
         modules = yield from self._modules()
-        if sees_our_libraries(module.outline for module in modules):
-            return None
+        for module in modules:
+            if obstacle := obstacle_in_module(module.name, module.outline):
+                return obstacle
         residents = [self.compiler.object_of(module, RESIDENT) for module in modules]
         compiled = [self._cached_objects(module) for module in modules]
         if not any(compiled):
@@ -63,12 +65,12 @@ class ProgramHost:
         for item in self._items:
             order += [Object(item.name, code) for code in next(remaining)] if isinstance(item, NamedModule) else [item]
         order += [Object("the JIT's runtime", own) for own in (runtime(), program_image.library_call_object())]
-        link = partial(program_image.link_executable, order)
-        linked: program_image.LinkedProgram | None = yield Task(
+        link = partial(program_image.link_executable, name, order, all_library_calls())
+        linked: program_image.LinkedProgram | Fallback = yield Task(
             link, "link", "the program", math.inf, takes_toolchain=True
         )
-        if linked is None:
-            return None
+        if isinstance(linked, Fallback):
+            return linked
         program = Program(linked.image, sum(len(m.outline.parts) for m in modules), sum(map(len, compiled)))
         self.compiler.cached += program.linked_in - len(modules)
         # With nothing linked in, the program's first call is about to make this executable obsolete.

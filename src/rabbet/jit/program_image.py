@@ -9,18 +9,19 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rabbet import archives, elf
 from rabbet.builder import stand_ins
 from rabbet.builder.linking import LinkItem, link_image
 from rabbet.builder.options import LinkerFlag, Product
+from rabbet.builder.result import Fallback
 from rabbet.errors import RabbetError
 from rabbet.jit import objects, x86_64
 from rabbet.jit.model import ITSELF, RESIDENT, Binding, Outline
 from rabbet.jit.objects import Relocation, Section, Symbol, write_object
-from rabbet.jit.obstacles import has_obstacle
+from rabbet.jit.obstacles import obstacle_in_link
 from rabbet.jit.program_cache import BASE, STAND_IN, STUB_SECTION
 from rabbet.llvm.library_calls import all_library_calls
 from rabbet.toolchain.tools import Toolchain
@@ -56,8 +57,10 @@ def library_call_object() -> bytes:
     return write_object([_table(names)], [Symbol(name, is_weak=True) for name in names])
 
 
-def link_executable(items: Sequence[LinkItem], toolchain: Toolchain) -> LinkedProgram | None:
-    """None if the program cannot run lazily."""
+def link_executable(
+    name: str, items: Sequence[LinkItem], library_calls: Collection[str], toolchain: Toolchain
+) -> LinkedProgram | Fallback:
+    """Or why the program cannot run lazily."""
     started = time.time()
     with tempfile.NamedTemporaryFile(prefix="rabbet-") as listing:
         flags = map(LinkerFlag, (*_FLAGS, f"--dependency-file={listing.name}"))
@@ -65,16 +68,16 @@ def link_executable(items: Sequence[LinkItem], toolchain: Toolchain) -> LinkedPr
             image = bytearray(
                 stand_ins.with_original_names(link_image([*items, *flags], Product.EXECUTABLE, toolchain))
             )
-        except RabbetError:
+        except RabbetError as error:
             # Code generation may yet drop the use of a missing symbol. If not, the error names the function.
-            return None
+            return Fallback(name, f"it does not link before its code is generated: {str(error).splitlines()[0]}")
         # lld puts a new file in its place. Each dependency has a rule of its own, quoted as for make.
         with open(listing.name, "rb") as file:
             rules = re.findall(r"(?m)^(.+):$", os.fsdecode(file.read()))
     listed = [re.sub(r"\\([ #])|\$(\$)", r"\1\2", rule) for rule in rules if not re.search(_SCRATCH_FILE, rule)]
     files = list(filter(os.path.exists, listed))
-    if has_obstacle(bytes(image), files):
-        return None
+    if obstacle := obstacle_in_link(name, bytes(image), files, library_calls):
+        return obstacle
     # A breakpoint on a function is meant for its code.
     elf.unname_symbols(image, elf.addresses_of(bytes(image), STUB_SECTION))
     # The server must know where the code will be, and be sure that it has nothing there itself.

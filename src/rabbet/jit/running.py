@@ -7,6 +7,7 @@ from typing import NamedTuple, NoReturn
 
 from rabbet import elf
 from rabbet.builder.options import LinkerFlag, Optimize, Options
+from rabbet.builder.result import Fallback
 from rabbet.builder.runtimes import trace_runtime
 from rabbet.cache.cached_pool import CachedPool
 from rabbet.inputs.sources import Format, Input, NamedModule, needs_rewriting
@@ -32,10 +33,12 @@ def run_program(inputs: Sequence[Input | LinkerFlag], run: Run, settings: Settin
     with _working(settings) as work:
         items = _prepare([*inputs, *_library_paths(inputs)], run, work)
         items += trace_runtime(items, work)
-    path = None if run.eager else launch_server(items, settings, run.stats)
-    if path is None:
+    launched = None if run.eager else launch_server(name, items, settings, run.stats)
+    if isinstance(launched, str):
+        path = launched
+    else:
         with _working(settings) as work:
-            image = _build(items, name, run, work)
+            image = _build(items, name, run, work, launched)
         path = ImageFile(name, image, on_disk=settings.perf_map or is_being_debugged()).path
     become([name, *run.arguments], path, _original_environment())
 
@@ -71,13 +74,15 @@ def _prepare(inputs: Sequence[Input | LinkerFlag], run: Run, work: CachedPool) -
     ]
 
 
-def _build(items: Sequence[Item], name: str, run: Run, work: CachedPool) -> bytes:
+def _build(items: Sequence[Item], name: str, run: Run, work: CachedPool, fallback: Fallback | None) -> bytes:
     from rabbet.builder.compiler import Compiler
     from rabbet.builder.program import compile_and_link
     from rabbet.builder.reports import write_reports
 
     inputs = [Input(i.name, Format.BITCODE, i.bitcode) if isinstance(i, NamedModule) else i for i in items]
     compiler = Compiler(work)
+    if fallback:
+        compiler.fallbacks.append(fallback)
     image = compile_and_link(inputs, name, run.options._replace(optimize=Optimize.NONE, march=None), compiler, work)
     write_reports(compiler.result(name), work.pool.timeline, run.stats or "")
     return image
