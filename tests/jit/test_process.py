@@ -136,6 +136,24 @@ def test_the_server_ends_with_the_jit_and_its_death_is_an_exception():
     assert output_of(script) == "True\nTrue\n"
 
 
+@pytest.mark.parametrize("reused", [0, 40])
+def test_closing_leaves_alone_the_descriptors_that_the_application_has_taken(reused):
+    script = f"""
+        jit = rabbet.JIT()
+        jit.add(rabbet.IR("@t = thread_local global i32 1"))
+        jit.variable("t")
+        os.closerange(3, 1000)
+        mine = [os.open("mine", os.O_WRONLY | os.O_CREAT) for _ in range({reused})]
+        try:
+            jit.add(ADD)
+        except rabbet.RabbetError:
+            pass
+        jit.close()
+        print(sum(os.fstat(number).st_size for number in mine))
+    """
+    assert output_of(script) == "0\n"
+
+
 def test_it_lives_beside_numba_and_never_loads_llvm():
     script = """
         import numba

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from rabbet.errors import RabbetError, cannot, warn
+from rabbet.jit.descriptors import Descriptor
 from rabbet.jit.wire import CONVERSATION, REQUEST, Address
 from rabbet.workers import channel
 from rabbet.workers.process import python_command
@@ -25,12 +26,12 @@ class Connection:
     def __init__(self, settings: "Settings", *arguments: object) -> None:
         """The arguments are for the server's `Service`. This does not wait for it to start."""
         self.address = Address.new()
-        self._idle: list[socket.socket] = []
+        self._idle: list[Descriptor] = []
         self._starter = self._process = os.getpid()
         try:
             with listen(self.address) as listener:
-                self._lifeline = _spawn(listener)
-            channel.send(self._lifeline, (settings, self.address, arguments))
+                self._lifeline = Descriptor(_spawn(listener))
+            channel.send(self._lifeline.number, (settings, self.address, arguments))
         except OSError as error:
             raise cannot("start the JIT's server", error) from None
 
@@ -43,8 +44,8 @@ class Connection:
         connection = None
         try:
             connection = self._take()
-            channel.send(connection.fileno(), (method, arguments))
-            outcome: Outcome = channel.receive(connection.fileno())
+            channel.send(connection.number, (method, arguments))
+            outcome: Outcome = channel.receive(connection.number)
         except BaseException as error:
             if connection:
                 connection.close()
@@ -61,28 +62,26 @@ class Connection:
     def close(self) -> None:
         """The server ends once all forks of this process have done the same."""
         self._hang_up()
-        os.close(self._lifeline)
+        self._lifeline.close()
 
     def _hang_up(self) -> None:
         while self._idle:
             self._idle.pop().close()
 
-    def _take(self) -> socket.socket:
+    def _take(self) -> Descriptor:
         if self._process != os.getpid():
             self._process = os.getpid()
             self._hang_up()
         with suppress(IndexError):
-            return self._idle.pop()
-        connection = _new_socket()
-        try:
+            while True:
+                if (idle := self._idle.pop()).is_open:
+                    return idle
+        with _new_socket() as connection:
             connection.connect(self.address.name)
             connection.sendall(REQUEST.pack(self.address.password, CONVERSATION, 0, 0))
             if connection.recv(len(self.address.countersign), socket.MSG_WAITALL) != self.address.countersign:
                 raise EOFError
-        except BaseException:
-            connection.close()
-            raise
-        return connection
+            return Descriptor(connection.detach())
 
 
 def listen(address: Address) -> socket.socket:

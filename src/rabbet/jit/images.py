@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 
 from rabbet.errors import cannot
+from rabbet.jit.descriptors import Descriptor
 from rabbet.workers.channel import above_standard_streams
 
 _MAY_EXECUTE = 0x10
@@ -14,10 +15,10 @@ class ImageFile:
         """perf, and gdb for an executable, can read symbols only from a file on disk. Such a file stays."""
         try:
             if not on_disk:
-                self.descriptor = above_standard_streams(_memory_file(name))
+                self._descriptor = Descriptor(above_standard_streams(_memory_file(name)))
                 # Not `self`, which a debugger would take for its own.
-                self.path = f"/proc/{os.getpid()}/fd/{self.descriptor}"
-                with open(self.descriptor, "wb", closefd=False) as file:
+                self.path = f"/proc/{os.getpid()}/fd/{self._descriptor.number}"
+                with open(self._descriptor.number, "wb", closefd=False) as file:
                     file.write(image)
             else:
                 import tempfile
@@ -26,12 +27,12 @@ class ImageFile:
                 os.fchmod(descriptor, 0o700)
                 with open(descriptor, "wb") as file:
                     file.write(image)
-                self.descriptor = above_standard_streams(os.open(self.path, os.O_RDONLY))
+                self._descriptor = Descriptor(above_standard_streams(os.open(self.path, os.O_RDONLY)))
         except OSError as error:
             raise cannot(f"make a file for the code of {name}", error) from None
 
     def close(self) -> None:
-        os.close(self.descriptor)
+        self._descriptor.close()
 
 
 def is_being_debugged() -> bool:
