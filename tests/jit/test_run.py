@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import re
+import select
 import signal
 import subprocess
 from pathlib import Path
@@ -98,17 +99,66 @@ def test_a_signal_reaches_the_program_and_nothing_is_left_behind(scratch):
         int main(void) { signal(SIGINT, leave); puts("ready"); fflush(stdout); for (;;) pause(); }
     """)  # fmt: skip
 
-    def ours():
-        found = psutil.process_iter(["cwd"])
-        return [process for process in found if process.info["cwd"] == os.getcwd() and process != psutil.Process()]
-
     with subprocess.Popen([*RABBET, "run", "waits.c"], stdout=subprocess.PIPE, start_new_session=True) as program:
         assert program.stdout.readline() == b"ready\n"
-        assert len(ours()) > 1
+        assert len(processes_here()) > 1
         os.killpg(program.pid, signal.SIGINT)  # As a terminal does.
         assert program.wait() == 42
-    wait_until(lambda: not ours())
+    wait_until(lambda: not processes_here())
     assert list((scratch / "temporary").iterdir()) == []
+
+
+def processes_here():
+    found = psutil.process_iter(["cwd"])
+    return [process for process in found if process.info["cwd"] == os.getcwd() and process != psutil.Process()]
+
+
+def test_signals_do_not_wait_for_a_slow_first_call():
+    write("slow.c", """
+        #include <signal.h>
+        #include <unistd.h>
+        static void note(int number) { write(1, "handled\\n", 8); }
+        __attribute__((noinline)) void late(void) { write(1, "late\\n", 5); }
+        __attribute__((noinline)) void never(void) { write(1, "never\\n", 6); }
+        int main(void) {
+          sigset_t held;
+          sigemptyset(&held), sigaddset(&held, SIGHUP), sigprocmask(SIG_BLOCK, &held, 0);
+          signal(SIGUSR1, note), raise(SIGUSR1);
+          char go;
+          read(0, &go, 1), write(1, "calling\\n", 8), late();
+          read(0, &go, 1), write(1, "calling\\n", 8), never();
+        }
+    """)  # fmt: skip
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen([*RABBET, "run", "slow.c"], **pipes) as program:
+
+        def line():
+            assert select.select([program.stdout], [], [], 60)[0]
+            return program.stdout.readline()
+
+        def call_a_stopped_server():
+            server.suspend()
+            program.stdin.write(b"g")
+            assert line() == b"calling\n"
+            wait_until(lambda: psutil.Process(program.pid).num_fds() > descriptors)
+
+        assert line() == b"handled\n"
+        (server,) = (process for process in processes_here() if os.getsid(process.pid) == process.pid)
+        descriptors = psutil.Process(program.pid).num_fds()
+        try:
+            call_a_stopped_server()
+            program.send_signal(signal.SIGHUP)
+            program.send_signal(signal.SIGUSR1)
+            assert line() == b"handled\n"
+            server.resume()
+            assert line() == b"late\n"
+            call_a_stopped_server()
+            program.terminate()
+            assert program.wait(60) == -signal.SIGTERM
+        finally:
+            program.kill()
+            server.resume()
+    wait_until(lambda: not processes_here())
 
 
 def test_modules_are_joined_by_the_linkers_rules():

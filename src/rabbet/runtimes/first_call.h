@@ -10,6 +10,7 @@
 #include "x86_64.h"
 
 enum { UNIX_SOCKET = 1, STREAM_CLOSED_ON_EXEC = 1 | 02000000, NO_SIGPIPE = 0x4000, WHOLE = 0x100, SET_MASK = 2 };
+enum { READABLE = 1, IGNORED = 1, TICK_NANOSECONDS = 50000000 };
 
 struct home {
   char code[16];
@@ -146,7 +147,38 @@ static int transfer(long call, long socket, const void *start, long size, int fl
   return 1;
 }
 
-struct exchange { const struct home *home; uintptr_t stub; struct chunk *reply; long socket; };
+// Delivers the pending signals that `mask` lets in and that run no code. Returns whether others wait for a handler.
+static int deliver_unhandled_signals(uint64_t mask) {
+  uint64_t pending = 0, unhandled = 0, action[4];
+  SYSTEM(rt_sigpending, &pending, sizeof pending);
+  pending &= ~mask;
+  for (int bit = 0; bit < 64; bit++)
+    if (pending >> bit & 1 && !SYSTEM(rt_sigaction, bit + 1, 0, action, sizeof mask) && action[0] <= IGNORED)
+      unhandled |= 1ul << bit;
+  if (unhandled) restore_signals(~unhandled), block_signals();
+  return pending != unhandled;
+}
+
+struct exchange {
+  const struct home *home;
+  uintptr_t stub;
+  uint64_t mask;      // The caller's.
+  uint64_t patience;  // How many ticks a signal's handler must wait.
+  struct chunk *reply;
+  long socket;
+  int is_interrupted;
+};
+
+// Compiling can take minutes, and signals cannot wait that long.
+static int await_reply(struct exchange *exchange) {
+  for (uint64_t ticks = 1; !exchange->is_interrupted; ticks++) {
+    struct { int socket; short wanted, found; } watch = {exchange->socket, READABLE, 0};
+    long tick[2] = {0, TICK_NANOSECONDS};
+    if (SYSTEM(ppoll, &watch, 1, tick)) return 1;
+    exchange->is_interrupted = deliver_unhandled_signals(exchange->mask) && ticks >= exchange->patience;
+  }
+  return 0;
+}
 
 static void ask(struct exchange *exchange) {
   const struct home *home = exchange->home;
@@ -161,7 +193,7 @@ static void ask(struct exchange *exchange) {
   long reply;
   if (!SYSTEM(connect, socket, &home->server, sizeof home->server) &&
       transfer(SYS_sendto, socket, &request, sizeof request, NO_SIGPIPE) &&
-      transfer(SYS_sendto, socket, table_start(), request.table_size, NO_SIGPIPE) &&
+      transfer(SYS_sendto, socket, table_start(), request.table_size, NO_SIGPIPE) && await_reply(exchange) &&
       transfer(SYS_recvfrom, socket, &head, sizeof head, WHOLE) &&
       // Anyone may take a socket's name once it is free.
       head.countersign[0] == home->countersign[0] && head.countersign[1] == home->countersign[1] &&
@@ -174,14 +206,21 @@ static void ask(struct exchange *exchange) {
 }
 
 static void ask_with_a_spare_descriptor(void *exchange) {
+  ((struct exchange *)exchange)->mask = -1;  // This child's signals are not the program's.
   SYSTEM(close, 0);
   ask(exchange);
 }
 
-// Returns the cause of a failure.
-static const char *fetch(const struct home *home, uintptr_t stub) {
-  struct exchange exchange = {home, stub, 0, 0};
-  ask(&exchange);
+// Signals must be blocked, and `mask` is what it was before. Returns the cause of a failure.
+static const char *fetch(const struct home *home, uintptr_t stub, uint64_t mask) {
+  struct exchange exchange = {home, stub, mask, 1, 0, 0, 0};
+  // A handler may fork or never return, so it runs between requests, with nothing held. The server compiles on.
+  // Patience grows, or a periodic timer could interrupt every request.
+  for (ask(&exchange); exchange.is_interrupted; ask(&exchange)) {
+    restore_signals(mask), block_signals();
+    exchange.is_interrupted = 0;
+    exchange.patience *= 2;
+  }
   // Code that reports a lack of descriptors is usually called for the first time just then.
   long child = exchange.socket == -EMFILE ? call_in_child(ask_with_a_spare_descriptor, &exchange) : 0;
   if (child > 0) SYSTEM(wait4, child, 0, __WCLONE, 0);
@@ -194,7 +233,7 @@ static const char *fetch(const struct home *home, uintptr_t stub) {
 // Returns where to go on.
 __attribute__((used)) static uintptr_t on_first_call(const char *in_home, uintptr_t in_stub) {
   uint64_t mask = block_signals();
-  const char *cause = fetch((const struct home *)(in_home - HOME_RETURN), in_stub - STUB_RETURN);
+  const char *cause = fetch((const struct home *)(in_home - HOME_RETURN), in_stub - STUB_RETURN, mask);
   if (cause) fail(cause, mask);
   restore_signals(mask);
   return in_stub - STUB_RETURN;

@@ -44,7 +44,7 @@ const char *rabbet_take_failure(void) {
 
 const char *rabbet_fetch(const struct home *home, uintptr_t stub) {
   uint64_t mask = block_signals();
-  const char *cause = fetch(home, stub);
+  const char *cause = fetch(home, stub, mask);
   restore_signals(mask);
   return cause;
 }
