@@ -24,6 +24,7 @@ bench: $(READY)  ## Every benchmark, beside its peer; ONLY="split cold" picks so
 
 bindings: $(READY)  ## After calling a new function of LLVM's C API
 	$(BIN)/python tools/generate_bindings.py
+	$(BIN)/python tools/generate_runtime_libcalls.py
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -6,12 +6,14 @@ from contextlib import contextmanager, suppress
 
 from rabbet.errors import RabbetError
 from rabbet.jit.callbacks import Callback
-from rabbet.jit.loading import Loader
+from rabbet.jit.interposition import left_to_libraries
+from rabbet.jit.loading import Loader, UnforeseenUse
 from rabbet.jit.model import RESIDENT, Intake
 from rabbet.jit.namespace import Defeat, Member, Namespace, Symbol, UndefinedSymbol
 from rabbet.jit.placement import Site
 from rabbet.jit.reach import Reach
-from rabbet.jit.structors import check_shared_objects, run_constructors, run_destructors
+from rabbet.jit.structors import check_shared_objects, closed_library_guards, run_constructors, run_destructors
+from rabbet.llvm.library_calls import LIBRARY_CALLS
 
 _THREAD_ATEXIT = ("__cxa_thread_atexit", "__cxa_thread_atexit_impl")
 
@@ -44,7 +46,10 @@ class Engine:
         with self.opened():
             defeats: list[Defeat] = []
             try:
+                member.left_to_libraries = left_to_libraries(name, member.outline, self.site.libraries)
+                self.site.libraries.shared |= member.left_to_libraries
                 defeats = self.namespace.admit(member, replace)
+                self._offer_helpers(member.outline.definitions)
                 # Code that is running may call these at any moment.
                 if in_use := [defeat.symbol for defeat in defeats if defeat.symbol.commitment]:
                     self._forget_checks()
@@ -66,13 +71,14 @@ class Engine:
     def define(self, name: str, value: int | Callback) -> None:
         with self.opened():
             self.namespace.give(name, value)
+            self._offer_helpers([name])
             self._run_waiting_constructors()
 
     def remove(self, member: Member) -> None:
         with self.lock:
             if not self._is_closed and member in self.namespace.members:
                 self.namespace.check_removal(member)
-                check_shared_objects(member)
+                check_shared_objects(self.site, member)
                 self._discard(member)
 
     def close(self) -> None:
@@ -90,14 +96,9 @@ class Engine:
                 self.epoch += 1
                 run_destructors(self.site, list(self.loader.loaded))
 
-    def start(self, symbols: Sequence[Symbol] = (), members: Iterable[Member] = ()) -> None:
+    def start(self, symbols: Sequence[Symbol] = (), members: Sequence[Member] = ()) -> None:
         """Make these ready to run, with all that they can reach."""
-        reach = Reach(self.namespace, self._find_outside)
-        for symbol in symbols:
-            reach.from_symbol(symbol)
-        for member in members:
-            reach.from_part(member, RESIDENT)
-        fresh = self.loader.load(reach, symbols)
+        reach, fresh = self._load(symbols, members)
         self.calls.add(token := object())
         try:
             try:
@@ -125,8 +126,26 @@ class Engine:
                     self.calls.discard(token)
                     self._free(member)
 
+    def _load(self, symbols: Sequence[Symbol], members: Sequence[Member]) -> tuple[Reach, list[Member]]:
+        while True:
+            reach = Reach(self.namespace, self._find_outside, self.loader.imports_of)
+            for symbol in symbols:
+                reach.from_symbol(symbol)
+            for member in members:
+                reach.from_part(member, RESIDENT)
+            with suppress(UnforeseenUse):
+                return reach, self.loader.load(reach, symbols)
+
+    def _offer_helpers(self, names: Iterable[str]) -> None:
+        """Functions that have been looked up but not called can still be bound to them."""
+        if not LIBRARY_CALLS.isdisjoint(names):
+            self._forget_checks()
+
     def _free(self, member: Member | None) -> None:
         if member is None:
+            guards = [guard for loaded in self.loader.loaded for guard in closed_library_guards(self.site, loaded)]
+            if guards:
+                self.site.libraries.abandon(guards)
             self.loader.unload(list(self.loader.loaded))
             self.loader.shut_down()
             return

@@ -35,6 +35,10 @@ def look_up(engine: Engine, name: str) -> Found:
         is_thread_local = symbol.definition.is_thread_local
         address = symbol.winner.placed.thread_local(name) if is_thread_local else symbol.commitment.address
         return Found(address, symbol.definition.type, symbol, symbol.definition)
+    for member in engine.namespace.members:
+        if name in member.left_to_libraries:
+            definition = member.outline.definitions[name]
+            return Found(engine.site.libraries.find(name), definition.type, None, definition)
     declarations = (member.outline.imports.get(name) for member in engine.namespace.members)
     declared = next((found.type for found in declarations if found), None)
     if symbol and symbol.given is not None:
@@ -77,7 +81,10 @@ class _Named:
         symbol = self._found.symbol
         if symbol and symbol.generation != self._generation:
             raise RabbetError(f"'{self.name}' has been removed, or given another type, since it was looked up")
-        return look_up(self._engine, self.name) if symbol else self._found
+        if symbol:
+            return look_up(self._engine, self.name)
+        # A library's thread-local has another address in each thread.
+        return self._found._replace(address=self._engine.site.libraries.find(self.name))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}: {self._found.type}>"

@@ -12,6 +12,12 @@ from rabbet.jit.reach import Link, Reach
 from rabbet.jit.x86_64 import JUMP_BYTES, stub_offset
 
 _MOST_UNTOLD = 8
+# A linker turns its calls in an executable into offsets, so a program never calls its own.
+_TLS_HELPER = "__tls_get_addr"
+
+
+class UnforeseenUse(Exception):
+    """A module's object needs more than was bound for it. The module has taken note, so the next try goes further."""
 
 
 class Loader:
@@ -53,6 +59,9 @@ class Loader:
         self._commit(reach)
         self.loaded.update(dict.fromkeys(fresh))
         return fresh
+
+    def imports_of(self, parts: Sequence[tuple[Member, int]]) -> list[list[str]]:
+        return list(self._site.server.call("imports_of", [(member.number, part) for member, part in parts]))
 
     def compile_now(self, member: Member, parts: Iterable[int]) -> None:
         stubs = member.placed.stubs
@@ -120,20 +129,36 @@ class Loader:
                 "join the two with rabbet.link, and add that"
             )
         links, providers = reach.links[member], []
-        used = dict.fromkeys((*member.outline.parts[RESIDENT].uses, *member.outline.may_use))
+        used = dict.fromkeys((*member.outline.parts[RESIDENT].uses, *member.outline.may_use, *member.unforeseen))
         foreign = [name for name in used if name in links and not _is_own_resident(member, name, links[name])]
         for link in map(links.get, foreign):
             if isinstance(link, Symbol) and link.winner and link.definition and link.definition.is_thread_local:
                 self._lay_out(link.winner, reach, done, [*waiting, member])
                 providers.append(link.winner.placed)
+        if member.outline.needs_loader:
+            self._check_object(member, reach, member.placed.compile_for_loader(foreign), foreign)
         member.placed.lay_out(foreign, providers)
         done[member] = None
+
+    def _check_object(self, member: Member, reach: Reach, imports: list[str], foreign: list[str]) -> None:
+        """The loader would bind what code generation has added to the process, ahead of units and libraries."""
+        own = member.outline.definitions.get(_TLS_HELPER)
+        captures = own.part == RESIDENT if own else False
+        if captures or (_TLS_HELPER in foreign and reach.defines(_TLS_HELPER)):
+            raise RabbetError(f"cannot load {member.name}: its thread-locals need the system's '{_TLS_HELPER}'")
+        bound = {*foreign, *member.outline.parts[RESIDENT].uses, *member.unforeseen, _TLS_HELPER}
+        added = (name for name in imports if name not in bound and "@" not in name)
+        if unforeseen := [name for name in added if reach.defines(name) or self._site.libraries.find_given(name)]:
+            member.unforeseen += unforeseen
+            raise UnforeseenUse
 
     def _bind(self, reach: Reach, fresh: list[Member], expected: Sequence[Symbol]) -> dict[Member, dict[str, int]]:
         addresses = {
             member: {name: _address_for(member, name, link) for name, link in links.items()}
             for member, links in reach.links.items()
         }
+        for member, helpers in reach.presumed.items():
+            addresses[member].update((helper.name, _address_for(member, helper.name, helper)) for helper in helpers)
         if any(addresses.values()):
             upcoming = {member.placed.instance: list(member.outline.constructors) for member in fresh}
             for symbol in expected:
@@ -150,6 +175,10 @@ class Loader:
                     member.bound[name] = link if isinstance(link, Symbol) else None
                 if isinstance(link, Symbol):
                     link.users.add(member)
+        for member, helpers in reach.presumed.items():
+            member.presumed.update(helpers)
+            for helper in helpers:
+                helper.presumed_users.add(member)
         for symbol in reach.symbols:
             winner, definition, held = symbol.winner, symbol.definition, symbol.commitment
             assert winner and definition

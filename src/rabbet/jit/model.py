@@ -101,7 +101,7 @@ class Outline(NamedTuple):
     constructors: list[str]
     has_structors: bool
     may_use: list[str]
-    """What code generation may call, and what assembly text may name."""
+    """By the resident part: what assembly text may name, and its own helpers, which may lose to another module's."""
     sections: frozenset[str]
     comdats: list[str]
     """Of the parts that wait."""

@@ -36,6 +36,14 @@ class Member:
         """Parts from which all that can be reached is bound."""
         self.open_guards: list[Symbol] = []
         """Of other modules' static objects, which this one may be the first to construct."""
+        self.open_library_guards: list[str] = []
+        """The same, of libraries' static objects."""
+        self.left_to_libraries: frozenset[str] = frozenset()
+        """Its definitions that count as declarations."""
+        self.unforeseen: list[str] = []
+        """Names that its resident part's object uses, though its IR does not."""
+        self.presumed: set[Symbol] = set()
+        """The helpers that its code may be calling."""
         self.failure = ""
         """Of its constructors."""
 
@@ -53,6 +61,7 @@ class Symbol:
         self.given: int | Callback | None = None
         """By `JIT.define`, which beats them all."""
         self.users: set[Member] = set()
+        self.presumed_users: set[Member] = set()
         self.is_pinned = False
         """Its address has been given another name, by `JIT.define`."""
         self.generation = 0
@@ -66,6 +75,10 @@ class Symbol:
     @property
     def is_used(self) -> bool:
         return bool(self.users) or self.is_pinned
+
+    @property
+    def may_be_used(self) -> bool:
+        return self.is_used or bool(self.presumed_users)
 
     @property
     def definition(self) -> Definition | None:
@@ -95,7 +108,8 @@ class Namespace:
 
     def admit(self, member: Member, replace: bool) -> list[Defeat]:
         self._check_sections(member)
-        exported = {n: d for n, d in member.outline.definitions.items() if d.binding is not Binding.LOCAL}
+        own = (item for item in member.outline.definitions.items() if item[0] not in member.left_to_libraries)
+        exported = {name: definition for name, definition in own if definition.binding is not Binding.LOCAL}
         _check_allocator(member, exported)
         known = (self.symbols[name] for name in exported if name in self.symbols)
         won = {symbol for symbol in known if wins(symbol, member, replace, self.members)}
@@ -142,23 +156,26 @@ class Namespace:
         remaining = []
         for symbol in self.symbols_of(member):
             symbol.users.discard(member)
+            symbol.presumed_users.discard(member)
             if member in symbol.definers:
                 old = symbol.definition
                 symbol.definers.remove(member)
                 symbol.generation += old is not None and (not symbol.definition or symbol.definition.type != old.type)
             if held := symbol.commitment:
-                if (held.owner is member and held.stubs is None) or not (symbol.definers or symbol.is_used):
+                if (held.owner is member and held.stubs is None) or not (symbol.definers or symbol.may_be_used):
                     symbol.commitment = None
                     if held.stubs:
                         held.stubs.commitments -= 1
                 elif held.leads_to is member:
                     remaining.append(symbol)
-            if not (symbol.definers or symbol.is_used or symbol.given is not None):
+            if not (symbol.definers or symbol.may_be_used or symbol.given is not None):
                 del self.symbols[symbol.name]
         return remaining
 
     def symbols_of(self, member: Member) -> list[Symbol]:
-        names = dict.fromkeys((*member.outline.definitions, *member.bound))
+        names = dict.fromkeys(
+            (*member.outline.definitions, *member.bound, *(helper.name for helper in member.presumed))
+        )
         return [self.symbols[name] for name in names if name in self.symbols]
 
     def undefined(self, name: str, user: str = "") -> UndefinedSymbol:

@@ -15,7 +15,7 @@ from rabbet.jit.model import RESIDENT, Binding, Definition, Import, Outline, Par
 from rabbet.jit.parts import STYLE
 from rabbet.jit.residence import Reading, able_to_wait, comdat_name
 from rabbet.llvm.assembly import read_assembly
-from rabbet.llvm.library_calls import made_for_intrinsics
+from rabbet.llvm.library_calls import LIBRARY_CALLS
 from rabbet.llvm.module import STRUCTOR_LISTS, UNEMITTED_SECTION, UNORDERED_SECTIONS
 from rabbet.llvm.reading import layout_of
 from rabbet.llvm.shapes import Describer
@@ -97,7 +97,7 @@ class _Outliner:
             constructors=[self._names[symbol] for symbol in constructors],
             has_structors=bool(self._module.find_all(STRUCTOR_LISTS))
             or any(s.startswith(_STRUCTOR_SECTIONS) for s in sections),
-            may_use=[*made_for_intrinsics(ties.by_name), "fmod", "fmodf", "fmodl", *sorted(named)],
+            may_use=[*_weak_resident_helpers(definitions), *sorted(named)],
             sections=sections,
             comdats=self._comdats,
             needs_loader=bool(sections) or not self._is_plain_data(definitions),
@@ -223,6 +223,12 @@ class _Outliner:
         if sum(definition.size for definition in definitions.values()) > _LARGEST_PLAIN_DATA:
             return False
         return all(member.base.kind == Kind.VARIABLE and not member.is_thread_local for member in members)
+
+
+def _weak_resident_helpers(definitions: dict[str, Definition]) -> Iterator[str]:
+    for name in sorted(definitions.keys() & LIBRARY_CALLS):
+        if definitions[name].part == RESIDENT and Binding.LOCAL < definitions[name].binding < Binding.STRONG:
+            yield name
 
 
 def _versions(assembly: str) -> Iterator[tuple[str, str]]:

@@ -13,7 +13,7 @@ from rabbet.errors import RabbetError
 from rabbet.jit import objects, x86_64
 from rabbet.jit.connection import Connection
 from rabbet.jit.images import ImageFile
-from rabbet.jit.libraries import Libraries, Library, library_calls
+from rabbet.jit.libraries import Libraries, Library
 from rabbet.jit.model import RESIDENT, Adaptation, Instance, Outline
 from rabbet.jit.native import Runtime
 from rabbet.jit.server import Settings
@@ -30,7 +30,7 @@ class Site:
 
     def __init__(self, settings: Settings, libraries: Libraries, arena: range) -> None:
         self.settings, self.libraries = settings, libraries
-        self.server = Connection(settings, arena, library_calls(), Runtime.loaded is None)
+        self.server = Connection(settings, arena, libraries.library_calls(), Runtime.loaded is None)
         self._kept: dict[int, object] = {}
 
     def keep(self, value: object) -> None:
@@ -66,6 +66,7 @@ class Placement:
         self.destructors: list[int] = []
         self.dso_handle = 0
         self._addresses: dict[str, int] = {}
+        self._code = b""
         self._image = bytearray()
         self._file: ImageFile | None = None
         self._library: Library | None = None
@@ -82,8 +83,14 @@ class Placement:
         assert self._library
         return self._library.find(name)
 
+    def compile_for_loader(self, foreign: list[str]) -> list[str]:
+        """Comes ahead of `lay_out` for a resident part that is more than data. Returns its undefined symbols."""
+        adaptation = Adaptation(_unversioned(foreign), is_for_library=True)
+        self._code = self._site.server.call("compile_resident", self.instance, adaptation)
+        return elf.undefined_names(self._code)
+
     def lay_out(self, foreign: list[str], providers: list["Placement"]) -> None:
-        """Compile the resident part, and find its addresses.
+        """Find the addresses of the resident part.
 
         `foreign` is what it uses and is not to take from itself; `providers` have the thread-locals among that.
         """
@@ -119,8 +126,7 @@ class Placement:
         from rabbet.builder.options import LinkerFlag, Product
         from rabbet.inputs.sources import Format, Input
 
-        foreign = [name for name in foreign if "@" not in name]  # The loader knows the versions of its own.
-        code = self._site.server.call("compile_resident", self.instance, Adaptation(foreign, is_for_library=True))
+        foreign, code, self._code = _unversioned(foreign), self._code, b""
         owner, base = self._site.server.call("reserve", elf.loaded_size(code) + 4 * len(code) + _SLACK)
         self.owners.append(owner)
         items: list[LinkItem] = [Object(self._name, code), Object(self._name, self._import_object(foreign))]
@@ -161,6 +167,11 @@ class Placement:
         self.constructors = _pointers_in(elf.addresses_of(image, ".init_array"))
         self.destructors = _pointers_in(elf.addresses_of(image, ".fini_array"))[::-1]
         self.dso_handle = self._addresses.get("__dso_handle", 0)
+
+
+def _unversioned(names: list[str]) -> list[str]:
+    """The loader knows the versions of its own."""
+    return [name for name in names if "@" not in name]
 
 
 def _pointers_in(section: range) -> list[int]:

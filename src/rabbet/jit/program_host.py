@@ -21,7 +21,7 @@ from rabbet.jit.server import FirstCall, Settings
 from rabbet.jit.wire import Chunk
 from rabbet.jit.x86_64 import stub_number
 from rabbet.llvm.context import load_library
-from rabbet.llvm.library_calls import all_library_calls
+from rabbet.llvm.library_calls import all_library_calls, may_come_to_call
 from rabbet.workers.task import Task
 
 _ARENA_BYTES = 1 << 30
@@ -65,7 +65,9 @@ class ProgramHost:
         for item in self._items:
             order += [Object(item.name, code) for code in next(remaining)] if isinstance(item, NamedModule) else [item]
         order += [Object("the JIT's runtime", own) for own in (runtime(), program_image.library_call_object())]
-        link = partial(program_image.link_executable, name, order, all_library_calls())
+        names = [known for module in modules for known in (module.outline.imports, module.outline.definitions)]
+        calls = [call for call in all_library_calls() if may_come_to_call(call, *names)]
+        link = partial(program_image.link_executable, name, order, calls)
         linked: program_image.LinkedProgram | Fallback = yield Task(
             link, "link", "the program", math.inf, takes_toolchain=True
         )

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 
+from rabbet import elf
 from rabbet.errors import RabbetError
 from rabbet.jit.arena import Arena
 from rabbet.jit.compiler import LazyCompiler, LazyModule
@@ -75,6 +76,17 @@ class Service:
 
     def compile_resident(self, instance: int, adaptation: Adaptation) -> Flow[bytes]:
         return (yield from self._compiler.compile(self._instances[instance].module, RESIDENT, adaptation))
+
+    def imports_of(self, parts: Sequence[tuple[int, int]]) -> Flow[list[list[str]]]:
+        """For each part of a module, the undefined symbols of its object."""
+        modules = self._compiler.modules
+        imports = []
+        for compiling in [self._compiler.object_of(modules[number], part) for number, part in parts]:
+            try:
+                imports.append(elf.undefined_names((yield compiling)))
+            except RabbetError:  # That is for its first call to report.
+                imports.append([])
+        return imports
 
     def place_data(self, instance: int, adaptation: Adaptation, wanted: list[str]) -> Flow[dict[str, int]]:
         """Data may point at data that points back, so it is linked once to learn its addresses, and then for good."""

@@ -20,6 +20,8 @@ def run_constructors(site: Site, members: Sequence[Member]) -> None:
         if not _REGISTRARS.isdisjoint(member.outline.imports):
             guards = (member.bound.get(name) for name in member.outline.parts[RESIDENT].uses if name.startswith(_GUARD))
             member.open_guards = [g for g in guards if g and g.winner is not member and _is_set(g) is not True]
+            left = (name for name in member.left_to_libraries if name.startswith(_GUARD))
+            member.open_library_guards = [name for name in left if _is_set_in_library(site, member, name) is not True]
         try:
             for constructor in member.placed.constructors:
                 environment = ctypes.c_uint64.in_dll(ctypes.CDLL(None), "environ").value
@@ -30,14 +32,21 @@ def run_constructors(site: Site, members: Sequence[Member]) -> None:
             raise
 
 
-def check_shared_objects(member: Member) -> None:
+def check_shared_objects(site: Site, member: Member) -> None:
     """A C++ object that modules share is destroyed with the one that happened to construct it."""
-    for guard in member.open_guards:
-        if guard.winner and _is_set(guard) is not False:
-            raise RabbetError(
-                f"cannot remove {member.name}: it may have constructed a static object that it shares with "
-                f"{guard.winner.name} (guarded by '{guard.name}'), and would destroy it; it goes when the JIT is closed"
-            )
+    closed = [(g.name, g.winner.name) for g in member.open_guards if g.winner and _is_set(g) is not False]
+    closed += [(guard, "a library") for guard in closed_library_guards(site, member)]
+    if closed:
+        guard, other = closed[0]
+        raise RabbetError(
+            f"cannot remove {member.name}: it may have constructed a static object that it shares with "
+            f"{other} (guarded by '{guard}'), and would destroy it; it goes when the JIT is closed"
+        )
+
+
+def closed_library_guards(site: Site, member: Member) -> list[str]:
+    """Of the objects that the module shares with a library, and may have constructed."""
+    return sorted(name for name in member.open_library_guards if _is_set_in_library(site, member, name) is not False)
 
 
 def run_destructors(site: Site, members: Sequence[Member]) -> None:
@@ -54,6 +63,12 @@ def run_destructors(site: Site, members: Sequence[Member]) -> None:
             failures.append(error)
     if failures:
         raise failures[0]
+
+
+def _is_set_in_library(site: Site, member: Member, guard: str) -> bool | None:
+    if member.outline.definitions[guard].is_thread_local:
+        return None
+    return ctypes.string_at(site.libraries.find(guard), 1) != b"\0"
 
 
 def _is_set(guard: Symbol) -> bool | None:

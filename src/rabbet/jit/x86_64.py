@@ -13,7 +13,7 @@ import struct
 
 STUB_BYTES, JUMP_BYTES, HOME_BYTES = 16, 5, 96
 MACHINE = 62
-ABSOLUTE_RELOCATION, RELATIVE_RELOCATION = 1, 2
+ABSOLUTE_RELOCATION, RELATIVE_RELOCATION, CALL_RELOCATION = 1, 2, 7
 
 HOME_DISTANCE_AT = 2
 """Where a home that calls directly has its distance, which the linker fills in."""

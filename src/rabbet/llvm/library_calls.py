@@ -1,48 +1,53 @@
 """Calls that code generation adds. They go by name, and so bind to a local of that name if the object has one."""
 
-import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import cache
 
+from rabbet.llvm import _runtime_libcalls
+
 _FLOAT_SUFFIXES = ("", "f", "l", "f128")
-_OTHER_NAMES = {"minnum": ("fmin",), "maxnum": ("fmax",), "sin": ("sincos",), "cos": ("sincos",), "memset": ("bzero",)}
+_OTHER_NAMES = {
+    "minnum": ("fmin",),
+    "maxnum": ("fmax",),
+    "minimumnum": ("fminimum_num",),
+    "maximumnum": ("fmaximum_num",),
+    "sin": ("sincos",),
+    "cos": ("sincos",),
+    "sincos": ("sin", "cos"),
+    "pow": ("cbrt", "sqrt"),
+    "memset": ("bzero",),
+    "clear_cache": ("__clear_cache",),
+}
 _FROM_INSTRUCTIONS = (
     r"fmod(f|l|f128)?|_Unwind_Resume|__(stack_chk_(fail|guard)|tls_get_addr|morestack|chkstk|aeabi_\w+|(atomic|sync)_\w+"
     r"|(u?div|u?mod|mulo?|ashl|ashr|lshr|add|sub|powi|cmp|eq|ne|[lg][te]|unord|extend|trunc|fix(uns)?|float(un)?)"
     r"([hbsdtx][if]){1,2}\d?)"
 )
-_MATHEMATICS = (
-    "acos asin atan atan2 cbrt ceil copysign cos cosh exp exp10 exp2 floor fma fmax fmaximum fmaximum_num fmin "
-    "fminimum fminimum_num fmod frexp ldexp llrint llround log log10 log2 lrint lround modf nearbyint pow remainder "
-    "rint round roundeven sin sincos sinh sqrt tan tanh trunc"
+# LLVM's table has these for passes that run on other targets only.
+_NEVER_CALLED = ("malloc", "calloc", "free")
+# Its passes also call some by name: MergeICmps and ExpandMemCmp, a trap, and the external thunks of x86.
+_BESIDE_THE_TABLE = ("memcmp", "bcmp", "bzero", "abort", "__x86_indirect_thunk_r11", "__x86_return_thunk")
+# CodeGenPrepare turns `__NAME_chk` into `NAME` if the size is unknown: `FortifiedLibCallSimplifier::optimizeCall`.
+_FORTIFIED = frozenset(
+    (
+        *("memccpy", "mempcpy", "snprintf", "sprintf", "stpcpy", "stpncpy", "strcat", "strcpy", "strlcat", "strlcpy"),
+        *("strlen", "strncat", "strncpy", "vsnprintf", "vsprintf"),
+    )
 )
-_OTHERS = (
-    "abort bcmp bzero memcmp memcpy memmove memset fegetenv fegetmode fesetenv fesetmode _Unwind_Resume "
-    "__stack_chk_fail __clear_cache __ashlti3 __ashrti3 __lshrti3 __multi3 __divti3 __udivti3 __modti3 __umodti3 "
-    "__divmodti4 __udivmodti4 __popcountdi2 __addtf3 __subtf3 __multf3 __divtf3 __eqtf2 __netf2 __getf2 __gttf2 "
-    "__letf2 __lttf2 __unordtf2 __powisf2 __powidf2 __powixf2 __powitf2"
-)
-_ATOMICS = "load store exchange compare_exchange fetch_add fetch_sub fetch_and fetch_or fetch_xor fetch_nand"
-_FLOAT_MODES = ("bf", "hf", "sf", "df", "xf", "tf")
+
+STACK_GUARD = "__stack_chk_guard"
+LIBRARY_CALLS = frozenset((*_runtime_libcalls.NAMES.split(), *_BESIDE_THE_TABLE, *_FORTIFIED)).difference(_NEVER_CALLED)
+"""Whatever code for x86-64 Linux may come to call without the module's saying so. Not all of them exist."""
 
 
 @cache
 def all_library_calls() -> tuple[str, ...]:
-    """Whatever code for x86-64 Linux may come to call without the module's saying so. Not all of them exist."""
-    integers = itertools.product(_FLOAT_MODES[1:], ("si", "di", "ti"))
-    floats = itertools.combinations(_FLOAT_MODES, 2)
-    return (
-        *_OTHERS.split(),
-        *(function + suffix for function in _MATHEMATICS.split() for suffix in _FLOAT_SUFFIXES),
-        *(f"__atomic_{name}{size}" for name in _ATOMICS.split() for size in ("", "_16")),
-        *(
-            f"__{name}"
-            for f, i in integers
-            for name in (f"fix{f}{i}", f"fixuns{f}{i}", f"float{i}{f}", f"floatun{i}{f}")
-        ),
-        *(name for narrow, wide in floats for name in (f"__extend{narrow}{wide}2", f"__trunc{wide}{narrow}2")),
-    )
+    return tuple(sorted(LIBRARY_CALLS))
+
+
+def may_come_to_call(library_call: str, *names_in_module: Container[str]) -> bool:
+    return library_call not in _FORTIFIED or any(f"__{library_call}_chk" in names for names in names_in_module)
 
 
 def made_for_intrinsics(names: Iterable[str]) -> dict[str, list[str]]:
