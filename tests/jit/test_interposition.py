@@ -1,6 +1,7 @@
 """Definitions that a unit and a shared library both have."""
 
 import ctypes
+import shutil
 import threading
 
 import pytest
@@ -84,6 +85,18 @@ def test_a_library_outranks_what_an_earlier_one_depends_on():
     )
     with rabbet.JIT(libraries=[first, second]) as jit:
         assert jit.function("which", signature=ctypes.CFUNCTYPE(ctypes.c_int))() == 2
+
+
+def test_two_libraries_and_a_unit_have_one_copy_unless_a_library_was_loaded_before():
+    shared = 'inline int n; inline thread_local int t; extern "C" { int one(), two(), f(); }'
+    one, two = (library(name, f"{shared} int {name}() {{ return ++n + 10 * ++t; }}") for name in ("one", "two"))
+    unit = write("unit.cpp", shared + "int f() { one(), two(); return ++n + 10 * ++t; } int main() { return f(); }")
+    with rabbet.JIT(libraries=[one, two]) as jit:
+        jit.add(unit)
+        assert jit.function("f")() == behaviour(link_natively("linked", unit, one, two))[0] == 33
+    new = shutil.copy(one, "./libnew.so")
+    with rabbet.JIT(libraries=[new, two]) as jit, pytest.raises(RabbetError, match=r"libtwo\.so have one each"):
+        jit.add(IR("@n = linkonce_odr global i32 0"))
 
 
 def test_a_facets_id_is_the_cxx_librarys(jit):

@@ -1,12 +1,16 @@
 """The symbols that a JIT's code finds outside it: in the libraries that it was given, and then in the process."""
 
 import ctypes
+import itertools
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 
+from rabbet import elf
 from rabbet.errors import RabbetError
+from rabbet.jit.images import ImageFile
+from rabbet.jit.objects import write_dependent_library
 from rabbet.jit.relocations import Reference, references_of
 from rabbet.llvm.library_calls import all_library_calls
 
@@ -15,7 +19,10 @@ _IMPLIED = ("libm.so.6", "libgcc_s.so.1", "libstdc++.so.6", "libatomic.so.1")
 _LINK_MAP = 2  # For `dlinfo` and `dladdr1` alike.
 
 _process = ctypes.CDLL(None)
+# What the loader holds outlives any JIT, and so must what we know of it.
 _abandoned: set[str] = set()
+_scopes: dict[int, int] = {}
+"""For the handle of a library that was loaded with others, the handle that searches them all."""
 _WORD, _TEXT = ctypes.c_uint64, ctypes.c_char_p
 _dlsym = ctypes.CFUNCTYPE(_WORD, _WORD, _TEXT)(("dlsym", _process))
 _dlvsym = ctypes.CFUNCTYPE(_WORD, _WORD, _TEXT, _TEXT)(("dlvsym", _process))
@@ -53,7 +60,7 @@ class Library:
 
     def binding_of(self, name: str) -> int:
         """What the loader has made of a reference of the library's: it looks in the process first."""
-        return _find(_process._handle, name) or self.find(name)
+        return _find(_process._handle, name) or _find(_scopes.get(self._handle, self._handle), name)
 
     def close(self) -> None:
         _dlclose(self._handle)
@@ -61,6 +68,7 @@ class Library:
 
 class Libraries:
     def __init__(self, names: Sequence[str], directories: Sequence[str]) -> None:
+        _load_together([path for name in names if (path := _file_of(name, directories))])
         self._given = [_open(name, directories) for name in names]
         self.shared: set[str] = set()
         """Names that units have left to the libraries, and that must mean what they mean there."""
@@ -125,6 +133,29 @@ def _find(handle: int, name: str) -> int:
 @cache
 def _implied(path: str) -> Library:
     return Library(path)
+
+
+def _load_together(paths: Sequence[str]) -> None:
+    """In one scope, as a program's libraries are. Loaded one by one, each would keep its own copy of a singleton."""
+    if len(paths) < 2 or not (fresh := [path for path in paths if not _loaded(path)]):
+        return
+    # The file stays open, since the loader knows a library by its path.
+    file = ImageFile("rabbet-libraries", write_dependent_library(paths))
+    try:
+        scope = ctypes.CDLL(file.path)._handle
+    except OSError:  # Each is about to be opened, and the one at fault then says why.
+        file.close()
+    else:
+        _scopes.update(dict.fromkeys(map(_loaded, fresh), scope))
+
+
+def _file_of(name: str, directories: Sequence[str]) -> str | None:
+    """None for one that the loader must search for."""
+    for path in itertools.takewhile(os.path.isabs, _candidates(name, directories)):
+        with suppress(OSError), open(path, "rb") as file:
+            if elf.is_shared_library(file.read(elf.HEADER_BYTES)):
+                return path
+    return None
 
 
 def _open(name: str, directories: Sequence[str]) -> Library:

@@ -1,8 +1,9 @@
-"""Small ELF objects that hold stubs and addresses, for lld.
+"""Small ELF files: objects that hold stubs and addresses, for lld, and a list of libraries, for the loader.
 
 An assembler would take longer than the link, and could not spell every name that a symbol may have.
 """
 
+import os
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,7 +22,11 @@ _VISIBILITIES = {Visibility.DEFAULT: 0, Visibility.HIDDEN: elf.HIDDEN, Visibilit
 _HEADER = struct.Struct("<16s2HI3QI6H")
 _SECTION = struct.Struct("<2I4Q2I2Q")
 _RELOCATION = struct.Struct("<Q2Iq")
+_SEGMENT = struct.Struct("<2I6Q")
 _ALIGNMENT = 16
+_SHARED_LIBRARY, _READ_AND_WRITE, _PAGE = 3, 6, 4096
+_LOAD, _DYNAMIC, _STACK = 1, 2, 0x6474E551
+_NEEDED, _STRTAB, _SYMTAB = 1, 5, 6
 
 
 class Symbol(NamedTuple):
@@ -83,3 +88,19 @@ def write_object(sections: Sequence[Section], symbols: Sequence[Symbol], comdats
     layout = (len(body), 0, _HEADER.size, 0, 0, _SECTION.size, len(headers), table_number + 1)
     _HEADER.pack_into(body, 0, elf.MAGIC + b"\2\1\1", 1, MACHINE, 1, 0, 0, *layout)
     return b"".join([body, *headers])
+
+
+def write_dependent_library(needed: Sequence[str]) -> bytes:
+    """An empty library that depends on these paths. A linker would write their sonames instead."""
+    start = _HEADER.size + 3 * _SEGMENT.size
+    symbols = start + 16 * (len(needed) + 3)
+    entries, strings = [(_SYMTAB, symbols), (_STRTAB, symbols + elf.FULL_SYMBOL.size)], b"\0"
+    for path in needed:
+        entries.append((_NEEDED, len(strings)))
+        strings += os.fsencode(path) + b"\0"
+    dynamic = b"".join(struct.pack("<2Q", *entry) for entry in (*entries, (0, 0)))
+    body = dynamic + bytes(elf.FULL_SYMBOL.size) + strings
+    segments = ((_LOAD, 0, start + len(body), _PAGE), (_DYNAMIC, start, len(dynamic), 8), (_STACK, 0, 0, 0))
+    table = (_SEGMENT.pack(kind, _READ_AND_WRITE, at, at, at, size, size, align) for kind, at, size, align in segments)
+    layout = (_HEADER.size, 0, 0, _HEADER.size, _SEGMENT.size, len(segments), 0, 0, 0)
+    return b"".join([_HEADER.pack(elf.MAGIC + b"\2\1\1", _SHARED_LIBRARY, MACHINE, 1, 0, *layout), *table, body])
