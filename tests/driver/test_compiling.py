@@ -1,51 +1,13 @@
 """`rabbet-cc` beside clang, on the same command line."""
 
-import json
 import os
-import subprocess
 from pathlib import Path
 
 import pytest
+from drivers import as_clang_does, cut, large, run
 from support import CASES, CC, CXX, behaviour, llvm, many_functions, needs, symbols, write
 
-from benchmarks.programs import tool
-
 SMALL = '#include <stdio.h>\n#include "my header.h"\nint main(void) { int unused; printf("%d\\n", ANSWER); }\n'
-
-
-def run(command, *arguments, **options):
-    done = subprocess.run([*command, *map(str, arguments)], capture_output=True, timeout=300, **options)
-    return done.returncode, done.stdout, done.stderr
-
-
-def files_here():
-    return {str(path): path.read_bytes() for path in Path().rglob("*") if path.is_file()}
-
-
-def as_clang_does(*arguments, cxx=False, compare_files=True, **options):
-    """Run both in the same directory, and compare all that they say and leave."""
-    before = files_here()
-    expected, made = run(tool("clang++" if cxx else "clang"), *arguments, **options), files_here()
-    for path in made.keys() - before.keys():
-        os.unlink(path)
-    assert run([CXX if cxx else CC], *arguments, **options) == expected
-    assert files_here() == made if compare_files else files_here().keys() == made.keys()
-    assert not os.listdir(os.environ["TMPDIR"])
-    return expected
-
-
-def large(extra="", name="large.c", **options):
-    return write(name, many_functions(400, extra=extra, **options))
-
-
-def cut(*arguments):
-    """Run a command that must have gone through the cutter, and give its statistics."""
-    stats = Path("stats.json")
-    assert run([CC], *arguments, env={**os.environ, "RABBET_STATS": str(stats)}) == (0, b"", b"")
-    counts = json.loads(stats.read_text())
-    stats.unlink()
-    assert counts["parts"] > 1
-    return counts
 
 
 @pytest.mark.parametrize(
@@ -71,6 +33,9 @@ def cut(*arguments):
         "-c -O2 -MMD -MF deps -MT target small.c",
         "-c -O2 -MJ database.json small.c",
         "-c -O2 -g -gsplit-dwarf -fstack-usage small.c",
+        "-c -O2 -g -gsplit-dwarf small.c",
+        "-c -O2 -g -flto -ffat-lto-objects small.c",
+        "-c -O2 -mfma -ffast-math small.c",
         "-c -O2 --coverage small.c",
         "-c -O2 -flto small.c",
         "-c -O2 -flto=thin small.c",
@@ -147,7 +112,7 @@ def test_the_optimizer_can_be_kept_whole(monkeypatch):
     assert "optimize" not in cut("-O2", "-c", large())["seconds_by_action"]
 
 
-@pytest.mark.parametrize("flags", ["-fsplit-stack", "-g -fdebug-macro", "-g -gsplit-dwarf", "-fstack-usage"])
+@pytest.mark.parametrize("flags", ["-fsplit-stack", "-g -fdebug-macro", "-g -gsplit-dwarf=single", "-fstack-usage"])
 def test_a_large_file_that_cannot_be_cut_is_clangs(flags):
     as_clang_does("-O1", "-c", *flags.split(), large())
 

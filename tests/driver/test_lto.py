@@ -7,47 +7,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from drivers import KINDS, archive, as_lld_links, attempt, compiled, fallbacks, linked_by_rabbet
 from support import CASES, CC, CXX, behaviour, llvm, many_functions, needs, symbols, write
 
 import rabbet
 from benchmarks.programs import tool
-
-KINDS = {"native": "-fno-lto", "full": "-flto=full", "thin": "-flto=thin"}
-
-
-def compiled(name, kind, code="", *flags):
-    """An object that announces itself when the program starts."""
-    announce = f'int puts(const char *); __attribute__((constructor)) static void hello(void) {{ puts("{name}"); }}\n'
-    source = write(f"{name}.c", announce + code)
-    llvm("clang", "-O2", "-fPIC", KINDS[kind], *flags, "-c", source, "-o", f"{name}.o")
-    return f"{name}.o"
-
-
-def archive(name, *members, thin=False):
-    llvm("llvm-ar", "qc" + "T" * thin, name, *members)
-    return name
-
-
-def attempt(command, *arguments):
-    done = subprocess.run([*command, "-O2", "-flto", *arguments], capture_output=True, timeout=120)
-    return done.returncode, done.stderr.decode()
-
-
-def linked_by_rabbet(*arguments, driver=CC):
-    """Link, and give the number of parts: none if it was all left to lld."""
-    done = subprocess.run(
-        [driver, "-O2", "-flto", *arguments], env={**os.environ, "RABBET_STATS": "stats.json"}, capture_output=True
-    )
-    assert (done.returncode, done.stderr) == (0, b"")
-    assert not os.listdir(os.environ["TMPDIR"])
-    return json.loads(Path("stats.json").read_text())["parts"]
-
-
-def as_lld_links(*arguments, parts=True):
-    assert attempt(tool("clang"), "-fuse-ld=lld", *arguments, "-o", "expected") == (0, "")
-    assert bool(linked_by_rabbet(*arguments, "-o", "program")) == parts
-    assert behaviour("program") == behaviour("expected")
-    return behaviour("program")[1].decode().split()
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -148,7 +112,7 @@ def test_a_shared_library_exports_what_llds_does(options):
     write("exports", "{ local: secret; };")
     arguments = ["-shared", compiled("outer", "full", code), native, archive("libinner.a", *members), f"-Wl,{options}"]
     attempt(tool("clang"), "-fuse-ld=lld", *arguments, "-o", "expected.so")
-    assert linked_by_rabbet(*arguments, "-o", "ours.so") or "exclude" in options
+    assert linked_by_rabbet(*arguments, "-o", "ours.so")
     assert symbols("ours.so", "-D") == symbols("expected.so", "-D")
 
 
@@ -181,16 +145,17 @@ def test_thin_objects_that_must_stay_apart_are_left_to_lld(code):
     objects = [compiled(f"o{n}", kind, code.replace("N", str(n))) for n, kind in enumerate(["thin", "thin", "full"], 1)]
     main = compiled("main", "full", 'int f1(), f2(), printf(); int main() { printf("%d %d", f1(), f2()); }', "-w")
     as_lld_links(main, *objects, parts=False)
+    assert "'own'" in fallbacks() or "'tab'" in fallbacks()
 
 
 @pytest.mark.parametrize("option", ["--allow-multiple-definition", "-z,muldefs", "-zmuldefs", "@options"])
-def test_options_that_a_second_link_would_not_repeat(option):
+def test_the_first_of_two_strong_definitions_wins(option):
     write("options", "--allow-multiple-definition")
     first, second = (
         compiled(kind, kind, f'const char *who(void) {{ return "{kind}"; }}') for kind in ("full", "native")
     )
     main = compiled("main", "native", "const char *who(void); int main() { puts(who()); }")
-    assert as_lld_links(main, first, second, f"-Wl,{option}", parts=False)[-1] == "full"
+    assert as_lld_links(main, first, second, f"-Wl,{option}")[-1] == "full"
 
 
 def test_a_warning_about_resolution_is_llds():
@@ -225,13 +190,21 @@ def test_the_link_is_one_program_from_the_cache():
     assert link(edited="step100") == 1
 
 
+# lld does not see the `.weak` in inline assembly, and so finds the symbol undefined.
+BEYOND_LLDS_LTO = {"asm_weak.c"}
+
+
 @pytest.mark.parametrize("case", CASES, ids=lambda path: path.name)
 def test_cases(case):
     flags = ["-w", case, *["-std=c++20"] * (case.suffix == ".cpp")]
-    if attempt(tool("clang++" if case.suffix == ".cpp" else "clang"), "-fuse-ld=lld", *flags, "-o", "expected")[0]:
-        pytest.skip("lld's own LTO cannot link it")
-    assert linked_by_rabbet(*flags, "-o", "program", driver=CXX if case.suffix == ".cpp" else CC)
-    assert behaviour("program") == behaviour("expected")
+    clang, driver = ("clang++", CXX) if case.suffix == ".cpp" else ("clang", CC)
+    status, _ = attempt(tool(clang), "-fuse-ld=lld", *flags, "-o", "expected")
+    assert bool(status) == (case.name in BEYOND_LLDS_LTO)
+    if status:
+        assert attempt([driver], *flags, "-o", "program")[0] == status
+    else:
+        assert linked_by_rabbet(*flags, "-o", "program", driver=driver)
+        assert behaviour("program") == behaviour("expected")
 
 
 @needs("cargo")
@@ -249,8 +222,9 @@ def test_the_recipes_for_rust():
         assert rabbet.build("app.bc", "app", optimize=optimize).parts > 1
         assert behaviour("app") == expected
 
-    flags = f"-Clinker-plugin-lto -Clinker={CC} -Clink-arg=-flto"
+    flags = f"-Cdebuginfo=1 -Clinker-plugin-lto -Clinker={CC} -Clink-arg=-flto"
     linking = {**os.environ, "RUSTFLAGS": flags, "RABBET_STATS": os.path.abspath("stats.json")}
     subprocess.run(["cargo", "build", "--offline", "--release"], env=linking, check=True)
     assert json.loads(Path("stats.json").read_text())["parts"]
     assert behaviour("target/release/app") == expected
+    assert not any("rabbet" in name for name in symbols("target/release/app"))

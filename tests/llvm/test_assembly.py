@@ -22,3 +22,41 @@ def test_words_are_sorted_out(text, defined, mentioned):
 def test_inline_assembly_has_escapes_and_unique_labels():
     found = read_assembly(inline=["loop${:uid}: movq $$table, $0", "jmp loop${:uid}"])
     assert (found.defined, found.mentioned) == (set(), {"table"})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "mov %fs:0, $0; lock; cmpxchg${1:z} $2, ($3) # note: x = y",
+        "mov$(l $1, $0$| $0, $1$)\n1: rep movsb\n\tjnz 1b",
+        "vaddps $1, $2, $0 {%k1}{z}; {vex} vpdpbusd $2, $1, $0",
+        "mov eax, dword ptr fs:[$0]",
+        "ld1 {$0.16b}, [$1], #16 // load: all of it",
+        '.pushsection .note.x,"?","note"\n.balign 4\n.asciz "a\\n"\n.8byte ${0:c}\n.popsection',
+        ".rept 3\nnop\n.endr\n.Lown${:uid}: .cfi_adjust_cfa_offset 8",
+        "{ .reg .pred p; setp.eq.u32 p, $0, 0; @p bra.uni done; }",
+    ],
+)
+def test_ordinary_text_is_understood(text):
+    assert read_assembly(inline=[text]).unread == ""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ".macro m\n.endm",
+        ".IRP x, a\n.endr",
+        ".unheard_of",
+        "call thunk_${0:V}",
+        "jmp ${0:c}_end",
+        "${0:c}: nop",
+        ".globl ${0:c}",
+        "a@b: nop",
+        "a?b = c",
+        "jmp 2f",
+        "nop # /*\n.weak a\n# */",
+        '"a\\"b": nop',
+    ],
+)
+def test_any_other_text_is_not_guessed_at(text):
+    assert read_assembly(inline=[text]).unread

@@ -28,7 +28,7 @@ def was_cut():
 def test_lua_with_make(flags):
     shutil.copytree(programs.lua_sources(), "lua")
     run("make", "-j3", "-C", "lua", "posix", f"CC={CC}", f"MYCFLAGS={flags}", f"MYLDFLAGS={flags}")
-    assert was_cut() or not flags
+    assert was_cut()  # Without -flto, lvm.c is large enough.
     run(*programs.tool("clang"), programs.lua(), "-lm", "-o", "expected")
     assert behaviour("lua/src/lua", programs.LUA_WORKLOAD) == behaviour("expected", programs.LUA_WORKLOAD)
 

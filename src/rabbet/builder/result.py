@@ -33,7 +33,7 @@ class BuildResult:
         """For each part that was compiled, the symbols that it defines."""
         self.compiled = len(recompiled)
         self.cached = parts - self.compiled
-        self.fallbacks = tuple(fallbacks)
+        self.fallbacks = tuple(dict.fromkeys(fallbacks))
 
     def __repr__(self) -> str:
         counts = f"parts={self.parts}, compiled={self.compiled}, cached={self.cached}"

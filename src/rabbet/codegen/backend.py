@@ -1,6 +1,7 @@
 """The optimizer and the code generator, as libLLVM offers them."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, Protocol, Self
 
 from rabbet.codegen.levels import Level
@@ -71,7 +72,14 @@ class LibraryBackend(NamedTuple):
         flags = [*self.llc_flags, "-filetype=obj", f"-target-abi={machine.abi}", f"-mcpu={self.processor}"]
 
         def run(*more: str) -> bytes:
-            return run_llc(toolchain, module.to_bitcode(), self.level, [*flags, *more], is_pic=self.is_pic)
+            llc = partial(run_llc, toolchain, module.to_bitcode(), self.level, is_pic=self.is_pic)
+            try:
+                return llc([*flags, *more])
+            except ModuleError as error:
+                # Data holds the distance between two symbols, which the whole program's optimizer may fold away.
+                if "-data-sections" not in flags or "difference across sections" not in str(error):
+                    raise
+                return llc([*flags, *more, "-data-sections=0", "-function-sections=0"])
 
         if self.dwo_file:
             return with_dwo(lambda path: run(f"-split-dwarf-file={self.dwo_file}", f"-split-dwarf-output={path}"))

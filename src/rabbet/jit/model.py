@@ -108,6 +108,8 @@ class Outline(NamedTuple):
     needs_loader: bool
     """The resident part holds more than plain data, and so takes the system's linker and loader."""
     reads_files: bool
+    kept_whole: str
+    """Why the cutter has tied all of its symbols together."""
     recipe: Recipe
 
 

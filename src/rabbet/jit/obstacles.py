@@ -15,7 +15,9 @@ _OWN_DEFINITIONS = {_UNWINDER: _OTHER_UNWINDER, "dlvsym": "it defines 'dlvsym', 
 
 
 def obstacle_in_module(name: str, outline: Outline) -> Fallback | None:
-    """We always load libm and libgcc_s, which would satisfy a weak reference that a build may leave null."""
+    if outline.kept_whole:
+        return Fallback(name, outline.kept_whole)
+    # We always load libm and libgcc_s, which would satisfy a weak reference that a build may leave null.
     weak = [symbol for symbol, found in outline.imports.items() if found.is_weak and symbol.isascii()]
     if not weak:
         return None

@@ -56,8 +56,7 @@ class _Outliner:
                 if member.name != ANCHOR:
                     symbol = ties.by_name[member.name]
                     self._parts[symbol], self._names[symbol] = part, object_name(member.name_in_parts(STYLE.suffix))
-        inline = [text for body in ties.bodies.values() for text in body.assembly]
-        self._assembly = read_assembly(self._module.assembly, inline=inline)
+        self._assembly = ties.assembly.whole
         self._versions = dict(_versions(survey.fittings.shared_assembly))
 
     def outline(self) -> Outline:
@@ -102,6 +101,7 @@ class _Outliner:
             comdats=self._comdats,
             needs_loader=bool(sections) or not self._is_plain_data(definitions),
             reads_files=bool(survey.reads_files),
+            kept_whole=survey.kept_whole,
             recipe=Recipe(
                 [symbol.name for symbol in survey.symbols],
                 Renaming(survey.has_unnamed, promotions),

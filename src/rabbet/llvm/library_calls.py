@@ -35,6 +35,13 @@ _FORTIFIED = frozenset(
         *("strlen", "strncat", "strncpy", "vsnprintf", "vsprintf"),
     )
 )
+# The rest of what `BuildLibCalls.h` can emit.
+_BY_THE_OPTIMIZER = frozenset(
+    (
+        *("calloc", "malloc", "fputc", "fputs", "fwrite", "putchar", "puts", "memchr", "memrchr", "__memcpy_chk"),
+        *("strchr", "strdup", "strncmp", "wcslen"),
+    )
+)
 
 STACK_GUARD = "__stack_chk_guard"
 LIBRARY_CALLS = frozenset((*_runtime_libcalls.NAMES.split(), *_BESIDE_THE_TABLE, *_FORTIFIED)).difference(_NEVER_CALLED)
@@ -69,14 +76,4 @@ def is_made_for_instructions(name: str) -> bool:
 
 def may_be_added(name: str) -> bool:
     """Whether the optimizer or code generation might add a call of it to code that had none."""
-    return name in _added_by_name() or is_made_for_instructions(name)
-
-
-@cache
-def _added_by_name() -> frozenset[str]:
-    by_optimizer = (  # Those that LLVM's `BuildLibCalls.h` can emit.
-        "calloc malloc fputc fputs fwrite putchar puts snprintf sprintf vsnprintf vsprintf memccpy memchr mempcpy "
-        "memrchr __memcpy_chk stpcpy stpncpy strcat strchr strcpy strdup strlcat strlcpy strlen strncat strncmp "
-        "strncpy wcslen"
-    )
-    return frozenset((*all_library_calls(), *by_optimizer.split(), "mcount", "__fentry__"))
+    return name in LIBRARY_CALLS or name in _BY_THE_OPTIMIZER or is_made_for_instructions(name)

@@ -1,0 +1,137 @@
+"""Each option reaches the code generator, or sends the work to the stock tool."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from drivers import as_lld_links, compiled, cut, fallbacks, has_instructions, large, linked_by_rabbet, run
+from support import CC, behaviour, llvm, many_functions, needs, symbols, write
+
+from benchmarks.programs import tool
+from rabbet.builder.lto_options import read_options
+from rabbet.errors import HandOver
+
+ORDINARY = [
+    "-g -glldb -gdwarf-aranges -fstack-size-section",
+    "-femulated-tls",
+    "-mtls-dialect=gnu2 -mbranches-within-32B-boundaries",
+    "-no-pie -Wl,--cref,-Map=map,--no-keep-memory,--package-metadata={},--warn-rwx-segments,--print-memory-usage",
+    "-static-pie -ffast-math -Wl,--icf=all,-O,2,-z,now,--build-id=sha1,--thinlto-jobs=2",
+]
+
+
+def disassembly(path):
+    return llvm("llvm-objdump", "-d", path).decode()
+
+
+def section_names(path):
+    return set(re.findall(r"\] (\S+)", llvm("llvm-readelf", "-SW", path).decode()))
+
+
+@pytest.mark.parametrize("flags", ORDINARY)
+def test_ordinary_options_are_carried_through_a_link(flags):
+    main = compiled("main", "full", "__thread volatile int own = 3; int main() { return own; }", "-g")
+    as_lld_links(main, *flags.split())
+    assert symbols("program").keys() == symbols("expected").keys()
+    assert section_names("program") == section_names("expected")
+
+
+@pytest.mark.parametrize("option", ["-plugin-opt=-inline-threshold=9", "--lto-sample-profile=/dev/null", "--unique"])
+def test_any_other_option_is_left_to_lld(option):
+    as_lld_links(compiled("main", "full", "int main() {}"), f"-Wl,{option}", parts=False)
+    assert option.strip("-").removeprefix("plugin-opt=") in fallbacks()
+
+
+def test_no_long_option_of_lld_is_taken_for_a_letter_with_a_value():
+    for name in re.findall(r"(?m)^  --([\w-]{2,})", llvm("ld.lld", "--help").decode()):
+        try:
+            first = read_options([f"-{name}", "value"]).all[0].name
+        except HandOver:
+            continue
+        assert first == name
+
+
+def test_a_link_generates_code_for_its_processor_and_never_below_level_two():
+    ir = """target triple = "x86_64-pc-linux-gnu"
+        define <8 x i32> @wide(<8 x i32> %v) { %r = add <8 x i32> %v, %v  ret <8 x i32> %r }
+        declare void @far()
+        define void @near() { tail call void @far()  ret void }"""
+    llvm("clang", "-flto", "-c", write("plain.ll", ir))
+    assert linked_by_rabbet("-O0", "-march=haswell", "-shared", "plain.o", "-o", "a.so")
+    assert "ymm" in disassembly("a.so")
+    assert re.search(r"jmp.*<far@plt>", disassembly("a.so"))
+
+
+def test_a_link_without_pie_may_use_absolute_addresses():
+    code = 'int target; int main() { int *p; __asm__("mov %1, %0" : "=r"(p) : "i"(&target)); return p != &target; }'
+    as_lld_links(compiled("main", "full", code, "-fno-pic"), "-no-pie")
+
+
+@pytest.mark.skipif(not has_instructions("fma"), reason="this processor cannot fuse")
+@pytest.mark.parametrize("size", ["small", "large"])
+def test_fast_contraction_overrides_the_pragma_as_in_clang(size):
+    code = r"""int printf(const char *, ...); volatile double tenth = 0.1, ten = 10, one = 1;
+        __attribute__((constructor)) static void rest(void) {
+            _Pragma("STDC FP_CONTRACT OFF") printf("%g\n", tenth * ten - one); }"""
+    flags = ["-O2", "-g", "-mfma", "-ffp-contract=fast"]
+    source = write("a.c", many_functions(600 if size == "large" else 1, extra=code))
+    cut(*flags, source) if size == "large" else run([CC], *flags, source)
+    assert behaviour("a.out")[1].startswith(b"5.55")
+    assert "a.c" in symbols("a.out", "-a")
+
+
+def test_the_recorded_command_is_the_users():
+    assert (
+        run([CC], "-O2", "-c", "-frecord-command-line", "-g", "-grecord-command-line", write("a.c", "int a;"))[0] == 0
+    )
+    assert b"-O2 -c -frecord-command-line" in Path("a.o").read_bytes()
+    assert b"###" not in Path("a.o").read_bytes()
+
+
+@needs("gdb")
+@pytest.mark.parametrize("lto", ["-fno-lto", "-flto"])
+def test_split_debug_info_is_found_in_every_part(lto):
+    source = write("large.c", many_functions(600))
+    assert run([CC], "-O1", "-g", "-gsplit-dwarf", "-c", "-flto", source)[0] == 0
+    for _ in ("cold", "from the cache"):
+        for stale in Path().rglob("*.dwo"):
+            stale.unlink()
+        cut("-O1", "-g", "-gsplit-dwarf", lto, source if lto == "-fno-lto" else "large.o", "-o", "program")
+    questions = [word for n in range(0, 600, 50) for word in ("-ex", f"info scope step{n}")]
+    _, shown, complaints = run(["gdb"], "-batch", *questions, "program")
+    assert (shown.count(b"Symbol n is"), complaints) == (12, b"")
+    assert b".dwo" not in llvm("llvm-readelf", "-SW", "program")
+    llvm("llvm-dwp", "-e", "program", "-o", "program.dwp")
+
+
+def test_a_large_fat_object_has_both_code_and_bitcode():
+    cut("-O2", "-flto", "-ffat-lto-objects", "-c", large())
+    llvm("clang", "large.o", "-o", "native")
+    assert linked_by_rabbet("large.o", "-ffat-lto-objects", "-o", "program")
+    assert behaviour("program") == behaviour("native")
+
+
+@pytest.mark.parametrize(("flag", "reason"), [("-fstack-usage", "-stack-usage-file"), ("-save-temps", "-save-temps")])
+def test_a_file_that_is_left_to_clang_has_its_reason(flag, reason):
+    assert run(["env", "RABBET_STATS=stats.json", CC], "-O2", "-c", flag, write("a.c", "int a;")) == (0, b"", b"")
+    assert reason in fallbacks()
+
+
+@pytest.mark.parametrize("name", ["aarch64-linux-gnu-clang", "riscv64-linux-gnu-rabbet-cc", "c++", "cpp", "anything"])
+def test_the_name_of_a_link_means_what_it_means_to_clang(name):
+    results = []
+    for directory, target, called in (("theirs", tool("clang")[0], name.replace("rabbet-", "")), ("ours", CC, name)):
+        os.mkdir(directory)
+        os.symlink(target, f"{directory}/{called}")
+        results.append(run([f"{directory}/{called}"], "-w", "-O2", "-c", write("a.c", "void f(void) {}")))
+        results.append(Path("a.o").read_bytes() if name != "cpp" else b"")
+    assert results[:2] == results[2:]
+
+
+@pytest.mark.parametrize("name", ["rabbet-clang", "rabbet-clang++"])
+def test_the_names_that_configure_scripts_take_for_clang(name):
+    source = write("a.c", "int main() { return sizeof('a'); }")
+    assert run([Path(sys.executable).with_name(name)], "-w", "-O2", source)[0] == 0
+    assert behaviour("a.out")[0] == (1 if "++" in name else 4)
