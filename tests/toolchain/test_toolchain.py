@@ -10,7 +10,7 @@ from support import MAIN, behaviour, cli, error_of, write
 
 import rabbet
 from rabbet.toolchain import discovery, installation, version
-from rabbet.toolchain.tools import TOOLS
+from rabbet.toolchain.tools import HOST_ARCHITECTURE, TOOLS
 
 
 def mirror(toolchain, prefix):
@@ -74,6 +74,25 @@ def test_the_path_is_searched_past_an_old_llvm(downloads, toolchain, monkeypatch
     write("old/bin/llc", "#!/bin/sh\necho LLVM version 14.0.6").chmod(0o755)
     monkeypatch.setenv("PATH", f"{os.path.abspath('old/bin')}:{toolchain.prefix}/bin")
     assert os.path.samefile(discovery.find_toolchain().prefix, toolchain.prefix)
+
+
+@pytest.mark.parametrize("is_beside", [True, False], ids=["in the multiarch directory", "where llc loads it"])
+def test_a_prefix_without_the_development_links_is_found(downloads, toolchain, monkeypatch, is_beside):
+    prefix = Path("usr/lib/llvm-22").absolute()
+    mirror(toolchain, prefix)
+    (link,) = (prefix / "lib").iterdir()
+    link.unlink()
+    library = Path(toolchain.library)
+    if is_beside:
+        library = prefix.parent / f"{HOST_ARCHITECTURE}-linux-gnu" / link.name
+        library.parent.mkdir()
+        library.symlink_to(toolchain.library)
+    monkeypatch.setattr(version, "SYSTEM_PREFIXES", (str(prefix),))
+    found = discovery.find_toolchain()
+    assert (found.prefix, downloads) == (str(prefix), [])
+    assert found.library == str(library) if is_beside else library.samefile(found.library)
+    rabbet.build(rabbet.IR(MAIN), "program")
+    assert behaviour("program")[0] == 7
 
 
 def test_rabbet_llvm_comes_first_and_is_checked(toolchain, monkeypatch):

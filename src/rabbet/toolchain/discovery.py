@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 from rabbet.errors import RabbetError
 from rabbet.toolchain import version
-from rabbet.toolchain.tools import TOOLS, Toolchain, run_command
+from rabbet.toolchain.tools import HOST_ARCHITECTURE, TOOLS, Toolchain, run_command
 
 # Enough of a tool to hold its table of dynamic symbol names.
 _HEAD_BYTES = 1 << 20
+_MULTIARCH = f"{HOST_ARCHITECTURE}-linux-gnu"
 
 
 def find_toolchain() -> Toolchain:
@@ -39,10 +40,9 @@ def existing_toolchain() -> Toolchain | None:
 
 def toolchain_at(prefix: str) -> Toolchain:
     prefix = os.path.abspath(prefix)
-    libraries = (os.path.join(prefix, lib, name) for lib in ("lib", "lib64") for name in version.LIBRARY_NAMES)
-    library = next(filter(os.path.isfile, libraries), None)
+    library = _library_near(prefix) or _library_loaded_by(os.path.join(prefix, "bin", "llc"))
     if library is None:
-        raise RabbetError(f"'{prefix}' has no lib/{version.LIBRARY_NAMES[0]}")
+        raise RabbetError(f"'{prefix}' has no lib/{version.LIBRARY_NAMES[0]}, and no llc that loads one")
     toolchain = Toolchain(prefix, library)
     for tool in map(toolchain.tool, TOOLS):
         if not os.access(tool, os.X_OK):
@@ -50,6 +50,23 @@ def toolchain_at(prefix: str) -> Toolchain:
         if not _has_our_version(tool):
             raise RabbetError(f"'{tool}' is not from LLVM {version.MAJOR}")
     return toolchain
+
+
+def _library_near(prefix: str) -> str | None:
+    # Debian keeps it in the multiarch directory, beside the prefix. Only its -dev package links to it from `lib`.
+    directories = [os.path.join(prefix, name) for name in ("lib", "lib64", f"lib/{_MULTIARCH}")]
+    directories.append(os.path.join(os.path.dirname(prefix), _MULTIARCH))
+    paths = (os.path.join(directory, name) for directory in directories for name in version.LIBRARY_NAMES)
+    return next(filter(os.path.isfile, paths), None)
+
+
+def _library_loaded_by(tool: str) -> str | None:
+    """Ask the dynamic loader, as ldd does."""
+    if not os.access(tool, os.X_OK):
+        return None
+    listing = run_command([tool, "--version"], environment=os.environ | {"LD_TRACE_LOADED_OBJECTS": "1"}).output
+    loaded = re.findall(r"(?m)^\s*(\S+) => (.+) \(0x\w+\)$", os.fsdecode(listing))
+    return next((os.path.abspath(path) for name, path in loaded if name in version.LIBRARY_NAMES), None)
 
 
 def _candidates() -> Iterator[str]:

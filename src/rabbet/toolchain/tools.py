@@ -61,16 +61,17 @@ class Toolchain(NamedTuple):
         if self.is_conda:
             # conda's libraries have no build ID, but a package's name stands for its exact content.
             return " ".join(sorted(os.listdir(os.path.join(self.prefix, "conda-meta"))))
-        clang_library = os.path.join(os.path.dirname(self.library), version.CLANG_LIBRARY_NAME)
-        files = (self.library, clang_library, self.tool("clang"), self.tool("llc"))
+        directories = (os.path.join(self.prefix, "lib"), os.path.dirname(self.library))
+        clang_libraries = (os.path.join(directory, version.CLANG_LIBRARY_NAME) for directory in directories)
+        files = (self.library, next(filter(os.path.exists, clang_libraries), ""), self.tool("clang"), self.tool("llc"))
         return " ".join(_build_id(path) for path in files if os.path.exists(path))
 
 
-def run_command(command: Sequence[str], stdin: bytes = b"") -> ToolRun:
+def run_command(command: Sequence[str], stdin: bytes = b"", environment: Mapping[str, str] | None = None) -> ToolRun:
     import subprocess
 
     try:
-        done = subprocess.run(command, input=stdin, capture_output=True, check=False)
+        done = subprocess.run(command, input=stdin, env=environment, capture_output=True, check=False)
     except OSError as error:
         raise cannot(f"run '{command[0]}'", error) from None
     return ToolRun(done.returncode, done.stdout, os.fsdecode(done.stderr).strip())
