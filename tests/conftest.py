@@ -25,7 +25,7 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "work")
     monkeypatch.setenv("RABBET_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
-    for name in ("RABBET_CACHE_SIZE", "MAKEFLAGS"):
+    for name in ("RABBET_CACHE_SIZE", "MAKEFLAGS", "CARGO_MAKEFLAGS"):
         monkeypatch.delenv(name, raising=False)
     return tmp_path
 

@@ -4,10 +4,11 @@ import json
 import os
 import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from support import RABBET, cli, many_functions, write
+from support import RABBET, cli, many_functions, needs, write
 
 from rabbet.workers.jobserver import Jobserver
 from rabbet.workers.pool import usable_cpus
@@ -63,3 +64,41 @@ def test_a_pipe_of_the_programs_own_is_left_alone(monkeypatch):
     monkeypatch.setenv("MAKEFLAGS", f"-j8 --jobserver-auth={reader},{writer}")
     assert Jobserver.from_environment().hold(5) == 1
     assert os.read(reader, 9) == b"data"
+
+
+@pytest.mark.parametrize("outer", ["", "-j1", "-j8 --jobserver-auth=fifo:gone"])
+def test_cargos_slots_come_before_makes(fifo, monkeypatch, outer):
+    monkeypatch.setenv("CARGO_MAKEFLAGS", os.environ["MAKEFLAGS"])
+    monkeypatch.setenv("MAKEFLAGS", outer)
+    os.write(fifo, b"ab")
+    jobserver = Jobserver.from_environment()
+    assert jobserver.hold(5) == 3
+    jobserver.close()
+    assert os.read(fifo, 9) == b"ab"
+
+
+def test_makes_slots_serve_when_cargos_are_gone(fifo, monkeypatch):
+    monkeypatch.setenv("CARGO_MAKEFLAGS", "-j --jobserver-auth=fifo:gone")
+    os.write(fifo, b"a")
+    assert Jobserver.from_environment().hold(5) == 2
+    monkeypatch.delenv("MAKEFLAGS")
+    assert Jobserver.from_environment().hold(5) == 1
+
+
+@needs("cargo")
+@pytest.mark.parametrize("closing", ["", "os.closerange(3, 256)"], ids=["inherited", "closed"])
+def test_a_linker_under_cargo(closing):
+    write("Cargo.toml", '[package]\nname = "app"\nversion = "1.0.0"\nedition = "2021"\n[workspace]\n')
+    write("src/main.rs", "fn main() {}")
+    linker = f"""#!{sys.executable}
+import os, sys
+{closing}
+from rabbet.workers.jobserver import Jobserver
+jobserver = Jobserver.from_environment()
+slots = jobserver.hold(9)
+jobserver.close()
+sys.exit(f"<{{slots}} slots>")
+"""
+    write("linker", linker).chmod(0o755)
+    command = ["cargo", "rustc", "--offline", "-j3", "--", f"-Clinker={os.path.abspath('linker')}"]
+    assert b"<3 slots>" in subprocess.run(command, capture_output=True, timeout=120).stderr

@@ -1,4 +1,4 @@
-"""Sharing the slots of `make -j`.
+"""Sharing the slots of `make -j`, or of cargo.
 
 A jobserver is a pipe that holds one byte for each free slot. A command has one slot of its own, reads a byte for each
 further process that it keeps busy, and writes the byte back when it is done.
@@ -13,6 +13,9 @@ from typing import Self
 
 from rabbet.workers.channel import above_standard_streams
 
+# In the order of the `jobserver` crate, so that we count against the same slots as rustc.
+_VARIABLES = ("CARGO_MAKEFLAGS", "MAKEFLAGS")
+_OWNERS = ("make", "cargo")
 _ADDRESS = r"(?:^| )--jobserver-(?:auth|fds)=(?:fifo:((?:\\.|\S)+)|(-?\d+),(-?\d+))"
 
 
@@ -24,20 +27,15 @@ class Jobserver:
 
     @classmethod
     def from_environment(cls) -> Self | None:
-        """None if make sets no limit."""
-        flags = os.environ.get("MAKEFLAGS", "").partition(" -- ")[0]
-        if not flags:
-            return None
-        addresses = re.findall(_ADDRESS, flags)
-        if not addresses:
-            return cls(None) if "-j1" in flags.split() else None
-        fifo, reader, writer = addresses[-1]
-        for path in [re.sub(r"\\(.)", r"\1", fifo)] if fifo else _pipe_paths(int(reader), int(writer)):
-            with suppress(OSError):
-                if stat.S_ISFIFO(os.stat(path).st_mode):
-                    # Opened anew, since other processes share the inherited descriptor's blocking mode.
-                    return cls(above_standard_streams(os.open(path, os.O_RDWR | os.O_NONBLOCK)))
-        return cls(None)
+        """None if neither make nor cargo sets a limit."""
+        is_limited = False
+        for variable in _VARIABLES:
+            flags = os.environ.get(variable, "").partition(" -- ")[0]
+            addresses = re.findall(_ADDRESS, flags) if flags else []
+            if addresses and (descriptor := _open_pipe(*addresses[-1])) is not None:
+                return cls(descriptor)
+            is_limited = is_limited or bool(addresses) or "-j1" in flags.split()
+        return cls(None) if is_limited else None
 
     def hold(self, wanted: int) -> int:
         """Take slots or give them back, without waiting. Returns how many we have, our own among them."""
@@ -57,8 +55,17 @@ class Jobserver:
             self.descriptor = None
 
 
+def _open_pipe(fifo: str, reader: str, writer: str) -> int | None:
+    for path in [re.sub(r"\\(.)", r"\1", fifo)] if fifo else _pipe_paths(int(reader), int(writer)):
+        with suppress(OSError):
+            if stat.S_ISFIFO(os.stat(path).st_mode):
+                # Opened anew, since other processes share the inherited descriptor's blocking mode.
+                return above_standard_streams(os.open(path, os.O_RDWR | os.O_NONBLOCK))
+    return None
+
+
 def _pipe_paths(reader: int, writer: int) -> Iterator[str]:
-    """Before 4.4, make closes the pipe for all recipes but recursive ones. It still has the pipe open itself."""
+    """Make before 4.4 closes the pipe for most recipes, and rustc may for its linker. Its owner still has it open."""
     with suppress(OSError):
         # A pipe that this program made for itself may have the same numbers, but would not be inheritable.
         if os.get_inheritable(reader) and os.path.sameopenfile(reader, writer):
@@ -69,6 +76,6 @@ def _pipe_paths(reader: int, writer: int) -> Iterator[str]:
             with open(f"/proc/{process}/stat", errors="replace") as file:
                 head, _, fields = file.read().rpartition(")")
             ends = [f"/proc/{process}/fd/{number}" for number in (reader, writer)]
-            if head.endswith("make") and all(map(os.path.exists, ends)) and os.path.samefile(*ends):
+            if head.endswith(_OWNERS) and all(map(os.path.exists, ends)) and os.path.samefile(*ends):
                 yield ends[0]
             process = int(fields.split()[1])
