@@ -216,6 +216,33 @@ def test_a_handler_reads_live_values_through_the_stack_map():
     assert cli("run", write("twin.bc", twin)).stdout == output
 
 
+@pytest.mark.parametrize("features", ["+sse2", "+avx512f"])
+def test_live_values_in_every_vector_register(features):
+    if features[1:] not in Path("/proc/cpuinfo").read_text().split():
+        pytest.skip(f"this processor lacks {features[1:]}")
+    # An instruction's result stays in the register that it names, up to the patchpoint behind it.
+    registers = range(32 if features == "+avx512f" else 16)
+    move = "vmovq" if features == "+avx512f" else "movq"
+    loads = "".join(
+        f'%v{n} = call double asm sideeffect "{move} $1, $0", "={{xmm{n}}},r"(i64 {n + 100})\n' for n in registers
+    )
+    stores = "".join(f"store volatile double %v{n}, ptr @out\n" for n in registers)
+    module = f"""@out = global double 0.0
+        declare void @rabbet_control_point()
+        define i32 @main() "target-features"="{features}" {{
+          {loads} call void @rabbet_control_point()
+          {stores} ret i32 0
+        }}"""
+    handler = """void rabbet_patchpoint_handler(const struct rabbet_patchpoint *point) {
+      for (uint32_t i = 0; i < point->live_count; i++) printf("%lu ", rabbet_live_value(point, i));
+    }"""
+    twin = rabbet.twin(rabbet.IR(module), control_points="marked", stackmaps=True)
+    rabbet.build([twin, module_of(handler)], "app", optimize="none")
+    assert list(map(int, behaviour("app")[1].split())) == [n + 100 for n in registers]
+    named = set(map(int, re.findall(rb"Register R#(\d+)", llvm("llvm-readobj", "--stackmap", "app"))))
+    assert max(named) >= (67 if features == "+avx512f" else 17)
+
+
 def test_modules_a_library_and_a_forked_child_share_one_trace():
     library = module_of("int in_library(int n) { return n + 1; }", "-fPIC", name="lib.c")
     rabbet.build(rabbet.twin(library), "libx.so", shared=True)

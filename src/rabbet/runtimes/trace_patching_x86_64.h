@@ -14,6 +14,8 @@ struct location { uint8_t kind, reserved; uint16_t size, reg, unused; int32_t of
 struct record { uint64_t id; uint32_t offset; uint16_t reserved, location_count; struct location locations[]; };
 enum { IN_REGISTER = 1, DIRECT, INDIRECT, SMALL_CONSTANT, POOLED_CONSTANT };
 enum { STACK_MAP_VERSION = 3, IS_NO_PATCHPOINT = 2, PATCH_BYTES = 15 };
+// DWARF's numbers, from the x86-64 psABI.
+enum { XMM15 = 32, XMM16 = 67, XMM31 = 82 };
 
 struct point { struct rabbet_patchpoint shown; const uint64_t *constants; };
 
@@ -35,9 +37,18 @@ __attribute__((used)) static void at_patchpoint(const struct record *record, con
 }
 
 // A patchpoint is a call to the compiler, so nothing needs restoring. Its record is in r11.
+// The frame has a word for each DWARF number up to xmm31's. Only code that uses AVX-512 comes in by the first entry.
 __asm__(".pushsection .text\n"
+        ".type patched_call_avx512, @function; patched_call_avx512: .cfi_startproc\n"
+        "  sub $664, %rsp; .cfi_adjust_cfa_offset 664\n"
+        "  .irp n, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31\n"
+        "    vmovq %xmm\\n, 8 * (67 + \\n - 16)(%rsp)\n"
+        "  .endr\n"
+        "  jmp .Lhas_frame\n"
+        ".cfi_endproc; .size patched_call_avx512, . - patched_call_avx512\n"
         ".type patched_call, @function; patched_call: .cfi_startproc\n"
-        "  sub $264, %rsp; .cfi_adjust_cfa_offset 264\n"
+        "  sub $664, %rsp; .cfi_adjust_cfa_offset 664\n"
+        ".Lhas_frame:\n"
         "  .set at, 0\n"
         "  .irp r, ax, dx, cx, bx, si, di, bp, sp, 8, 9, 10, 11, 12, 13, 14, 15, ax\n"
         "    mov %r\\r, at(%rsp); .set at, at + 8\n"
@@ -45,19 +56,28 @@ __asm__(".pushsection .text\n"
         "  .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15\n"
         "    movq %xmm\\n, at(%rsp); .set at, at + 8\n"
         "  .endr\n"
-        "  addq $272, 56(%rsp)\n"
+        "  addq $672, 56(%rsp)\n"
         "  mov %r11, %rdi; mov %rsp, %rsi; call at_patchpoint\n"
-        "  add $264, %rsp; .cfi_adjust_cfa_offset -264\n"
+        "  add $664, %rsp; .cfi_adjust_cfa_offset -664\n"
         "  ret\n"
         ".cfi_endproc; .size patched_call, . - patched_call\n"
         ".popsection");
-__attribute__((visibility("hidden"))) void patched_call(void);
+__attribute__((visibility("hidden"))) void patched_call(void), patched_call_avx512(void);
+
+static bool is_avx512(uint16_t reg) { return reg >= XMM16 && reg <= XMM31; }
+
+static bool needs_avx512(const struct record *record) {
+  for (const struct location *at = record->locations; at < record->locations + record->location_count; at++)
+    if (at->kind == IN_REGISTER && is_avx512(at->reg)) return true;
+  return false;
+}
 
 WEAK uint64_t rabbet_live_value(const struct rabbet_patchpoint *point, uint32_t index) {
   if (index >= point->live_count) return 0;
   const struct location *at = &((const struct record *)point->record)->locations[index];
   if (at->kind == SMALL_CONSTANT) return at->offset;
   if (at->kind == POOLED_CONSTANT) return ((const struct point *)point)->constants[at->offset];
+  if (at->reg > XMM15 && !is_avx512(at->reg)) return 0;
   uint64_t value = 0, base = point->registers[at->reg];
   if (at->kind != INDIRECT) return at->kind == DIRECT ? base + at->offset : base >> at->offset;
   for (int byte = at->size < 8 ? at->size : 8; byte--;) value = value << 8 | ((const uint8_t *)base)[at->offset + byte];
@@ -73,7 +93,7 @@ static const struct record *next_record(const struct record *record) {
 static bool patch(uint8_t *code, const struct record *record) {
   const uint8_t *opcode = code;
   while (*opcode == 0x66 || *opcode == 0x2e) opcode++;
-  int64_t distance = (uint8_t *)patched_call - code - PATCH_BYTES;
+  int64_t distance = (uint8_t *)(needs_avx512(record) ? patched_call_avx512 : patched_call) - code - PATCH_BYTES;
   // The linker may have chosen another module's definition of the function.
   if (opcode[0] != 0x0f || opcode[1] != 0x1f || distance != (int32_t)distance) return true;
   uintptr_t page = (uintptr_t)code & -PAGE, size = (uintptr_t)code + PATCH_BYTES - page;

@@ -25,7 +25,8 @@ struct rabbet_patchpoint {
   uint64_t id;               /* Odd in the traced version. */
   uint32_t live_count;
   const void *record;        /* Its record in LLVM's stack map. */
-  const uint64_t *registers; /* As they were there, by DWARF number: 0 to 15, and the low halves of xmm0 as 17 and on. */
+  const uint64_t *registers; /* As they were there, by DWARF number: 0 to 15, and the low halves of xmm0 to xmm15 as 17
+                                to 32. Those of xmm16 to xmm31 are 67 to 82, if the record names one of them. */
 };
 
 /* If the program defines it, each patchpoint calls it. */
