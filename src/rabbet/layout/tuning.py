@@ -3,9 +3,8 @@
 import os
 import shlex
 import tempfile
-import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -21,7 +20,7 @@ from rabbet.layout.compilers import CountingCompiler, OrderingCompiler
 from rabbet.layout.plan import Features
 from rabbet.layout.profile import Profile
 from rabbet.layout.summary import summarize
-from rabbet.toolchain.tools import run_shell
+from rabbet.toolchain.shell import Shell
 
 PROGRAM = "{}"
 
@@ -52,20 +51,22 @@ def tune_program(
         raise UsageError(
             f"the training command must have {PROGRAM} where the program goes, as in '{PROGRAM} input.txt'"
         )
-    with tempfile.TemporaryDirectory(prefix="rabbet-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="rabbet-") as scratch, Shell() as shell:
         program = _place_like(output, os.path.join(scratch, "root"))
 
         def build_and_train(compiler: Compiler, first: Pass | None, *more: pgo.Item, **settings: str) -> float:
             compiler.first_pass = first
             build_program([*items, *more], program, options, compiler, work)
-            return _train(train, program, settings)
+            return _train(shell, train, program, settings)
 
         before = build_and_train(Compiler(work, progress), None)
         ir_counts, optimizing = b"", None
         if options.optimize is not Optimize.NONE and options.level.name != "0":
             runtime, raw = pgo.runtime_items(work.pool.toolchain), os.path.join(scratch, "raw")
             counting = partial(pgo.optimize_modules, None, work)
-            build_and_train(Compiler(work, progress), counting, *runtime, LLVM_PROFILE_FILE=f"{raw}/%m.profraw")
+            with _without_percent_signs(scratch) as directory:
+                pattern = os.path.join(directory, "raw", "%m.profraw")
+                build_and_train(Compiler(work, progress), counting, *runtime, LLVM_PROFILE_FILE=pattern)
             paths = sorted(os.path.join(raw, name) for name in os.listdir(_written(raw)))
             ir_counts = pgo.merge_raw_counts(paths, work.pool.toolchain)
             optimizing = partial(pgo.optimize_modules, ir_counts, work)
@@ -93,13 +94,25 @@ def _place_like(output: str, root: str) -> str:
     return mirror
 
 
-def _train(command: str, program: str, settings: dict[str, str]) -> float:
-    start = time.perf_counter()
-    run = run_shell(command.replace(PROGRAM, shlex.quote(program)), os.environ | settings)
+@contextmanager
+def _without_percent_signs(directory: str) -> Iterator[str]:
+    """Another name for it, if need be. LLVM's runtime expands each `%` in a profile's path, and has no escape."""
+    if "%" not in directory:
+        yield directory
+        return
+    descriptor = os.open(directory, os.O_PATH)
+    try:
+        yield f"/proc/{os.getpid()}/fd/{descriptor}"
+    finally:
+        os.close(descriptor)
+
+
+def _train(shell: Shell, command: str, program: str, settings: dict[str, str]) -> float:
+    run = shell.run(command.replace(PROGRAM, shlex.quote(program)), os.environ | settings)
     if run.status:
         how = f"exit status {run.status}" if run.status > 0 else f"signal {-run.status}"
         raise RabbetError("\n".join([f"the training command failed, with {how}", *run.messages.splitlines()[-10:]]))
-    return time.perf_counter() - start
+    return run.seconds
 
 
 def _written(path: str) -> str:

@@ -77,15 +77,6 @@ def run_command(command: Sequence[str], stdin: bytes = b"", environment: Mapping
     return ToolRun(done.returncode, done.stdout, os.fsdecode(done.stderr).strip())
 
 
-def run_shell(command: str, environment: Mapping[str, str]) -> ToolRun:
-    """A command of the user's, whose output no one wants."""
-    import subprocess
-
-    quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
-    done = subprocess.run(command, shell=True, env=environment, check=False, **quiet)  # type: ignore[call-overload]
-    return ToolRun(done.returncode, b"", os.fsdecode(done.stderr).strip())
-
-
 def as_operand(path: str) -> str:
     """A path that no tool takes for an option or a response file."""
     return os.path.join(os.curdir, path) if path.startswith(("-", "@")) else path

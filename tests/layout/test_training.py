@@ -1,0 +1,55 @@
+"""The training command of `rabbet tune`: where it runs, and that it ends."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+from support import MAIN, RABBET, behaviour, cli, wait_until, write
+
+from rabbet.toolchain.shell import Shell
+
+SLEEPER = "sh -c 'echo $$ >> pids; exec sleep 100'"
+
+
+def sleepers(count):
+    wait_until(lambda: Path("pids").exists() and Path("pids").read_text().count("\n") == count)
+    return [psutil.Process(int(pid)) for pid in Path("pids").read_text().split()]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
+def test_an_interrupted_tune_takes_its_training_along(number):
+    train = f"{{}}; (setsid {SLEEPER} &); timeout 100 {SLEEPER} | {SLEEPER}; true"
+    with subprocess.Popen([*RABBET, "tune", write("app.ll", MAIN), "-o", "app", "--train", train]) as tune:
+        started = sleepers(3)
+        tune.send_signal(number)
+        assert tune.wait(timeout=60) == -number
+    if number == signal.SIGKILL:
+        psutil.wait_procs(started, timeout=30)
+    assert not any(process.is_running() for process in started)
+
+
+def test_what_a_command_leaves_serves_the_next_and_ends_with_the_last():
+    with Shell() as shell:
+        assert shell.run(f"trap '' TERM; {SLEEPER} 2> /dev/null &", os.environ).status == 0
+        (server,) = sleepers(1)
+        assert shell.run(f"kill -0 {server.pid}", os.environ).status == 0
+    assert not server.is_running()
+
+
+def test_a_command_runs_as_our_own_child_would():
+    with Shell() as shell:
+        run = shell.run("(sleep 0.1; cut -d' ' -f5 /proc/self/stat >&2) & yes | head -1; cat; exit $N", {"N": "3"})
+        assert (run.status, run.messages) == (3, str(os.getpgrp()))
+        assert shell.run("kill -PIPE $$", os.environ).status == -signal.SIGPIPE
+
+
+def test_a_temporary_directory_whose_name_means_something_to_llvm_or_the_shell():
+    directory = Path("top/100%p {} 'it', %m").absolute()
+    directory.mkdir(parents=True)
+    source = write("app.c", "int main(int n, char **w) { return n - 1; }")
+    done = cli("tune", source, "-o", "app", "--train", "cd / && {}", env=os.environ | {"TMPDIR": str(directory)})
+    assert (done.returncode, done.stderr, behaviour("app")[0]) == (0, b"", 0)
+    assert list(Path("top").absolute().rglob("*")) == [directory]
