@@ -27,7 +27,8 @@ examples, for a program that was built with --address-map:
   perf record -e cycles:u -j any,u ./app          branch records, which are better
   rabbet profile import perf.data --binary app -o app.profile
 
-RECORDS may also be the text of `perf script --show-mmap-events` with `-F ip` or `-F ip,brstack`.\
+RECORDS may also be text, which for branch records needs the field `brstack` too:
+  perf script --show-mmap-events --show-task-events -G -F pid,ip > perf.txt\
 """
 
 

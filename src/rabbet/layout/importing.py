@@ -9,7 +9,7 @@ from rabbet.errors import ModuleError, RabbetError, cannot
 from rabbet.layout.address_map import MappedBlock, MappedFunction, read_address_map
 from rabbet.layout.counts import FunctionCounts
 from rabbet.layout.inference import infer_flow
-from rabbet.layout.perf_records import Records, read_records
+from rabbet.layout.perf_records import SCRIPT_COMMAND, Records, read_records
 
 _CALL, _CALL_BYTES = 0xE8, 5
 _MOST_STRAYS = 0.2
@@ -27,7 +27,7 @@ def import_records(path: str, binary: str) -> tuple[list[FunctionCounts], str]:
     if not any(counts.runs for counts in program.counts):
         raise RabbetError(
             f"{path}: none of its records is of '{binary}'; record that very file, and if this is text, print it with "
-            "`perf script --show-mmap-events -F ip`"
+            f"`{SCRIPT_COMMAND}`"
         )
     return program.counts, "branches" if records.branches else "samples"
 
