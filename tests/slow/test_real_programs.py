@@ -54,15 +54,13 @@ def test_real_program_with_profiles(program):
     expected = result(llc_and_link([module.read_bytes()], "unsplit", "-lm"))
     rabbet.build(module, "counting", optimize="none", instrument=True)
     assert result("counting") == expected
+    llvm("llvm-dwarfdump", "--verify", "--quiet", "counting")
     for seed in (None, 1):
         rabbet.build(
             module, "laid-out", optimize="none", profile=scrambled("rabbet.profile", seed), interleave=bool(seed)
         )
         assert result("laid-out") == expected
-        # Through assembly text, a part's units share one table of lines. Folded functions all lie at zero.
-        verified = subprocess.run([*programs.tool("llvm-dwarfdump"), "--verify", "laid-out"], capture_output=True)
-        kinds = re.findall(rb"error: (.*) occurred \d+ time", verified.stdout + verified.stderr)
-        assert [kind for kind in kinds if b"DW_AT_stmt_list" not in kind and b"ranges" not in kind] == []
+        llvm("llvm-dwarfdump", "--verify", "--quiet", "laid-out")
         ours, theirs = first_lines("laid-out"), first_lines("unsplit")
         assert len(ours.items() & theirs.items()) > 0.9 * len(theirs) > 0
     rabbet.tune(program(optimized=False), "tuned", train=" ".join(["{}", *map(str, WORKLOADS[program])]))

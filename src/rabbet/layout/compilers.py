@@ -28,6 +28,9 @@ from rabbet.workers.task import Task
 _LEAST_SHARE_KNOWN = 0.1
 _ORDERING_TASKS = 16
 _OWN_SECTION = re.compile(r"\.text\.(?:(?:hot|unlikely|startup|exit|unknown)\.)?(.+)")
+# The address that debug info has for a folded function. With lld's zero, they all overlap there. -1 is what LLVM's
+# reader skips, and -2 in the two lists of DWARF 4, where -1 starts another kind of entry.
+_TOMBSTONES = {"info": -1, "addr": -1, "rnglists": -1, "loclists": -1, "ranges": -2, "loc": -2}
 
 
 class _Part:
@@ -106,7 +109,8 @@ class OrderingCompiler(MappingCompiler):
     def ordering(self) -> list[LinkItem]:
         names = (_cluster_symbol(symbol, n) for key, n in self.plan.order for symbol in self._symbols[key])
         listing = "".join(f"{name}\n" for name in dict.fromkeys(names)).encode("utf-8", "surrogateescape")
-        flags = ("--icf=safe", "--no-warn-symbol-ordering", "--symbol-ordering-file")
+        tombstones = (f"-zdead-reloc-in-nonalloc=.debug_{name}={value % 2**64}" for name, value in _TOMBSTONES.items())
+        flags = ("--icf=safe", *tombstones, "--no-warn-symbol-ordering", "--symbol-ordering-file")
         return [*map(LinkerFlag, flags), Object("the order of symbols", listing)]
 
     def check(self, linked: bytes) -> None:

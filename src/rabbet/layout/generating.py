@@ -10,7 +10,9 @@ from rabbet import elf
 from rabbet.codegen.backend import LibraryBackend, run_llc
 from rabbet.codegen.levels import Level
 from rabbet.errors import ModuleError, warn
+from rabbet.layout import line_tables
 from rabbet.layout.address_map import MappedFunction, read_address_map
+from rabbet.layout.assembling import NotAssembled, assemble
 from rabbet.layout.assembly import read_listings
 from rabbet.layout.counting_x86_64 import add_counters
 from rabbet.layout.plan import FunctionPlan
@@ -19,7 +21,7 @@ from rabbet.llvm.module import Module
 from rabbet.llvm.reading import all_assembly, inline_assembly
 from rabbet.llvm.target import Target, TargetMachine
 from rabbet.llvm.values import Global
-from rabbet.toolchain.tools import HOST_TRIPLE, Toolchain
+from rabbet.toolchain.tools import Toolchain
 
 _MAPPED = ("-function-sections", "-basic-block-address-map", "-addrsig")
 _SUCCESSORS = "-pgo-analysis-map=br-prob"
@@ -33,10 +35,6 @@ _TO_TEXT = re.compile(r"(?m)(^|;)\s*(\.section\s+)?\.text\b")
 _CLUSTER = re.compile(r"(\S+)\.(?:cold|eh|__part\.\d+):")
 _WORD = re.compile(r"\b[A-Za-z_][\w.]*", re.ASCII)
 _LOOP_ALIGNMENT = "\t.p2align\t4"
-
-
-class _NotAssembled(ModuleError):
-    pass
 
 
 class _Described(NamedTuple):
@@ -90,7 +88,7 @@ def instrument_part(level: Level, bitcode: bytes, mapped: bytes, toolchain: Tool
         return mapped
     fixed = {symbol for symbol, function in _describe(bitcode).items() if function.is_fixed}
     counted = add_counters(text, read_address_map(mapped), fixed)
-    return _assemble(counted, toolchain)
+    return assemble(counted, toolchain)
 
 
 def lay_out_part(level: Level, bitcode: bytes, plans: Mapping[str, FunctionPlan], toolchain: Toolchain) -> bytes:
@@ -108,7 +106,7 @@ def lay_out_part(level: Level, bitcode: bytes, plans: Mapping[str, FunctionPlan]
     names = {symbol: function.name for symbol, function in functions.items()}
     try:
         return _lay_out(level, bitcode, plans, names, toolchain)
-    except _NotAssembled:
+    except NotAssembled:
         # The distance between two labels is a constant only within one section.
         whole = {symbol: plan for symbol, plan in plans.items() if not functions[symbol].has_labels}
         return _lay_out(level, bitcode, whole, names, toolchain)
@@ -121,10 +119,10 @@ def _lay_out(
         directives.writelines(["v1\n", *(_directives(names[symbol], plan) for symbol, plan in plans.items())])
         directives.flush()
         flags = [*_MAPPED, f"-basic-block-sections={directives.name}", "-bbsections-detect-source-drift=false"]
-        lines = _as_text(run_llc(toolchain, bitcode, level, flags, is_repeat=True)).split("\n")
+        lines = _as_text(level, bitcode, flags, toolchain).split("\n")
     _align_loops(lines, plans)
     _keep_landing_pads_off_zero(lines)
-    code = _assemble("\n".join(lines), toolchain)
+    code = assemble("\n".join(lines), toolchain)
     for function in read_address_map(code):
         if (plan := plans.get(function.symbol)) and not follows(function, plan):
             raise ModuleError(f"internal error (llc has not laid '{function.name}' out as planned); please report it")
@@ -186,7 +184,7 @@ def _keep_landing_pads_off_zero(lines: list[str]) -> None:
 
 def _print_part(level: Level, bitcode: bytes, toolchain: Toolchain) -> str:
     """What `map_part` generates, as text."""
-    return _as_text(run_llc(toolchain, bitcode, level, [*_MAPPED, _SUCCESSORS], is_repeat=True))
+    return _as_text(level, bitcode, [*_MAPPED, _SUCCESSORS], toolchain)
 
 
 def _holder_of_assembly(bitcode: bytes) -> str:
@@ -199,8 +197,8 @@ def _holder_of_assembly(bitcode: bytes) -> str:
 
 def _survives_as_text(holder: str, text: str, mapped: bytes, toolchain: Toolchain) -> bool:
     """llc prints inline assembly anew, and leaves out directives such as `.nops`."""
-    with suppress(_NotAssembled):
-        if _shape_of(_assemble(text, toolchain)) == _shape_of(mapped):
+    with suppress(NotAssembled):
+        if _shape_of(assemble(text, toolchain)) == _shape_of(mapped):
             return True
     warn(f"the assembly in {holder} does not survive llc's printing, so its part is neither counted nor laid out")
     return False
@@ -236,13 +234,6 @@ def _describe(bitcode: bytes) -> dict[str, _Described]:
         return {s.name.removeprefix("\1"): described[s.base] for s in module.globals() if s.base in described}
 
 
-def _as_text(assembly: bytes) -> str:
+def _as_text(level: Level, bitcode: bytes, flags: Sequence[str], toolchain: Toolchain) -> str:
+    assembly = run_llc(toolchain, bitcode, level, [*flags, line_tables.LLC_FLAG], is_repeat=True)
     return assembly.decode("utf-8", "surrogateescape")
-
-
-def _assemble(assembly: str, toolchain: Toolchain) -> bytes:
-    command = ["-c", "-xassembler", f"--target={HOST_TRIPLE}", "-w", "-", "-o", "-"]
-    run = toolchain.run("clang", command, assembly.encode("utf-8", "surrogateescape"))
-    if run.status:
-        raise _NotAssembled(f"its code cannot pass through assembly text, as profiles need:\n{run.messages[:1000]}")
-    return run.output
