@@ -79,7 +79,7 @@ def build(
         profile = as_text("profile", profile)
     if (layouts := bool(address_map) + bool(instrument) + (profile is not None)) > 1:
         raise UsageError("choose one of --address-map, --instrument and --profile")
-    if not layouts and (interleave or not clone_paths):
+    if profile is None and (interleave or not clone_paths):
         raise UsageError("--interleave and --no-clone-paths go only with --profile")
     output = as_text("output", output)
     items = _link_items(inputs, [output, *reports.values()], progress, profile if isinstance(profile, str) else None)
