@@ -303,6 +303,6 @@ def _remote_runner(
         return nullcontext()
     if not callable(getattr(executor, "submit", None)):
         raise UsageError(f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}")
-    from rabbet.cluster.dispatch import Dispatcher
+    from rabbet.cluster.scheduler import on_executor
 
-    return Dispatcher(executor, toolchain)
+    return on_executor(executor, toolchain)

@@ -1,21 +1,25 @@
 """`--scheduler`, against a real `dask scheduler` and real `dask worker` processes on loopback."""
 
+import asyncio
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
+import warnings
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import dask
 import psutil
 import pytest
 from distributed import Client
 from support import RABBET, UNSELECTABLE, cli, error_of, many_functions, needs, wait_until, write
 
 import rabbet
-from rabbet.cluster import scheduler
+from rabbet.cluster import dask_executor, scheduler, watch
 
 
 class Cluster:
@@ -167,6 +171,104 @@ def test_a_scheduler_with_no_workers_and_one_that_dies(scratch, monkeypatch):
             lonely.processes[0].kill()
             _, message = build.communicate(timeout=120)
     error_of(subprocess.CompletedProcess([], build.returncode, b"", message))
+
+
+@contextmanager
+def through(door, cluster):
+    """The keywords for `rabbet.build`."""
+    if door == "scheduler":
+        yield {"scheduler": cluster.address}
+    else:
+        with Client(cluster.address, set_as_default=False) as client:
+            yield {"executor": client.get_executor()}
+
+
+def spoil_fetches(monkeypatch, how, count):
+    """The client's next fetches fail or hang."""
+    gather, left = Client._gather, iter(range(count))
+
+    async def spoilt(client, *arguments, **options):
+        if next(left, None) is None:
+            return await gather(client, *arguments, **options)
+        await asyncio.sleep(60 if how == "hang" else 0)
+        raise OSError("the line is down")
+
+    monkeypatch.setattr(Client, "_gather", spoilt)
+    if how == "hang":
+        monkeypatch.setattr(dask_executor, "_FETCH_SECONDS", 1)
+
+
+@pytest.mark.parametrize(
+    ("door", "how"),
+    [("scheduler", "fail"), pytest.param("scheduler", "hang", marks=pytest.mark.slow), ("executor", "fail")],
+)
+def test_a_fetch_is_tried_again_but_not_for_ever(cluster, monkeypatch, door, how):
+    source = write("program.c", "int main() {}")
+    with through(door, cluster) as options:
+        spoil_fetches(monkeypatch, how, 1)
+        rabbet.build(source, "program", no_cache=True, **options)
+        assert Path("program").read_bytes() == built_here()
+        spoil_fetches(monkeypatch, how, 99)
+        with pytest.raises(rabbet.RabbetError, match=r"program\.c.*could not be fetched.*(line is down|no answer)"):
+            rabbet.build(source, "program", no_cache=True, **options)
+
+
+MOMENTS = [pytest.param("before", marks=pytest.mark.slow), "midway"]
+
+
+@contextmanager
+def freezing(processes, moment, monkeypatch):
+    """Gives a function for `progress`, which is first called when the workers have been checked."""
+    monkeypatch.setattr(watch, "_SECONDS_OF_SILENCE", 3)
+    monkeypatch.setattr(scheduler, "_CONNECT_SECONDS", 2)
+
+    def freeze(*_):
+        for process in processes:
+            process.send_signal(signal.SIGSTOP)
+
+    try:
+        if moment == "before":
+            freeze()
+        yield freeze
+    finally:
+        for process in processes:
+            process.send_signal(signal.SIGCONT)
+
+
+@pytest.mark.parametrize("moment", MOMENTS)
+@pytest.mark.parametrize("who", ["scheduler", "workers"])
+def test_a_frozen_cluster_ends_the_build(cluster, monkeypatch, who, moment):
+    frozen = cluster.processes[:1] if who == "scheduler" else cluster.processes[1:3]
+    complaint = "cannot reach the Dask scheduler" if who == "scheduler" else "worker '(ash|oak)' at .* has not answered"
+    with freezing(frozen, moment, monkeypatch) as freeze, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*goes on without it")  # One falls silent a moment before the other.
+        with pytest.raises(rabbet.RabbetError, match=complaint):
+            rabbet.build(write("program.c", "int main() {}"), "program", scheduler=cluster.address, progress=freeze)
+
+
+@pytest.mark.parametrize("moment", MOMENTS)
+def test_the_build_goes_on_without_a_frozen_worker(cluster, monkeypatch, moment):
+    source = write("program.c", many_functions())
+    with (
+        freezing(cluster.processes[1:2], moment, monkeypatch) as freeze,
+        pytest.warns(rabbet.RabbetWarning, match="worker 'ash' at .* has not answered"),
+    ):
+        assert rabbet.build(source, "program", scheduler=cluster.address, progress=freeze).parts > 1
+    assert Path("program").read_bytes() == built_here()
+
+
+@pytest.mark.parametrize(
+    ("door", "size"),
+    [("scheduler", 2000), ("executor", 2000), pytest.param("scheduler", 11_000_000, marks=pytest.mark.slow)],
+)
+def test_a_large_task_gives_no_warning(cluster, door, size):
+    limit = dask.config.set({"distributed.admin.large-graph-warning-threshold": "1kB"} if size < 10**7 else {})
+    module = rabbet.IR(f'@text = constant [{size} x i8] c"{"é" * (size // 2)}"')
+    with limit, through(door, cluster) as options, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        rabbet.build(module, "text.o", compile_only=True, optimize="none", stats="stats.json", **options)
+    assert [str(warning.message) for warning in caught if warning.category is UserWarning] == []
+    assert json.loads(Path("stats.json").read_text())["sent"]
 
 
 @needs("openssl")

@@ -32,6 +32,11 @@ examples:
 
 def run(argv: Sequence[str]) -> None:
     options, inputs = parse_with_inputs(_parser(), argv)
+    if options.scheduler:
+        import logging
+
+        # Dask logs tracebacks for what we report as one error.
+        logging.disable()
     with progress_bar("tuning") as progress:
         result = rabbet.tune(inputs, **vars(options), progress=progress)
     rows = {"training run, seconds": result.seconds, "taken branches *": result.taken_branches}

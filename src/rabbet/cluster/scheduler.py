@@ -1,21 +1,26 @@
 """`--scheduler`: a Dask cluster as the executor."""
 
+import sys
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future, wait
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from rabbet.cluster import hosting
 from rabbet.cluster.dispatch import Dispatcher, refused
+from rabbet.cluster.watch import Watch, unreachable
 from rabbet.errors import RabbetError
 from rabbet.toolchain.tools import Toolchain
 
 if TYPE_CHECKING:
     from distributed import Client
 
+    from rabbet.cluster.dask_executor import DaskExecutor
+
 _CONNECT_SECONDS = 4
+_CHECK_SECONDS = 60
 # Long enough for a worker that was killed to come back.
 _SECONDS_WITHOUT_WORKERS = 30
 
@@ -24,14 +29,32 @@ _SECONDS_WITHOUT_WORKERS = 30
 def on_dask(address: str, toolchain: Toolchain) -> Iterator[Dispatcher]:
     client = _connect(address)
     try:
-        _check_workers(client, address, toolchain)
-        # Not pure: Dask would hash every part again, and share one build's results with another's.
-        executor = client.get_executor(pure=False)
-        with Dispatcher(executor, toolchain, _Watch(client, address)) as dispatcher:
+        from rabbet.cluster.dask_executor import DaskExecutor
+
+        executor = DaskExecutor(client, {})
+        watch = Watch(executor, address, _SECONDS_WITHOUT_WORKERS)
+        _check_workers(executor, watch, address, toolchain)
+        with Dispatcher(executor, toolchain, watch) as dispatcher:
             yield dispatcher
     finally:
         with suppress(Exception):
             client.close(timeout=_CONNECT_SECONDS)
+
+
+def on_executor(executor: Executor, toolchain: Toolchain) -> Dispatcher:
+    """Of Dask's own executor we take only the client and the options, since its futures may never end."""
+    dask_module = sys.modules.get("distributed.cfexecutor")
+    if dask_module is None or type(executor) is not dask_module.ClientExecutor:
+        return Dispatcher(executor, toolchain)
+    from rabbet.cluster.dask_executor import DaskExecutor
+
+    fields = vars(executor)
+    client = fields.get("_client")
+    if client is None or client.scheduler is None or fields.get("_shutdown"):
+        return Dispatcher(executor, toolchain)  # It will say itself why it takes no task.
+    ours = DaskExecutor(client, fields.get("_kwargs", {}))
+    # The caller's cluster may be one that scales up from nothing.
+    return Dispatcher(ours, toolchain, Watch(ours, client.scheduler.address, None))
 
 
 def _connect(address: str) -> "Client":
@@ -53,46 +76,34 @@ def _connect(address: str) -> "Client":
         return connected.result(timeout=_CONNECT_SECONDS + 2)
     except Exception as error:
         connected.add_done_callback(lambda late: late.exception() or late.result().close())
-        raise _unreachable(address, error) from None
+        raise unreachable(address, error) from None
 
 
-def _check_workers(client: "Client", address: str, toolchain: Toolchain) -> None:
+def _check_workers(executor: "DaskExecutor", watch: Watch, address: str, toolchain: Toolchain) -> None:
     """Each task checks its worker too, but a build should not pass or fail by where its tasks happen to go."""
+    software, deadline = hosting.describe(toolchain), time.monotonic() + _CHECK_SECONDS
+
+    async def ask(workers: list[str] | None) -> dict[str, object]:
+        return dict(await executor.client.run(hosting.check, software, workers=workers, on_error="return"))
+
+    answer = executor.start(ask(asked := executor.preferred))
     try:
-        verdicts = client.run(hosting.check, hosting.describe(toolchain), on_error="return")
-        workers = client.scheduler_info(n_workers=-1)["workers"]
-    except Exception as error:
-        raise _unreachable(address, error) from None
-    for worker, verdict in sorted(verdicts.items()):
+        while not wait([answer], timeout=1).done:
+            watch()
+            if executor.preferred != asked:
+                answer.cancel()
+                answer = executor.start(ask(asked := executor.preferred))
+            if time.monotonic() > deadline:
+                raise RabbetError(
+                    f"the workers of the Dask scheduler at {address} have not answered it in {_CHECK_SECONDS} seconds; "
+                    "check that it can reach them"
+                )
+    finally:
+        answer.cancel()
+    if error := answer.exception():
+        raise unreachable(address, error)
+    for worker, verdict in sorted(answer.result().items()):
         # One that cannot be reached has just died, and gets no tasks.
         if verdict and not isinstance(verdict, OSError):
             reason = verdict if isinstance(verdict, str) else f"it cannot load this Rabbet ({verdict})"
-            raise refused(hosting.dask_name(worker, workers.get(worker, {}).get("name", worker)), reason)
-
-
-class _Watch:
-    """Dask would wait for ever for a worker to join."""
-
-    def __init__(self, client: "Client", address: str) -> None:
-        self._client, self._address = client, address
-        self._deadline: float | None = None
-
-    def __call__(self) -> None:
-        try:
-            has_workers = self._client.nthreads()
-        except Exception as error:
-            raise _unreachable(self._address, error) from None
-        self._deadline = None if has_workers else self._deadline or time.monotonic() + _SECONDS_WITHOUT_WORKERS
-        if self._deadline and time.monotonic() > self._deadline:
-            raise RabbetError(
-                f"the Dask scheduler at {self._address} has no workers; start some with `dask worker {self._address}`"
-            )
-
-
-def _unreachable(address: str, error: BaseException) -> RabbetError:
-    while error.__cause__:
-        error = error.__cause__
-    return RabbetError(
-        f"cannot reach the Dask scheduler at {address} ({str(error) or 'no answer'}); "
-        "check the address, and that `dask scheduler` runs there"
-    )
+            raise refused(hosting.dask_name(worker, watch.workers().get(worker, {}).get("name", worker)), reason)
