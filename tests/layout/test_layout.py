@@ -37,10 +37,10 @@ MISLED = """
 """
 
 
-def profiled(source, **options):
+def profiled(source, interleave=False, **options):
     rabbet.build(source, "counting", instrument=True, **options)
     expected = behaviour("counting")
-    result = rabbet.build(source, "app", profile="rabbet.profile", **options)
+    result = rabbet.build(source, "app", profile="rabbet.profile", interleave=interleave, **options)
     assert behaviour("app") == expected
     return result
 
