@@ -119,3 +119,21 @@ def _is_stream(path: str) -> bool:
         return path == STANDARD_STREAM or not stat.S_ISREG(os.stat(path).st_mode)
     except FileNotFoundError:
         return False
+
+
+@contextmanager
+def without_percent_signs(path: str) -> Iterator[str]:
+    """Another name for a temporary file or directory, if its parent's has a `%`.
+
+    LLVM has no escape for one. Its tools put a random digit there when they stage an output, and its profile runtime
+    takes it for a pattern.
+    """
+    parent, name = os.path.split(path)
+    if "%" not in parent:
+        yield path
+        return
+    descriptor = os.open(parent, os.O_PATH)
+    try:
+        yield f"/proc/{os.getpid()}/fd/{descriptor}/{name}"
+    finally:
+        os.close(descriptor)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import MAIN, RABBET, behaviour, cli, wait_until, write
+from support import CC, MAIN, RABBET, behaviour, cli, wait_until, write
 
 from rabbet.toolchain.shell import Shell
 
@@ -46,10 +46,14 @@ def test_a_command_runs_as_our_own_child_would():
         assert shell.run("kill -PIPE $$", os.environ).status == -signal.SIGPIPE
 
 
-def test_a_temporary_directory_whose_name_means_something_to_llvm_or_the_shell():
+@pytest.mark.parametrize("flags", [[], ["-flto"]])
+def test_a_temporary_directory_whose_name_means_something_to_llvm_or_the_shell(monkeypatch, flags):
     directory = Path("top/100%p {} 'it', %m").absolute()
     directory.mkdir(parents=True)
-    source = write("app.c", "int main(int n, char **w) { return n - 1; }")
-    done = cli("tune", source, "-o", "app", "--train", "cd / && {}", env=os.environ | {"TMPDIR": str(directory)})
+    monkeypatch.setenv("TMPDIR", str(directory))
+    subprocess.run(
+        [CC, "-O2", "-flto", "-c", write("app.c", "int main(int n, char **w) { return n - 1; }")], check=True
+    )
+    done = cli("tune", *flags, "app.o", "-o", "app", "--train", "cd / && {}")
     assert (done.returncode, done.stderr, behaviour("app")[0]) == (0, b"", 0)
     assert list(Path("top").absolute().rglob("*")) == [directory]

@@ -14,7 +14,7 @@ from rabbet.builder.result import LARGE_BITCODE, Fallback, link_notice
 from rabbet.cache.cached_pool import CachedPool
 from rabbet.codegen.levels import Level
 from rabbet.errors import HandOver, RabbetError, cannot, warn
-from rabbet.files import write_file
+from rabbet.files import without_percent_signs, write_file
 from rabbet.inputs.sources import Format, Input
 from rabbet.toolchain.jobs import read_jobs, split_output
 from rabbet.toolchain.tools import Toolchain, ToolRun, as_operand
@@ -92,7 +92,7 @@ def _as_object(item: LinkItem, module: int) -> Object | None:
 
 def _link(items: Sequence[LinkItem], run_linker: Callable[[list[str], str], ToolRun]) -> bytes:
     try:
-        with tempfile.TemporaryDirectory(prefix="rabbet-") as scratch:
+        with tempfile.TemporaryDirectory(prefix="rabbet-") as made, without_percent_signs(made) as scratch:
             arguments, names = _lay_out(items, scratch)
             run = run_linker(arguments, scratch)
             with open(os.path.join(scratch, _PRINTED), errors="replace") as file:

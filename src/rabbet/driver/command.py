@@ -14,7 +14,7 @@ from rabbet.driver import flags
 from rabbet.driver.account import Account
 from rabbet.driver.flags import Route
 from rabbet.errors import HandOver, RabbetError, cannot, warn
-from rabbet.files import write_file
+from rabbet.files import without_percent_signs, write_file
 from rabbet.toolchain.jobs import Job, read_jobs, split_output
 from rabbet.toolchain.spawning import Started, become
 from rabbet.toolchain.tools import Toolchain
@@ -182,7 +182,8 @@ def _scratch_directory() -> Iterator[str]:
     except OSError:
         raise HandOver from None
     try:
-        yield path
+        with without_percent_signs(path) as usable:
+            yield usable
     except OSError as error:
         raise cannot(f"work in '{path}'", error) from None
     finally:

@@ -18,6 +18,7 @@ from rabbet.builder.linking import LinkItem, link_image
 from rabbet.builder.options import LinkerFlag, Product
 from rabbet.builder.result import Fallback
 from rabbet.errors import RabbetError
+from rabbet.files import without_percent_signs
 from rabbet.jit import objects, x86_64
 from rabbet.jit.model import ITSELF, RESIDENT, Binding, Outline
 from rabbet.jit.objects import Relocation, Section, Symbol, write_object
@@ -62,8 +63,8 @@ def link_executable(
 ) -> LinkedProgram | Fallback:
     """Or why the program cannot run lazily."""
     started = time.time()
-    with tempfile.NamedTemporaryFile(prefix="rabbet-") as listing:
-        flags = map(LinkerFlag, (*_FLAGS, f"--dependency-file={listing.name}"))
+    with tempfile.NamedTemporaryFile(prefix="rabbet-") as listing, without_percent_signs(listing.name) as path:
+        flags = map(LinkerFlag, (*_FLAGS, f"--dependency-file={path}"))
         try:
             image = bytearray(
                 stand_ins.with_original_names(link_image([*items, *flags], Product.EXECUTABLE, toolchain))

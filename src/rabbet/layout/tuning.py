@@ -3,8 +3,8 @@
 import os
 import shlex
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from rabbet.builder.program import build_program
 from rabbet.builder.result import Progress
 from rabbet.cache.cached_pool import CachedPool
 from rabbet.errors import RabbetError, UsageError
-from rabbet.files import write_file
+from rabbet.files import without_percent_signs, write_file
 from rabbet.layout import pgo
 from rabbet.layout.compilers import CountingCompiler, OrderingCompiler
 from rabbet.layout.plan import Features
@@ -64,7 +64,7 @@ def tune_program(
         if options.optimize is not Optimize.NONE and options.level.name != "0":
             runtime, raw = pgo.runtime_items(work.pool.toolchain), os.path.join(scratch, "raw")
             counting = partial(pgo.optimize_modules, None, work)
-            with _without_percent_signs(scratch) as directory:
+            with without_percent_signs(scratch) as directory:
                 pattern = os.path.join(directory, "raw", "%m.profraw")
                 build_and_train(Compiler(work, progress), counting, *runtime, LLVM_PROFILE_FILE=pattern)
             paths = sorted(os.path.join(raw, name) for name in os.listdir(_written(raw)))
@@ -92,19 +92,6 @@ def _place_like(output: str, root: str) -> str:
                 os.symlink(os.path.join(real, neighbour), os.path.join(mirror, neighbour))
         real, mirror = os.path.join(real, name), os.path.join(mirror, name)
     return mirror
-
-
-@contextmanager
-def _without_percent_signs(directory: str) -> Iterator[str]:
-    """Another name for it, if need be. LLVM's runtime expands each `%` in a profile's path, and has no escape."""
-    if "%" not in directory:
-        yield directory
-        return
-    descriptor = os.open(directory, os.O_PATH)
-    try:
-        yield f"/proc/{os.getpid()}/fd/{descriptor}"
-    finally:
-        os.close(descriptor)
 
 
 def _train(shell: Shell, command: str, program: str, settings: dict[str, str]) -> float:
