@@ -82,7 +82,7 @@ def build(
         profile = as_text("profile", profile)
     if (layouts := bool(address_map) + bool(instrument) + (profile is not None)) > 1:
         raise UsageError("choose one of --address-map, --instrument and --profile")
-    if not layouts and (interleave or not clone_paths):
+    if profile is None and (interleave or not clone_paths):
         raise UsageError("--interleave and --no-clone-paths go only with --profile")
     output = as_text("output", output)
     items = _link_items(inputs, [output, *reports.values()], progress, profile if isinstance(profile, str) else None)
@@ -311,6 +311,6 @@ def _remote_runner(
         return nullcontext()
     if not callable(getattr(executor, "submit", None)):
         raise UsageError(f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}")
-    from rabbet.cluster.dispatch import Dispatcher
+    from rabbet.cluster.scheduler import on_executor
 
-    return Dispatcher(executor, toolchain)
+    return on_executor(executor, toolchain)
