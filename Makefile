@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test test-slow lint bench bindings
+.PHONY: demo test test-slow fuzz lint bench bindings
 
 demo: $(READY)  ## Build and run the example: cold, then after an edit
 	$(BIN)/python examples/demo.py
@@ -12,6 +12,9 @@ test: $(READY)  ## The test suite
 
 test-slow: $(READY)  ## csmith, SQLite, Lua and GoogleTest against their unsplit builds
 	$(BIN)/pytest -m slow -n auto
+
+fuzz: $(READY)  ## Generated programs against clang and lld, and the first failures shrunk; SEEDS=A:B picks others
+	$(BIN)/python -m fuzz --shrink 3 $(if $(SEEDS),--seeds $(SEEDS))
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -1,0 +1,1 @@
+"""A seeded differential tester: generated programs, through each job of Rabbet's, against clang and lld."""
