@@ -32,9 +32,12 @@ FOR_CODE_GENERATOR: Table = [
     (0.1, ["-fno-unique-section-names", "-fno-addrsig", "-mtls-dialect=gnu2"]),
     (0.05, ["-g -gsplit-dwarf"]),
 ]
-LTO_OF_A_UNIT = ("-flto", "-flto", "-flto=thin", "-flto=thin", "")
+# A program takes one of these, and each of its units one flag of that.
+KINDS_OF_LTO = (["-flto"], ["-flto"], ["-flto"], ["-flto=thin"], ["-flto", "-flto=thin"])
 
-CODE_MODELS: Table = [(0.12, ["-mcmodel=medium", "-mcmodel=medium", "-mcmodel=large"])]
+CODE_MODELS_OF_C: Table = [(0.12, ["-mcmodel=medium", "-mcmodel=medium", "-mcmodel=large"])]
+# With the large model, clang's own program may fail to catch an exception.
+CODE_MODELS_OF_CXX: Table = [(0.08, ["-mcmodel=medium"])]
 FOR_EVERY_COMMAND: Table = [(0.05, ["-femulated-tls"])]
 
 FOR_ANY_LINKER: Table = [

@@ -86,7 +86,7 @@ def _script(case: Case, tools: Tools) -> str:
         job=case.job,
         parts=case.parts,
         stats=STATS,
-        ignored=" ".join(job.of_its_runtime),
+        ignored=" ".join(job.ignored),
         refused=REFUSED,
         llvm=shlex.quote(str(tools.llvm)),
         rabbet=shlex.quote(str(tools.rabbet)),

@@ -8,6 +8,7 @@ from fuzz.case import Archive, Case, Image, Language, Piece, Unit
 from fuzz.draft import Draft
 from fuzz.features.code import kernels
 from fuzz.features.csmith import INCLUDE_FLAG, csmith_programs
+from fuzz.features.linkage import weak_references
 from fuzz.jobs import JOBS, Job
 
 # Each job comes up as often as its weight says, and the first round has them all.
@@ -48,9 +49,10 @@ def _lay_out_units(random: Random, job: Job, subject: Image) -> tuple[Unit, ...]
         if unit is chosen:
             return replace(unit, by_rabbet=True)
         by_gcc = random.random() < 0.3
+        is_native = by_gcc or random.random() < 0.1
         # Nothing would bring a member into a library.
         is_member = unit.name != "main" and unit.image is Image.PROGRAM and random.random() < 0.35
-        is_seen = job.takes_all_units and unit.image is subject and not by_gcc and (job.is_lto or not is_member)
+        is_seen = job.takes_all_units and unit.image is subject and not is_native and (job.is_lto or not is_member)
         archive = random.choice(list(Archive)) if is_member else None
         return replace(unit, archive=archive, by_gcc=by_gcc, by_rabbet=is_seen)
 
@@ -80,13 +82,13 @@ def _with_link_flags(random: Random, job: Job, case: Case) -> Case:
 
 
 def _with_compile_flags(random: Random, job: Job, case: Case) -> Case:
-    everywhere = flags.draw(random, flags.CODE_MODELS)
+    everywhere = flags.draw(random, flags.CODE_MODELS_OF_C if case.language is Language.C else flags.CODE_MODELS_OF_CXX)
     for_link_too = flags.draw(random, flags.FOR_EVERY_COMMAND) if job.is_driver else []
     if any(unit.by_gcc for unit in case.units):
         for_link_too = []
-    is_fat = job.name == "cc-lto" and random.random() < 0.1
+    fat = ["-ffat-lto-objects"] if job.name == "cc-lto" and random.random() < 0.1 else []
     has_fixed_address = case.subject is Image.LIBRARY or not {"-static", "-no-pie"}.isdisjoint(case.link_flags)
-    first = next(unit for unit in case.units if unit.by_rabbet and unit.is_called)
+    kinds_of_lto = random.choice(flags.KINDS_OF_LTO)
 
     def relocation_model(unit: Unit) -> str:
         if unit.image is Image.LIBRARY:
@@ -102,11 +104,10 @@ def _with_compile_flags(random: Random, job: Job, case: Case) -> Case:
         if job.is_driver or not unit.by_rabbet:
             chosen += flags.draw(random, flags.FOR_CODE_GENERATOR)
         if job.is_lto and unit.by_rabbet:
-            lto = random.choice(flags.LTO_OF_A_UNIT) or ("-flto" if unit is first else "")
-            chosen += [lto, *["-ffat-lto-objects"] * is_fat] if lto else []
+            chosen += [random.choice(kinds_of_lto), *fat]
         return chosen
 
-    link_flags = [*case.link_flags, *for_link_too, *["-ffat-lto-objects"] * is_fat]
+    link_flags = [*case.link_flags, *for_link_too, *fat]
     if job.name == "cc-lto":  # Build systems repeat these for the link, where the driver hands some on to lld.
         link_flags += flags.draw(random, flags.FOR_CODE_GENERATOR, flags.ALSO_FOR_THE_LINK)
     units = tuple(replace(unit, flags=tuple(flags_of(unit))) for unit in case.units)
@@ -126,7 +127,7 @@ def _with_features(random: Random, case: Case) -> Case:
     if case.job == "offload":
         chosen.append(kernels)
     if not all(unit.is_called for unit in case.units):
-        chosen.append(features.linkage.weak_references)
+        chosen.append(weak_references)
 
     drafts = {feature: Draft(feature.__name__, case, random) for feature in chosen}
     for feature, draft in drafts.items():

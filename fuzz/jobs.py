@@ -39,8 +39,8 @@ class Job:
     always_cuts: bool = False
     """It follows no plan whose thresholds would need lowering."""
     writes_stats: bool = True
-    of_its_runtime: tuple[str, ...] = ()
-    """Segments and symbols that it adds by design."""
+    ignored: tuple[str, ...] = ()
+    """The starts of the names of segments and symbols that differ by design."""
 
 
 def _cc(case: Case) -> Recipe:
@@ -178,6 +178,9 @@ _MODES: flags.Table = [(0.5, ["--optimize=whole", "--optimize=none"])]
 _SPLITTING: flags.Table = [(0.2, ["--preserve-locals"])]
 _LAYOUTS: flags.Table = [(0.5, ["--interleave", "--no-clone-paths"])]
 _TWINS: flags.Table = [(0.6, ["--control-points=calls", "--control-points=marked"]), (0.2, ["--stackmaps"])]
+_OF_THE_TRACE_RUNTIME = ("PT_TLS", "rabbet_", "__rabbet_")
+# clang names a kernel after the inode of its source.
+_OF_KERNELS = (".__omp_offloading_", ".offloading.")
 # Where each part starts a tool or two, there are few.
 _FEW = (2, 3, 3, 4)
 
@@ -193,7 +196,7 @@ _ALL = [
     Job("run-eager", _run_eagerly, 2, takes_link_flags=False, makes_libraries=False),
     Job("instrument", _instrument, 1, parts=_FEW),
     Job("profile", _profile, 1, _LAYOUTS, _FEW),
-    Job("twin", _twin, 2, _TWINS, takes_all_units=False, of_its_runtime=("PT_TLS", "rabbet_", "__rabbet_")),
-    Job("offload", _offload, 1, takes_all_units=False, makes_libraries=False, writes_stats=False),
+    Job("twin", _twin, 2, _TWINS, takes_all_units=False, ignored=_OF_THE_TRACE_RUNTIME),
+    Job("offload", _offload, 1, takes_all_units=False, makes_libraries=False, writes_stats=False, ignored=_OF_KERNELS),
 ]
 JOBS = {job.name: job for job in _ALL}

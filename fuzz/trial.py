@@ -51,7 +51,7 @@ def try_case(case: Case, tools: Tools) -> Outcome:
             return Outcome(Verdict.REFUSED if status == REFUSED else Verdict.DIFFERENT, "build", log)
         job, fallbacks = JOBS[case.job], _fallbacks(case, folder / "subject" / STATS)
         was_cut = (folder / "subject/was-cut").exists() or (job.always_cuts and not fallbacks)
-        for aspect, detail in differences(folder / "reference", folder / "subject", job.of_its_runtime):
+        for aspect, detail in differences(folder / "reference", folder / "subject", job.ignored):
             return Outcome(Verdict.DIFFERENT, aspect, f"{detail}\n{log}".strip(), was_cut, fallbacks)
         return Outcome(Verdict.SAME, was_cut=was_cut, fallbacks=fallbacks)
 

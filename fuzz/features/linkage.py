@@ -1,6 +1,7 @@
 """Which of several definitions a name binds to."""
 
 from fuzz.draft import Draft
+from fuzz.jobs import JOBS
 
 
 def static_namesakes(draft: Draft) -> None:
@@ -32,8 +33,9 @@ def weak_definitions(draft: Draft) -> None:
 def weak_references(draft: Draft) -> None:
     """A weak reference brings no member out of an archive, and a strong one brings all of the member."""
     user = draft.any_unit()
-    provider = draft.pick(None, *(unit for unit in draft.case.units_of(user.image) if unit is not user))
-    provider = next((unit for unit in draft.case.units_of(user.image) if not unit.is_called), provider)
+    others = [unit for unit in draft.case.units_of(user.image) if unit is not user]
+    spare = [unit for unit in others if not unit.is_called]
+    provider = spare[0] if spare else draft.pick(None, *others)
     if provider:
         draft.define(provider, "API int api_optional$n(void) { return $k; }")
         draft.define(provider, '__attribute__((constructor)) static void arrive$n(void) { printf("provided\\n"); }')
@@ -70,7 +72,7 @@ def visibility(draft: Draft) -> None:
 
 
 def wrapped_function(draft: Draft) -> None:
-    if draft.case.job.startswith("run"):  # It takes no flags for the linker.
+    if not JOBS[draft.case.job].takes_link_flags:
         return
     users = [unit for unit in draft.units if unit.image is draft.case.subject]
     draft.link_with("-Wl,--wrap=own_fetch$n")
