@@ -23,6 +23,7 @@ def main() -> int:
     seeds = [seed for seed in options.seeds if not options.job or job_of(seed).name in options.job]
     results: list[Result] = []
     with campaign.own_environment():
+        campaign.check_tools(tools)
         for result in campaign.try_seeds(seeds, tools, options.j):
             results.append(result)
             if result.outcome.verdict is not Verdict.SAME:

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -9,6 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+from fuzz import cut_finely
 from fuzz.case import Case
 from fuzz.folder import Tools, write_folder
 from fuzz.generator import generate
@@ -17,9 +20,23 @@ from fuzz.shrinker import shrink
 from fuzz.trial import Outcome, try_case
 
 
+def check_tools(tools: Tools) -> None:
+    """Say once what would otherwise fail every seed."""
+    if not shutil.which("csmith"):
+        sys.exit("csmith is missing; on Debian, install csmith and libcsmith-dev")
+    if not (tools.rabbet / "rabbet").exists():
+        sys.exit(f"there is no rabbet in {tools.rabbet}")
+    command = [tools.rabbet / "python", cut_finely.__file__, "2", tools.rabbet / "rabbet", "--version"]
+    if subprocess.run(list(map(str, command)), stdout=subprocess.DEVNULL).returncode:
+        sys.exit(1)
+
+
 def try_seeds(seeds: Sequence[int], tools: Tools, processes: int) -> Iterator[Result]:
-    with ProcessPoolExecutor(processes) as pool:
+    pool = ProcessPoolExecutor(processes)
+    try:
         yield from pool.map(partial(try_seed, tools=tools), seeds)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def try_seed(seed: int, tools: Tools) -> Result:

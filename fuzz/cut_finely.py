@@ -22,10 +22,12 @@ def runs(parts: int, names: Sequence[str], *_: object) -> list[range]:
     return [range(start, stop) for start, stop in pairwise([0, *starts, len(names)])]
 
 
-def override(module_name: str, name: str, value: object) -> None:
+def override(module_name: str, names: Sequence[str], value: object) -> None:
+    """`names` are those that it has had, so that an earlier release can be tested too."""
     module = import_module(module_name)
-    if not hasattr(module, name):
-        sys.exit(f"{__file__}: {module_name} has no {name} any more; say here what has taken its place")
+    name = next((name for name in names if hasattr(module, name)), None)
+    if name is None:
+        sys.exit(f"{__file__}: {module_name} has no {names[0]} any more; say here what has taken its place")
     setattr(module, name, value)
 
 
@@ -34,9 +36,9 @@ def main() -> None:
     del sys.path[0]
     if parts > 1:
         # The modules that import this function by name are not loaded yet.
-        override("rabbet.cutter.plan", "stable_runs", partial(runs, parts))
-        override("rabbet.cutter.call_plan", "_LARGEST_TREE", 0)
-        override("rabbet.driver.command", "_LARGE", 0)
+        override("rabbet.cutter.plan", ["stable_runs"], partial(runs, parts))
+        override("rabbet.cutter.call_plan", ["_LARGEST_TREE"], 0)
+        override("rabbet.driver.command", ["LARGE_BITCODE", "_LARGE"], 0)
     with open(sys.argv[0]) as script:
         source = script.read()
     exec(source, {"__name__": "__main__"})
