@@ -60,7 +60,7 @@ def keep(case: Case, tools: Tools, folder: Path) -> None:
 
 @contextmanager
 def own_environment() -> Iterator[None]:
-    """The user's settings for Rabbet must not decide a result. Without Python's bytecode, a case costs a third more."""
+    """The user's settings for Rabbet must not decide a result. Nor should each command compile Python anew."""
     for name in [name for name in os.environ if name.startswith("RABBET_") or name == "LLVM"]:
         del os.environ[name]
     with tempfile.TemporaryDirectory(prefix="fuzz-") as bytecode:

@@ -17,7 +17,8 @@ def module_assembly(draft: Draft) -> None:
         binding=draft.pick("globl", "weak"),
     )
     draft.show(draft.some(users), "own_written$n(1)", "own_equated$n(2)")
-    if "-fuse-ld=bfd" in draft.case.link_flags:  # lld does not go by this note.
+    # GNU ld goes by this note, and lld rejects it.
+    if "-fuse-ld=bfd" in draft.case.link_flags and owner.image is draft.case.subject:
         draft.define(owner, r'__asm__(".pushsection .note.GNU-stack, \"x\", @progbits\n.popsection");')
 
 
