@@ -6,6 +6,7 @@ from rabbet.cutter import call_plan
 from rabbet.cutter.plan import balanced_plan
 from rabbet.toolchain.discovery import find_toolchain
 
+pytest.register_assert_rewrite("drivers")
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
 )

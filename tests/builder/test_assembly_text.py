@@ -105,7 +105,7 @@ def test_a_function_that_fills_a_section_through_a_macro_has_no_twin(use):
 
 def test_names_that_are_not_ascii_count_for_folding():
     code = f"""{PRINT} int été(int x) {{ return x * 7; }} int œuvre(int x) {{ return x * 7; }}
-        int main() {{ void *a, *b; __asm__("lea été(%%rip), %0; lea œuvre(%%rip), %1" : "=r"(a), "=r"(b));
+        int main() {{ void *a, *b; __asm__("lea \\"été\\"(%%rip), %0; lea \\"œuvre\\"(%%rip), %1" : "=r"(a), "=r"(b));
             printf("%d", a == b); }}"""
     rabbet.build(write("a.c", code), "program", address_map=True, linker_flags=["--icf=safe"])
     assert behaviour("program") == (0, b"0")

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import behaviour, cli, emit_bitcode, error_of, in_order, link_natively, llc, llvm, symbols, write
+from support import behaviour, cli, emit_bitcode, error_of, in_order, link_natively, llc, llvm, symbols, text_of, write
 
 import rabbet
 
@@ -57,7 +57,8 @@ def test_code_binds_locally_and_data_does_not(cut_by):
         int by_data(void) { return hooks[0]() * 10 + *places[0]; }"""
     main = f"""{PRINT} int state[4] = {{5, 6, 7, 8}}; int hook(void) {{ return 9; }} int by_code(void), by_data(void);
         int main() {{ printf("%d %d", by_code(), by_data()); }}"""
-    bitcode = emit_bitcode(write("library.c", library), "-fPIC", "-fno-semantic-interposition")
+    text = text_of(emit_bitcode(write("library.c", library), "-fPIC", "-fno-semantic-interposition"))
+    bitcode = llvm("llvm-as", stdin=text.replace("@state = ", "@state = dso_local ").encode())
     if cut_by == "split":
         objects = [llc(part, f"{at}.o") for at, part in enumerate(in_order(rabbet.split(bitcode, 6)))]
         link_natively("libx.so", "-shared", *objects)
@@ -91,9 +92,11 @@ def test_lto_gives_each_function_a_section():
 
 
 def test_a_build_that_leaves_lto_to_lld_gives_the_reason():
-    result = rabbet.build(write("a.c", "int main() { return 3; }"), "program", lto=True, linker_flags=["--unique"])
+    result = rabbet.build(
+        write("a.c", "int main() { return 3; }"), "program", lto=True, linker_flags=["--lto-newpm-passes=verify"]
+    )
     assert (result.parts, behaviour("program")[0]) == (0, 3)
-    assert "--unique" in result.fallbacks[0].reason
+    assert "--lto-newpm-passes" in result.fallbacks[0].reason
 
 
 @pytest.mark.parametrize("flags", ["-nostartfiles", "-nostdlib", "-nostdlib -static", "-nostdlib -static -flto"])

@@ -13,11 +13,13 @@ from benchmarks.programs import tool
 from rabbet.builder.lto_options import read_options
 from rabbet.errors import HandOver
 
+# It makes a file count as large, at little cost.
+BALLAST = f'const char ballast[] = "{"-" * 400_000}";'
 ORDINARY = [
     "-g -glldb -gdwarf-aranges -fstack-size-section",
     "-femulated-tls",
     "-mtls-dialect=gnu2 -mbranches-within-32B-boundaries",
-    "-no-pie -Wl,--cref,-Map=map,--no-keep-memory,--package-metadata={},--warn-rwx-segments,--print-memory-usage",
+    "-no-pie -Wl,--cref,-Map=map,--no-keep-memory,--package-metadata={},--no-warn-rwx-segments,--print-memory-usage",
     "-static-pie -ffast-math -Wl,--icf=all,-O,2,-z,now,--build-id=sha1,--thinlto-jobs=2",
 ]
 
@@ -38,10 +40,20 @@ def test_ordinary_options_are_carried_through_a_link(flags):
     assert section_names("program") == section_names("expected")
 
 
-@pytest.mark.parametrize("option", ["-plugin-opt=-inline-threshold=9", "--lto-sample-profile=/dev/null", "--unique"])
+@pytest.mark.parametrize(
+    "option", ["-plugin-opt=-inline-threshold=9", "--lto-whole-program-visibility", "--lto-aa-pipeline=basic-aa"]
+)
 def test_any_other_option_is_left_to_lld(option):
     as_lld_links(compiled("main", "full", "int main() {}"), f"-Wl,{option}", parts=False)
     assert option.strip("-").removeprefix("plugin-opt=") in fallbacks()
+
+
+def test_a_version_script_does_not_govern_what_emulated_tls_adds():
+    write("exports", "{ local: *; };")
+    main = compiled("main", "native", "int get(void); int main() { return get(); }")
+    own = compiled("own", "full", "__thread int own; int get(void) { return own++; }")
+    as_lld_links(main, own, "-femulated-tls", "-Wl,--version-script=exports", parts=False)
+    assert "emulated TLS" in fallbacks()
 
 
 def test_no_long_option_of_lld_is_taken_for_a_letter_with_a_value():
@@ -76,7 +88,7 @@ def test_fast_contraction_overrides_the_pragma_as_in_clang(size):
         __attribute__((constructor)) static void rest(void) {
             _Pragma("STDC FP_CONTRACT OFF") printf("%g\n", tenth * ten - one); }"""
     flags = ["-O2", "-g", "-mfma", "-ffp-contract=fast"]
-    source = write("a.c", many_functions(600 if size == "large" else 1, extra=code))
+    source = write("a.c", many_functions(200, extra=code + BALLAST) if size == "large" else code + "int main() {}")
     cut(*flags, source) if size == "large" else run([CC], *flags, source)
     assert behaviour("a.out")[1].startswith(b"5.55")
     assert "a.c" in symbols("a.out", "-a")
@@ -93,13 +105,14 @@ def test_the_recorded_command_is_the_users():
 @needs("gdb")
 @pytest.mark.parametrize("lto", ["-fno-lto", "-flto"])
 def test_split_debug_info_is_found_in_every_part(lto):
-    source = write("large.c", many_functions(600))
-    assert run([CC], "-O1", "-g", "-gsplit-dwarf", "-c", "-flto", source)[0] == 0
+    source = write("large.c", many_functions(240, extra=BALLAST))
+    if lto == "-flto":
+        llvm("clang", "-O1", "-g", "-gsplit-dwarf", "-c", lto, source)
     for _ in ("cold", "from the cache"):
         for stale in Path().rglob("*.dwo"):
             stale.unlink()
         cut("-O1", "-g", "-gsplit-dwarf", lto, source if lto == "-fno-lto" else "large.o", "-o", "program")
-    questions = [word for n in range(0, 600, 50) for word in ("-ex", f"info scope step{n}")]
+    questions = [word for n in range(0, 240, 20) for word in ("-ex", f"info scope step{n}")]
     _, shown, complaints = run(["gdb"], "-batch", *questions, "program")
     assert (shown.count(b"Symbol n is"), complaints) == (12, b"")
     assert b".dwo" not in llvm("llvm-readelf", "-SW", "program")

@@ -28,8 +28,8 @@ def test_a_comdat_goes_by_its_signature_and_not_by_its_symbols():
     ir = """target triple = "x86_64-pc-linux-gnu"
         $base = comdat any
         $table = comdat any
-        define weak_odr i32 @base() comdat { ret i32 1 }
-        define weak_odr i32 @entry() comdat($table) { ret i32 2 }"""
+        define weak i32 @base() comdat { ret i32 1 }
+        define weak i32 @entry() comdat($table) { ret i32 2 }"""
     llvm("clang", "-flto", "-c", write("first.ll", ir))
     native = assembled("native", in_comdat("both", base=10, complete=20) + in_comdat("table", entry=30, extra=40))
     code = """int base(void), complete(void), entry(void), printf(const char *, ...);

@@ -90,11 +90,11 @@ def _as_object(item: LinkItem, module: int) -> Object | None:
     return Object(item.name, content, module) if content.startswith(elf.MAGIC) and elf.is_object(content) else None
 
 
-def _link(items: Sequence[LinkItem], run_linker: Callable[[list[str], str], ToolRun]) -> bytes:
+def _link(items: Sequence[LinkItem], run_linker: Callable[[list[str], str, dict[str, str]], ToolRun]) -> bytes:
     try:
         with tempfile.TemporaryDirectory(prefix="rabbet-") as made, without_percent_signs(made) as scratch:
             arguments, names = _lay_out(items, scratch)
-            run = run_linker(arguments, scratch)
+            run = run_linker(arguments, scratch, names)
             with open(os.path.join(scratch, _PRINTED), errors="replace") as file:
                 report = file.read()
     except OSError as error:
@@ -151,25 +151,32 @@ def _link_image(
     kind = ["-shared"] if product is Product.SHARED_LIBRARY else [] if "-static" in chosen else ["-pie"]
     driver = [f"--ld-path={toolchain.tool('ld.lld')}", "-fuse-ld=lld", *kind, *chosen]
 
-    def run_linker(arguments: list[str], scratch: str) -> ToolRun:
+    items = [item for item in items if not (isinstance(item, LinkerFlag) and item.is_for_driver)]
+
+    def run_linker(arguments: list[str], scratch: str, names: dict[str, str]) -> ToolRun:
         def last_flags() -> list[str]:
             return _lay_out(ordering(), scratch, len(items))[0]
 
         def attempt(*runtimes: str) -> ToolRun:
             spelled = (*arguments, "--push-state", "--as-needed", *runtimes, "--pop-state")
             command = [*driver, *(word for argument in spelled for word in _through_driver(argument))]
-            return _run_driver(toolchain, command, last_flags, joining, scratch)
+            return _run_driver(toolchain, command, last_flags, joining, scratch, names)
 
         if "-nostdlib" in chosen:
             return attempt()
         run = attempt(_CXX_RUNTIME, "-lm")
         return attempt("-lm") if f"unable to find library {_CXX_RUNTIME}" in run.messages else run
 
-    return _link([item for item in items if not (isinstance(item, LinkerFlag) and item.is_for_driver)], run_linker)
+    return _link(items, run_linker)
 
 
 def _run_driver(
-    toolchain: Toolchain, command: list[str], last_flags: Callable[[], list[str]], joining: Joining | None, scratch: str
+    toolchain: Toolchain,
+    command: list[str],
+    last_flags: Callable[[], list[str]],
+    joining: Joining | None,
+    scratch: str,
+    names: dict[str, str],
 ) -> ToolRun:
     printed, reason, arguments = os.path.join(scratch, _PRINTED), "", list[str]()
     if joining and (jobs := read_jobs(os.fsencode(toolchain.run("clang", ["-###", *command]).messages))[0]):
@@ -177,7 +184,7 @@ def _run_driver(
         try:
             native = lto.without_bitcode(arguments, scratch, joining.work, joining.compile, joining.level)
         except HandOver as handed_over:
-            native, reason = None, str(handed_over)
+            native, reason = None, _readable(str(handed_over), names)
         if native:
             run = toolchain.run_for_output("ld.lld", [*native.arguments, *last_flags()], printed)
             with open(printed, "rb") as file:
@@ -201,7 +208,7 @@ def _through_driver(argument: str) -> list[str]:
     return ["-Xlinker", argument]
 
 
-def _link_relocatable(toolchain: Toolchain, arguments: list[str], scratch: str) -> ToolRun:
+def _link_relocatable(toolchain: Toolchain, arguments: list[str], scratch: str, _: object) -> ToolRun:
     # The driver would add the host's emulation, and an object may be for any ELF target.
     linked = toolchain.run_for_output("ld.lld", ["-r", *arguments], os.path.join(scratch, _PRINTED))
     if linked.status or not linked.output:

@@ -24,6 +24,7 @@ _FOR_CODE_GENERATION = """
 """
 # lld overrides the first two. The others share out its work, or check it.
 _WITHOUT_EFFECT = r"-(function|data)-sections(=.*)?|thinlto|jobs=.*|lto-partitions=.*|disable-verify"
+_LISTS_OF_SYMBOLS = {"version-script", "dynamic-list", "export-dynamic-symbol", "export-dynamic-symbol-list"}
 
 
 def lto_backend(options: LinkOptions, level: Level = LEVELS["2"]) -> LibraryBackend:
@@ -43,6 +44,9 @@ def lto_backend(options: LinkOptions, level: Level = LEVELS["2"]) -> LibraryBack
             flags.append(setting)
         elif not re.fullmatch(_WITHOUT_EFFECT, setting):
             raise HandOver(f"the option {setting} of lld's compiler is not known to work in parts")
+    has_emulated_tls = any(re.fullmatch("--?emulated-tls(=1|=true)?", flag) for flag in flags)
+    if has_emulated_tls and (lists := [option.words[0] for option in options.all if option.name in _LISTS_OF_SYMBOLS]):
+        raise HandOver(f"in a second link, {lists[0]} would also govern the symbols that emulated TLS adds")
     return LibraryBackend(
         level._replace(code_generation=max(level.code_generation, 2) if generation is None else generation),
         is_pic=options.makes_library or options.is_on("pie", "pic-executable"),

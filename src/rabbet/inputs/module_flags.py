@@ -12,7 +12,7 @@ _HARMLESS = {
     # These choose among correct ways to reach a symbol.
     "PIC Level", "PIE Level", "RtLibUseGOT", "SemanticInterposition",
     # These are only the defaults for functions that LLVM makes.
-    "uwtable", "frame-pointer",
+    "uwtable", "frame-pointer", "probe-stack", "stack-probe-size",
     # LLVM keeps these only if all modules have them, as a linker does with the notes that they become.
     "cf-protection-branch", "cf-protection-return", "branch-target-enforcement", "branch-protection-pauth-lr",
     "guarded-control-stack", "sign-return-address", "sign-return-address-all", "sign-return-address-with-bkey",
@@ -21,6 +21,7 @@ _HARMLESS = {
     "CSProfileSummary", "CG Profile",
     # These tell how a module was made, or what it uses.
     "ThinLTO", "EnableSplitLTOUnit", "UnifiedLTO", "SDK Version", "openmp", "riscv-isa",
+    "Unique Source File Identifier",
 }  # fmt: skip
 _GOVERNING = (
     "Code Model", "Large Data Threshold", "SmallDataLimit", "MaxTLSAlign", "direct-access-external-data", "target-abi",
@@ -28,6 +29,7 @@ _GOVERNING = (
     "stack-protector-guard", "function_return_thunk_extern", "indirect_branch_cs_prefix", "kcfi", "cfi-", "cfguard",
     "Cross-DSO CFI", "CFI Canonical Jump Tables", "Virtual Function Elim", "nosanitize_", "alloc-token", "ehcontguard",
     "ms-kernel", "ptrauth-", "aarch64-elf-pauthabi", "nvvm-reflect-ftz", "amdhsa_", "amdgpu_", "openmp-device",
+    "StrictVTablePointers", "RegCallv4", "exception-model",
 )  # fmt: skip
 _SAME_AS_NONE = {"Code Model": "i32 1", "wchar_size": "i32 4"}
 
