@@ -43,6 +43,12 @@ def expand_response_files(arguments: Sequence[str], depth: int = 0) -> list[str]
     return expanded
 
 
+def response_file(arguments: Iterable[str]) -> bytes:
+    """The content of one that LLVM's tools read back as these arguments."""
+    escaped = (argument.replace("\\", "\\\\").replace('"', '\\"') for argument in arguments)
+    return os.fsencode("\n".join(f'"{argument}"' for argument in escaped))
+
+
 def _read_response_file(path: str) -> list[str]:
     import shlex
 

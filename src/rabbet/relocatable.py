@@ -1,7 +1,7 @@
 """Editing an ELF object of any class and byte order, by the gABI's chapters "Sections" and "Symbol Table"."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,8 +10,9 @@ ALLOCATED, MERGED, LINK_ORDER, IN_GROUP, RETAINED, EXCLUDED = 2, 0x10, 0x80, 0x2
 OS_ABI_OFFSET = 7
 
 _SYMBOLS, _GROUP, _EXTENDED_INDICES = 2, 17, 18
+_RELOCATIONS = (4, 9)
 _RESERVED_INDICES, _EXTENDED_INDEX = 0xFF00, 0xFFFF
-_SECTION_SYMBOL, _COMDAT = 3, 1
+_SECTION_SYMBOL, _PLAIN, _COMDAT = 3, 0x10, 1
 
 
 class Section:
@@ -33,6 +34,9 @@ class Symbol(NamedTuple):
     section: int
     """0 if it is undefined, absolute or common."""
     is_section: bool
+    is_plain: bool
+    """It is global and not weak, and has no type."""
+    value: int
 
 
 class Group(NamedTuple):
@@ -92,14 +96,15 @@ class Relocatable:
         return map(self.symbol, range(table.info if globals_only else 0, count))
 
     def symbol(self, number: int) -> Symbol:
-        name, kind, index = self._entry.unpack_from(self.image, self._place_of(number))
+        entry = self._entry.unpack_from(self.image, self._place_of(number))
+        name, kind, index, value = entry if self._is_wide else (entry[0], *entry[2:], entry[1])
         section = index if index < _RESERVED_INDICES else 0
         if index == _EXTENDED_INDEX:
             (section,) = struct.unpack_from(f"{self._order}I", self.image, self._extended_indices.offset + 4 * number)
         if kind & 0xF == _SECTION_SYMBOL:
-            return Symbol(number, self.name_of(self.sections[section]), True, section, True)
+            return Symbol(number, self.name_of(self.sections[section]), True, section, True, False, value)
         names = self.sections[self.sections[self.symbol_table].link]
-        return Symbol(number, self._string(names, name), bool(index), section, False)
+        return Symbol(number, self._string(names, name), bool(index), section, False, kind == _PLAIN, value)
 
     def undefine(self, symbol: Symbol) -> None:
         start = self._place_of(symbol.number)
@@ -112,6 +117,16 @@ class Relocatable:
         place = self._place_of(symbol.number) + (5 if self._is_wide else 13)
         other = self.image[place]
         self.image[place] = other & ~3 | min(other & 3 or visibility, visibility)
+
+    def uses_of(self, symbols: Container[int]) -> Iterator[tuple[int, int, int]]:
+        """Where loaded sections refer to the symbols of these numbers: the symbol, the section and the offset."""
+        layout, shift = ("QQ", 32) if self._is_wide else ("II", 8)
+        for table in self.sections:
+            if table.kind in _RELOCATIONS and self.sections[table.info].flags & ALLOCATED:
+                addend = table.entry_size - struct.calcsize(layout)
+                for offset, info in struct.iter_unpack(f"{self._order}{layout}{addend}x", self.content(table)):
+                    if info >> shift in symbols:
+                        yield info >> shift, table.info, offset
 
     def comdats(self) -> Iterator[Group]:
         for section in self.sections:
@@ -126,8 +141,8 @@ class Relocatable:
 
     @cached_property
     def _entry(self) -> struct.Struct:
-        """A symbol's name, its binding and type, and its section."""
-        return struct.Struct(self._order + ("IBxH" if self._is_wide else "I8xBxH"))
+        """A symbol's name, its binding and type, its section and its value, in the order of its class."""
+        return struct.Struct(self._order + ("IBxHQ" if self._is_wide else "II4xBxH"))
 
     @cached_property
     def _extended_indices(self) -> Section:

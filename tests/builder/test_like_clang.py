@@ -116,3 +116,29 @@ def test_a_static_cxx_program():
     rabbet.build(source, "program", static=True)
     assert subprocess.run([Path("program").absolute()], env={}).returncode == 4
     assert b"NEEDED" not in llvm("llvm-readelf", "-d", "program")
+
+
+def test_an_object_asks_for_earlier_members_of_an_archive_in_clangs_order():
+    names = "qwertz"
+    for name in names:
+        member = (
+            f'{PRINT} void {name}(void) {{}} __attribute__((constructor)) static void c(void) {{ printf("{name}"); }}'
+        )
+        llvm("clang", "-c", write(f"{name}.c", member))
+    llvm("llvm-ar", "rc", "lib.a", *(f"{name}.o" for name in sorted(names)))
+    code = """void q(void), w(void), e(void), r(void), t(void), z(void), later(void); void (*table[])(void) = {z};
+        void first(void) { q(); later(); w(); } __attribute__((noinline)) static void own(void) { t(); q(); }
+        void second(void) { e(); } __attribute__((noinline)) void later(void) { r(); } int main() { own(); }"""
+    ours = cut_object(code)
+    llvm("clang", "-O2", "-c", "a.c")
+    assert behaviour(link_natively("program", "lib.a", ours)) == behaviour(link_natively("expected", "lib.a", "a.o"))
+
+
+def test_undefined_symbols_keep_their_type_binding_and_visibility():
+    code = """extern __thread int own; __attribute__((weak)) int rare(void);
+        __attribute__((visibility("hidden"))) int near(void);
+        int f(void) { return own; } int g(void) { return rare(); } int h(void) { return near(); }"""
+    ours = cut_object(code)
+    llvm("clang", "-O2", "-c", "a.c")
+    found, expected = (re.findall(rb"(\w+ +\w+ +\w+) +UND (\w+)", llvm("llvm-readelf", "-s", o)) for o in (ours, "a.o"))
+    assert sorted(found) == sorted(expected)

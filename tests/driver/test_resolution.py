@@ -153,3 +153,7 @@ def test_a_large_link_that_falls_back_says_so_in_one_line():
     assert (status, messages.count("\n")) == (0, 1)
     assert "-T" in messages
     assert "-T" in fallbacks()
+
+
+def test_bitcode_objects_need_no_flto_with_lld():
+    as_lld_links(compiled("main", "full", "int main() {}"), "-fno-lto", "-fuse-ld=lld")

@@ -1,5 +1,6 @@
 """The final link, by lld through clang's driver, which knows the system's start files and libraries."""
 
+import itertools
 import os
 import re
 import tempfile
@@ -8,6 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from rabbet import archives, elf
+from rabbet.arguments import response_file
 from rabbet.builder import lto, stand_ins
 from rabbet.builder.options import LinkerFlag, Product
 from rabbet.builder.result import LARGE_BITCODE, Fallback, link_notice
@@ -37,6 +39,8 @@ class Object(NamedTuple):
     code: bytes | bytearray
     module: int = 0
     """The same for the parts of one module."""
+    bitcode: bytes = b""
+    """That module's."""
 
 
 LinkItem = Object | Input | LinkerFlag
@@ -69,6 +73,7 @@ def link_image(items: Sequence[LinkItem], product: Product, toolchain: Toolchain
 
 def link_object(toolchain: Toolchain, items: Sequence[LinkItem], sections_are_unique: bool = False) -> bytes:
     """`sections_are_unique` says that each function and variable has a section, though their names do not show it."""
+    from rabbet.builder.import_order import imports_in_order
     from rabbet.builder.relocatable_link import Joint
 
     if len(items) == 1 and isinstance(items[0], Object):
@@ -76,7 +81,10 @@ def link_object(toolchain: Toolchain, items: Sequence[LinkItem], sections_are_un
     objects = {at: found for at, item in enumerate(items) if (found := _as_object(item, ~at))}
     joint = Joint([(each.module, each.code) for each in objects.values()], sections_are_unique)
     prepared = {at: each._replace(code=code) for (at, each), code in zip(objects.items(), joint.inputs, strict=True)}
-    linked = _link([prepared.get(at, item) for at, item in enumerate(items)], partial(_link_relocatable, toolchain))
+    modules = (list(parts) for _, parts in itertools.groupby(objects.values(), lambda each: each.module))
+    imports = [name for parts in modules for name in imports_in_order(parts[0].bitcode, [p.code for p in parts])]
+    link = partial(_link_relocatable, toolchain, imports)
+    linked = _link([prepared.get(at, item) for at, item in enumerate(items)], link)
     return stand_ins.with_original_names(joint.finish(linked, has_other_inputs=len(objects) < len(items)))
 
 
@@ -208,9 +216,15 @@ def _through_driver(argument: str) -> list[str]:
     return ["-Xlinker", argument]
 
 
-def _link_relocatable(toolchain: Toolchain, arguments: list[str], scratch: str, _: object) -> ToolRun:
+def _link_relocatable(
+    toolchain: Toolchain, imports: Sequence[bytes], arguments: list[str], scratch: str, _: object
+) -> ToolRun:
+    # lld lists symbols in the order in which it meets them.
+    write_file(
+        first := os.path.join(scratch, "imports"), response_file(f"--undefined={os.fsdecode(n)}" for n in imports)
+    )
     # The driver would add the host's emulation, and an object may be for any ELF target.
-    linked = toolchain.run_for_output("ld.lld", ["-r", *arguments], os.path.join(scratch, _PRINTED))
+    linked = toolchain.run_for_output("ld.lld", ["-r", f"@{first}", *arguments], os.path.join(scratch, _PRINTED))
     if linked.status or not linked.output:
         return linked
     localize = ["--wildcard", f"--localize-symbol={stand_ins.SUFFIX_WILDCARD}", "-", "-"]

@@ -67,7 +67,10 @@ def _compile(items: Sequence[Item], options: Options, compiler: Compiler, backen
     objects = iter(compiler.compile(modules, backend, options.product, options.include_dirs, optimize=optimize))
     order: list[LinkItem] = []
     for at, item in enumerate(items):
-        order += [Object(item.name, code, at) for code in next(objects)] if isinstance(item, NamedModule) else [item]
+        if isinstance(item, NamedModule):
+            order += [Object(item.name, code, at, item.bitcode) for code in next(objects)]
+        else:
+            order.append(item)
     return order
 
 

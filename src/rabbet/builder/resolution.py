@@ -9,6 +9,7 @@ from functools import cache
 from typing import NamedTuple
 
 from rabbet import archives, elf
+from rabbet.arguments import response_file
 from rabbet.builder.lto_options import Effect, LinkOptions
 from rabbet.errors import HandOver
 from rabbet.llvm import bitstream
@@ -105,8 +106,7 @@ class Resolution:
         return path
 
     def in_response_file(self, arguments: Iterable[str]) -> list[str]:
-        quoted = ('"' + re.sub(r'["\\]', r"\\\g<0>", argument) + '"' for argument in arguments)
-        return ["@" + self.write("arguments", os.fsencode("\n".join(quoted)))]
+        return ["@" + self.write("arguments", response_file(arguments))]
 
     @property
     def _joined(self) -> str:

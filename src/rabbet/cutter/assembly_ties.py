@@ -54,6 +54,7 @@ def tie_assembly(ties: Ties) -> AssemblyNeeds:
     if reason := _governs_everything(assembly):
         ties.pinned.update(symbol for symbol in ties.definitions if symbol.linkage in Linkage.LOCAL)
         ties.tie([MODULE, *ties.definitions], reason)
+        versions.clear()
     return AssemblyNeeds("".join(versions), list(weak), list(filter(assembly.reads_files, assembly.texts)), reason)
 
 

@@ -34,7 +34,7 @@ def compile_in_parts(toolchain: Toolchain, job: Job, route: Route, bitcode: byte
     with _building(toolchain, account) as (compiler, _):
         optimize = route is Route.PARTS
         (codes,) = compiler.compile([module], backend, Product.OBJECT, flags.include_dirs(job), optimize=optimize)
-        objects = [Object(module.name, code) for code in codes]
+        objects = [Object(module.name, code, bitcode=bitcode) for code in codes]
         return link_object(toolchain, objects, sections_are_unique="-fno-unique-section-names" in job)
 
 

@@ -29,7 +29,7 @@ def run_as_clang(toolchain: Toolchain, clang: list[str], arguments: list[str]) -
     `clang` starts the command, with the name that clang is to take for its own.
     """
     seen = _with_response_files(arguments)
-    joins_bitcode = flags.uses_lto(seen) and "-c" not in seen
+    joins_bitcode = flags.links_bitcode(seen)
     if joins_bitcode and not any(argument.startswith(("-fuse-ld=", "--ld-path=")) for argument in seen):
         clang = [*clang, "--start-no-unused-arguments", "-fuse-ld=lld", "--end-no-unused-arguments"]
     if flags.may_have_work(seen):

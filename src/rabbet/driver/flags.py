@@ -59,9 +59,9 @@ def may_have_work(arguments: list[str]) -> bool:
     """False if clang can surely take over at once. This spares asking its driver."""
     if any(argument in _NO_OBJECT or argument.startswith(_QUERIES) for argument in arguments):
         return False
-    if uses_lto(arguments) and "-c" not in arguments:
+    if links_bitcode(arguments):
         return True
-    if uses_lto(arguments) and "-ffat-lto-objects" not in arguments:
+    if _uses_lto(arguments) and "-ffat-lto-objects" not in arguments:
         return False
     return any(not argument.endswith(_NO_SOURCE_SUFFIXES) and _may_be_source(argument) for argument in arguments)
 
@@ -74,7 +74,21 @@ def _may_be_source(argument: str) -> bool:
     return "." in os.path.basename(argument) and os.path.isfile(argument)
 
 
-def uses_lto(arguments: list[str]) -> bool:
+def links_bitcode(arguments: list[str]) -> bool:
+    """lld optimizes bitcode objects even without `-flto`."""
+    if "-c" in arguments:
+        return False
+    return _uses_lto(arguments) or ("-fuse-ld=lld" in arguments and any(map(_is_bitcode_object, arguments)))
+
+
+def _is_bitcode_object(argument: str) -> bool:
+    if not argument.endswith(".o") or not os.path.isfile(argument) or not os.access(argument, os.R_OK):
+        return False
+    with open(argument, "rb") as file:
+        return file.read(2) == b"BC"
+
+
+def _uses_lto(arguments: list[str]) -> bool:
     choices = [argument for argument in arguments if argument.partition("=")[0] in ("-flto", "-fno-lto")]
     return bool(choices) and choices[-1] != "-fno-lto"
 

@@ -7,6 +7,7 @@ from rabbet.errors import RabbetError
 from rabbet.llvm.module import OVERRIDDEN, UNORDERED_SECTIONS, USED, Module
 from rabbet.llvm.values import Global, Kind, Linkage
 
+FUNCTION = "function"
 _WEAK = {*Linkage.UNDROPPABLE, *Linkage.UNDROPPABLE.values()}
 
 
@@ -49,8 +50,7 @@ def keep_members_in_order(names: Sequence[str], modules: Sequence[Module]) -> No
         retained = set(module.used_list(USED))
         for symbol in (*module.functions(), *module.variables()):
             if (section := _ordered_section(symbol)) and not symbol.is_declaration:
-                shares = symbol not in retained and not symbol.comdat
-                kind = (symbol.kind == Kind.FUNCTION, symbol.is_constant_variable) if shares else symbol
+                kind = symbol if symbol in retained or symbol.comdat else kind_of_member(symbol)
                 sections.setdefault(section, []).append((position, symbol, kind))
 
     for section, members in sections.items():
@@ -62,6 +62,17 @@ def keep_members_in_order(names: Sequence[str], modules: Sequence[Module]) -> No
                 files = " and ".join(names[at] for at in holders)
                 raise RabbetError(f"cannot link {files} into one module: section '{section}' would be in another order")
             modules[position].extend_used_list(USED, [symbol for at, symbol, _ in members if at == position])
+
+
+def kind_of_member(symbol: Global) -> str:
+    """What decides the flags of its section. An object has one section of a name for each set of flags."""
+    if symbol.kind == Kind.FUNCTION:
+        return FUNCTION
+    if not symbol.is_constant_variable:
+        return "thread-local" if symbol.is_thread_local else "variable"
+    return (
+        "relocated" if symbol.initializer.globals_within() else "mergeable" if symbol.has_unnamed_addr else "constant"
+    )
 
 
 def _ordered_section(symbol: Global) -> str:

@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 
 from rabbet.errors import HandOver, ModuleError
 from rabbet.inputs.module_flags import disagreements, notable_flags
+from rabbet.inputs.sections import FUNCTION, kind_of_member
 from rabbet.llvm.assembler import ModuleAssembly, study_assembly
 from rabbet.llvm.assembly import named_symbols
 from rabbet.llvm.bitstream import may_have_thin_summary
@@ -21,7 +22,7 @@ from rabbet.llvm.reading import read_module
 from rabbet.llvm.values import Global, Kind, Linkage
 
 _MARK = 1 << 30
-_FUNCTION, _ALONE = "function", "in a section of its own"
+_ALONE = "in a section of its own"
 
 
 class Link(NamedTuple):
@@ -104,8 +105,8 @@ def _keeps_its_members(holders: Sequence[Sequence[str]], link: Link) -> bool:
     """LLVM's linker keeps variables in order, but not functions. An object has one section for each kind of member."""
     kinds = [kind for members in holders for kind in members]
     if len(holders) == 1:
-        return kinds.count(_FUNCTION) <= 1
-    is_uniform = len(set(kinds)) == 1 and _FUNCTION not in kinds
+        return kinds.count(FUNCTION) <= 1
+    is_uniform = len(set(kinds)) == 1 and FUNCTION not in kinds
     return is_uniform and not link.has_full_modules and (_ALONE in kinds or not link.collects_sections)
 
 
@@ -113,11 +114,11 @@ def _named_sections(module: Module) -> dict[str, list[str]]:
     retained, sections = set(module.used_list(USED)), dict[str, list[str]]()
     for symbol in (*module.functions(), *module.variables()):
         # No program sees the order of debug info, such as the `.debug_gdb_scripts` of rustc.
-        if (section := symbol.section) and section not in UNORDERED_SECTIONS and not section.startswith(".debug_"):
-            shared = "constant" if symbol.is_constant_variable else "variable"
-            kind = _FUNCTION if symbol.kind == Kind.FUNCTION else _ALONE if symbol in retained else shared
-            sections.setdefault(section, []).extend([kind] * (not symbol.is_declaration))
-    return {section: kinds for section, kinds in sections.items() if kinds}
+        section = "" if symbol.is_declaration else symbol.section
+        if section and section not in UNORDERED_SECTIONS and not section.startswith(".debug_"):
+            is_alone = symbol.kind == Kind.VARIABLE and (symbol in retained or symbol.comdat)
+            sections.setdefault(section, []).append(_ALONE if is_alone else kind_of_member(symbol))
+    return sections
 
 
 def _obstacle(symbols: dict[str, Global], assembly: ModuleAssembly) -> str:

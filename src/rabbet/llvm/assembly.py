@@ -25,10 +25,11 @@ _STRING_OR_COMMENT = rf"(?s)({_STRING})|/\*.*?\*/"
 _ESCAPE = r"\$(\$|\{:\w+\}|\{\d+(:\w)?\}|\d+)"
 _DIALECTS = r"(?<!\$)\$\((.*?)(?:\$\|(.*?))?\$\)"
 _UNIQUE = "\1"
-# Outside strings: a macro's argument, a name that is made of an operand, and a label or a variable of an odd name.
-_UNSPELLED = (
-    rf"\\|\s[A-Za-z_.][\w.]*{_OPERAND}|{_OPERAND}[A-Za-z_]\w*\s*(,|$)|^\s*[^\s,%{{]*[^\w\s][^\s,]*?\s*(:(?!:)\s|:$|=)"
-)
+# A label or a variable whose name is not a word.
+_ODD_NAME = r"[^\s,%{]*[^\w\s][^\s,]*?\s*(:(?!:)\s|:$|=)"
+# A macro's argument, or a name that is made of an operand.
+_UNSPELLED = rf"\\|(?<![%\w.])[A-Za-z_.][\w.]*{_OPERAND}|{_OPERAND}[A-Za-z_{_OPERAND}]"
+_UNIQUE_NUMBER = rf"(?<![\w.$])\d*{_UNIQUE}\d*(?=[bf]\b|:)"
 # A line comment or a character constant may hide the start of a block comment or of a string.
 _AMBIGUOUS = r'(#|//).*/\*|\'"'
 
@@ -94,7 +95,7 @@ def read_assembly(module_level: str = "", *, inline: Sequence[str] = ()) -> Asse
         return found
     text = "\n".join([module_level, *(spelling for piece in inline for spelling in _spellings(piece))])
     found.unread_statements.extend(each[0] for each in re.finditer(_AMBIGUOUS, re.sub(_STRING, '""', text)))
-    text = re.sub(_STRING_OR_COMMENT, r"\1 ", text)
+    text = re.sub(_UNIQUE_NUMBER, "0", re.sub(_STRING_OR_COMMENT, r"\1 ", text))
     numbered: set[str] = set()
     for statement in re.split(r"[\n\r;]", text):
         _read_statement(statement, found, numbered)
@@ -118,7 +119,12 @@ def _spellings(piece: str) -> list[str]:
     """In each dialect."""
     meanings = {"$": "$", "{:private}": ".L", "{:comment}": "#", "{:uid}": _UNIQUE}
     texts = dict.fromkeys(re.sub(_DIALECTS, choice, piece) for choice in (r"\1", r"\2"))
-    return [re.sub(_ESCAPE, lambda escape: meanings.get(escape[1], _OPERAND), text) for text in texts]
+
+    def meaning(escape: re.Match[str]) -> str:
+        # `${0:z}` is the letter for an operand's size, which ends a mnemonic.
+        return meanings.get(escape[1], f" {_OPERAND}" if escape[2] == ":z" else _OPERAND)
+
+    return [re.sub(_ESCAPE, meaning, text) for text in texts]
 
 
 def _bare(text: str) -> str:
@@ -135,10 +141,10 @@ def _read_statement(statement: str, found: Assembly, numbered: set[str]) -> None
     if not statement or statement.startswith(("#", "//")):
         return
     words = [word.strip('"') for word in re.findall(_OPERAND_WORD, statement)]
-    if assignment := re.match(_ASSIGNMENT, statement):
+    if re.match(_ASSIGNMENT, statement):
         found.defined.add(words[0])
         found.mentioned.update(words)
-        is_understood = "\\" not in statement and not re.search(_UNSPELLED, " " + statement[assignment.end() :])
+        is_understood = not re.search(_UNSPELLED, statement)
     else:
         is_understood = _read_operation(statement, words, found)
     found.unread_statements.extend([statement] * (not is_understood))
@@ -175,7 +181,9 @@ def _read_operation(statement: str, words: list[str], found: Assembly) -> bool:
     else:
         is_directive = statement.startswith(".")
         is_known = not is_directive or operation in _SECTIONS or bool(re.fullmatch(_PLAIN, operation))
-    return is_known and not re.search(_UNSPELLED, re.sub(_STRING, '""', statement))
+    bare = re.sub(_STRING, '""', statement)
+    # An operand may complete a mnemonic, as a condition does.
+    return is_known and not re.match(_ODD_NAME, bare) and not re.search(_UNSPELLED, re.sub(r"^[\w\0]+", "", bare))
 
 
 def named_symbols(word: str, symbols: Mapping[str, T]) -> list[T]:

@@ -23,6 +23,8 @@ class LinkerSymbols(NamedTuple):
     """Those of which a link keeps one copy."""
     visibilities: dict[bytes, int]
     """Of the symbols, defined or not, that do not have the default. As ELF numbers them."""
+    names: list[bytes]
+    """Of all symbols, locals too, in the module's order: functions, and then variables."""
 
 
 def read_linker_symbols(bitcode: bytes) -> LinkerSymbols | None:
@@ -36,7 +38,9 @@ def read_linker_symbols(bitcode: bytes) -> LinkerSymbols | None:
         return [(strings[offset : offset + size], value) for offset, size, value in entries]
 
     _, *ranges = _HEADER.unpack_from(table)
+    symbols = rows(_SYMBOL, *ranges[2:])
     return LinkerSymbols(
         [name for name, kind in rows(_COMDAT, *ranges[:2]) if kind != _NO_DEDUPLICATE],
-        {name: _VISIBILITIES[flags & 3] for name, flags in rows(_SYMBOL, *ranges[2:]) if flags & 3 and flags & _GLOBAL},
+        {name: _VISIBILITIES[flags & 3] for name, flags in symbols if flags & 3 and flags & _GLOBAL},
+        [name for name, _ in symbols],
     )
