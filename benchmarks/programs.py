@@ -82,16 +82,16 @@ def googletest_files() -> Files:
 
 
 def lua_sources() -> Path:
-    return _once("lua-sources", partial(_unpack, "lua5.4"))
+    return _once("lua-sources", partial(unpack, "lua5.4"))
 
 
 def googletest_sources() -> Path:
-    return _once("googletest-sources", partial(_unpack, "googletest"))
+    return _once("googletest-sources", partial(unpack, "googletest"))
 
 
 def sqlite_sources() -> Path:
     def configure(out: Path) -> None:
-        _unpack("sqlite3", out)
+        unpack("sqlite3", out)
         run("./configure", cwd=out)
         run("make", "sqlite3.c", cwd=out)
 
@@ -155,7 +155,7 @@ def _compile_and_join(files: Sequence[Path], flags: Sequence[str], out: Path) ->
         run(*tool("llvm-link"), *modules, "-o", out)
 
 
-def _once(name: str, make: Callable[[Path], None]) -> Path:
+def _once(name: str, make: Callable[[Path], object]) -> Path:
     path, done = HOME / name, HOME / f"{name}.done"
     HOME.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(HOME / f"{name}.lock"):
@@ -166,8 +166,8 @@ def _once(name: str, make: Callable[[Path], None]) -> Path:
     return path
 
 
-def _unpack(package: str, into: Path) -> None:
-    """The upstream archive of a Debian source package, fetched without changing the machine's own apt set-up."""
+def unpack(package: str, into: Path) -> str:
+    """Unpacks the upstream archive of a Debian source package, and returns its name. apt's own set-up is untouched."""
     with tempfile.TemporaryDirectory() as directory:
         scratch = Path(directory)
         for folder in ("parts", "lists/partial", "cache"):
@@ -184,6 +184,8 @@ def _unpack(package: str, into: Path) -> None:
         }
         apt = ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in settings.items())]
         run(*apt, "update")
-        run(*apt, "source", "--download-only", package, cwd=scratch)
+        run(*apt, "source", "--download-only", "--tar-only", package, cwd=scratch)
         into.mkdir()
-        run("tar", "-xf", next(scratch.glob("*.orig.tar.*z")), "-C", into, "--strip-components=1")
+        archive = next(scratch.glob("*.orig.tar.*z"))
+        run("tar", "-xf", archive, "-C", into, "--strip-components=1")
+        return archive.name
