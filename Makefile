@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test test-slow lint bench bindings
+.PHONY: demo test test-slow test-projects lint bench bindings
 
 demo: $(READY)  ## Build and run the example: cold, then after an edit
 	$(BIN)/python examples/demo.py
@@ -12,6 +12,9 @@ test: $(READY)  ## The test suite
 
 test-slow: $(READY)  ## csmith, SQLite, Lua and GoogleTest against their unsplit builds
 	$(BIN)/pytest -m slow -n auto
+
+test-projects: $(READY)  ## Debian's packages must pass their own tests as with clang; ONLY="lz4 ninja" picks some
+	$(BIN)/python -m projects $(ONLY)
 
 lint: $(READY)
 	$(BIN)/ruff check
