@@ -24,9 +24,9 @@ def _one_test_a_match(pattern: str) -> Reader:
 
 automake = _one_test_a_match(r"^(?P<word>X?PASS|X?FAIL|SKIP|ERROR): (?P<name>\S+)")
 ctest = _one_test_a_match(r"Test +#\d+: (?P<name>\S+) \.*[ *]+(?P<word>\w+)")
-jsoncpp = _one_test_a_match(r"^(?:Testing|TESTING:) (?P<name>\S+?):? (?P<word>OK|FAILED)$")
+jsoncpp = _one_test_a_match(r"^(?:Testing |TESTING: .*/)(?P<name>\S+?):? (?P<word>OK|FAILED)$")
 pcre2 = _one_test_a_match(r"^(?P<name>Test \w+):.*\n(?:(?!Test ).*\n)*? +(?P<word>OK|Skipped)")
-tinyxml2 = _one_test_a_match(r"^\[(?P<word>pass|fail)\](?P<name>[^\[\n]*)")
+tinyxml2 = _one_test_a_match(r"\[(?P<word>pass|fail)\](?P<name>[^\[\n]*)")
 
 
 def ninja(output: str) -> Iterator[Result]:

@@ -109,7 +109,8 @@ LZ4 = Project(
 PCRE2 = Project(
     name="pcre2",
     package="pcre2",
-    configure="./configure --enable-jit --disable-static",
+    # pcre2grep flushes its output only after it has forked, so that test depends on which process runs first.
+    configure="./configure --enable-jit --disable-static --disable-pcre2grep-callout-fork",
     suites=(
         Suite("./RunTest", readers.pcre2),
         Suite("./RunGrepTest"),
@@ -126,7 +127,8 @@ JSONCPP = Project(
     build="ninja -C out -j$JOBS",
     suites=(
         Suite("out/jsoncpp_test", readers.jsoncpp),
-        Suite("python3 test/runjsontests.py out/jsontestrunner test/data", readers.jsoncpp),
+        # Its standard error would land in the middle of its results.
+        Suite("python3 test/runjsontests.py out/jsontestrunner test/data 2> errors.log", readers.jsoncpp),
     ),
 )
 
