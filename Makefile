@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test test-slow fuzz lint bench bindings
+.PHONY: demo test test-slow test-projects fuzz lint bench bindings
 
 demo: $(READY)  ## Build and run the example: cold, then after an edit
 	$(BIN)/python examples/demo.py
@@ -15,6 +15,9 @@ test-slow: $(READY)  ## csmith, SQLite, Lua and GoogleTest against their unsplit
 
 fuzz: $(READY)  ## Generated programs against clang and lld, and the first failures shrunk; SEEDS=A:B picks others
 	$(BIN)/python -m fuzz --shrink 3 $(if $(SEEDS),--seeds $(SEEDS))
+
+test-projects: $(READY)  ## Debian's packages must pass their own tests as with clang; ONLY="lz4 ninja" picks some
+	$(BIN)/python -m projects $(ONLY)
 
 lint: $(READY)
 	$(BIN)/ruff check
