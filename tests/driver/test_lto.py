@@ -190,7 +190,7 @@ def test_the_link_is_one_program_from_the_cache():
     assert link(edited="step100") == 1
 
 
-# lld does not see the `.weak` in inline assembly, and so finds the symbol undefined.
+# lld's own LTO takes the symbol that `.weak` names for a strong reference, and fails.
 BEYOND_LLDS_LTO = {"asm_weak.c"}
 
 
@@ -198,13 +198,10 @@ BEYOND_LLDS_LTO = {"asm_weak.c"}
 def test_cases(case):
     flags = ["-w", case, *["-std=c++20"] * (case.suffix == ".cpp")]
     clang, driver = ("clang++", CXX) if case.suffix == ".cpp" else ("clang", CC)
-    status, _ = attempt(tool(clang), "-fuse-ld=lld", *flags, "-o", "expected")
-    assert bool(status) == (case.name in BEYOND_LLDS_LTO)
-    if status:
-        assert attempt([driver], *flags, "-o", "program")[0] == status
-    else:
-        assert linked_by_rabbet(*flags, "-o", "program", driver=driver)
-        assert behaviour("program") == behaviour("expected")
+    reference = ["-fno-lto"] * (case.name in BEYOND_LLDS_LTO)
+    assert attempt(tool(clang), "-fuse-ld=lld", *flags, *reference, "-o", "expected")[0] == 0
+    assert linked_by_rabbet(*flags, "-o", "program", driver=driver)
+    assert behaviour("program") == behaviour("expected")
 
 
 @needs("cargo")

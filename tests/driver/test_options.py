@@ -19,7 +19,7 @@ ORDINARY = [
     "-g -glldb -gdwarf-aranges -fstack-size-section",
     "-femulated-tls",
     "-mtls-dialect=gnu2 -mbranches-within-32B-boundaries",
-    "-no-pie -Wl,--cref,-Map=map,--no-keep-memory,--package-metadata={},--no-warn-rwx-segments,--print-memory-usage",
+    "-no-pie -Wl,--cref,-Map=map,--no-keep-memory,--package-metadata={},--print-memory-usage",
     "-static-pie -ffast-math -Wl,--icf=all,-O,2,-z,now,--build-id=sha1,--thinlto-jobs=2",
 ]
 

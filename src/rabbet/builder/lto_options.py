@@ -24,12 +24,12 @@ class Effect(enum.Enum):
 
 _NAMES = {
     Effect.BOTH_LINKS: """
-        ( ) d dc dp dn dy e= E EL f= F= g G= h= l= L= m= n N O= q R= s S u= w x X z= Qy
+        ( ) d dn dy e= E EL f= F= g G= h= l= L= m= n N O= q R= s S u= w x X z= Qy
         Bdynamic Bno-symbolic Bshareable Bstatic Bsymbolic Bsymbolic-functions Bsymbolic-non-weak
         Bsymbolic-non-weak-functions Tbss= Tdata= Ttext= add-needed allow-multiple-definition allow-shlib-undefined
         apply-dynamic-relocs as-needed auxiliary= bp-compression-sort= branch-to-branch build-id call-graph-profile-sort
         call_shared check-sections color-diagnostics compress-debug-sections= compress-sections= copy-dt-needed-entries
-        ctors-in-init-array debug-names defsym= demangle dependent-libraries detect-odr-violations disable-new-dtags
+        ctors-in-init-array debug-names defsym= demangle dependent-libraries disable-new-dtags
         discard-all discard-locals discard-none dynamic-linker= dynamic-list= eh-frame-hdr emit-relocs enable-new-dtags
         end-group end-lib entry= error-limit= error-unresolved-symbols exclude-libs= execute-only export-dynamic
         export-dynamic-symbol= export-dynamic-symbol-list= fat-lto-objects fatal-warnings filter= fini= fortran-common
@@ -39,7 +39,7 @@ _NAMES = {
         randomize-section-padding= relax rosegment rpath= rpath-link= section-start= shared shuffle-sections= soname=
         sort-common sort-section= split-stack-adjust-size= start-group start-lib static stats strip-all strip-debug
         symbol-ordering-file= sysroot= threads= undefined= undefined-glob= undefined-version unresolved-symbols=
-        version-script= vs-diagnostics warn-execstack warn-ifunc-textrel warn-mismatch warn-once warn-rwx-segments
+        version-script= vs-diagnostics warn-execstack warn-ifunc-textrel warn-mismatch warn-once
         warn-shared-textrel warn-symbol-ordering warn-unresolved-symbols warnings whole-archive wrap= xosegment
         """,
     Effect.REPORTS_RESOLUTION: """
