@@ -11,7 +11,7 @@ from rabbet.builder.result import BuildResult, Progress
 from rabbet.cache.cached_pool import CachedPool
 from rabbet.cache.store import Store
 from rabbet.cutter.part import Part
-from rabbet.errors import UsageError
+from rabbet.errors import UsageError, warn
 from rabbet.files import check_outputs, write_file
 from rabbet.inputs.loading import DEFAULT_CLANG_FLAGS, load_modules
 from rabbet.inputs.sources import Format, Input, NamedModule, Source, as_list, open_input
@@ -82,8 +82,10 @@ def build(
         profile = as_text("profile", profile)
     if (layouts := bool(address_map) + bool(instrument) + (profile is not None)) > 1:
         raise UsageError("choose one of --address-map, --instrument and --profile")
-    if profile is None and (interleave or not clone_paths):
+    if not layouts and (interleave or not clone_paths):
         raise UsageError("--interleave and --no-clone-paths go only with --profile")
+    if profile is None and (interleave or not clone_paths):
+        warn("--interleave and --no-clone-paths have no effect here; give them to the build with --profile")
     output = as_text("output", output)
     items = _link_items(inputs, [output, *reports.values()], progress, profile if isinstance(profile, str) else None)
     items += options.linker_flags(libraries, library_dirs, linker_flags)

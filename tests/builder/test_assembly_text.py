@@ -153,3 +153,11 @@ def test_a_symbol_that_only_metadata_names():
     llvm("llvm-ar", "rc", "lib.a", "optional.o")
     rabbet.build([rabbet.link([needer.encode(), write("main.c", user)]), Path("lib.a")], "program")
     assert behaviour("program")[0] == 2
+
+
+def test_a_build_that_counts_also_searches_the_include_directories():
+    write("assets/value", b"\5")
+    blob = asm('.pushsection .rodata\nblob: .incbin "value"\n.popsection')
+    source = write("a.c", blob + 'extern char blob __attribute__((visibility("hidden"))); int main() { return blob; }')
+    rabbet.build(source, "program", include_dirs=["assets"], instrument=True)
+    assert behaviour("program")[0] == 5

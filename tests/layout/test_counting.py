@@ -182,7 +182,8 @@ def test_bad_profiles_and_options():
         assert complaint in message
     assert "choose one" in error_of(cli("build", "app.c", "-o", "o", "--instrument", "--address-map"), 2)
     for mode, feature in (("--instrument", "--interleave"), ("--address-map", "--no-clone-paths")):
-        assert "only with --profile" in error_of(cli("build", "app.c", "-o", "o", mode, feature), 2)
+        done = cli("build", "o.c", "-o", "o", mode, feature)
+        assert (done.returncode, b"have no effect here" in done.stderr) == (0, True)
     assert "-c" in error_of(cli("build", "app.c", "-o", "o", "--instrument", "-c"), 2)
     assert "also an input" in error_of(cli("build", "app.c", "-o", "p", "--profile", "p"))
 

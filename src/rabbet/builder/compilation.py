@@ -95,7 +95,7 @@ class ModuleCompilation:
         return self._backend
 
     def _submit_part(self, index: int, key: bytes, bitcode: bytes) -> None:
-        self._generate(index, key, partial(compile_part, self._generator_of(index), bitcode), self._priority_of(index))
+        self._generate(index, key, partial(compile_part, self.generator_of(index), bitcode), self._priority_of(index))
 
     def _part_is_done(self, index: int, key: bytes, value: bytes) -> None:
         self._deliver(index, key, value)
@@ -153,7 +153,7 @@ class ModuleCompilation:
         """No key covers a file that assembly text includes, and no other machine has it."""
         return self._uncacheable.isdisjoint(symbol.name for symbol in self._plan[index].symbols)
 
-    def _generator_of(self, index: int) -> Backend:
+    def generator_of(self, index: int) -> Backend:
         return self._backend if self._is_pure(index) else self._backend.searching(self._include_dirs)
 
     def _generate(self, index: int, key: bytes, call: Callable[..., bytes], priority: float) -> None:

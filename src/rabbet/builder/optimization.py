@@ -52,5 +52,5 @@ class OptimizingCompilation(ModuleCompilation):
         trimmings = self._trimmer.trimmings([part.needs for part in parts])
         for index, ((_, bitcode), trimming) in enumerate(zip(parts, trimmings, strict=True)):
             key = self._work.key("optimized part", self._backend, trimming, bitcode)
-            call = partial(compile_optimized_part, self._generator_of(index), bitcode, trimming)
+            call = partial(compile_optimized_part, self.generator_of(index), bitcode, trimming)
             self._generate(index, key, call, len(bitcode))

@@ -1,7 +1,6 @@
 """The optimizer and the code generator, as libLLVM offers them."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple, Protocol, Self
 
 from rabbet.codegen.levels import Level
@@ -69,24 +68,42 @@ class LibraryBackend(NamedTuple):
             machine.adopt_module()
             if not (self.llc_flags or self.dwo_file or _needs_llc(module)):
                 return machine.emit_object()
-        flags = [*self.llc_flags, "-filetype=obj", f"-target-abi={machine.abi}", f"-mcpu={self.processor}"]
+        bitcode, flags = module.to_bitcode(), ["-filetype=obj", f"-target-abi={machine.abi}"]
+        if not self.dwo_file:
+            return self.run_llc(toolchain, bitcode, flags)
+        flags.append(f"-split-dwarf-file={self.dwo_file}")
+        return with_dwo(lambda path: self.run_llc(toolchain, bitcode, [*flags, f"-split-dwarf-output={path}"]))
 
-        def run(*more: str) -> bytes:
-            llc = partial(run_llc, toolchain, module.to_bitcode(), self.level, is_pic=self.is_pic)
-            try:
-                return llc([*flags, *more])
-            except ModuleError as error:
-                # Data holds the distance between two symbols, which the whole program's optimizer may fold away.
-                if "-data-sections" not in flags or "difference across sections" not in str(error):
-                    raise
-                return llc([*flags, *more, "-data-sections=0", "-function-sections=0"])
-
-        if self.dwo_file:
-            return with_dwo(lambda path: run(f"-split-dwarf-file={self.dwo_file}", f"-split-dwarf-output={path}"))
-        return run()
+    def run_llc(self, toolchain: Toolchain, bitcode: bytes, flags: Sequence[str], is_repeat: bool = False) -> bytes:
+        """A repeat's warnings have been given already."""
+        own = [f"-O{self.level.code_generation}", f"-relocation-model={'pic' if self.is_pic else 'static'}"]
+        own += [f"-mcpu={self.processor}", *self.llc_flags, *_flags_for(bitcode)]
+        command = [*own, *flags, "-disable-verify", "-o", "-"]
+        run = toolchain.run("llc", command, bitcode)
+        if run.status and "-data-sections" in command and "difference across sections" in run.messages:
+            # Data holds the distance between two symbols, which the whole program's optimizer may fold away.
+            run = toolchain.run("llc", [*command, "-data-sections=0", "-function-sections=0"], bitcode)
+        if run.status == 1 and "LLVM ERROR: " not in run.messages:
+            raise ModuleError(run.messages.replace("error: ", ""))
+        if run.status:
+            raise explain_exit(run.status, run.messages)
+        if run.messages and not is_repeat:
+            warn(run.messages)
+        return run.output
 
     def _machine_for(self, module: Module) -> TargetMachine:
         return TargetMachine(module, self.level.code_generation, self.processor, is_pic=self.is_pic)
+
+
+def _flags_for(bitcode: bytes) -> list[str]:
+    # llc crashes on listing some of the registers that are live behind a patchpoint.
+    flags = ["-enable-patchpoint-liveness=false"] * (_PATCHPOINT.encode() in bitcode)
+    if _LARGE_DATA.encode() in bitcode:
+        # llc reads the code model from the module, but not this.
+        with Context() as context:
+            if threshold := context.read_bitcode(bitcode, lazily=True).flag(_LARGE_DATA):
+                flags.append(f"-large-data-threshold={threshold.integer}")
+    return flags
 
 
 def _needs_llc(module: Module) -> bool:
@@ -121,30 +138,3 @@ def _mark_for_size(module: Module) -> None:
     for function in module.defined_functions():
         if not function.has_attribute("optnone") and not function.has_attribute("optdebug"):
             function.add_attribute("optsize")
-
-
-def run_llc(
-    toolchain: Toolchain,
-    bitcode: bytes,
-    level: Level,
-    flags: Sequence[str],
-    is_repeat: bool = False,
-    is_pic: bool = True,
-) -> bytes:
-    """A repeat's warnings have been given already."""
-    common = [f"-O{level.code_generation}", f"-relocation-model={'pic' if is_pic else 'static'}", "-disable-verify"]
-    if _LARGE_DATA.encode() in bitcode:
-        # llc reads the code model from the module, but not this.
-        with Context() as context:
-            if threshold := context.read_bitcode(bitcode, lazily=True).flag(_LARGE_DATA):
-                common.append(f"-large-data-threshold={threshold.integer}")
-    # llc crashes on listing some of the registers that are live behind a patchpoint.
-    common += ["-enable-patchpoint-liveness=false"] * (_PATCHPOINT.encode() in bitcode)
-    run = toolchain.run("llc", [*common, *flags, "-o", "-"], bitcode)
-    if run.status == 1 and "LLVM ERROR: " not in run.messages:
-        raise ModuleError(run.messages.replace("error: ", ""))
-    if run.status:
-        raise explain_exit(run.status, run.messages)
-    if run.messages and not is_repeat:
-        warn(run.messages)
-    return run.output

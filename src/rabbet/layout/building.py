@@ -32,9 +32,9 @@ def build_for_layout(
         raise UsageError(f"profile takes a path or a rabbet.Profile, not {profile!r}")
     compiler: Compiler
     if profile is None:
-        compiler = (CountingCompiler if instrument else MappingCompiler)(work, progress, options.level)
+        compiler = (CountingCompiler if instrument else MappingCompiler)(work, progress)
     else:
         name, loaded = (profile, Profile.load(profile)) if isinstance(profile, str) else ("the profile", profile)
-        compiler = OrderingCompiler(work, progress, options.level, loaded, name, features)
+        compiler = OrderingCompiler(work, progress, loaded, name, features)
         compiler.first_pass = partial(pgo.optimize_modules, loaded.ir_counts, work) if loaded.ir_counts else None
     return build_program(items, output, options, compiler, work)

@@ -14,8 +14,7 @@ from rabbet.builder.options import LinkerFlag
 from rabbet.builder.result import Progress
 from rabbet.builder.runtimes import runtime
 from rabbet.cache.cached_pool import CachedPool
-from rabbet.codegen.backend import Backend
-from rabbet.codegen.levels import Level
+from rabbet.codegen.backend import Backend, LibraryBackend
 from rabbet.errors import RabbetError, warn
 from rabbet.layout import generating
 from rabbet.layout.address_map import MappedFunction, read_address_map
@@ -45,10 +44,6 @@ class _Part:
 
 
 class MappingCompiler(Compiler):
-    def __init__(self, work: CachedPool, progress: Progress | None, level: Level) -> None:
-        super().__init__(work, progress)
-        self._level = level
-
     def check(self, linked: bytes) -> None:
         if not self._modules:
             raise RabbetError(
@@ -57,7 +52,9 @@ class MappingCompiler(Compiler):
             )
 
     def _backend_for(self, backend: Backend) -> Backend:
-        return generating.DeferringBackend(self._level)
+        assert isinstance(backend, LibraryBackend)
+        # Counters and the assembler that we run expect position-independent code, with its debug info in it.
+        return generating.DeferringBackend(backend._replace(is_pic=True, dwo_file=""))
 
     def _complete(self, modules: Sequence[ModuleCompilation], first_number: int) -> None:
         numbered = enumerate(modules, first_number)
@@ -73,8 +70,10 @@ class MappingCompiler(Compiler):
 
     def _generate(self, part: _Part, call: Callable[..., bytes], *arguments: object) -> None:
         module, index, is_pure = part.module, part.index, not part.module.reads_files
-        key = self._work.key(call.__name__, self._level, part.bitcode, *arguments)
-        bound = partial(call, self._level, part.bitcode, *arguments)
+        backend = module.generator_of(index)
+        assert isinstance(backend, generating.DeferringBackend)
+        key = self._work.key(call.__name__, backend, part.bitcode, *arguments)
+        bound = partial(call, backend.generator, part.bitcode, *arguments)
         task = Task(
             bound, "compile", module.subject(index), len(part.bitcode), takes_toolchain=True, may_travel=is_pure
         )
@@ -97,10 +96,10 @@ class CountingCompiler(MappingCompiler):
 
 class OrderingCompiler(MappingCompiler):
     def __init__(
-        self, work: CachedPool, progress: Progress | None, level: Level, profile: Profile, name: str, features: Features
+        self, work: CachedPool, progress: Progress | None, profile: Profile, name: str, features: Features
     ) -> None:
         """`name` is the profile's."""
-        super().__init__(work, progress, level)
+        super().__init__(work, progress)
         self.plan = Plan({}, [])
         self._profile, self._name, self._features = profile, name, features
         self._seen: list[Key] = []

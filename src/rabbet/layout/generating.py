@@ -7,8 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple, Self
 
 from rabbet import elf
-from rabbet.codegen.backend import LibraryBackend, run_llc
-from rabbet.codegen.levels import Level
+from rabbet.codegen.backend import LibraryBackend
 from rabbet.errors import ModuleError, warn
 from rabbet.layout import line_tables
 from rabbet.layout.address_map import MappedFunction, read_address_map
@@ -48,7 +47,7 @@ class _Described(NamedTuple):
 class DeferringBackend(NamedTuple):
     """Optimizes as usual, and hands each part back as bitcode, since its code is generated more than once."""
 
-    level: Level
+    generator: LibraryBackend
 
     @property
     def smallest_part(self) -> int:
@@ -63,10 +62,10 @@ class DeferringBackend(NamedTuple):
         return ""
 
     def searching(self, include_dirs: Sequence[str]) -> Self:
-        return self
+        return self._replace(generator=self.generator.searching(include_dirs))
 
     def optimize(self, module: Module, toolchain: Toolchain) -> Module:
-        return LibraryBackend(self.level).optimize(module, toolchain)
+        return self.generator.optimize(module, toolchain)
 
     def generate(self, module: Module, toolchain: Toolchain) -> bytes:
         with TargetMachine(module) as machine:
@@ -89,9 +88,9 @@ def _named_by_assembly(module: Module, bitcode: bytes) -> list[str]:
     return sorted(name for name in {*assembly.whole.mentioned, *anything} if name.isprintable() and name[:1] not in ".")
 
 
-def map_part(level: Level, bitcode: bytes, toolchain: Toolchain) -> bytes:
+def map_part(backend: LibraryBackend, bitcode: bytes, toolchain: Toolchain) -> bytes:
     try:
-        return run_llc(toolchain, bitcode, level, [*_MAPPED, _SUCCESSORS, "-filetype=obj"])
+        return backend.run_llc(toolchain, bitcode, [*_MAPPED, _SUCCESSORS, "-filetype=obj"])
     except ModuleError as error:
         if leaving := [each.name for each in _describe(bitcode).values() if _TO_TEXT.search(each.assembly)]:
             raise ModuleError(
@@ -101,8 +100,8 @@ def map_part(level: Level, bitcode: bytes, toolchain: Toolchain) -> bytes:
         raise
 
 
-def instrument_part(level: Level, bitcode: bytes, mapped: bytes, toolchain: Toolchain) -> bytes:
-    text = _print_part(level, bitcode, toolchain)
+def instrument_part(backend: LibraryBackend, bitcode: bytes, mapped: bytes, toolchain: Toolchain) -> bytes:
+    text = _print_part(backend, bitcode, toolchain)
     if (holder := _holder_of_assembly(bitcode)) and not _survives_as_text(holder, text, mapped, toolchain):
         return mapped
     fixed = {symbol for symbol, function in _describe(bitcode).items() if function.is_fixed}
@@ -110,10 +109,12 @@ def instrument_part(level: Level, bitcode: bytes, mapped: bytes, toolchain: Tool
     return assemble(counted, toolchain)
 
 
-def lay_out_part(level: Level, bitcode: bytes, plans: Mapping[str, FunctionPlan], toolchain: Toolchain) -> bytes:
+def lay_out_part(
+    backend: LibraryBackend, bitcode: bytes, plans: Mapping[str, FunctionPlan], toolchain: Toolchain
+) -> bytes:
     if holder := _holder_of_assembly(bitcode):
-        mapped = map_part(level, bitcode, toolchain)
-        if not _survives_as_text(holder, _print_part(level, bitcode, toolchain), mapped, toolchain):
+        mapped = map_part(backend, bitcode, toolchain)
+        if not _survives_as_text(holder, _print_part(backend, bitcode, toolchain), mapped, toolchain):
             return mapped
     functions = _describe(bitcode)
     plans = {
@@ -124,21 +125,25 @@ def lay_out_part(level: Level, bitcode: bytes, plans: Mapping[str, FunctionPlan]
     }
     names = {symbol: function.name for symbol, function in functions.items()}
     try:
-        return _lay_out(level, bitcode, plans, names, toolchain)
+        return _lay_out(backend, bitcode, plans, names, toolchain)
     except NotAssembled:
         # The distance between two labels is a constant only within one section.
         whole = {symbol: plan for symbol, plan in plans.items() if not functions[symbol].has_labels}
-        return _lay_out(level, bitcode, whole, names, toolchain)
+        return _lay_out(backend, bitcode, whole, names, toolchain)
 
 
 def _lay_out(
-    level: Level, bitcode: bytes, plans: Mapping[str, FunctionPlan], names: Mapping[str, str], toolchain: Toolchain
+    backend: LibraryBackend,
+    bitcode: bytes,
+    plans: Mapping[str, FunctionPlan],
+    names: Mapping[str, str],
+    toolchain: Toolchain,
 ) -> bytes:
     with tempfile.NamedTemporaryFile("w", prefix="rabbet-", errors="surrogateescape") as directives:
         directives.writelines(["v1\n", *(_directives(names[symbol], plan) for symbol, plan in plans.items())])
         directives.flush()
         flags = [*_MAPPED, f"-basic-block-sections={directives.name}", "-bbsections-detect-source-drift=false"]
-        lines = _as_text(level, bitcode, flags, toolchain).split("\n")
+        lines = _as_text(backend, bitcode, flags, toolchain).split("\n")
     _align_loops(lines, plans)
     _keep_landing_pads_off_zero(lines)
     code = assemble("\n".join(lines), toolchain)
@@ -201,9 +206,9 @@ def _keep_landing_pads_off_zero(lines: list[str]) -> None:
             is_at_start = True
 
 
-def _print_part(level: Level, bitcode: bytes, toolchain: Toolchain) -> str:
+def _print_part(backend: LibraryBackend, bitcode: bytes, toolchain: Toolchain) -> str:
     """What `map_part` generates, as text."""
-    return _as_text(level, bitcode, [*_MAPPED, _SUCCESSORS], toolchain)
+    return _as_text(backend, bitcode, [*_MAPPED, _SUCCESSORS], toolchain)
 
 
 def _holder_of_assembly(bitcode: bytes) -> str:
@@ -253,6 +258,6 @@ def _describe(bitcode: bytes) -> dict[str, _Described]:
         return {s.name.removeprefix("\1"): described[s.base] for s in module.globals() if s.base in described}
 
 
-def _as_text(level: Level, bitcode: bytes, flags: Sequence[str], toolchain: Toolchain) -> str:
-    assembly = run_llc(toolchain, bitcode, level, [*flags, line_tables.LLC_FLAG], is_repeat=True)
+def _as_text(backend: LibraryBackend, bitcode: bytes, flags: Sequence[str], toolchain: Toolchain) -> str:
+    assembly = backend.run_llc(toolchain, bitcode, [*flags, line_tables.LLC_FLAG], is_repeat=True)
     return assembly.decode("utf-8", "surrogateescape")

@@ -71,10 +71,10 @@ def tune_program(
             ir_counts = pgo.merge_raw_counts(paths, work.pool.toolchain)
             optimizing = partial(pgo.optimize_modules, ir_counts, work)
         counts = os.path.join(scratch, "training.profile")
-        build_and_train(CountingCompiler(work, progress, options.level), optimizing, RABBET_PROFILE=counts)
+        build_and_train(CountingCompiler(work, progress), optimizing, RABBET_PROFILE=counts)
         profile = Profile.load(_written(counts))
         profile.ir_counts = ir_counts
-        ordering = OrderingCompiler(work, progress, options.level, profile, "the profile", features)
+        ordering = OrderingCompiler(work, progress, profile, "the profile", features)
         # The output is replaced only by a program that has passed the training command.
         after = build_and_train(ordering, optimizing)
         with open(program, "rb") as file:

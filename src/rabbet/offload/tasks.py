@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from rabbet.codegen.backend import run_llc, run_pipeline
+from rabbet.codegen.backend import LibraryBackend, run_pipeline
 from rabbet.codegen.levels import Level
 from rabbet.errors import ModuleError
 from rabbet.inputs.sources import MERGED_MARK, NamedModule
@@ -97,7 +97,7 @@ def compile_for_gpu(bitcode: bytes, level: Level, processor: str, toolchain: Too
         fuses = is_ptx and re.search(r" (contract|fast) ", module.to_text())
     flags = [f"-mattr={features}", "-dwarf-directory=false"] if is_ptx else ["-filetype=obj"]
     flags += [f"-mcpu={processor}", *["-fp-contract=fast"] * bool(fuses)]
-    code = run_llc(toolchain, optimize_side(bitcode, level), level, flags)
+    code = LibraryBackend(level).run_llc(toolchain, optimize_side(bitcode, level), flags)
     # With that word, ptxas refuses to optimize.
     return re.sub(rb"(?m)^(\.target \w+), debug$", rb"\1", code) if is_ptx and level.code_generation else code
 
