@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 MAGIC, THIN_MAGIC = b"!<arch>\n", b"!<thin>\n"
 
@@ -34,6 +34,16 @@ def indexed_symbols(path: str) -> set[bytes] | None:
             return None if header else set()
         index = archive.read(int(header[48:58]))
     return set(index[4 + 4 * int.from_bytes(index[:4]) :].split(b"\0"))
+
+
+def first_member(archive: BinaryIO) -> bytes:
+    """Its first bytes. Empty for a thin or a damaged archive."""
+    is_whole = archive.read(len(MAGIC)) == MAGIC
+    while is_whole and (header := archive.read(_HEADER_BYTES))[48:58].strip().isdigit():
+        if header[:16].rstrip() not in (_LONG_NAMES, *_INDEXES):
+            return archive.read(_HEADER_BYTES)
+        archive.seek((size := int(header[48:58])) + size % 2, os.SEEK_CUR)
+    return b""
 
 
 def read_members(path: str) -> list[Member]:

@@ -137,3 +137,8 @@ def without_percent_signs(path: str) -> Iterator[str]:
         yield f"/proc/{os.getpid()}/fd/{descriptor}/{name}"
     finally:
         os.close(descriptor)
+
+
+def is_plain_file(path: str) -> bool:
+    """False also for a name such as `/dev/stdout`, which may lead to a file that others write to."""
+    return os.path.isfile(path) and not os.path.islink(path)

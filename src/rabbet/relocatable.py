@@ -6,13 +6,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 ADDRESS_SIGNIFICANCE = 0x6FFF4C03
-ALLOCATED, MERGED, LINK_ORDER, IN_GROUP, RETAINED, EXCLUDED = 2, 0x10, 0x80, 0x200, 1 << 21, 1 << 31
+ALLOCATED, EXECUTABLE, MERGED, LINK_ORDER, IN_GROUP, RETAINED, EXCLUDED = 2, 4, 0x10, 0x80, 0x200, 1 << 21, 1 << 31
 OS_ABI_OFFSET = 7
 
 _SYMBOLS, _GROUP, _EXTENDED_INDICES = 2, 17, 18
 _RELOCATIONS = (4, 9)
 _RESERVED_INDICES, _EXTENDED_INDEX = 0xFF00, 0xFFFF
-_SECTION_SYMBOL, _PLAIN, _COMDAT = 3, 0x10, 1
+_SECTION_SYMBOL, _GLOBAL, _WEAK, _COMDAT = 3, 1, 2, 1
 
 
 class Section:
@@ -33,10 +33,13 @@ class Symbol(NamedTuple):
     is_defined: bool
     section: int
     """0 if it is undefined, absolute or common."""
-    is_section: bool
-    is_plain: bool
-    """It is global and not weak, and has no type."""
+    kind: int
+    is_weak: bool
     value: int
+
+    @property
+    def is_section(self) -> bool:
+        return self.kind == _SECTION_SYMBOL
 
 
 class Group(NamedTuple):
@@ -102,15 +105,18 @@ class Relocatable:
         if index == _EXTENDED_INDEX:
             (section,) = struct.unpack_from(f"{self._order}I", self.image, self._extended_indices.offset + 4 * number)
         if kind & 0xF == _SECTION_SYMBOL:
-            return Symbol(number, self.name_of(self.sections[section]), True, section, True, False, value)
+            return Symbol(number, self.name_of(self.sections[section]), True, section, _SECTION_SYMBOL, False, value)
         names = self.sections[self.sections[self.symbol_table].link]
-        return Symbol(number, self._string(names, name), bool(index), section, False, kind == _PLAIN, value)
+        return Symbol(number, self._string(names, name), bool(index), section, kind & 0xF, kind >> 4 == _WEAK, value)
 
     def undefine(self, symbol: Symbol) -> None:
         start = self._place_of(symbol.number)
         # Its section, its value and its size.
         for offset, size in ((6, 18),) if self._is_wide else ((4, 8), (14, 2)):
             self.image[start + offset : start + offset + size] = bytes(size)
+
+    def make_strong(self, symbol: Symbol, kind: int) -> None:
+        self.image[self._place_of(symbol.number) + (4 if self._is_wide else 12)] = _GLOBAL << 4 | kind
 
     def restrict(self, symbol: Symbol, visibility: int) -> None:
         """Of two visibilities other than the default, the lower number is the stricter."""

@@ -119,6 +119,7 @@ def test_names_that_are_not_ascii_count_for_folding():
         (asm(".weak missing"), "void missing(void); void f(void) { missing(); }", "'missing' weak"),
         (asm(".quad rare"), "__attribute__((weak)) void rare(void); void *f(void) { return rare; }", "'rare'"),
         (asm(".symver realpath, realpath@GLIBC_2.2.5"), "void realpath(void); void *f = realpath;", "version"),
+        (asm('.section .note.gnu.property,"a"'), "void f(void) {}", "property"),
         (asm(".macro pause\nud2\n.endm"), 'void f(void) { __asm__("pause"); }', "macro 'pause'"),
     ],
 )
@@ -161,3 +162,39 @@ def test_a_build_that_counts_also_searches_the_include_directories():
     source = write("a.c", blob + 'extern char blob __attribute__((visibility("hidden"))); int main() { return blob; }')
     rabbet.build(source, "program", include_dirs=["assets"], instrument=True)
     assert behaviour("program")[0] == 5
+
+
+def test_an_included_file_may_ask_what_the_module_defines():
+    write("choice.s", ".ifdef earlier\nmov $1, %eax\n.else\nmov $2, %eax\n.endif\n")
+    code = r"""int earlier(void) { return 0; }
+        int main() { __asm__ volatile(".include \"choice.s\"\nmov %eax, %edi\nmov $60, %eax\nsyscall"); }"""
+    assert as_clang_builds(code).fallbacks
+
+
+def test_a_symbol_behind_the_sign_for_a_remainder():
+    code = asm(".set WRAP, 7") + "int other(void) { return 1; }"
+    code += 'int main() { int r; __asm__("mov $10%%WRAP, %0" : "=r"(r)); return r; }'
+    assert as_clang_builds(code).parts > 1
+
+
+def test_an_inline_function_with_assembly_needs_no_other_definition():
+    code = r"""inline int get(void) { int r;
+            __asm__(".pushsection marks; .byte 1; .popsection; mov $7, %0" : "=r"(r)); return r; }
+        __attribute__((noinline)) int one(void) { return get(); } int main() { return one() + get(); }"""
+    as_clang_builds(code)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ".irp n, 1, 2\nadd $\\n, %0\n.endr",
+        ".macro more r\nadd $3, \\r\n.endm\nmore %0\n.purgem more",
+        "add $3, %0 # a /* b */",
+    ],
+)
+def test_link_takes_macros_that_get_operands(text):
+    first = f'int get(int r) {{ __asm__({json.dumps(text)} : "+r"(r)); return r; }}'
+    rabbet.build(
+        rabbet.link([write("a.c", first), write("b.c", "int get(int); int main() { return get(1); }")]), "program"
+    )
+    assert behaviour("program")[0] == 4

@@ -119,16 +119,16 @@ def test_a_static_cxx_program():
 
 
 def test_an_object_asks_for_earlier_members_of_an_archive_in_clangs_order():
-    names = "qwertz"
+    names = "qwertzab"
     for name in names:
-        member = (
-            f'{PRINT} void {name}(void) {{}} __attribute__((constructor)) static void c(void) {{ printf("{name}"); }}'
-        )
+        own = "__thread int b;" if name == "b" else f"void {name}(void) {{}}"
+        member = f'{PRINT} {own} __attribute__((constructor)) static void c(void) {{ printf("{name}"); }}'
         llvm("clang", "-c", write(f"{name}.c", member))
     llvm("llvm-ar", "rc", "lib.a", *(f"{name}.o" for name in sorted(names)))
     code = """void q(void), w(void), e(void), r(void), t(void), z(void), later(void); void (*table[])(void) = {z};
         void first(void) { q(); later(); w(); } __attribute__((noinline)) static void own(void) { t(); q(); }
-        void second(void) { e(); } __attribute__((noinline)) void later(void) { r(); } int main() { own(); }"""
+        extern __thread int b; __asm__(".data; .quad a");
+        void second(void) { b = 1; e(); } __attribute__((noinline)) void later(void) { r(); } int main() { own(); }"""
     ours = cut_object(code)
     llvm("clang", "-O2", "-c", "a.c")
     assert behaviour(link_natively("program", "lib.a", ours)) == behaviour(link_natively("expected", "lib.a", "a.o"))

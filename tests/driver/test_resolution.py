@@ -1,5 +1,6 @@
 """What lld learns from bitcode must still hold in the second link, which has none."""
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -148,8 +149,9 @@ def test_reports_on_resolution_are_llds(option):
 
 def test_a_large_link_that_falls_back_says_so_in_one_line():
     llvm("clang", "-O2", "-g", "-flto", "-c", write("steps.c", many_functions(330)))
+    archive("libsteps.a", "steps.o")
     write("script", "SECTIONS { .extra : { LONG(1) } } INSERT AFTER .data")
-    status, messages = attempt(["env", "RABBET_STATS=stats.json", CC], "-O0", "steps.o", "-Wl,-T,script")
+    status, messages = attempt(["env", "RABBET_STATS=stats.json", CC], "-O0", "-L.", "-lsteps", "-Wl,-T,script")
     assert (status, messages.count("\n")) == (0, 1)
     assert "-T" in messages
     assert "-T" in fallbacks()
@@ -157,3 +159,37 @@ def test_a_large_link_that_falls_back_says_so_in_one_line():
 
 def test_bitcode_objects_need_no_flto_with_lld():
     as_lld_links(compiled("main", "full", "int main() {}"), "-fno-lto", "-fuse-ld=lld")
+    as_lld_links(archive("lib.a", "main.o"), "-fno-lto", "-fuse-ld=lld")
+
+
+@pytest.mark.parametrize("kind", ["full", "thin"])
+def test_a_strong_reference_that_is_optimized_away_still_needs_its_library(kind):
+    llvm("clang", "-shared", compiled("library", "native", "int rare(void) { return 7; }"), "-o", "librare.so")
+    dead = compiled("dead", kind, "int rare(void); int dead(void) { return rare(); }")
+    main = compiled("main", "native", "__attribute__((weak)) int rare(void); int main() { return rare ? rare() : 1; }")
+    assert "library" in as_lld_links(main, dead, "-Wl,--as-needed", "./librare.so")
+
+
+def test_a_script_among_the_inputs_knows_objects_by_name():
+    write("script", "SECTIONS { .own : { first = .; native.o(.data) last = .; } } INSERT AFTER .data")
+    main = compiled("main", "full", "extern char first[], last[]; int main() { return last - first; }")
+    as_lld_links(main, compiled("native", "native", "int three[] = {1, 2, 3};"), "script", parts=False)
+    assert behaviour("program")[0] == 12
+
+
+@pytest.mark.parametrize("is_silent", [True, False])
+def test_a_helper_that_only_code_generation_asks_for(is_silent):
+    code = "__int128 __divti3(__int128 a, __int128 b) { return 42; }"
+    main = compiled("main", "full", "volatile __int128 a = 6, b = 2; int main() { return a / b; }")
+    if is_silent:
+        llvm("clang", "-c", write("helper.c", code))
+        as_lld_links(main, "-Wl,--start-lib", "helper.o", "-Wl,--end-lib", "-static")
+    else:
+        as_lld_links(main, archive("lib.a", compiled("helper", "native", code)), "-static", parts=False)
+    assert behaviour("program")[0] == 42
+
+
+def test_a_map_on_standard_output_leaves_the_log_whole():
+    command = f"'{CC}' -flto {compiled('main', 'full', 'int main() {}')} -Wl,-Map=/dev/stdout"
+    subprocess.run(f"(echo before; {command}; echo after) >> log", shell=True, check=True)
+    assert re.fullmatch(r"(?s)before\n.* main\n.*after\n", Path("log").read_text())

@@ -21,6 +21,8 @@ def sleepers(count):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
 def test_an_interrupted_tune_takes_its_training_along(number):
+    if signal.getsignal(number) is signal.SIG_IGN:
+        pytest.skip("the tests were started with this signal ignored")
     train = f"{{}}; (setsid {SLEEPER} &); timeout 100 {SLEEPER} | {SLEEPER}; true"
     with subprocess.Popen([*RABBET, "tune", write("app.ll", MAIN), "-o", "app", "--train", train]) as tune:
         started = sleepers(3)

@@ -151,7 +151,10 @@ class ModuleCompilation:
 
     def _is_pure(self, index: int) -> bool:
         """No key covers a file that assembly text includes, and no other machine has it."""
-        return self._uncacheable.isdisjoint(symbol.name for symbol in self._plan[index].symbols)
+        # A module from the cache has no plan.
+        return not self._uncacheable or self._uncacheable.isdisjoint(
+            symbol.name for symbol in self._plan[index].symbols
+        )
 
     def generator_of(self, index: int) -> Backend:
         return self._backend if self._is_pure(index) else self._backend.searching(self._include_dirs)

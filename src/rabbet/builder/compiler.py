@@ -51,7 +51,8 @@ class Compiler:
         objects = []
         for number, module in enumerate(self._modules[first:], first):
             module.finish()
-            self.fallbacks += [Fallback(module.name, module.kept_whole)] * bool(module.kept_whole)
+            if module.kept_whole:
+                self.fallbacks.append(Fallback(module.name, module.kept_whole))
             codes = [
                 stand_ins.restore(code, module.checksum_pairs, number) for _, code in sorted(module.objects.items())
             ]

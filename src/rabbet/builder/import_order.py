@@ -13,18 +13,21 @@ from rabbet.relocatable import Relocatable
 
 
 def imports_in_order(bitcode: bytes, parts: Sequence[bytes | bytearray]) -> list[bytes]:
-    """Those that no part defines, and that `--undefined` can stand for: it has no type, and is never weak."""
+    """The strong references that no part defines."""
     table = read_linker_symbols(bitcode)
-    ranks = {name: rank for rank, name in enumerate(table.names)} if table else {}
+    ranks = {name: rank for rank, name in enumerate(table.names_in_ir())} if table else {}
+    in_assembly = table.names_in_assembly() if table else set()
     files = [(file, list(file.symbols())) for file in map(Relocatable, parts)]
     defined = {symbol.name for _, symbols in files for symbol in symbols if symbol.is_defined}
-    first_uses: dict[bytes, tuple[int, int]] = {}
+    uses = []
     for file, symbols in files:
-        imports = {s.number: s.name for s in symbols if s.name and s.name not in defined and s.is_plain}
+        imports = {s.number: s.name for s in symbols if s.name and s.name not in defined and not s.is_weak}
         starts = sorted(((s.section, s.value), s.name) for s in symbols if s.section and not s.is_section)
+        # The text at module level comes before all else.
+        uses += [(-1, number, name) for number, name in imports.items() if name in in_assembly]
         for number, section, offset in file.uses_of(imports):
             at = bisect.bisect(starts, (section, offset), key=lambda start: start[0])
             holder = starts[at - 1][1] if at and starts[at - 1][0][0] == section else b""
-            use = ranks.get(holder if holder in ranks else without_suffixes(holder), len(ranks)), offset
-            first_uses[imports[number]] = min(use, first_uses.get(imports[number], use))
-    return sorted(first_uses, key=first_uses.__getitem__)
+            rank = ranks.get(holder if holder in ranks else without_suffixes(holder), len(ranks))
+            uses.append((rank, offset, imports[number]))
+    return list(dict.fromkeys(name for *_, name in sorted(uses)))

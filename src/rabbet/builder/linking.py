@@ -11,7 +11,7 @@ from typing import NamedTuple
 from rabbet import archives, elf
 from rabbet.arguments import response_file
 from rabbet.builder import lto, stand_ins
-from rabbet.builder.options import LinkerFlag, Product
+from rabbet.builder.options import LinkerFlag, Product, UniqueSections
 from rabbet.builder.result import LARGE_BITCODE, Fallback, link_notice
 from rabbet.cache.cached_pool import CachedPool
 from rabbet.codegen.levels import Level
@@ -52,17 +52,32 @@ class Joining(NamedTuple):
     work: CachedPool
     compile: lto.Compile
     level: Level
+    output: str
     fallbacks: list[Fallback]
+
+    def fall_back(self, reason: str, arguments: Sequence[str]) -> None:
+        """Note that lld has compiled whatever bitcode these arguments of its own bring in."""
+        if size := lto.bitcode_size(arguments):
+            self.fallbacks.append(Fallback(lto.JOINED, reason))
+        if size >= LARGE_BITCODE:
+            warn(link_notice(reason))
 
 
 def link_program(
     items: Sequence[LinkItem], product: Product, joining: Joining, ordering: Callable[[], Sequence[LinkItem]]
 ) -> bytes:
     """`ordering` gives further flags, once all is compiled."""
-    toolchain = joining.work.pool.toolchain
+    toolchain, wanted = joining.work.pool.toolchain, joining if any(map(_may_bring_bitcode, items)) else None
     if product is Product.OBJECT:
-        return link_object(toolchain, items)
-    wanted = joining if any(map(_may_bring_bitcode, items)) else None
+        linked = link_object(toolchain, items, UniqueSections())
+        if wanted:
+            named = (
+                item.text if isinstance(item, LinkerFlag) else item.path
+                for item in items
+                if not isinstance(item, Object)
+            )
+            wanted.fall_back("the output is an object", list(filter(None, named)))
+        return linked
     return stand_ins.with_original_names(_link_image(items, product, toolchain, wanted, ordering))
 
 
@@ -71,15 +86,14 @@ def link_image(items: Sequence[LinkItem], product: Product, toolchain: Toolchain
     return _link_image(items, product, toolchain, None, tuple)
 
 
-def link_object(toolchain: Toolchain, items: Sequence[LinkItem], sections_are_unique: bool = False) -> bytes:
-    """`sections_are_unique` says that each function and variable has a section, though their names do not show it."""
+def link_object(toolchain: Toolchain, items: Sequence[LinkItem], unique: UniqueSections) -> bytes:
     from rabbet.builder.import_order import imports_in_order
     from rabbet.builder.relocatable_link import Joint
 
     if len(items) == 1 and isinstance(items[0], Object):
         return bytes(elf.with_relocatable_stack_maps(items[0].code))
     objects = {at: found for at, item in enumerate(items) if (found := _as_object(item, ~at))}
-    joint = Joint([(each.module, each.code) for each in objects.values()], sections_are_unique)
+    joint = Joint([(each.module, each.code) for each in objects.values()], unique)
     prepared = {at: each._replace(code=code) for (at, each), code in zip(objects.items(), joint.inputs, strict=True)}
     modules = (list(parts) for _, parts in itertools.groupby(objects.values(), lambda each: each.module))
     imports = [name for parts in modules for name in imports_in_order(parts[0].bitcode, [p.code for p in parts])]
@@ -196,15 +210,13 @@ def _run_driver(
         if native:
             run = toolchain.run_for_output("ld.lld", [*native.arguments, *last_flags()], printed)
             with open(printed, "rb") as file:
-                said = native.finish(run._replace(output=file.read()), "a.out")
+                said = native.finish(run._replace(output=file.read()), joining.output)
             write_file(printed, said.output)
             return run._replace(messages=said.messages)
     command = [*command, *(word for flag in last_flags() for word in _through_driver(flag))]
     run = toolchain.run_for_output("clang", command, printed)
-    if joining and reason and not run.status and (size := lto.bitcode_size(arguments)):
-        joining.fallbacks.append(Fallback(lto.JOINED, reason))
-        if size >= LARGE_BITCODE:
-            warn(link_notice(reason))
+    if joining and reason and not run.status:
+        joining.fall_back(reason, arguments)
     return run
 
 

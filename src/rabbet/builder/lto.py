@@ -5,9 +5,10 @@ from a list of the very objects that it chose the first time. A second free choi
 stays in the program, constructors and all, even if the optimizer has since deleted the call that brought it in.
 """
 
+import itertools
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -22,7 +23,7 @@ from rabbet.cache.cached_pool import CachedPool
 from rabbet.codegen.backend import LibraryBackend
 from rabbet.codegen.levels import Level
 from rabbet.errors import HandOver, RabbetError
-from rabbet.files import write_file
+from rabbet.files import is_plain_file, write_file
 from rabbet.inputs import thin_modules
 from rabbet.inputs.sources import NamedModule
 from rabbet.llvm import reading
@@ -51,7 +52,7 @@ class NativeLink:
             for path in self._options.values("dependency-file")[-1:]:
                 # lld's own would name our scratch files, and none of the bitcode.
                 write_file(path, _make_rule(output, self._opened))
-            for path in filter(os.path.isfile, self._options.values("Map", "print-gc-sections", "print-symbol-order")):
+            for path in filter(is_plain_file, self._options.values("Map", "print-gc-sections", "print-symbol-order")):
                 with open(path, "rb") as report:
                     write_file(path, self.in_users_terms(report.read()))
         second = os.fsdecode(self.in_users_terms(os.fsencode(run.messages)))
@@ -82,11 +83,14 @@ def without_bitcode(
     prevailing = resolution.prevailing()
     compiled = compile_(NamedModule(JOINED, _join(resolution, options, work)), backend)
 
-    tables = iter(_linker_symbols(modules, work))
+    tables = _linker_symbols(modules, work)
+    known = {os.fsdecode(name) for table in tables for name in table.names_in_ir()}
+    resolution.check_late_members({name for code in compiled for name in elf.undefined_names(bytes(code))} - known)
+    remaining = iter(tables)
     # The compiled code comes from no archive, so `--exclude-libs` would not know it.
     excluded = (names for item, names in zip(modules, prevailing, strict=True) if _is_excluded(item, options))
     codes, compiled = patch_objects(
-        [next(tables) if item.is_bitcode else item.content for item in resolution.loaded],
+        [next(remaining) if item.is_bitcode else item.content for item in resolution.loaded],
         compiled,
         set().union(*prevailing),
         set[bytes]().union(*excluded),
@@ -98,10 +102,17 @@ def without_bitcode(
     return NativeLink(resolution, options, listing, scratch)
 
 
-def bitcode_size(arguments: Iterable[str]) -> int:
-    """Of the files and archives that these arguments name."""
+def bitcode_size(arguments: Sequence[str]) -> int:
+    """Of the files and archives that these arguments of clang's or lld's name, also by `-l`."""
+    words = [word for argument in arguments for word in (argument.split(",") if argument[:4] == "-Wl," else [argument])]
+    directories = [
+        word[2:] or following for word, following in itertools.pairwise([*words, ""]) if word.startswith("-L")
+    ]
+    libraries = [word[3:] if word.startswith("-l:") else f"lib{word[2:]}.a" for word in words if word.startswith("-l")]
     size = 0
-    for path in filter(os.path.isfile, arguments):
+    for path in filter(
+        os.path.isfile, {*words, *itertools.starmap(os.path.join, itertools.product(directories, libraries))}
+    ):
         with suppress(OSError, ValueError), open(path, "rb") as file:
             contents = [m.content for m in archives.read_members(path)] if archives.is_archive(path) else [file.read()]
             size += sum(len(bitcode_in(content)) for content in contents)

@@ -11,17 +11,10 @@ from rabbet.builder.lto_options import LinkOptions
 from rabbet.builder.split_debug import stand_in_name
 from rabbet.codegen.backend import LibraryBackend
 from rabbet.codegen.levels import LEVELS, Level
+from rabbet.codegen.llvm_flags import works_in_parts
 from rabbet.errors import HandOver
 
 _ALWAYS = ("-function-sections", "-data-sections", "-addrsig")
-# The optimizer reads none of these, and each does in a part what it does in the whole.
-_FOR_CODE_GENERATION = """
-    align-loops crel debugger-tune dwarf-version emit-call-site-info emulated-tls enable-machine-outliner enable-tlsdesc
-    force-dwarf-frame-section fp-contract generate-arange-section generate-type-units no-trap-after-noreturn
-    split-machine-functions stack-size-section strict-dwarf trap-unreachable unique-section-names x86-align-branch
-    x86-align-branch-boundary x86-asm-syntax x86-branches-within-32B-boundaries x86-pad-max-prefix-size
-    x86-relax-relocations
-"""
 # lld overrides the first two. The others share out its work, or check it.
 _WITHOUT_EFFECT = r"-(function|data)-sections(=.*)?|thinlto|jobs=.*|lto-partitions=.*|disable-verify"
 _LISTS_OF_SYMBOLS = {"version-script", "dynamic-list", "export-dynamic-symbol", "export-dynamic-symbol-list"}
@@ -40,7 +33,7 @@ def lto_backend(options: LinkOptions, level: Level = LEVELS["2"]) -> LibraryBack
             processor = value
         elif name == "dwo_dir":
             dwo_file = value and stand_in_name(os.path.join(value, "lto.dwo"))
-        elif name.startswith("-") and name.lstrip("-") in _FOR_CODE_GENERATION.split():
+        elif works_in_parts(setting):
             flags.append(setting)
         elif not re.fullmatch(_WITHOUT_EFFECT, setting):
             raise HandOver(f"the option {setting} of lld's compiler is not known to work in parts")

@@ -29,6 +29,13 @@ class LinkerFlag(NamedTuple):
     """It chooses the start files and libraries that clang's driver adds, as `-static` does."""
 
 
+class UniqueSections(NamedTuple):
+    """Whether each function, and each variable, has a section of its own whose name does not show that."""
+
+    of_code: bool = False
+    of_data: bool = False
+
+
 class Options(NamedTuple):
     product: Product
     level: Level

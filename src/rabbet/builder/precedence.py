@@ -7,13 +7,15 @@ in bitcode have prevailed. The rest follows its source:
 - Of the comdats with one signature, the first that is read stays, whatever symbols they hold (the gABI's "Section
   Groups"; `ObjFile::parse` and `BitcodeFile::parse`). Those of compiled code all stay (`compileBitcodeFiles`).
 - A symbol has the strictest visibility that any file gives it (the gABI's "Symbol Visibility"; `Symbol::resolve`).
+- A reference is weak only if all are, even those that the optimizer deletes (`Symbol::resolve`). That decides whether
+  `--as-needed` keeps a library.
 """
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 
 from rabbet import elf
 from rabbet.llvm.linker_symbols import LinkerSymbols
-from rabbet.relocatable import EXCLUDED, Relocatable
+from rabbet.relocatable import EXCLUDED, Relocatable, Symbol
 
 
 def patch_objects(
@@ -23,42 +25,52 @@ def patch_objects(
     unexported: Iterable[bytes],
 ) -> tuple[list[bytes], list[bytes]]:
     """The native objects among those `loaded`, and the compiled ones."""
-    visibilities = dict.fromkeys(unexported, elf.HIDDEN)
-    for table in (item for item in loaded if isinstance(item, LinkerSymbols)):
-        visibilities |= {name: min(kind, visibilities.get(name, kind)) for name, kind in table.visibilities.items()}
-
-    native, comdat_is_in_bitcode = [], dict[bytes, bool]()
+    learnt = _Learnt([item for item in loaded if isinstance(item, LinkerSymbols)], prevailing, unexported)
+    native = []
     for item in loaded:
         if isinstance(item, LinkerSymbols):
-            for signature in item.comdats:
-                comdat_is_in_bitcode.setdefault(signature, True)
+            learnt.meet_bitcode(item)
         else:
-            native.append(_without_losers(Relocatable(item), comdat_is_in_bitcode, prevailing, visibilities))
-    return native, [_undisplaceable(Relocatable(code), visibilities) for code in compiled]
+            native.append(learnt.without_losers(Relocatable(item)))
+    return native, [learnt.undisplaceable(Relocatable(code)) for code in compiled]
 
 
-def _without_losers(
-    file: Relocatable,
-    comdat_is_in_bitcode: dict[bytes, bool],
-    prevailing: Set[bytes],
-    visibilities: Mapping[bytes, int],
-) -> bytes:
-    lost = (comdat for comdat in file.comdats() if comdat_is_in_bitcode.setdefault(comdat.signature, False))
-    discarded = {member for comdat in lost for member in comdat.members}
-    for member in discarded:
-        file.sections[member].flags |= EXCLUDED
-    for symbol in file.symbols(globals_only=True):
-        if symbol.is_defined and (symbol.name in prevailing or symbol.section in discarded):
-            file.undefine(symbol)
-        if symbol.name in visibilities:
-            file.restrict(symbol, visibilities[symbol.name])
-    return file.to_bytes()
+class _Learnt:
+    def __init__(self, tables: Sequence[LinkerSymbols], prevailing: Set[bytes], unexported: Iterable[bytes]) -> None:
+        self._prevailing = prevailing
+        self._strong = {name for table in tables for name in table.strong_references()}
+        self._visibilities = dict.fromkeys(unexported, elf.HIDDEN)
+        for name, visibility in (pair for table in tables for pair in table.visibilities().items()):
+            self._visibilities[name] = min(visibility, self._visibilities.get(name, visibility))
+        self._comdats_of_bitcode = {signature for table in tables for signature in table.comdats()}
+        self._comdat_is_in_bitcode: dict[bytes, bool] = {}
 
+    def meet_bitcode(self, table: LinkerSymbols) -> None:
+        for signature in table.comdats():
+            self._comdat_is_in_bitcode.setdefault(signature, True)
 
-def _undisplaceable(file: Relocatable, visibilities: Mapping[bytes, int]) -> bytes:
-    for comdat in file.comdats():
-        file.disband(comdat)
-    for symbol in file.symbols(globals_only=True) if visibilities else ():
-        if symbol.name in visibilities:
-            file.restrict(symbol, visibilities[symbol.name])
-    return file.to_bytes()
+    def without_losers(self, file: Relocatable) -> bytes:
+        lost = (comdat for comdat in file.comdats() if self._comdat_is_in_bitcode.setdefault(comdat.signature, False))
+        discarded = {member for comdat in lost for member in comdat.members}
+        for member in discarded:
+            file.sections[member].flags |= EXCLUDED
+        for symbol in file.symbols(globals_only=True):
+            if symbol.is_defined and (symbol.name in self._prevailing or symbol.section in discarded):
+                file.undefine(symbol)
+            self._qualify(file, symbol)
+        return file.to_bytes()
+
+    def undisplaceable(self, file: Relocatable) -> bytes:
+        for comdat in file.comdats():
+            # One that has been added since, as by instrumentation, competes as usual.
+            if comdat.signature in self._comdats_of_bitcode:
+                file.disband(comdat)
+        for symbol in file.symbols(globals_only=True):
+            self._qualify(file, symbol)
+        return file.to_bytes()
+
+    def _qualify(self, file: Relocatable, symbol: Symbol) -> None:
+        if symbol.name in self._visibilities:
+            file.restrict(symbol, self._visibilities[symbol.name])
+        if symbol.is_weak and not symbol.is_defined and symbol.name in self._strong:
+            file.make_strong(symbol, symbol.kind)

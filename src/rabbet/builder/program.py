@@ -44,7 +44,7 @@ def compile_and_link(
     tracing = trace_runtime(prepared, work) if options.product is not Product.OBJECT else []
     items += [*tracing, *map(LinkerFlag, TRACE_FLAGS)] if tracing else []
     with work.pool.timeline.span("link", name):
-        joining = Joining(work, compile_joined, options.level, compiler.fallbacks)
+        joining = Joining(work, compile_joined, options.level, name, compiler.fallbacks)
         linked = link_program(items, options.product, joining, compiler.ordering)
     compiler.check(linked)
     if tracing and options.product is Product.SHARED_LIBRARY:

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rabbet import relocatable
+from rabbet.builder.options import UniqueSections
 from rabbet.relocatable import ADDRESS_SIGNIFICANCE, OS_ABI_OFFSET, Relocatable, Section
 
 _STACK_NOTE = b".note.GNU-stack"
@@ -23,13 +24,14 @@ _MADE_ANEW = (b".eh_frame", b".note.gnu.", b".MIPS.", b".reginfo")
 class Joint:
     """Give lld the `inputs`, and its output to `finish`."""
 
-    def __init__(self, objects: Sequence[tuple[object, bytes | bytearray]], sections_are_unique: bool) -> None:
-        """Each comes with the module that it is a part of. `sections_are_unique` is `-fno-unique-section-names`."""
+    def __init__(self, objects: Sequence[tuple[object, bytes | bytearray]], unique: UniqueSections) -> None:
+        """Each comes with the module that it is a part of."""
         self._stack_flags = self._os_abi = 0
         self._significant: set[tuple[bool, bytes]] | None = set()
         self._fat_sections: set[bytes] = set()
         self._places: dict[bytes, dict[object, int]] = {}
-        self._sections_are_unique = sections_are_unique
+        self._kinds: dict[bytes, int] = {}
+        self._unique = unique
         self.inputs = [self._prepare(module, Relocatable(code)) for module, code in objects]
 
     def finish(self, linked: bytes, has_other_inputs: bool) -> bytes:
@@ -43,6 +45,10 @@ class Joint:
                 section.kind = _FAT_BITCODE
             elif section.kind == ADDRESS_SIGNIFICANCE:
                 self._list_significant(file, section, has_other_inputs)
+        for symbol in file.symbols(globals_only=True) if self._kinds else ():
+            # A symbol that `--undefined` has put in its place has no type, not even a thread-local one.
+            if not symbol.is_defined and not symbol.is_weak and symbol.name in self._kinds:
+                file.make_strong(symbol, self._kinds[symbol.name])
         names = file.section_names
         # Only the first byte changes: another name may share the mark's tail.
         file.set_content(names, file.content(names).replace(_MARK, b"\0" + _MARK[1:]))
@@ -66,6 +72,7 @@ class Joint:
                     names[number] += b"%s%d" % (_MARK, place)
                     file.rename(section, names[number])
         self._note_significant(file, names)
+        self._kinds |= {s.name: s.kind for s in file.symbols(globals_only=True) if s.kind and not s.is_defined}
         return file.to_bytes()
 
     def _identity(self, module: object, section: Section, has_namesake: bool) -> object:
@@ -73,7 +80,8 @@ class Joint:
         kind = section.kind, section.flags, section.entry_size
         if section.flags & relocatable.MERGED and not section.flags & relocatable.RETAINED and not has_namesake:
             return kind
-        is_unique = has_namesake or self._sections_are_unique or section.flags & relocatable.RETAINED
+        is_all_unique = self._unique.of_code if section.flags & relocatable.EXECUTABLE else self._unique.of_data
+        is_unique = has_namesake or is_all_unique or section.flags & relocatable.RETAINED
         return object() if is_unique else (module, kind)
 
     def _note_significant(self, file: Relocatable, section_names: Sequence[bytes]) -> None:

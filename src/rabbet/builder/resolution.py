@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from functools import cache
 from typing import NamedTuple
 
@@ -13,12 +13,14 @@ from rabbet.arguments import response_file
 from rabbet.builder.lto_options import Effect, LinkOptions
 from rabbet.errors import HandOver
 from rabbet.llvm import bitstream
+from rabbet.relocatable import Relocatable
 from rabbet.toolchain.tools import Toolchain, ToolRun, as_operand
 
 # Stop once the bitcode is joined. No module has this name, so none with a ThinLTO summary is compiled.
 _ONLY_JOIN = ("--lto-emit-llvm", "--lto-O0", "--thinlto-single-module=\n", "--no-color-diagnostics")
 _TELL_ALL = ("--trace", "--verbose", "--save-temps=resolution")
 _FAT_SECTION = ".llvm.lto"
+_STRUCTORS = rb"\.(init_array|fini_array|ctors|dtors)"
 
 
 class Loaded(NamedTuple):
@@ -51,6 +53,8 @@ class Resolution:
             self.loaded = [found for line in trace if (found := self._identify(line))]
         except (FileNotFoundError, ValueError) as error:
             raise HandOver(f"an archive of the link cannot be read ({error})") from None
+        if scripts := list(filter(_lays_out_sections, self.opened)):
+            raise HandOver(f"the script '{scripts[0]}' may know objects by their names")
         self._unchanged = {item for item in self.loaded if item.member is None}
 
     def prevailing(self) -> list[set[bytes]]:
@@ -63,7 +67,8 @@ class Resolution:
         for line in lines:
             if line.startswith(prefix):
                 name, _, flags = line.removeprefix(prefix).rpartition(b",")
-                found[-1].update([name] * (b"p" in flags))
+                if b"p" in flags:
+                    found[-1].add(name)
             else:
                 prefix = b"-r=%s," % line
                 found.append(set())
@@ -77,6 +82,20 @@ class Resolution:
             self._join(self.listing(loaded, self._options.spelled()), self._joined)
         with open(self._joined, "rb") as file:
             return file.read()
+
+    def check_late_members(self, added: Set[str]) -> None:
+        """lld's LTO puts a member that only code generation asks for before the compiled code, and a second link after.
+
+        That changes nothing, unless it has constructors. `added` are the calls that code generation has added.
+        """
+        wanted, loaded = set(map(os.fsencode, added)), {item.content for item in self.loaded}
+        for archive in self._archives:
+            indexed = archives.indexed_symbols(archive)
+            for name, content in self._members(archive) if indexed is None or wanted & indexed else ():
+                if content.startswith(elf.MAGIC) and content not in loaded and re.search(_STRUCTORS, content):
+                    symbols = Relocatable(content).symbols(globals_only=True)
+                    if any(symbol.is_defined and symbol.name in wanted for symbol in symbols):
+                        raise HandOver(f"{archive}({name}) has constructors, and only code generation asks for it")
 
     def reports(self) -> ToolRun:
         """What lld has to say of the original files, which a second link would not repeat."""
@@ -93,7 +112,13 @@ class Resolution:
         objects = [argument for item in loaded for argument in self._spell(item)]
         plain = [path for path in self.opened if path not in self._archives and _is_object(path)]
         dropped = [_remap(path, os.devnull) for path in (*plain, *self._archives)]
-        spare = ["--no-whole-archive", *map(_respelled, self._archives)]
+        unused = set(plain) - {item.path for item in self.loaded}
+        spare = ["--no-whole-archive"]
+        for path in self.opened:
+            if path in unused:
+                spare += ["--start-lib", _respelled(path), "--end-lib"]
+            elif path in self._archives:
+                spare.append(_respelled(path))
         return [*dropped, *objects, *last, *arguments, *spare]
 
     def write(self, name: str, content: bytes) -> str:
@@ -180,6 +205,13 @@ def _head_of(path: str) -> bytes:
 def _is_object(path: str) -> bool:
     head = _head_of(path)
     return bitstream.is_bitcode(head) or (head.startswith(elf.MAGIC) and not elf.is_shared_library(head))
+
+
+def _lays_out_sections(path: str) -> bool:
+    if _head_of(path).startswith((elf.MAGIC, archives.MAGIC, archives.THIN_MAGIC)) or _is_object(path):
+        return False
+    with open(path, "rb") as file:
+        return b"SECTIONS" in file.read()
 
 
 def _remap(path: str, replacement: str) -> str:

@@ -4,13 +4,10 @@ from typing import NamedTuple
 
 from rabbet.cutter.ties import Ties
 from rabbet.llvm.assembler import MODULE, ModuleAssembly
-from rabbet.llvm.assembly import named_symbols
+from rabbet.llvm.assembly import NOTES_ON_THE_OBJECT, named_symbols
 from rabbet.llvm.library_calls import may_be_added
 from rabbet.llvm.module import UNORDERED_SECTIONS
 from rabbet.llvm.values import Global, Linkage
-
-# A linker reads these as a statement about all the code in their object.
-_NOTES_ON_THE_OBJECT = {".note.gnu.property", ".note.GNU-split-stack", ".note.GNU-no-split-stack"}
 
 
 class AssemblyNeeds(NamedTuple):
@@ -62,10 +59,10 @@ def _governs_everything(assembly: ModuleAssembly) -> str:
     text = assembly.whole
     if assembly.opaque:
         return f"only the whole module shows what `{assembly.opaque}` does in its assembly text"
-    for name in sorted(filter(may_be_added, text.defined - text.exported | text.weakened - text.defined)):
-        return f"its assembly text redefines '{name}', which LLVM may come to call from any function"
-    for section in sorted(text.sections & _NOTES_ON_THE_OBJECT):
-        return f"its assembly text fills '{section}', which speaks for the whole object"
+    if names := sorted(filter(may_be_added, (text.defined - text.exported) | (text.weakened - text.defined))):
+        return f"its assembly text redefines '{names[0]}', which LLVM may come to call from any function"
+    if notes := text.sections & NOTES_ON_THE_OBJECT:
+        return f"its assembly text fills '{min(notes)}', which speaks for the whole object"
     return ""
 
 

@@ -88,11 +88,13 @@ def _import_policies(ties: Ties, planned: Mapping[Global, str], forced: set[str]
         for symbol, name in planned.items()
     }
     interposable = _interposable(ties.module, planned)
-    always = [symbol for symbol, policy in policies.items() if policy is Import.ALWAYS]
+    # One of C's `inline` functions may have no other definition, so its callers must be able to inline it.
+    only_copies = {s for s in ties.immobile if s in ties.bodies and s.linkage == Linkage.AVAILABLE_EXTERNALLY}
+    always = [symbol for symbol, policy in policies.items() if policy is Import.ALWAYS or symbol in only_copies]
     # Tying one to its callers forbids copying those, and they may be always inlined themselves.
     while stuck := {symbol for symbol in always if symbol in ties.immobile or symbol in interposable}:
         for symbol in filter(stuck.__contains__, always):
-            ties.tie([symbol, *ties.users(symbol)], f"'{planned[symbol]}' is always inlined, and cannot be copied")
+            ties.tie([symbol, *ties.users(symbol)], f"'{planned[symbol]}' must be inlined, and cannot be copied")
         always = [symbol for symbol in always if symbol not in stuck]
     return policies | dict.fromkeys(interposable | ties.immobile, Import.NEVER)
 

@@ -9,7 +9,7 @@ from rabbet.builder import stand_ins
 from rabbet.builder.compiler import Compiler
 from rabbet.builder.linking import Object, link_object
 from rabbet.builder.lto import without_bitcode
-from rabbet.builder.options import Product
+from rabbet.builder.options import Product, UniqueSections
 from rabbet.builder.resolution import first_error
 from rabbet.builder.split_debug import stand_in_name
 from rabbet.cache.cached_pool import CachedPool
@@ -21,6 +21,7 @@ from rabbet.driver import flags
 from rabbet.driver.account import Account
 from rabbet.driver.flags import Route
 from rabbet.errors import HandOver
+from rabbet.files import is_plain_file
 from rabbet.inputs.sources import NamedModule
 from rabbet.toolchain.jobs import Job, split_output
 from rabbet.toolchain.spawning import Started
@@ -35,7 +36,10 @@ def compile_in_parts(toolchain: Toolchain, job: Job, route: Route, bitcode: byte
         optimize = route is Route.PARTS
         (codes,) = compiler.compile([module], backend, Product.OBJECT, flags.include_dirs(job), optimize=optimize)
         objects = [Object(module.name, code, bitcode=bitcode) for code in codes]
-        return link_object(toolchain, objects, sections_are_unique="-fno-unique-section-names" in job)
+        unique = (
+            {"-fno-unique-section-names", flag}.issubset(job) for flag in ("-ffunction-sections", "-fdata-sections")
+        )
+        return link_object(toolchain, objects, UniqueSections(*unique))
 
 
 def link_in_parts(toolchain: Toolchain, job: Job, scratch: str, account: Account) -> ToolRun | None:
@@ -54,7 +58,7 @@ def link_in_parts(toolchain: Toolchain, job: Job, scratch: str, account: Account
         run = link.finish(ToolRun(status, printed, os.fsdecode(messages)), output)
         if status:
             raise HandOver(f"the link of the compiled parts has failed: {first_error(run.messages)}")
-    if os.path.isfile(output):
+    if is_plain_file(output):
         with open(output, "r+b") as file, mmap.mmap(file.fileno(), 0) as image:
             stand_ins.restore_names(image)
     return run

@@ -4,6 +4,8 @@ import enum
 import os
 from itertools import pairwise
 
+from rabbet import archives
+from rabbet.codegen.llvm_flags import works_in_parts
 from rabbet.errors import UsageError
 from rabbet.toolchain.jobs import Job, split_output
 
@@ -20,7 +22,7 @@ _NOT_IN_PARTS = (
     "-serialize-diagnostic-file", "-diagnostic-log-file", "-fdebug-pass", "--compress-debug-sections",
     "-fembed-", "-fthinlto-index", "-mlink-", "-fmodule-output", "-emit-", "-disable-llvm-passes",
     "-fprofile-sample-use", "-fbasic-block-sections", "-fsplit-machine-functions", "-fpseudo-probe", "-fxray",
-    "-mllvm", "-load", "-plugin", "-add-plugin", "-fpass-plugin", "-aux-triple", "-fopenmp-targets", "--offload",
+    "-load", "-plugin", "-add-plugin", "-fpass-plugin", "-aux-triple", "-fopenmp-targets", "--offload",
     "-exception-model", "-mthread-model", "-fsplit-stack", "-debug-info-macro",
 )  # fmt: skip
 # These add passes that work on the module as a whole.
@@ -78,14 +80,14 @@ def links_bitcode(arguments: list[str]) -> bool:
     """lld optimizes bitcode objects even without `-flto`."""
     if "-c" in arguments:
         return False
-    return _uses_lto(arguments) or ("-fuse-ld=lld" in arguments and any(map(_is_bitcode_object, arguments)))
+    return _uses_lto(arguments) or ("-fuse-ld=lld" in arguments and any(map(_holds_bitcode, arguments)))
 
 
-def _is_bitcode_object(argument: str) -> bool:
-    if not argument.endswith(".o") or not os.path.isfile(argument) or not os.access(argument, os.R_OK):
+def _holds_bitcode(argument: str) -> bool:
+    if not argument.endswith((".o", ".a")) or not os.path.isfile(argument) or not os.access(argument, os.R_OK):
         return False
     with open(argument, "rb") as file:
-        return file.read(2) == b"BC"
+        return (archives.first_member(file) if argument.endswith(".a") else file.read(2)).startswith(b"BC")
 
 
 def _uses_lto(arguments: list[str]) -> bool:
@@ -102,13 +104,15 @@ def without_recorded(job: Job, added: list[str]) -> Job:
 def obstacle_to_cutting(job: Job) -> str:
     """Empty also for a job that does not compile."""
     if not _makes_object(job):
-        return ""
+        return "another assembler makes its object" if {"-cc1", "-S", "-no-integrated-as"}.issubset(job) else ""
     if "linux" not in (triple := job[job.index("-triple") + 1]):
         return f"the target {triple} is not Linux"
     if job[-3] != "-x" or job[-2] not in _LANGUAGES:
         return "it is neither C, C++ nor IR"
     if not os.path.isfile(job[-1]) or split_output(job)[1] == "-":
         return "clang may have to start over, and a pipe can be used only once"
+    if unknown := [value for flag, value in pairwise(job) if flag == "-mllvm" and not works_in_parts(value)]:
+        return f"LLVM's flag {unknown[0]} is not known to work in parts"
     flag = next((flag for flag in backend_flags(job) if flag.startswith(_NOT_IN_PARTS)), "")
     return flag and f"clang's flag {flag} concerns the compilation as a whole"
 

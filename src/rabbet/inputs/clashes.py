@@ -8,7 +8,7 @@ from rabbet.errors import RabbetError, warn
 from rabbet.inputs import module_flags
 from rabbet.llvm import library_calls
 from rabbet.llvm.assembler import MODULE, ModuleAssembly, study_assembly
-from rabbet.llvm.assembly import Assembly, named_symbols
+from rabbet.llvm.assembly import NOTES_ON_THE_OBJECT, Assembly, named_symbols
 from rabbet.llvm.module import Module
 from rabbet.llvm.values import Global, Kind, Linkage
 
@@ -65,27 +65,41 @@ def _clash(
         return f"has `{ours.lingering}`, which would govern that of the second; `rabbet build` them as they are"
     if other_text.may_invoke(text.macros) or text.macros & other_text.macros:
         return f"defines the macro '{min(text.macros)}' or another whose name the second uses too; rename one"
+    if notes := (text.sections - other_text.sections) & NOTES_ON_THE_OBJECT:
+        return f"fills '{min(notes)}', which would speak for the second too"
     has_code = any(symbol.kind == Kind.FUNCTION and not symbol.is_declaration for symbol in other_symbols.values())
-    versioned = {word for word, _ in set(text.versioned) - set(other_text.versioned)}
-    for word in sorted(text.mentioned):
-        own, symbol = symbols.get(word), other_symbols.get(word)
-        shared = symbol if symbol and symbol.linkage not in Linkage.LOCAL else None
-        is_used = bool(shared) or word in other_text.mentioned or (has_code and library_calls.may_be_added(word))
-        is_weak = bool(shared and shared.linkage == Linkage.EXTERNAL_WEAK)
-        if word in text.defined & text.exported:
-            if shared and not shared.is_declaration:
-                return f"names its own '{word}', and the second uses that name too; rename one"
-        elif word in text.defined or _locals(word, symbols):
-            if is_used and (shared or word in other_text.mentioned or word in text.defined):
-                return f"names its own '{word}', and the second uses that name too; rename one"
-        elif own is None or own.is_declaration:
-            if is_used and word in versioned and not (shared and not shared.is_declaration):
-                return f"chooses a version of '{word}', which the second would get too"
-            if is_used and word in text.weakened - other_text.weakened and not is_weak:
-                return f"makes '{word}' weak, which the second would get too"
-            if is_weak and own is None and word not in text.weakened:
-                return f"needs '{word}', which the second would make a weak reference"
-    return ""
+    clashes = (_clash_over(word, text, symbols, other_text, other_symbols, has_code) for word in sorted(text.mentioned))
+    return next(filter(None, clashes), "")
+
+
+def _clash_over(
+    word: str,
+    text: Assembly,
+    symbols: dict[str, Global],
+    other_text: Assembly,
+    other_symbols: dict[str, Global],
+    other_has_code: bool,
+) -> str:
+    own, symbol = symbols.get(word), other_symbols.get(word)
+    theirs = symbol if symbol and symbol.linkage not in Linkage.LOCAL else None
+    they_define = bool(theirs and not theirs.is_declaration)
+    they_name = bool(theirs) or word in other_text.mentioned
+    they_may_use = they_name or (other_has_code and library_calls.may_be_added(word))
+    theirs_is_weak = bool(theirs and theirs.linkage == Linkage.EXTERNAL_WEAK)
+    contested = f"names its own '{word}', and the second uses that name too; rename one"
+    if word in text.defined:
+        return contested if (they_define if word in text.exported else they_may_use) else ""
+    if _locals(word, symbols):
+        return contested if they_name else ""
+    if own and not own.is_declaration:
+        return ""
+    versions = {pair for pair in text.versioned if pair[0] == word}
+    if they_may_use and not they_define and not versions.issubset(other_text.versioned):
+        return f"chooses a version of '{word}', which the second would get too"
+    if word in text.weakened:
+        is_shared = theirs_is_weak or word in other_text.weakened
+        return f"makes '{word}' weak, which the second would get too" if they_may_use and not is_shared else ""
+    return f"needs '{word}', which the second would make a weak reference" if theirs_is_weak and not own else ""
 
 
 def _free_library_names(

@@ -92,8 +92,8 @@ def check_joinable(names: Sequence[str], modules: Sequence[Prepared], link: Link
             raise HandOver(f"{names[0]} and {name} choose different versions of symbols")
         if link.makes_library and module.is_pie != modules[0].is_pie:
             raise HandOver(f"only one of {names[0]} and {name} is compiled for an executable")
-    for reason in disagreements(names, [module.flags for module in modules]).values():
-        raise HandOver(reason)
+    if differing := disagreements(names, [module.flags for module in modules]):
+        raise HandOver(min(differing.values()))
     listed = tuple(prefix for module in modules for name in module.structor_lists for prefix in STRUCTOR_LISTS[name])
     for section in sorted({section for module in modules for section in module.sections}):
         holders = [module.sections[section] for module in modules if section in module.sections]

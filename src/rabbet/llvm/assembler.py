@@ -3,12 +3,13 @@
 It expands macros, conditions and included files, and prints plain statements. If it cannot, the text is opaque.
 """
 
+import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property
 
 from rabbet.errors import ModuleError
-from rabbet.llvm.assembly import Assembly, read_assembly, without_operands
+from rabbet.llvm.assembly import ANY_MACRO, OPERAND, UNIQUE, Assembly, read_assembly, spellings
 from rabbet.llvm.bitstream import skim_bodies
 from rabbet.llvm.context import Context
 from rabbet.llvm.metadata import Node
@@ -21,6 +22,8 @@ MODULE = Global(0)
 
 _BOUNDARY = '.ident\t"rabbet"\n'
 _TEMPORARY_LABEL = r"(?<![\w.$])\.?Ltmp\d+\b"
+_OPERAND_STAND_IN, _UNIQUE_STAND_IN, _INSTRUCTION = "__rabbet_operand", "__rabbet_unique", "rabbet: "
+_ASKING = {".ifdef", ".ifndef", ".ifnotdef", ANY_MACRO}
 _RELOCATION = "llvm.reloc.none"
 
 
@@ -43,12 +46,12 @@ class ModuleAssembly:
             module.materialize(module.defined_functions())
             for call in intrinsics[0].calls():
                 self.relocated.add(name := Node(call.operand(0)).string)
-                text = self.texts[call.function] = Assembly.of_all(filter(None, [self.texts.get(call.function)]))
+                text = self.texts[call.function] = Assembly(self.texts.get(call.function, Assembly()))
                 text.mentioned.add(name)
 
     @cached_property
     def whole(self) -> Assembly:
-        return Assembly.of_all(self.texts.values())
+        return Assembly(*self.texts.values())
 
     def reads_files(self, holder: Global) -> bool:
         return holder in self.entangled or ".incbin" in self.texts[holder].invoked
@@ -68,24 +71,34 @@ class ModuleAssembly:
         """Brings the assembler back to where it starts, after the text at module level."""
         has_macros = MODULE in self.entangled
         has_modes = self._is_x86_64 and (has_macros or bool(self.texts[MODULE].modes))
-        return ".text\n" + ".noaltmacro\n.macros_on\n" * has_macros + ".att_syntax\n.code64\n" * has_modes
+        macros, modes = ".noaltmacro\n.macros_on\n", ".att_syntax\n.code64\n"
+        return ".text\n" + (macros if has_macros else "") + (modes if has_modes else "")
 
     def _expand(self, module: Module, inline: Mapping[Global, Sequence[str]]) -> None:
-        spelled = Assembly.of_all(self.texts.values())
+        spelled = Assembly(*self.texts.values())
 
         def is_entangled(text: Assembly) -> bool:
             return bool(text.unread) or text.may_invoke(spelled.macros)
 
         self.entangled = [holder for holder, text in self.texts.items() if is_entangled(text)]
-        pieces = (piece for holder in self.entangled for piece in inline.get(holder, ()))
-        sources = [without_operands(piece) for piece in pieces if is_entangled(read_assembly(inline=[piece]))]
-        printed = None if None in sources else _printed(module, "\n".join([module.assembly, *map(str, sources)]))
+        held = (piece for holder in self.entangled for piece in inline.get(holder, ()))
+        pieces = [piece for piece in held if is_entangled(read_assembly(inline=[piece]))]
+        source = "\n".join([module.assembly, *map(_with_stand_ins, pieces, itertools.count())])
+        if _OPERAND_STAND_IN in source:
+            source = _without_instructions(spelled.invoked - spelled.macros) + source
+        printed = _printed(module, source)
+        if ANY_MACRO in spelled.macros or not spelled.invoked.isdisjoint(_ASKING):
+            # `.ifdef` may ask for a symbol of the rest of the object, of which the assembler knows nothing here.
+            others = Assembly(*(text for holder, text in self.texts.items() if holder not in (MODULE, *self.entangled)))
+            names = {*others.defined, *(symbol.name for symbol in module.globals() if not symbol.is_declaration)}
+            labels = "".join(f"{name}:\n" for name in sorted(names) if name.isascii() and name.isidentifier())
+            printed = printed if printed == _printed(module, source, labels) else None
         expanded = read_assembly(printed or "")
         if printed is None or expanded.unread:
             self.opaque = expanded.unread or spelled.unread
             return
         for holder in self.entangled:
-            self.texts[holder] = Assembly.of_all([self.texts[holder], expanded])
+            self.texts[holder] = Assembly(self.texts[holder], expanded)
 
 
 def study_assembly(module: Module, bitcode: bytes) -> ModuleAssembly:
@@ -97,16 +110,31 @@ def study_assembly(module: Module, bitcode: bytes) -> ModuleAssembly:
     return ModuleAssembly(module, {function: body.assembly for function, body in zip(functions, bodies, strict=True)})
 
 
-def _printed(module: Module, text: str) -> str | None:
+def _with_stand_ins(piece: str, number: int) -> str:
+    return spellings(piece)[0].replace(OPERAND, _OPERAND_STAND_IN).replace(UNIQUE, f"{_UNIQUE_STAND_IN}{number}_")
+
+
+def _without_instructions(mnemonics: Iterable[str]) -> str:
+    """Macros that only print these instructions, since a stand-in is no valid operand for most of them."""
+    names = sorted(name for name in mnemonics if name.isascii() and name.isidentifier())
+    return "".join(f'.macro {name} rest:vararg\n.ident "{_INSTRUCTION}{name} \\rest"\n.endm\n' for name in names)
+
+
+def _printed(module: Module, text: str, prelude: str = "") -> str | None:
     """None if the assembler fails, or stops before the end."""
     with Context() as context:
         alone = context.empty_module()
-        alone.triple, alone.assembly = module.triple, f"{_BOUNDARY}{text}\n{_BOUNDARY}"
+        alone.triple, alone.assembly = module.triple, f"{prelude}{_BOUNDARY}{text}\n{_BOUNDARY}"
         try:
             with TargetMachine(alone) as machine:
                 machine.adopt_module()
                 pieces = machine.emit_assembly().split(_BOUNDARY)
         except ModuleError:
             return None
+    if len(pieces) != 3:
+        return None
+    printed = re.sub(rf'\.ident\t"{_INSTRUCTION}(.*)"', r"\1", pieces[1]).replace(_OPERAND_STAND_IN, OPERAND)
+    printed = re.sub(rf"{_UNIQUE_STAND_IN}\d+_", UNIQUE, printed)
+    printed = printed.replace("/*", "")  # Its comments all end with their line.
     # It makes these of numbered labels, which nothing else can name.
-    return re.sub(_TEMPORARY_LABEL, "0", pieces[1]) if len(pieces) == 3 else None
+    return re.sub(_TEMPORARY_LABEL, "0", printed)

@@ -7,29 +7,34 @@ together. Anything else is `unread`, and `assembler.py` asks the assembler.
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 T = TypeVar("T")
 
 ANY_MACRO = "*"
 """Among macros, stands for those whose names the text does not spell."""
 
-_OPERAND = "\0"  # Stands for what the compiler fills in.
+NOTES_ON_THE_OBJECT = frozenset((".note.gnu.property", ".note.GNU-split-stack", ".note.GNU-no-split-stack"))
+"""A linker reads these sections as a statement about all the code in their object."""
+OPERAND, UNIQUE = "\0", "\1"
+"""These stand for what the compiler fills in: an operand, and the number that makes a label unique."""
+
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
 _WORD = rf"{_STRING}|(?:[A-Za-z_.]|[^\x00-\x7f])(?:[\w.$\x01]|[^\x00-\x7f])*"
 _OPERAND_WORD = rf"(?<![%\w.])(?:{_WORD})"
+# Behind a number, a bracket or a word that is no mnemonic, `%` does not start a register's name.
+_REMAINDER = r"((?<=[^\w.])[\w.]+\s*|\)\s*)%"
 _LABEL = rf"\s*({_WORD}|\d+)\s*:"
 _ASSIGNMENT = rf"\s*({_WORD})\s*="
 _STRING_OR_COMMENT = rf"(?s)({_STRING})|/\*.*?\*/"
 _ESCAPE = r"\$(\$|\{:\w+\}|\{\d+(:\w)?\}|\d+)"
 _DIALECTS = r"(?<!\$)\$\((.*?)(?:\$\|(.*?))?\$\)"
-_UNIQUE = "\1"
 # A label or a variable whose name is not a word.
 _ODD_NAME = r"[^\s,%{]*[^\w\s][^\s,]*?\s*(:(?!:)\s|:$|=)"
 # A macro's argument, or a name that is made of an operand.
-_UNSPELLED = rf"\\|(?<![%\w.])[A-Za-z_.][\w.]*{_OPERAND}|{_OPERAND}[A-Za-z_{_OPERAND}]"
-_UNIQUE_NUMBER = rf"(?<![\w.$])\d*{_UNIQUE}\d*(?=[bf]\b|:)"
+_UNSPELLED = rf"\\|(?<![%\w.])[A-Za-z_.][\w.]*{OPERAND}|{OPERAND}[A-Za-z_{OPERAND}]"
+_UNIQUE_NUMBER = rf"(?<![\w.$])\d*{UNIQUE}\d*(?=[bf]\b|:)"
 # A line comment or a character constant may hide the start of a block comment or of a string.
 _AMBIGUOUS = r'(#|//).*/\*|\'"'
 
@@ -42,41 +47,34 @@ _MODES = r"\.(code(16|16gcc|32|64)?|(att|intel)_syntax|syntax|thumb|arm|option|m
 _PLAIN = rf"""(?x){_MODES} | \.(
     [248]?byte|short|[hxd]?word|value|int|long|quad|octa|float|single|double|[su]leb128|asci[iz]|string|zero|skip|space
     |fill|nops|inst(\.[nw])?|insn|incbin|org|reloc|(p2|b)?align[wl]?|ltorg|popsection|previous|subsection|size|extern
-    |ident|file|loc|cfi_(?!sections)\w+|seh_\w+|fnstart|fnend|cantunwind|thumb_func|variant_pcs|localentry|arch|cpu|fpu
-    |arch_extension|rept|endr|if\w*|else(if)?|endif|err(or)?|warning|reg|pragma|param|def|scl|endef)"""
+    |ident|file|loc|lto_discard|cfi_(?!sections)\w+|seh_\w+|fnstart|fnend|cantunwind|thumb_func|variant_pcs
+    |localentry|arch|cpu|fpu|arch_extension|rept|endr|if\w*|else(if)?|endif|err(or)?|warning
+    |reg|pragma|param|def|scl|endef)"""
 
 
-class Assembly(NamedTuple):
-    mentioned: set[str]
-    """Every word that could be a symbol."""
-    invoked: set[str]
-    """Mnemonics and directives, any of which could be a macro."""
-    defined: set[str]
-    """Labels and variables."""
-    exported: set[str]
-    weakened: set[str]
-    qualified: set[str]
-    """Symbols whose binding or visibility is changed, for every reference in the same object."""
-    sections: set[str]
-    macros: set[str]
-    versioned: list[tuple[str, str]]
-    """Each `.symver`: its symbol, and the whole statement."""
-    unread_statements: list[str]
-
-    @classmethod
-    def of_all(cls, texts: Iterable["Assembly"] = ()) -> "Assembly":
-        whole = cls(set(), set(), set(), set(), set(), set(), set(), set(), [], [])
-        for text in texts:
-            for ours, theirs in zip(whole[:-2], text[:-2], strict=True):
-                ours.update(theirs)
-            whole.versioned.extend(text.versioned)
-            whole.unread_statements.extend(text.unread_statements)
-        return whole
+class Assembly:
+    def __init__(self, *texts: "Assembly") -> None:
+        """All that these texts do."""
+        self.mentioned: set[str] = {word for text in texts for word in text.mentioned}
+        """Every word that could be a symbol."""
+        self.invoked: set[str] = {word for text in texts for word in text.invoked}
+        """Mnemonics and directives, any of which could be a macro."""
+        self.defined: set[str] = {word for text in texts for word in text.defined}
+        """Labels and variables."""
+        self.exported: set[str] = {word for text in texts for word in text.exported}
+        self.weakened: set[str] = {word for text in texts for word in text.weakened}
+        self.qualified: set[str] = {word for text in texts for word in text.qualified}
+        """Symbols whose binding or visibility is changed, for every reference in the same object."""
+        self.sections: set[str] = {word for text in texts for word in text.sections}
+        self.macros: set[str] = {word for text in texts for word in text.macros}
+        self.versioned: list[tuple[str, str]] = [pair for text in texts for pair in text.versioned]
+        """Each `.symver`: its symbol, and the whole statement."""
+        self.unread_statements: list[str] = [statement for text in texts for statement in text.unread_statements]
 
     @property
     def unread(self) -> str:
         """A statement whose effect only the assembler knows. Empty if there is none."""
-        return next(iter(self.unread_statements), "").replace(_OPERAND, "%").replace(_UNIQUE, "%=")[:60]
+        return next(iter(self.unread_statements), "").replace(OPERAND, "%").replace(UNIQUE, "%=")[:60]
 
     @property
     def modes(self) -> set[str]:
@@ -90,12 +88,12 @@ class Assembly(NamedTuple):
 
 
 def read_assembly(module_level: str = "", *, inline: Sequence[str] = ()) -> Assembly:
-    found = Assembly.of_all()
+    found = Assembly()
     if not module_level and not inline:
         return found
-    text = "\n".join([module_level, *(spelling for piece in inline for spelling in _spellings(piece))])
+    text = "\n".join([module_level, *(spelling for piece in inline for spelling in spellings(piece))])
     found.unread_statements.extend(each[0] for each in re.finditer(_AMBIGUOUS, re.sub(_STRING, '""', text)))
-    text = re.sub(_UNIQUE_NUMBER, "0", re.sub(_STRING_OR_COMMENT, r"\1 ", text))
+    text = re.sub(_STRING_OR_COMMENT, r"\1 ", text)
     numbered: set[str] = set()
     for statement in re.split(r"[\n\r;]", text):
         _read_statement(statement, found, numbered)
@@ -105,26 +103,20 @@ def read_assembly(module_level: str = "", *, inline: Sequence[str] = ()) -> Asse
     found.mentioned.update(found.defined)
     # Each use of inline assembly has such labels to itself.
     for names in (found.mentioned, found.defined):
-        names -= {name for name in names if _UNIQUE in name}
+        names -= {name for name in names if UNIQUE in name}
     return found
 
 
-def without_operands(piece: str) -> str | None:
-    """Inline assembly as the assembler gets it. None if that depends on the compiler."""
-    text = _spellings(piece)[0]
-    return None if _OPERAND in text or _UNIQUE in text else text
-
-
-def _spellings(piece: str) -> list[str]:
-    """In each dialect."""
-    meanings = {"$": "$", "{:private}": ".L", "{:comment}": "#", "{:uid}": _UNIQUE}
+def spellings(piece: str) -> list[str]:
+    """Inline assembly as the assembler gets it in each dialect, but for OPERAND and UNIQUE."""
+    meanings = {"$": "$", "{:private}": ".L", "{:comment}": "#", "{:uid}": UNIQUE}
     texts = dict.fromkeys(re.sub(_DIALECTS, choice, piece) for choice in (r"\1", r"\2"))
 
     def meaning(escape: re.Match[str]) -> str:
         # `${0:z}` is the letter for an operand's size, which ends a mnemonic.
-        return meanings.get(escape[1], f" {_OPERAND}" if escape[2] == ":z" else _OPERAND)
+        return meanings.get(escape[1], f" {OPERAND}" if escape[2] == ":z" else OPERAND)
 
-    return [re.sub(_ESCAPE, meaning, text) for text in texts]
+    return [re.sub(_UNIQUE_NUMBER, "0", re.sub(_ESCAPE, meaning, text)) for text in texts]
 
 
 def _bare(text: str) -> str:
@@ -135,25 +127,28 @@ def _bare(text: str) -> str:
 def _read_statement(statement: str, found: Assembly, numbered: set[str]) -> None:
     while label := re.match(_LABEL, statement):
         (numbered if label[1].isdigit() else found.defined).add(label[1].strip('"'))
-        found.unread_statements.extend([label[0]] * ("\\" in label[1]))
+        if "\\" in label[1]:
+            found.unread_statements.append(label[0])
         statement = statement[label.end() :]
     statement = statement.strip()
     if not statement or statement.startswith(("#", "//")):
         return
-    words = [word.strip('"') for word in re.findall(_OPERAND_WORD, statement)]
+    words = [word.strip('"') for word in re.findall(_OPERAND_WORD, re.sub(_REMAINDER, r"\1 ", statement))]
     if re.match(_ASSIGNMENT, statement):
         found.defined.add(words[0])
         found.mentioned.update(words)
         is_understood = not re.search(_UNSPELLED, statement)
     else:
-        is_understood = _read_operation(statement, words, found)
-    found.unread_statements.extend([statement] * (not is_understood))
+        mnemonic, *operands = words or [""]
+        _note_operation(statement, mnemonic.lower(), operands, found)
+        is_understood = _means_what_it_spells(statement, mnemonic.lower())
+    if not is_understood:
+        found.unread_statements.append(statement)
 
 
-def _read_operation(statement: str, words: list[str], found: Assembly) -> bool:
-    mnemonic, *operands = words or [""]
-    operation = mnemonic.lower()
-    found.invoked.add(ANY_MACRO if re.match(rf"\S*[\\{_OPERAND}]", statement) else operation)
+def _note_operation(statement: str, operation: str, operands: list[str], found: Assembly) -> None:
+    head, first, *_ = [*re.findall(rf"{_STRING}|[^\s,]+", statement), "", ""]
+    found.invoked.add(operation if _is_spelled(head) else ANY_MACRO)
     found.mentioned.update(operands)
     if operation in _DEFINING:
         found.defined.update(operands[:1])
@@ -166,24 +161,28 @@ def _read_operation(statement: str, words: list[str], found: Assembly) -> bool:
     if operation in _SECTIONS:
         found.sections.add(operation)
     if operation in (".section", ".pushsection"):
-        found.sections.update(
-            name.strip('"') for name in re.findall(rf"{_STRING}|[^\s,]+", statement[len(mnemonic) :])[:1]
-        )
+        found.sections.add(first.strip('"'))
     if operation == ".symver" and operands:
         found.versioned.append((operands[0], statement))
     if operation in (".macro", ".include"):
-        is_spelled = operation == ".macro" and operands and not re.match(rf"\S+\s+[^\s,]*[\\{_OPERAND}]", statement)
-        found.macros.add(operands[0].lower() if is_spelled else ANY_MACRO)
+        found.macros.add(first.lower() if operation == ".macro" and _is_spelled(first) else ANY_MACRO)
+
+
+def _means_what_it_spells(statement: str, operation: str) -> bool:
     if operation in _NAMING:
         # The first operand is a name, and so are the others but for a value.
         names = statement if operation in _QUALIFYING | {".symver"} else statement.partition(",")[0]
-        is_known = _OPERAND not in names and not re.search(r"\\|[\s,]\$", names)
-    else:
-        is_directive = statement.startswith(".")
-        is_known = not is_directive or operation in _SECTIONS or bool(re.fullmatch(_PLAIN, operation))
+        if not _is_spelled(names) or re.search(r"[\s,]\$", names):
+            return False
+    elif statement.startswith(".") and operation not in _SECTIONS and not re.fullmatch(_PLAIN, operation):
+        return False
     bare = re.sub(_STRING, '""', statement)
     # An operand may complete a mnemonic, as a condition does.
-    return is_known and not re.match(_ODD_NAME, bare) and not re.search(_UNSPELLED, re.sub(r"^[\w\0]+", "", bare))
+    return not re.match(_ODD_NAME, bare) and not re.search(_UNSPELLED, re.sub(r"^[\w\0]+", "", bare))
+
+
+def _is_spelled(name: str) -> bool:
+    return "\\" not in name and OPERAND not in name
 
 
 def named_symbols(word: str, symbols: Mapping[str, T]) -> list[T]:

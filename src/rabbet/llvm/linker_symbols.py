@@ -4,7 +4,7 @@ It is all that lld reads of a module before LTO, and the only place where the na
 """
 
 import struct
-from typing import NamedTuple
+from typing import Any
 
 from rabbet import elf
 from rabbet.llvm.bitstream import blob_of
@@ -12,19 +12,44 @@ from rabbet.toolchain.version import Bitstream
 
 # The version, and the offset and count of the comdats and of the symbols.
 _HEADER = struct.Struct("<I16x4I")
-# The offset and size of a name; and a comdat's kind, or a symbol's flags.
-_COMDAT, _SYMBOL = struct.Struct("<3I"), struct.Struct("<2I12xI")
-_NO_DEDUPLICATE, _GLOBAL = 3, 1 << 10
+# Both start with the offset and size of a name. A comdat has a kind; a symbol the size of its name in IR, and flags.
+_COMDAT, _SYMBOL = struct.Struct("<3I"), struct.Struct("<2I4xI4xI")
+_NO_DEDUPLICATE = 3
+_VISIBILITY, _UNDEFINED, _WEAK, _GLOBAL = 3, 1 << 3, 1 << 4, 1 << 10
 _VISIBILITIES = {1: elf.HIDDEN, 2: elf.PROTECTED}
 
 
-class LinkerSymbols(NamedTuple):
-    comdats: list[bytes]
-    """Those of which a link keeps one copy."""
-    visibilities: dict[bytes, int]
-    """Of the symbols, defined or not, that do not have the default. As ELF numbers them."""
-    names: list[bytes]
-    """Of all symbols, locals too, in the module's order: functions, and then variables."""
+class LinkerSymbols:
+    def __init__(self, table: bytes, strings: bytes) -> None:
+        def rows(layout: struct.Struct, start: int, count: int) -> list[tuple[Any, ...]]:
+            entries = layout.iter_unpack(table[start : start + count * layout.size])
+            return [(strings[offset : offset + size], *rest) for offset, size, *rest in entries]
+
+        _, *ranges = _HEADER.unpack_from(table)
+        self._comdats: list[tuple[bytes, int]] = rows(_COMDAT, *ranges[:2])
+        self._symbols: list[tuple[bytes, int, int]] = rows(_SYMBOL, *ranges[2:])
+
+    def comdats(self) -> list[bytes]:
+        """Those of which a link keeps one copy."""
+        return [name for name, kind in self._comdats if kind != _NO_DEDUPLICATE]
+
+    def visibilities(self) -> dict[bytes, int]:
+        """Of the symbols, defined or not, that do not have the default. As ELF numbers them."""
+        restricted = ((name, flags & _VISIBILITY) for name, _, flags in self._symbols if flags & _GLOBAL)
+        return {name: _VISIBILITIES[visibility] for name, visibility in restricted if visibility}
+
+    def strong_references(self) -> set[bytes]:
+        """Less those that the module's assembly text makes weak."""
+        undefined = [(name, flags & _WEAK) for name, _, flags in self._symbols if flags & _UNDEFINED]
+        return {name for name, _ in undefined} - {name for name, is_weak in undefined if is_weak}
+
+    def names_in_ir(self) -> list[bytes]:
+        """Locals too, in the module's order: functions, and then variables."""
+        return [name for name, in_ir, _ in self._symbols if in_ir]
+
+    def names_in_assembly(self) -> set[bytes]:
+        """What the text at module level defines or uses."""
+        return {name for name, in_ir, _ in self._symbols if not in_ir}
 
 
 def read_linker_symbols(bitcode: bytes) -> LinkerSymbols | None:
@@ -32,15 +57,4 @@ def read_linker_symbols(bitcode: bytes) -> LinkerSymbols | None:
     table, strings = blob_of(bitcode, Bitstream.LINKER_SYMBOLS_BLOCK), blob_of(bitcode, Bitstream.STRINGS_BLOCK)
     if table is None or strings is None or int.from_bytes(table[:4], "little") != Bitstream.LINKER_SYMBOLS_VERSION:
         return None
-
-    def rows(layout: struct.Struct, start: int, count: int) -> list[tuple[bytes, int]]:
-        entries = layout.iter_unpack(table[start : start + count * layout.size])
-        return [(strings[offset : offset + size], value) for offset, size, value in entries]
-
-    _, *ranges = _HEADER.unpack_from(table)
-    symbols = rows(_SYMBOL, *ranges[2:])
-    return LinkerSymbols(
-        [name for name, kind in rows(_COMDAT, *ranges[:2]) if kind != _NO_DEDUPLICATE],
-        {name: _VISIBILITIES[flags & 3] for name, flags in symbols if flags & 3 and flags & _GLOBAL},
-        [name for name, _ in symbols],
-    )
+    return LinkerSymbols(table, strings)
