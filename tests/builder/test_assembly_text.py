@@ -187,7 +187,7 @@ def test_an_inline_function_with_assembly_needs_no_other_definition():
 @pytest.mark.parametrize(
     "text",
     [
-        ".irp n, 1, 2\nadd $\\n, %0\n.endr",
+        ".irp n, 1, 2\njmp 1f\n1: add $\\n, %0\n.endr",
         ".macro more r\nadd $3, \\r\n.endm\nmore %0\n.purgem more",
         "add $3, %0 # a /* b */",
     ],

@@ -204,3 +204,13 @@ def test_merging_with_weights():
 def test_stored_profiles_still_open(sample):
     found = functions(sample)
     assert (entries(found["left"]), calls(found["main"], "right")) == (500, 200)
+
+
+def test_sections_of_one_name_keep_their_own_counters():
+    """Each file has a `.text.startup` in a comdat, which the linker keeps once, and a plain one."""
+    shared = 'extern "C" int puts(const char *); inline int once = puts("once"); static int own = puts("own");'
+    sources = [write("a.cpp", shared), write("b.cpp", shared + "int main() {}")]
+    rabbet.build(sources, "app", std="c++17", opt_level=0, instrument=True)
+    assert behaviour("app") == (0, b"once\nown\nown\n")
+    rabbet.build(sources, "app", std="c++17", opt_level=0, profile="rabbet.profile")
+    assert behaviour("app") == (0, b"once\nown\nown\n")

@@ -6,6 +6,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 _MAP = "\t.section\t.llvm_bb_addr_map,"
+_TIED_MAP = re.compile(
+    r'(?P<directive>(?P<before>\t\.section\t\.llvm_bb_addr_map,"\w*",@llvm_bb_addr_map,)("(\\.|[^"\\])*"|[^,\n]+)'
+    r"(?P<rest>.*))(?P<head>(\n\t\.(byte|short|uleb128).*)+\n\t\.quad\t(?P<label>\.L\w+))"
+)
 _BLOCK_ENTRY = re.compile(r"\t\.(?:byte|uleb128|ascii)\s.*# BB id$")
 _START = re.compile(r"\t\.uleb128 (\S+?)-")
 _END = re.compile(r"\.LBB_END\d+_\d+:")
@@ -36,6 +40,19 @@ class Listing(NamedTuple):
     blocks: list[Listed]
     map_section: str
     """The flags and what follows them in its map's directive, which tie a section's fate to the function's."""
+
+
+def with_exact_ties(assembly: str) -> str:
+    """llc ties a map to its function's section by that section's name, and the assembler takes the first of the name.
+
+    A label says which is meant: that of the first function in the section.
+    """
+    labels: dict[str, str] = {}
+
+    def tie(found: re.Match[str]) -> str:
+        return found["before"] + labels.setdefault(found["directive"], found["label"]) + found["rest"] + found["head"]
+
+    return _TIED_MAP.sub(tie, assembly)
 
 
 def read_listings(lines: list[str]) -> list[Listing]:

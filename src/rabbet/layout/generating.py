@@ -12,7 +12,7 @@ from rabbet.errors import ModuleError, warn
 from rabbet.layout import line_tables
 from rabbet.layout.address_map import MappedFunction, read_address_map
 from rabbet.layout.assembling import NotAssembled, assemble
-from rabbet.layout.assembly import read_listings
+from rabbet.layout.assembly import read_listings, with_exact_ties
 from rabbet.layout.counting_x86_64 import add_counters
 from rabbet.layout.plan import FunctionPlan
 from rabbet.llvm.assembler import study_assembly
@@ -260,4 +260,4 @@ def _describe(bitcode: bytes) -> dict[str, _Described]:
 
 def _as_text(backend: LibraryBackend, bitcode: bytes, flags: Sequence[str], toolchain: Toolchain) -> str:
     assembly = backend.run_llc(toolchain, bitcode, [*flags, line_tables.LLC_FLAG], is_repeat=True)
-    return assembly.decode("utf-8", "surrogateescape")
+    return with_exact_ties(assembly.decode("utf-8", "surrogateescape"))

@@ -21,7 +21,8 @@ MODULE = Global(0)
 """The holder of module-level assembly."""
 
 _BOUNDARY = '.ident\t"rabbet"\n'
-_TEMPORARY_LABEL = r"(?<![\w.$])\.?Ltmp\d+\b"
+# As it is written, and as the assembler prints it.
+_NUMBERED_LABEL = r"(?<![\w.$])(\d+[bf]|\.?Ltmp\d+)\b"
 _OPERAND_STAND_IN, _UNIQUE_STAND_IN, _INSTRUCTION = "__rabbet_operand", "__rabbet_unique", "rabbet: "
 _ASKING = {".ifdef", ".ifndef", ".ifnotdef", ANY_MACRO}
 _RELOCATION = "llvm.reloc.none"
@@ -85,6 +86,10 @@ class ModuleAssembly:
         pieces = [piece for piece in held if is_entangled(read_assembly(inline=[piece]))]
         source = "\n".join([module.assembly, *map(_with_stand_ins, pieces, itertools.count())])
         if _OPERAND_STAND_IN in source:
+            # Without the instructions, the assembler would not miss a numbered label of another function.
+            if strays := [each for each in spelled.unread_statements if re.fullmatch(_NUMBERED_LABEL, each)]:
+                self.opaque = strays[0]
+                return
             source = _without_instructions(spelled.invoked - spelled.macros) + source
         printed = _printed(module, source)
         if ANY_MACRO in spelled.macros or not spelled.invoked.isdisjoint(_ASKING):
@@ -136,5 +141,4 @@ def _printed(module: Module, text: str, prelude: str = "") -> str | None:
     printed = re.sub(rf'\.ident\t"{_INSTRUCTION}(.*)"', r"\1", pieces[1]).replace(_OPERAND_STAND_IN, OPERAND)
     printed = re.sub(rf"{_UNIQUE_STAND_IN}\d+_", UNIQUE, printed)
     printed = printed.replace("/*", "")  # Its comments all end with their line.
-    # It makes these of numbered labels, which nothing else can name.
-    return re.sub(_TEMPORARY_LABEL, "0", printed)
+    return re.sub(_NUMBERED_LABEL, "0", printed)
