@@ -157,7 +157,9 @@ def _modules(case: Case) -> dict[Unit, str]:
 
 
 def _generate_code(case: Case, *modules: str, optimizes: bool = False) -> str:
-    return words("clang -w -fPIC", case.level, [_NO_PASSES] * (not optimizes), "-c", modules)
+    # Unlike llc and lld, clang does not take the code model from the module.
+    code_model = {flag for unit in rabbets_units(case) for flag in unit.flags if flag.startswith("-mcmodel=")}
+    return words("clang -w -fPIC", case.level, code_model, [_NO_PASSES] * (not optimizes), "-c", modules)
 
 
 def _reference(case: Case, *, optimizes: bool = False) -> list[str]:
