@@ -45,10 +45,10 @@ def weak_references(draft: Draft) -> None:
 
 
 def common_variables(draft: Draft) -> None:
-    # lld's ThinLTO takes the alignment of the largest definition, and not the largest alignment.
-    is_thin = any("-flto=thin" in unit.flags for unit in draft.units)
+    # lld's LTO may take the alignment of the largest definition, and not the largest alignment.
+    is_lto = any(flag.startswith("-flto") for unit in draft.units for flag in unit.flags)
     for unit in draft.image_of(draft.any_unit()):
-        alignment = max(draft.pick(8, 16, 64), 64 if is_thin else 0)
+        alignment = max(draft.pick(8, 16, 64), 64 if is_lto else 0)
         draft.define(unit, "__attribute__((common, aligned($to))) long own_pool$n[$k];", to=alignment)
         draft.show([unit], "own_pool$n[1] += $k", "OPAQUE((unsigned long)own_pool$n) % $to", to=alignment)
 

@@ -193,3 +193,13 @@ def test_a_map_on_standard_output_leaves_the_log_whole():
     command = f"'{CC}' -flto {compiled('main', 'full', 'int main() {}')} -Wl,-Map=/dev/stdout"
     subprocess.run(f"(echo before; {command}; echo after) >> log", shell=True, check=True)
     assert re.fullmatch(r"(?s)before\n.* main\n.*after\n", Path("log").read_text())
+
+
+def test_a_thin_modules_local_binding_governs_no_other():
+    flag = "-fno-semantic-interposition"
+    own = compiled("own", "thin", '__attribute__((noinline)) int hook(void) { return puts(""); }', flag)
+    other = compiled("other", "thin", "int hook(void); void *other(void) { return hook; }", flag)
+    linked_by_rabbet("-shared", own, other, "-o", "libx.so")
+    main = write("main.c", "void *other(void); int hook(void) { return 2; } int main() { return other() == hook; }")
+    llvm("clang", main, "./libx.so", "-o", "program")
+    assert behaviour("program")[0] == 1

@@ -1,7 +1,7 @@
 """`rabbet.link` against the static linker."""
 
 import pytest
-from support import behaviour, emit_bitcode, llc_and_link, text_of, write
+from support import behaviour, emit_bitcode, llc_and_link, llvm, text_of, write
 
 import rabbet
 
@@ -146,3 +146,22 @@ def test_a_refusal_names_both_files(first, second, words):
         rabbet.link([write("first.ll", first), write("second.ll", second)])
     for word in ("first.ll", "second.ll", *words):
         assert word in str(caught.value)
+
+
+def test_the_linker_still_collects_each_modules_members_of_a_section():
+    show = "extern int __start_table[], __stop_table[]; extern int live;"
+    show += "int main() { return __stop_table - __start_table + live; }"
+    sources = [write(f"{name}.c", f'__attribute__((section("table"))) int {name} = 10;') for name in ("dead", "live")]
+    joined = rabbet.link([*sources, write("main.c", show)])
+    assert behaviour(llc_and_link([joined], "program", "-Wl,--gc-sections"))[0] == 11
+
+
+def test_a_local_binding_stays_within_its_module():
+    own = "__attribute__((noinline)) int hook(void) { return 1; } int own(void) { return hook(); }"
+    other = "int hook(void); int other(void) { return hook(); }"
+    flags = ["-fPIC", "-fno-semantic-interposition"]
+    joined = rabbet.link([emit_bitcode(write("a.c", code), *flags) for code in (own, other)])
+    rabbet.build(joined, "libx.so", shared=True)
+    main = "int own(void), other(void); int hook(void) { return 2; } int main() { return own() * 10 + other(); }"
+    llvm("clang", write("main.c", main), "./libx.so", "-o", "program")
+    assert behaviour("program")[0] == 12

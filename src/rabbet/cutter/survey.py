@@ -36,7 +36,6 @@ _PREFER_LOCAL_ALIASES = (
     "riscv",
     "loongarch",
 )
-_ELF_MANGLINGS = ("m:e", "m:m")
 _MERGED_SIZES = (4, 8, 16, 32)
 
 
@@ -69,7 +68,7 @@ def _describe(
     names, unnamed = name_globals(module)
     triple = effective_triple(module)
     is_gpu = triple.startswith(_GPU_ARCHITECTURES)
-    is_elf = not module.data_layout or any(mangling in module.data_layout for mangling in _ELF_MANGLINGS)
+    is_elf = module.is_elf
 
     found = ties.Ties(module, names, bodies)
     ties.tie_structures(found)

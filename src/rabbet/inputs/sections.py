@@ -40,12 +40,13 @@ def keep_overridden(names: Sequence[str], modules: Sequence[Module]) -> None:
                     alias.set_operand(0, loser)
 
 
-def keep_members_in_order(names: Sequence[str], modules: Sequence[Module]) -> None:
-    """An object has a section for each kind of member, so in one module all of a kind would move up to the first.
+def keep_members_apart(names: Sequence[str], modules: Sequence[Module]) -> None:
+    """Give each module's members a section group of their own.
 
-    A member of `llvm.used` has a section to itself, which keeps it in its place.
+    An object has one section of a name for each kind of member. So all of a kind would move up to the first, and
+    `--gc-sections` would keep them together.
     """
-    sections: dict[str, list[tuple[int, Global, object]]] = {}
+    sections: dict[str, list[tuple[int, Global, Global | str]]] = {}
     for position, module in enumerate(modules):
         retained = set(module.used_list(USED))
         for symbol in (*module.functions(), *module.variables()):
@@ -55,13 +56,28 @@ def keep_members_in_order(names: Sequence[str], modules: Sequence[Module]) -> No
 
     for section, members in sections.items():
         holders = dict.fromkeys(position for position, _, _ in members)
-        if len(holders) == 1 or _are_grouped([kind for _, _, kind in members]):
+        if len(holders) == 1:
             continue
-        for position in holders:
-            if not _are_grouped([kind for at, _, kind in members if at == position]):
-                files = " and ".join(names[at] for at in holders)
-                raise RabbetError(f"cannot link {files} into one module: section '{section}' would be in another order")
-            modules[position].extend_used_list(USED, [symbol for at, symbol, _ in members if at == position])
+        # A linker may collect a note that is in a group.
+        has_groups = modules[0].is_elf and not section.startswith(".note")
+        is_variable = [symbol.kind != Kind.FUNCTION for _, symbol, _ in members]
+        if is_variable != sorted(is_variable) or not (has_groups or _retain_to_keep_order(members, modules)):
+            files = " and ".join(names[at] for at in holders)
+            raise RabbetError(f"cannot link {files} into one module: section '{section}' would be in another order")
+        for position, symbol, kind in members:
+            if has_groups and isinstance(kind, str):
+                symbol.comdat = modules[position].section_group(f"rabbet.{section}.{kind}.{position}")
+
+
+def _retain_to_keep_order(members: Sequence[tuple[int, Global, Global | str]], modules: Sequence[Module]) -> bool:
+    """A member of `llvm.used` has a section to itself. False if that would change the order within a module."""
+    if _are_grouped([kind for _, _, kind in members]):
+        return True
+    for position, module in enumerate(modules):
+        if not _are_grouped([kind for at, _, kind in members if at == position]):
+            return False
+        module.extend_used_list(USED, [symbol for at, symbol, _ in members if at == position])
+    return True
 
 
 def kind_of_member(symbol: Global) -> str:

@@ -18,7 +18,7 @@ from rabbet.llvm.bitstream import may_have_thin_summary
 from rabbet.llvm.context import Context
 from rabbet.llvm.library_calls import may_be_added
 from rabbet.llvm.module import STRUCTOR_LISTS, UNORDERED_SECTIONS, USED, Module
-from rabbet.llvm.reading import read_module
+from rabbet.llvm.reading import locally_bound_functions, read_module
 from rabbet.llvm.values import Global, Kind, Linkage
 
 _MARK = 1 << 30
@@ -36,6 +36,8 @@ class Prepared(NamedTuple):
 
     obstacle: str
     is_pie: bool
+    binds_locally: bool
+    """It has exported functions that are `dso_local`, which they would be for the other modules too."""
     flags: dict[str, str]
     versions: dict[str, str]
     """The `.symver` statements that choose among a library's symbols."""
@@ -59,11 +61,12 @@ def as_full(bitcode: bytes, marked: bool = False) -> bytes:
         try:
             module = read_module(context, bitcode)
         except ModuleError as error:
-            return Prepared(str(error), False, {}, {}, {}, [], b"").pack()
+            return Prepared(str(error), False, False, {}, {}, {}, [], b"").pack()
         assembly = study_assembly(module, bitcode)
         symbols = {symbol.name: symbol for symbol in module.globals()}
         versions = {name: text for name, text in assembly.whole.versioned if not _is_defined(name, symbols)}
-        facts = _obstacle(symbols, assembly), bool(module.flag("PIE Level")), notable_flags(module), versions
+        binding = bool(module.flag("PIE Level")), bool(locally_bound_functions(bitcode))
+        facts = _obstacle(symbols, assembly), *binding, notable_flags(module), versions
         # Thin and full objects disagree on this, and it means nothing without summaries.
         module.zero_flag("EnableSplitLTOUnit")
         if marked:
@@ -92,6 +95,8 @@ def check_joinable(names: Sequence[str], modules: Sequence[Prepared], link: Link
             raise HandOver(f"{names[0]} and {name} choose different versions of symbols")
         if link.makes_library and module.is_pie != modules[0].is_pie:
             raise HandOver(f"only one of {names[0]} and {name} is compiled for an executable")
+        if link.makes_library and module.binds_locally and len(modules) > 1:
+            raise HandOver(f"{name} has -fno-semantic-interposition, which would govern other objects' references too")
     if differing := disagreements(names, [module.flags for module in modules]):
         raise HandOver(min(differing.values()))
     listed = tuple(prefix for module in modules for name in module.structor_lists for prefix in STRUCTOR_LISTS[name])

@@ -12,6 +12,10 @@ def is_used_by_data(value: Value) -> bool:
     return any(user.kind != Kind.EXPRESSION or is_used_by_data(user) for user in constants)
 
 
+def is_used_by_code(value: Value) -> bool:
+    return any(lib.LLVMIsAInstruction(u) or (u.kind == Kind.EXPRESSION and is_used_by_code(u)) for u in value.users())
+
+
 def replace_in_code(old: Value, new: Value) -> None:
     for user in dict.fromkeys(old.users()):
         if lib.LLVMIsAInstruction(user):

@@ -19,7 +19,7 @@ from rabbet.llvm.library import (
 )
 from rabbet.llvm.metadata import Attachment, Node
 from rabbet.llvm.types import Type
-from rabbet.llvm.values import Function, Global, Kind, Linkage, Value, Visibility
+from rabbet.llvm.values import NO_DEDUPLICATE, Function, Global, Kind, Linkage, Value, Visibility
 
 if TYPE_CHECKING:
     from rabbet.llvm.context import Context
@@ -46,6 +46,7 @@ UNORDERED_SECTIONS = frozenset(
 """Compilers put symbols in these on their own, and no program depends on their neighbours there."""
 
 _RETURN_STATUS = 2
+_ELF_MANGLINGS = ("m:e", "m:m")
 _DSO_LOCAL = re.compile(
     r'^(?:define dso_local [^@\n]*@("[^"]*"|[-\w$.]+)|@("[^"]*"|[-\w$.]+) = dso_local )', re.MULTILINE | re.ASCII
 )
@@ -84,6 +85,15 @@ class Module:
     def assembly(self, text: str) -> None:
         raw = encode(text)
         lib.LLVMSetModuleInlineAsm2(self.handle, raw, len(raw))
+
+    @property
+    def is_elf(self) -> bool:
+        return not self.data_layout or any(mangling in self.data_layout for mangling in _ELF_MANGLINGS)
+
+    @property
+    def is_for_library(self) -> bool:
+        pic_level, pie_level = (flag and flag.integer for flag in map(self.flag, ("PIC Level", "PIE Level")))
+        return bool(pic_level and not pie_level)
 
     def functions(self) -> list[Function]:
         return list(map(Function, linked_list(lib.LLVMGetFirstFunction(self.handle), lib.LLVMGetNextFunction)))
@@ -126,6 +136,11 @@ class Module:
     def comdat_named(self, name: str) -> int:
         """The C API cannot tell a comdat's name, only whether a guess is right."""
         return int(lib.LLVMGetOrInsertComdat(self.handle, encode(name)))
+
+    def section_group(self, name: str) -> int:
+        """A comdat that the linker never discards for another."""
+        lib.LLVMSetComdatSelectionKind(comdat := self.comdat_named(name), NO_DEDUPLICATE)
+        return comdat
 
     def size_of(self, type_: Type) -> int:
         return int(lib.LLVMABISizeOfType(lib.LLVMGetModuleDataLayout(self.handle), type_))

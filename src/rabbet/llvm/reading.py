@@ -12,7 +12,7 @@ from rabbet.llvm.bitstream import is_bitcode, skim_bodies
 from rabbet.llvm.context import Context
 from rabbet.llvm.module import Module
 from rabbet.llvm.target import TargetMachine
-from rabbet.llvm.values import Function
+from rabbet.llvm.values import Function, Kind, Linkage
 
 
 def rewrite(content: bytes) -> bytes:
@@ -31,6 +31,15 @@ def inline_assembly(module: Module, bitcode: bytes) -> dict[Function, str]:
     functions = module.defined_functions()
     bodies = zip(functions, skim_bodies(bitcode, len(functions)) or (), strict=True)
     return {function: "\n".join(body.assembly) for function, body in bodies}
+
+
+def locally_bound_functions(bitcode: bytes) -> set[str]:
+    """Those that a library exports, though its own module's code lets no other take their place."""
+    with Context(keep_value_names=False) as context:
+        module = context.read_bitcode(bitcode, lazily=True)
+        marked = module.find_all(module.dso_local_exports()) if module.is_for_library else []
+        exported = (s for s in marked if s.linkage == Linkage.EXTERNAL and not s.base.may_be_deduplicated)
+        return {symbol.name for symbol in exported if symbol.base.kind == Kind.FUNCTION}
 
 
 def read_module(context: Context, content: bytes) -> Module:

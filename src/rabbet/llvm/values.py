@@ -72,7 +72,7 @@ class Visibility:
 
 
 _INVOKE, _UNREACHABLE, _SUBTRACT = 5, 7, 10
-_GLOBAL_UNNAMED_ADDR, _NO_DEDUPLICATE = 2, 3
+_GLOBAL_UNNAMED_ADDR, NO_DEDUPLICATE = 2, 3
 _FUNCTION_ATTRIBUTES = -1
 
 
@@ -210,7 +210,7 @@ class Global(Value):
 
     @property
     def may_be_deduplicated(self) -> bool:
-        return bool(comdat := self.comdat) and lib.LLVMGetComdatSelectionKind(comdat) != _NO_DEDUPLICATE
+        return bool(comdat := self.comdat) and lib.LLVMGetComdatSelectionKind(comdat) != NO_DEDUPLICATE
 
     @property
     def section(self) -> str:
