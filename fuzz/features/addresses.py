@@ -39,11 +39,11 @@ def identical_functions(draft: Draft) -> None:
         if defined != name:
             draft.define(owner, 'int $name$n(int) __attribute__((alias("$defined$n")));', name=name, defined=defined)
         draft.define(owner, "const int ${name}_table$n[3] = {1, 2, $factor};", name=name, factor=factor)
-    draft.show(
-        [draft.any_unit()],
-        "OPAQUE(&api_left$n) == OPAQUE(&api_right$n)",
-        "OPAQUE(&api_left_table$n) == OPAQUE(&api_right_table$n)",
-    )
+    compared = ["OPAQUE(&api_left$n) == OPAQUE(&api_right$n)"]
+    # lld's own ThinLTO lets `--icf=safe` fold constants whose addresses only another module compares.
+    if not ("-flto=thin" in owner.flags and "-Wl,--icf=safe" in draft.case.link_flags):
+        compared.append("OPAQUE(&api_left_table$n) == OPAQUE(&api_right_table$n)")
+    draft.show([draft.any_unit()], *compared)
 
 
 def function_table(draft: Draft) -> None:

@@ -482,6 +482,15 @@ def test_modules_with_stack_maps_can_be_joined():
     assert behaviour("app") == (0, b"....")
 
 
+def test_stack_maps_of_functions_that_the_linker_takes_from_another_file():
+    shared = """extern "C" int puts(const char *); inline int once = puts("once");
+        [[gnu::noinline]] inline int twice(int n) { return puts("twice") + n; }"""
+    llvm("clang++", "-O2", "-c", write("first.cpp", shared + "int other() { return twice(1); }"))
+    twin = rabbet.twin(write("main.cpp", shared + "int main() { twice(2); }"), stackmaps=True)
+    rabbet.build(["first.o", twin], "app", optimize="none")
+    assert behaviour("app") == (0, b"once\ntwice\n")
+
+
 def test_more_live_addresses_than_registers():
     uses = "".join(f"use(all + {2 * n + 1}); sink = 1;" for n in range(40))
     source = f"""

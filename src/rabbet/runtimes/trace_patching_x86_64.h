@@ -89,13 +89,23 @@ static const struct record *next_record(const struct record *record) {
   return (const struct record *)(((uintptr_t)(live_outs + 2 + 2 * live_outs[1]) + 7) & -8);
 }
 
+static bool is_reserved(const uint8_t *code) {
+  const uint8_t *at = code, *end = code + PATCH_BYTES;
+  while (at < end) {
+    while (*at == 0x66 || *at == 0x2e) at++;
+    if (*at == 0x90) at++;
+    else if (at[0] != 0x0f || at[1] != 0x1f) return false;
+    // A long no-op has a memory operand: its ModRM byte says whether an index and a displacement follow.
+    else at += 3 + ((at[2] & 7) == 4) + (at[2] >> 6 == 1 ? 1 : at[2] >> 6 == 2 ? 4 : 0);
+  }
+  return at == end;
+}
+
 // Writes `movabs $record, %r11; call patched_call`.
 static bool patch(uint8_t *code, const struct record *record) {
-  const uint8_t *opcode = code;
-  while (*opcode == 0x66 || *opcode == 0x2e) opcode++;
   int64_t distance = (uint8_t *)(needs_avx512(record) ? patched_call_avx512 : patched_call) - code - PATCH_BYTES;
   // The linker may have chosen another module's definition of the function.
-  if (opcode[0] != 0x0f || opcode[1] != 0x1f || distance != (int32_t)distance) return true;
+  if (!is_reserved(code) || distance != (int32_t)distance) return true;
   uintptr_t page = (uintptr_t)code & -PAGE, size = (uintptr_t)code + PATCH_BYTES - page;
   if (SYSTEM(mprotect, page, size, PROT_READ | PROT_WRITE | PROT_EXEC)) return false;
   struct __attribute__((packed)) { uint16_t move; const void *record; uint8_t call; int32_t distance; } *call = (void *)code;

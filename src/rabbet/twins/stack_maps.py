@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from rabbet.llvm.building import Builder
 from rabbet.llvm.instructions import Block, Instruction, Op, blocks_of
 from rabbet.llvm.types import Type, TypeKind
-from rabbet.llvm.values import Function, Kind, Value, Visibility
+from rabbet.llvm.values import Function, Kind, Linkage, Value, Visibility
 from rabbet.twins.hooks import PREFIX
 from rabbet.twins.points import Point
 from rabbet.twins.table import Site
@@ -39,6 +39,12 @@ class StackMaps:
 
     def survey(self, function: Function, points: Iterable[Instruction]) -> "Sites":
         return Sites(self, function, points)
+
+    def keep_mapped_locals(self) -> None:
+        """The one table of maps names every function, which it cannot do for a local in a discarded comdat."""
+        for function in self.builder.module.defined_functions():
+            if function.linkage in Linkage.LOCAL and function.may_be_deduplicated:
+                function.comdat = 0
 
     def hand_to_runtime(self, constructor_end: Instruction, table: bytes) -> None:
         label = f"{_START}_{zlib.crc32(table):x}"  # Modules may be joined.

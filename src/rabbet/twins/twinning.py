@@ -77,6 +77,7 @@ def twin_module(bitcode: bytes, settings: Settings, as_text: bool) -> tuple[byte
         packed = Table.unpack(table())._replace(sites=maps.sites).pack() if maps else table()
         constructor_end = hooks.describe_module(packed, block_counts)
         if maps and maps.sites:
+            maps.keep_mapped_locals()
             maps.hand_to_runtime(constructor_end, packed)
             # The runtime must find a table there, whatever the optimizer drops.
             module.extend_used_list(COMPILER_USED, [list(indices)[maps.sites[0].function]])
