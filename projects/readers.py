@@ -47,7 +47,8 @@ def junit(output: str) -> Iterator[Result]:
     for report in re.findall(r"(?s)<testsuites\b.*?</testsuites>", output):
         for case in ElementTree.fromstring(report).iter("testcase"):
             tags = {child.tag for child in case}
+            name = case.get("name", "unnamed")
             if tags & {"failure", "error"}:
-                yield case.attrib["name"], Outcome.FAILED
+                yield name, Outcome.FAILED
             else:
-                yield case.attrib["name"], Outcome.SKIPPED if "skipped" in tags else Outcome.PASSED
+                yield name, Outcome.SKIPPED if "skipped" in tags else Outcome.PASSED

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -148,3 +149,16 @@ def test_the_names_that_configure_scripts_take_for_clang(name):
     source = write("a.c", "int main() { return sizeof('a'); }")
     assert run([Path(sys.executable).with_name(name)], "-w", "-O2", source)[0] == 0
     assert behaviour("a.out")[0] == (1 if "++" in name else 4)
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_ENABLE_SHARED"), reason="this Python has no shared library")
+def test_a_build_of_python_cannot_lend_us_its_library():
+    """The linker here tells its own search path, and which library the Python that has started it has loaded."""
+    own = Path(sysconfig.get_config_var("LIBDIR"), sysconfig.get_config_var("INSTSONAME"))
+    foreign = write(f"foreign/{own.name}", own.read_bytes()).parent.absolute()
+    linker = write(
+        "ld", '#!/bin/sh\necho "$LD_LIBRARY_PATH"; grep -m1 -o "/.*libpython.*" /proc/$PPID/maps\n'
+    ).absolute()
+    linker.chmod(0o755)
+    said = run(["env", f"LD_LIBRARY_PATH={foreign}", CC], "-O2", write("a.c", "int a;"), f"--ld-path={linker}")[1]
+    assert said.decode().splitlines() == [str(foreign), str(own.resolve())]

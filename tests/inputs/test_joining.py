@@ -1,7 +1,7 @@
 """`rabbet.link` against the static linker."""
 
 import pytest
-from support import behaviour, emit_bitcode, llc_and_link, llvm, text_of, write
+from support import behaviour, emit_bitcode, llc_and_link, llvm, symbols, text_of, write
 
 import rabbet
 
@@ -165,3 +165,16 @@ def test_a_local_binding_stays_within_its_module():
     main = "int own(void), other(void); int hook(void) { return 2; } int main() { return own() * 10 + other(); }"
     llvm("clang", write("main.c", main), "./libx.so", "-o", "program")
     assert behaviour("program")[0] == 12
+
+
+def test_an_ifunc_stays_one_for_another_modules_sake():
+    own = "static int one(void) { return 1; } void *choose(void) { return one; }"
+    own += 'int f(void) __attribute__((ifunc("choose")));'
+    modules = [
+        emit_bitcode(write("a.c", code)) for code in (own, "int f(void); void *get = 0; int main() { get = f; }")
+    ]
+    programs = (
+        llc_and_link(modules, "expected", "-rdynamic"),
+        llc_and_link([rabbet.link(modules)], "program", "-rdynamic"),
+    )
+    assert [symbols(program, "-D")["f"] for program in programs] == ["i", "i"]

@@ -5,6 +5,7 @@ import sys
 from typing import NoReturn
 
 from rabbet.cli.exits import exit_after
+from rabbet.cli.interpreter import start_over_with_own_library
 from rabbet.driver.command import run_as_clang
 from rabbet.toolchain.discovery import find_toolchain
 from rabbet.toolchain.spawning import Started, become
@@ -22,6 +23,7 @@ def cxx() -> NoReturn:
 
 
 def _run(driver: str) -> None:
+    start_over_with_own_library()
     toolchain, name = find_toolchain(), os.path.basename(sys.argv[0])
     clang = toolchain.command(driver) if name in _OWN_NAMES else _called(toolchain, driver, name)
     run_as_clang(toolchain, clang, sys.argv[1:])

@@ -176,8 +176,13 @@ class HollowModule:
             if symbol in self._transparent and symbol not in own:
                 symbol.replace_uses_with(symbol.base)
             elif symbol.is_used and symbol not in own:
+                # How code reaches an ifunc decides whether the linker exports it, or a stub in its place.
+                is_reached_directly = symbol.kind == Kind.IFUNC and self._style.copies_constants and symbol.is_dso_local
+                declaration = self._module.replace_with_declaration(symbol)
                 # Otherwise LLVM would conclude that the alias and its aliasee have different addresses.
-                self._module.replace_with_declaration(symbol).mark_unnamed_addr()
+                declaration.mark_unnamed_addr()
+                if is_reached_directly:
+                    declaration.mark_dso_local()
 
     def _share_used_lists(self, own: set[Global], is_anchor: bool) -> None:
         for name, members in self._used.items():

@@ -10,14 +10,13 @@ refused.
 from collections.abc import Sequence
 
 from rabbet.errors import ModuleError, RabbetError
-from rabbet.inputs import clashes, sections, structors
+from rabbet.inputs import clashes, preemption, sections, structors
 from rabbet.inputs.sources import NamedModule
-from rabbet.llvm.code_uses import is_used_by_code, replace_in_code
 from rabbet.llvm.context import Context
-from rabbet.llvm.module import COMPILER_USED, Module
-from rabbet.llvm.reading import locally_bound_functions, read_module
+from rabbet.llvm.module import Module
+from rabbet.llvm.reading import read_module
 from rabbet.llvm.target import Target, is_unspecified
-from rabbet.llvm.values import Linkage, Value, Visibility
+from rabbet.llvm.values import Linkage, Value
 
 _KEPT, _ORDER = "rabbet.kept", "rabbet.order"
 _DROPPABLE = {*Linkage.LOCAL, Linkage.AVAILABLE_EXTERNALLY}
@@ -37,7 +36,7 @@ def _join(context: Context, members: Sequence[NamedModule]) -> Module:
     _unify_targets(names, modules)
     bitcodes = [member.bitcode for member in members]
     clashes.resolve(names, modules, bitcodes)
-    _keep_preemptible(modules, bitcodes)
+    preemption.keep_references_indirect(modules, bitcodes)
     sections.keep_overridden(names, modules)
     sections.keep_members_apart(names, modules)
     structors.keep_modules_apart(modules)
@@ -85,26 +84,6 @@ def _unify_targets(names: Sequence[str], modules: Sequence[Module]) -> None:
             raise RabbetError(f"cannot link {name}: its data layout is '{module.data_layout}', not '{layout}'")
     for module in modules:
         module.triple, module.data_layout = triple, layout
-
-
-def _keep_preemptible(modules: Sequence[Module], bitcodes: Sequence[bytes]) -> None:
-    """A library's code binds to a `dso_local` function of its own module, but lets the loader choose for another's.
-
-    So it gets a declaration of another name that stands for the same symbol.
-    """
-    bound = [locally_bound_functions(bitcode) for bitcode in bitcodes]
-    all_bound = set[str]().union(*bound)
-    for module, own in zip(modules, bound, strict=True):
-        named = module.find_all(sorted(all_bound - own)) if module.is_for_library else []
-        visible = (s for s in named if s.linkage not in Linkage.LOCAL and s.visibility == Visibility.DEFAULT)
-        preemptible = [symbol for symbol in visible if is_used_by_code(symbol) and not symbol.name.startswith("\1")]
-        for symbol in preemptible:
-            second = module.add_declaration(f"\1{symbol.name}", symbol)
-            # Otherwise LLVM would conclude that the two have different addresses.
-            second.mark_unnamed_addr()
-            replace_in_code(symbol, second)
-        if preemptible:
-            module.extend_used_list(COMPILER_USED, preemptible)  # A use keeps their addresses significant.
 
 
 def _hold_linkonce(modules: Sequence[Module]) -> dict[str, int]:

@@ -3,6 +3,7 @@
 A value belongs to its module, and must not be used once it is deleted or the context is closed.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Final
@@ -293,6 +294,11 @@ class Global(Value):
         loads = (user for user in self.users() if lib.LLVMIsALoadInst(user))
         plain = (load for load in loads if not lib.LLVMGetVolatile(load) and not lib.LLVMGetOrdering(load))
         return [load.function for load in plain]
+
+    @property
+    def is_dso_local(self) -> bool:
+        """The C API has no getter, and printing one symbol costs a walk of the module: ask this of few."""
+        return " dso_local " in re.sub(r'"[^"]*"|(?m:^;.*)', "", self.printed).lstrip().partition("\n")[0]
 
     def mark_dso_local(self) -> None:
         """The C API has no setter, but hiding a symbol sets the mark, and showing it again leaves that."""
