@@ -135,14 +135,14 @@ def test_thin_modules_that_fill_one_table_are_joined():
 @pytest.mark.parametrize("option", ["--warn-common", "--trace", "-y,shared", "--why-extract=-", "-z,nonsense"])
 def test_reports_on_resolution_are_llds(option):
     common = [compiled(kind, kind, "int shared;", "-fcommon") for kind in ("full", "native")]
-    library = archive("lib.a", compiled("member", "full", "void f(void) {}"))
+    library = archive("lib.a", compiled("member", "thin", "void f(void) {}"))
     arguments = [compiled("main", "full", "void f(void); int main() { f(); }"), *common, library, f"-Wl,{option}"]
     said = []
     for driver in ([*tool("clang"), "-fuse-ld=lld"], ["env", "RABBET_STATS=stats.json", CC]):
         done = subprocess.run([*driver, "-flto", *arguments], capture_output=True, check=True)
         said.append([line for line in (done.stdout + done.stderr).splitlines() if b"lto" not in line])
     assert said[0]
-    assert set(said[0]) <= set(said[1])
+    assert set(said[0]) == set(said[1])
     assert not fallbacks()
     assert behaviour("a.out")[0] == 0
 
@@ -203,3 +203,11 @@ def test_a_thin_modules_local_binding_governs_no_other():
     main = write("main.c", "void *other(void); int hook(void) { return 2; } int main() { return other() == hook; }")
     llvm("clang", main, "./libx.so", "-o", "program")
     assert behaviour("program")[0] == 1
+
+
+@pytest.mark.parametrize("first", ["full", "thin"])
+def test_an_inline_variable_is_made_before_a_later_modules_constructor_runs(first):
+    code = """extern "C" int puts(const char *); [[gnu::constructor]] static void plain() { puts("plain"); }
+        inline int shared = puts("inline"); int main() { return shared < 0; }"""
+    llvm("clang++", "-O0", f"-flto={first}", "-c", write("main.cpp", code))
+    assert as_lld_links("main.o", compiled("later", "thin"), "-lstdc++")[-1] == "later"

@@ -42,7 +42,7 @@ class _Learnt:
         self._visibilities = dict.fromkeys(unexported, elf.HIDDEN)
         for name, visibility in (pair for table in tables for pair in table.visibilities().items()):
             self._visibilities[name] = min(visibility, self._visibilities.get(name, visibility))
-        self._comdats_of_bitcode = {signature for table in tables for signature in table.comdats()}
+        self._names_in_bitcode = {name for table in tables for name in (*table.comdats(), *table.names_in_ir())}
         self._comdat_is_in_bitcode: dict[bytes, bool] = {}
 
     def meet_bitcode(self, table: LinkerSymbols) -> None:
@@ -63,7 +63,7 @@ class _Learnt:
     def undisplaceable(self, file: Relocatable) -> bytes:
         for comdat in file.comdats():
             # One that has been added since, as by instrumentation, competes as usual.
-            if comdat.signature in self._comdats_of_bitcode:
+            if comdat.signature in self._names_in_bitcode:
                 file.disband(comdat)
         for symbol in file.symbols(globals_only=True):
             self._qualify(file, symbol)

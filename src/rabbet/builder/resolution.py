@@ -19,6 +19,7 @@ from rabbet.toolchain.tools import Toolchain, ToolRun, as_operand
 # Stop once the bitcode is joined. No module has this name, so none with a ThinLTO summary is compiled.
 _ONLY_JOIN = ("--lto-emit-llvm", "--lto-O0", "--thinlto-single-module=\n", "--no-color-diagnostics")
 _TELL_ALL = ("--trace", "--verbose", "--save-temps=resolution")
+_OF_OUR_OWN_OPTIONS = r"(?m)^warning: \[ThinLTO\] No module compiled\n?"
 _FAT_SECTION = ".llvm.lto"
 _STRUCTORS = rb"\.(init_array|fini_array|ctors|dtors)"
 
@@ -101,7 +102,8 @@ class Resolution:
         """What lld has to say of the original files, which a second link would not repeat."""
         if not self._has_warnings and all(o.effect is not Effect.REPORTS_RESOLUTION for o in self._options.all):
             return ToolRun(0, b"", "")
-        return self._join(self._options.spelled(Effect.REPORTS_RESOLUTION), f"{self._joined}.again")
+        run = self._join(self._options.spelled(Effect.REPORTS_RESOLUTION), f"{self._joined}.again")
+        return run._replace(messages=re.sub(_OF_OUR_OWN_OPTIONS, "", run.messages))
 
     def listing(self, loaded: Sequence[Loaded], arguments: Sequence[str], last: Iterable[str] = ()) -> list[str]:
         """Arguments for the same link, with exactly these objects.

@@ -69,6 +69,8 @@ def as_full(bitcode: bytes, marked: bool = False) -> bytes:
         facts = _obstacle(symbols, assembly), *binding, notable_flags(module), versions
         # Thin and full objects disagree on this, and it means nothing without summaries.
         module.zero_flag("EnableSplitLTOUnit")
+        if may_have_thin_summary(bitcode):
+            _give_structors_a_section(module)
         if marked:
             _rewrite_structors(module, lambda priority: priority | _MARK)
         lists = [name for name in STRUCTOR_LISTS if name in symbols]
@@ -144,6 +146,15 @@ def _obstacle(symbols: dict[str, Global], assembly: ModuleAssembly) -> str:
 
 def _is_defined(name: str, symbols: dict[str, Global]) -> bool:
     return any(not symbol.is_declaration for symbol in named_symbols(name, symbols))
+
+
+def _give_structors_a_section(module: Module) -> None:
+    """Entries without a key share one section, and so would run ahead of an earlier module's entries with a key."""
+    for table in module.find_all(STRUCTOR_LISTS):
+        rows = [row.elements() for row in table.initializer.elements()]
+        if any(key.is_null for *_, key in rows):
+            own = module.add_variable("structors.key", module.zero_byte(), Linkage.INTERNAL)
+            module.set_rows(table, [[*entry, own if key.is_null else key] for *entry, key in rows])
 
 
 def _rewrite_structors(module: Module, new_priority: Callable[[int], int]) -> None:
