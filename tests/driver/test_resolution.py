@@ -210,4 +210,4 @@ def test_an_inline_variable_is_made_before_a_later_modules_constructor_runs(firs
     code = """extern "C" int puts(const char *); [[gnu::constructor]] static void plain() { puts("plain"); }
         inline int shared = puts("inline"); int main() { return shared < 0; }"""
     llvm("clang++", "-O0", f"-flto={first}", "-c", write("main.cpp", code))
-    assert as_lld_links("main.o", compiled("later", "thin"), "-lstdc++")[-1] == "later"
+    assert as_lld_links(compiled("early", first), "main.o", compiled("later", "thin"), "-lstdc++")[-1] == "later"
