@@ -14,7 +14,7 @@ from benchmarks.optimizing import Optimizing
 from benchmarks.running import Running
 from benchmarks.tuning import Tuning
 from benchmarks.twinning import Twinning
-from rabbet.workers.pool import usable_cpus
+from rabbet.tasks.pool import usable_cpus
 
 BENCHMARKS = {
     "optimize": (Optimizing, Optimizing.cold),

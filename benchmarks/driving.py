@@ -12,7 +12,7 @@ from benchmarks import edits, programs
 from benchmarks.bench import LINK_FLAGS, RABBET, WORKLOADS, Bench, Row
 from benchmarks.measure import Command, instructions, interleaved, seconds
 from benchmarks.programs import run, tool
-from rabbet.workers.pool import usable_cpus
+from rabbet.tasks.pool import usable_cpus
 
 CC = RABBET.with_name("rabbet-cc")
 SMALL_FILE = '#include <stdio.h>\nint main(void) { puts("hello"); }\n'

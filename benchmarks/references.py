@@ -7,9 +7,9 @@ since it loads LLVM.
 import sys
 from pathlib import Path
 
-from rabbet.llvm.building import Builder
 from rabbet.llvm.context import Context, load_library
 from rabbet.llvm.instructions import blocks_of
+from rabbet.llvm.ir_builder import Builder
 from rabbet.toolchain.discovery import find_toolchain
 from rabbet.twins.describing import describe_functions
 from rabbet.twins.hooks import Hooks, ways_from

@@ -6,10 +6,12 @@ run of symbols ends and the next begins. Each such cut is one that a large modul
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from itertools import pairwise
+from typing import Any
 from zlib import crc32
 
 
@@ -22,23 +24,23 @@ def runs(parts: int, names: Sequence[str], *_: object) -> list[range]:
     return [range(start, stop) for start, stop in pairwise([0, *starts, len(names)])]
 
 
-def override(module_name: str, names: Sequence[str], value: object) -> None:
-    """`names` are those that it has had, so that an earlier release can be tested too."""
-    module = import_module(module_name)
-    name = next((name for name in names if hasattr(module, name)), None)
-    if name is None:
-        sys.exit(f"{__file__}: {module_name} has no {names[0]} any more; say here what has taken its place")
-    setattr(module, name, value)
+def override(module_name: str, name: str, replace: Callable[[Any], object]) -> None:
+    """It fails if the name is gone. The modules that import it must not be loaded yet."""
+    module = import_module(f"rabbet.{module_name}")
+    setattr(module, name, replace(getattr(module, name)))
 
 
 def main() -> None:
     parts, sys.argv = int(sys.argv[1]), sys.argv[2:]
     del sys.path[0]
-    if parts > 1:
-        # The modules that import this function by name are not loaded yet.
-        override("rabbet.cutter.plan", ["stable_runs"], partial(runs, parts))
-        override("rabbet.cutter.call_plan", ["_LARGEST_TREE"], 0)
-        override("rabbet.driver.command", ["LARGE_BITCODE", "_LARGE"], 0)
+    if parts > 1 and find_spec("rabbet.adapters"):
+        override("cutter.plan.sizes", "DEFAULT_SIZES", lambda sizes: sizes._replace(largest_tree=0))
+        override("cutter.plan.runs", "stable_runs", lambda _: partial(runs, parts))
+        override("adapters.cc.command", "LARGE_BITCODE", lambda _: 0)
+    elif parts > 1:  # The first release, which can be tested too.
+        override("cutter.plan", "stable_runs", lambda _: partial(runs, parts))
+        override("cutter.call_plan", "_LARGEST_TREE", lambda _: 0)
+        override("driver.command", "_LARGE", lambda _: 0)
     with open(sys.argv[0]) as script:
         source = script.read()
     exec(source, {"__name__": "__main__"})

@@ -1,9 +1,10 @@
+from functools import partial
+
 import hypothesis
 import pytest
+from support import FINEST
 
-from rabbet.builder import compilation
-from rabbet.cutter import call_plan
-from rabbet.cutter.plan import balanced_plan
+from rabbet.builder.options import BuildOptions
 from rabbet.toolchain.discovery import find_toolchain
 
 pytest.register_assert_rewrite("drivers")
@@ -32,13 +33,13 @@ def scratch(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def finest_parts(monkeypatch):
+def part_sizes(monkeypatch):
+    """Call it with the `PartSizes` that every build of this process is to have."""
+    checked = BuildOptions.from_keywords
+    return lambda sizes: monkeypatch.setattr(BuildOptions, "from_keywords", partial(checked, part_sizes=sizes))
+
+
+@pytest.fixture
+def finest_parts(part_sizes):
     """Have `rabbet.build` cut even a tiny program wherever it can be cut."""
-
-    def plan(survey, _):
-        return [share for share in balanced_plan(survey, min(len(survey.symbols), 60)) if share.symbols]
-
-    monkeypatch.setattr(compilation, "stable_plan", plan)
-    monkeypatch.setattr(call_plan, "part_limit", lambda total, _: total // 60)
-    monkeypatch.setattr(call_plan, "_SMALLEST_PART_LIMIT", 0)
-    monkeypatch.setattr(call_plan, "_LARGEST_TREE", 0)
+    part_sizes(FINEST)

@@ -4,7 +4,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 from support import MAIN, llvm
 
-from rabbet.elf import find_section
+from rabbet.system.elf import find_section
 
 
 @pytest.mark.parametrize("triple", ["x86_64-linux", "i686-linux", "powerpc64-linux", "mips-linux"])

@@ -9,14 +9,17 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rabbet import offload
-    from rabbet.api import build, clone, link, split, tune, twin
+    from rabbet.api.build import build, tune
+    from rabbet.api.link import link
+    from rabbet.api.split import split
+    from rabbet.api.twin import clone, twin
     from rabbet.builder.result import BuildResult
     from rabbet.cutter.part import Part
-    from rabbet.errors import RabbetError, RabbetWarning
     from rabbet.inputs.sources import IR
     from rabbet.jit.session import JIT
-    from rabbet.layout.profile import Profile
+    from rabbet.layout.profile.file import Profile
     from rabbet.layout.tuning import TuneResult
+    from rabbet.system.errors import RabbetError, RabbetWarning
     from rabbet.twins.trace import Trace
 
 __version__ = "0.1.0"
@@ -43,11 +46,19 @@ __all__ = [
 _HOMES = {
     "IR": "inputs.sources",
     "JIT": "jit.session",
-    "Profile": "layout.profile",
+    "BuildResult": "builder.result",
+    "Part": "cutter.part",
+    "Profile": "layout.profile.file",
+    "RabbetError": "system.errors",
+    "RabbetWarning": "system.errors",
     "Trace": "twins.trace",
     "TuneResult": "layout.tuning",
-    "RabbetError": "errors",
-    "RabbetWarning": "errors",
+    "build": "api.build",
+    "clone": "api.twin",
+    "link": "api.link",
+    "split": "api.split",
+    "tune": "api.build",
+    "twin": "api.twin",
 }
 
 
@@ -59,7 +70,7 @@ def __getattr__(name: str) -> object:
 
     if name == "offload":
         return importlib.import_module("rabbet.offload")
-    globals()[name] = found = getattr(importlib.import_module(f"rabbet.{_HOMES.get(name, 'api')}"), name)
+    globals()[name] = found = getattr(importlib.import_module(f"rabbet.{_HOMES[name]}"), name)
     return found
 
 

@@ -4,10 +4,9 @@ import signal
 from pathlib import Path
 
 import pytest
-from support import behaviour, emit_bitcode, llvm, many_functions, symbols, write
+from support import FINEST, behaviour, emit_bitcode, llvm, many_functions, symbols, write
 
 import rabbet
-from rabbet.cutter import plan
 
 
 def unoptimized(code, *flags, name="program.c"):
@@ -172,10 +171,9 @@ def test_flatten_reaches_into_other_parts(finest_parts):
 
 @pytest.mark.parametrize("flags", [(), ("-g",)])
 @pytest.mark.parametrize("shards", [False, True])
-def test_an_edit_reaches_the_parts_that_import_it_and_no_others(flags, shards, monkeypatch, request):
+def test_an_edit_reaches_the_parts_that_import_it_and_no_others(flags, shards, part_sizes):
     if shards:
-        request.getfixturevalue("finest_parts")
-        monkeypatch.setattr(plan, "_LARGEST_PART_LIMIT", 400)
+        part_sizes(FINEST._replace(largest=400))
 
     def program(factor, **options):
         code = many_functions(200, extra=f"static int scaled(int n) {{ return n * {factor}; }}", **options)

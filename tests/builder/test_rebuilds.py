@@ -9,7 +9,7 @@ import pytest
 from support import RABBET, behaviour, cli, emit_bitcode, many_functions, write
 
 import rabbet
-from rabbet.cutter import plan
+from rabbet.cutter.plan.sizes import PartSizes
 
 
 def module(*flags, **options):
@@ -26,9 +26,9 @@ def build(source, **options):
 
 
 @pytest.fixture(params=["one level", "shards"])
-def depth(request, monkeypatch):
+def depth(request, part_sizes):
     if request.param == "shards":
-        monkeypatch.setattr(plan, "_LARGEST_PART_LIMIT", 400)
+        part_sizes(PartSizes(largest=400))
 
 
 @pytest.mark.parametrize("flags", [(), ("-g",)])

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from support import write
 
 from rabbet import RabbetError
-from rabbet.cache.keys import digest
-from rabbet.cache.store import Store, parse_size
+from rabbet.tasks.cache.keys import digest
+from rabbet.tasks.cache.store import Store, parse_size
 
 
 @given(st.lists(st.binary(), max_size=4))

@@ -19,7 +19,7 @@ from distributed import Client
 from support import RABBET, UNSELECTABLE, cli, error_of, many_functions, needs, wait_until, write
 
 import rabbet
-from rabbet.cluster import dask_executor, scheduler, watch
+from rabbet.tasks.cluster import dask_executor, scheduler, watch
 
 
 class Cluster:

@@ -3,12 +3,12 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rabbet.cutter.model import Fittings, Survey, Symbol, Tie
-from rabbet.cutter.plan import balanced_plan, stable_plan
+from rabbet.cutter.model import Fittings, Survey, SurveyedSymbol, Tie
+from rabbet.cutter.plan.runs import balanced_plan, stable_plan
 
 
 def survey_of(costs, ties=(), companions=()):
-    symbols = [Symbol(name, name, cost, cost, promoted=False) for name, cost in costs.items()]
+    symbols = [SurveyedSymbol(name, name, cost, cost, promoted=False) for name, cost in costs.items()]
     ties = [Tie(members, "they are tied") for members in ties]
     return Survey(symbols, ties, list(companions), Fittings("", [], [], []), [], [], False, "", True)
 

@@ -91,9 +91,9 @@ def test_parts_do_not_depend_on_jobs(count):
 
 def test_a_part_is_handed_over_before_the_rest_are_cut(program, monkeypatch):
     begun = []
-    begin = rabbet.workers.process.Worker.begin
+    begin = rabbet.tasks.workers.process.Worker.begin
     monkeypatch.setattr(
-        rabbet.workers.process.Worker, "begin", lambda w, task: (begun.append(task.action), begin(w, task))
+        rabbet.tasks.workers.process.Worker, "begin", lambda w, task: (begun.append(task.action), begin(w, task))
     )
     parts = rabbet.split(program, 20, jobs=1)
     next(parts)

@@ -11,8 +11,8 @@ from drivers import as_lld_links, compiled, cut, fallbacks, has_instructions, la
 from support import CC, behaviour, llvm, many_functions, needs, symbols, write
 
 from benchmarks.programs import tool
-from rabbet.builder.lto_options import read_options
-from rabbet.errors import HandOver
+from rabbet.linker.lto.options import read_options
+from rabbet.system.errors import HandOver
 
 # It makes a file count as large, at little cost.
 BALLAST = f'const char ballast[] = "{"-" * 400_000}";'

@@ -9,7 +9,7 @@ from drivers import archive, as_lld_links, attempt, compiled, fallbacks, linked_
 from support import CC, behaviour, llvm, many_functions, symbols, write
 
 from benchmarks.programs import tool
-from rabbet import archives
+from rabbet.system import archives
 
 NO_STACK = '.section .note.GNU-stack,"",@progbits\n'
 

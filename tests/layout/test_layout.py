@@ -16,9 +16,10 @@ from support import CC, behaviour, cli, error_of, llvm, many_functions, needs, s
 
 import rabbet
 from rabbet.layout.address_map import read_address_map
-from rabbet.layout.chains import WITHIN_FUNCTIONS, Edge, best_order, score
-from rabbet.layout.counts import Block, FunctionCounts
-from rabbet.layout.plan import Features, order_blocks, plan_program
+from rabbet.layout.options import Features
+from rabbet.layout.order.ext_tsp import WITHIN_FUNCTIONS, Edge, best_order, score
+from rabbet.layout.order.plan import order_blocks, plan_program
+from rabbet.layout.profile.counts import Block, FunctionCounts
 
 # The compiler is told the opposite of what happens.
 MISLED = """

@@ -9,7 +9,7 @@ import pytest
 from support import needs, write
 
 import rabbet
-from rabbet.layout.perf_records import SCRIPT_COMMAND, read_records
+from rabbet.layout.profile.perf_records import SCRIPT_COMMAND, read_records
 
 
 def mapping(pid, file, start=0x5000):

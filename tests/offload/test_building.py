@@ -270,7 +270,7 @@ def test_what_is_missing_is_named(monkeypatch, toolchain):
         monkeypatch.delenv(name, raising=False)
     with pytest.raises(rabbet.RabbetError, match="cannot find a CUDA toolkit; install"):
         build("a.cu", "out", offload_arch="sm_80")
-    monkeypatch.setattr("rabbet.offload.building.find_toolchain", lambda: toolchain._replace(prefix=os.getcwd()))
+    monkeypatch.setattr("rabbet.tasks.session.find_toolchain", lambda: toolchain._replace(prefix=os.getcwd()))
     with pytest.raises(rabbet.RabbetError, match=r"install .*liboffload-22-dev"):
         build("a.c", "out", offload_arch=HOST_TRIPLE, no_cache=True)
     assert not Path("out").exists()

@@ -8,7 +8,7 @@ import pytest
 from support import CC, CXX, behaviour
 
 from benchmarks import programs
-from rabbet.cache.store import Store
+from rabbet.tasks.cache.store import Store
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 

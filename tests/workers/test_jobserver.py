@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from support import RABBET, cli, many_functions, needs, write
 
-from rabbet.workers.jobserver import Jobserver
-from rabbet.workers.pool import usable_cpus
+from rabbet.tasks.jobserver import Jobserver
+from rabbet.tasks.pool import usable_cpus
 
 pytestmark = pytest.mark.skipif(usable_cpus() < 2, reason="one CPU is one job whatever make says")
 BUILD = ["build", "program.c", "-o", "program", "--no-cache", "--time-trace", "trace.json"]
@@ -93,7 +93,7 @@ def test_a_linker_under_cargo(closing):
     linker = f"""#!{sys.executable}
 import os, sys
 {closing}
-from rabbet.workers.jobserver import Jobserver
+from rabbet.tasks.jobserver import Jobserver
 jobserver = Jobserver.from_environment()
 slots = jobserver.hold(9)
 jobserver.close()

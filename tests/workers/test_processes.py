@@ -13,8 +13,9 @@ import pytest
 from support import MAIN, RABBET, behaviour, error_of, many_functions, wait_until, write
 
 import rabbet
-from rabbet.workers.pool import Pool, usable_cpus
-from rabbet.workers.task import Task
+from rabbet.tasks.pool import usable_cpus
+from rabbet.tasks.session import Session, SessionOptions
+from rabbet.tasks.task import Task
 
 # The assembler waits on this pipe for ever, so the build can be caught in the middle.
 STUCK = 'module asm ".include \\22pipe\\22"\n' + MAIN
@@ -63,20 +64,20 @@ def test_a_killed_worker_is_an_error(stuck_build):
 
 
 def test_the_most_urgent_task_runs_first_on_a_lasting_worker(toolchain):
-    finished = []
-    with Pool(toolchain, 1) as pool:
-        for priority in (1, 3, 2):
-            pool.submit(Task(os.getpid, "ask", "x", priority), lambda pid, _, at=priority: finished.append((at, pid)))
-        pool.drain()
+    def ask(priority):
+        return priority, (yield from session.run(Task(os.getpid, "ask", "x", priority)))
+
+    with Session(SessionOptions(toolchain, jobs=1)) as session:
+        finished = list(session.as_completed(map(ask, (1, 3, 2))))
     assert [priority for priority, _ in finished] == [3, 2, 1]
     assert len({pid for _, pid in finished} - {os.getpid()}) == 1
 
 
 def test_a_pool_outlives_a_crash(toolchain):
-    with Pool(toolchain, 1) as pool:
+    with Session(SessionOptions(toolchain, jobs=1)) as session:
         with pytest.raises(rabbet.RabbetError, match=r"cannot compile thing: LLVM crashed \(Aborted\)"):
-            pool.run(Task(os.abort, "compile", "thing"))
-        assert pool.run(Task(partial(max, 1, 2), "compare", "numbers")) == 2
+            session.wait(Task(os.abort, "compile", "thing"))
+        assert session.wait(Task(partial(max, 1, 2), "compare", "numbers")) == 2
 
 
 def test_jobs_default_to_the_cpus_that_we_may_use():

@@ -1,78 +1,41 @@
 """A build, step by step."""
 
-from collections.abc import Sequence
-
-from rabbet.builder import stand_ins
-from rabbet.builder.compiler import Compiler
-from rabbet.builder.linking import Joining, LinkItem, Object, link_program
-from rabbet.builder.options import LinkerFlag, Optimize, Options, Product
-from rabbet.builder.preparation import Item, prepare_modules
-from rabbet.builder.result import BuildResult
-from rabbet.builder.runtimes import TRACE_FLAGS, check_trace_runtime, trace_runtime
-from rabbet.cache.cached_pool import CachedPool
-from rabbet.codegen.backend import Backend, LibraryBackend
-from rabbet.errors import UsageError
-from rabbet.files import write_file
-from rabbet.inputs.sources import Format, Input, NamedModule
+from rabbet.builder.modules import compile_modules, finish_objects
+from rabbet.builder.options import BuildOptions
+from rabbet.builder.preparation import prepare_for_lto, prepare_modules
+from rabbet.builder.runtimes import check_trace_runtime, trace_support
+from rabbet.codegen.backend import Backend
+from rabbet.linker.line import LinkLine
+from rabbet.linker.options import Product
+from rabbet.linker.program import link_into_object, start_link
+from rabbet.tasks.flows import Flow
+from rabbet.tasks.session import Session
 
 
-def build_program(
-    inputs: Sequence[Input | LinkerFlag], output: str, options: Options, compiler: Compiler, work: CachedPool
-) -> BuildResult:
-    linked = compile_and_link(inputs, output, options, compiler, work)
-    write_file(output, linked, executable=options.product is not Product.OBJECT)
-    return compiler.result(output)
-
-
-def compile_and_link(
-    inputs: Sequence[Input | LinkerFlag], name: str, options: Options, compiler: Compiler, work: CachedPool
-) -> bytes:
-    if len(inputs) >= stand_ins.MOST_MODULES:
-        raise UsageError(f"there are {stand_ins.MOST_MODULES:,} inputs or more; put some in archives")
-
-    def compile_joined(joined: NamedModule, backend: Backend) -> list[bytearray | bytes]:
-        prepared, rest = _prepare([Input(joined.name, Format.BITCODE, joined.bitcode)], options, compiler, work)
-        return [item.code for item in _compile(prepared, rest, compiler, backend) if isinstance(item, Object)]
-
+def build_program(line: LinkLine, name: str, options: BuildOptions, session: Session) -> Flow[bytes]:
+    """The content of the output. `name` is its name in reports."""
     if options.lto:
-        prepared = prepare_modules(inputs, options._replace(optimize=Optimize.PARTS), work)
-        items: list[LinkItem] = [_for_joining(item) for item in prepared]
+        line = yield from prepare_for_lto(line, options, session)
     else:
-        prepared, rest = _prepare(inputs, options, compiler, work)
-        items = _compile(prepared, rest, compiler, LibraryBackend(rest.level))
-    items += compiler.link_items()
-    tracing = trace_runtime(prepared, work) if options.product is not Product.OBJECT else []
-    items += [*tracing, *map(LinkerFlag, TRACE_FLAGS)] if tracing else []
-    with work.pool.timeline.span("link", name):
-        joining = Joining(work, compile_joined, options.level, name, compiler.fallbacks)
-        linked = link_program(items, options.product, joining, compiler.ordering)
-    compiler.check(linked)
-    if tracing and options.product is Product.SHARED_LIBRARY:
-        check_trace_runtime(linked, items)
-    return linked
+        line = yield from compile_line(line, options, options.backend, session)
+    if options.product is Product.OBJECT:
+        return link_into_object(line, name, session)
+    tracing = yield from trace_support(line, session)
+    with start_link(line + tracing, name, options.link, session) as link:
+        if joined := (yield from link.join_bitcode(options.level)):
+            module = LinkLine.of_modules([joined.module])
+            objects = yield from compile_line(module, options, joined.backend, session, line.next_module_number)
+            link.replace_bitcode(objects)
+        program = link.finish()
+    check_trace_runtime(program, line, tracing, options.product)
+    return program
 
 
-def _prepare(
-    inputs: Sequence[Input | LinkerFlag], options: Options, compiler: Compiler, work: CachedPool
-) -> tuple[list[Item], Options]:
-    if compiler.first_pass:
-        inputs, options = compiler.first_pass(inputs, options)
-    return prepare_modules(inputs, options, work), options
-
-
-def _compile(items: Sequence[Item], options: Options, compiler: Compiler, backend: Backend) -> list[LinkItem]:
-    """The same link, with objects in the place of each module."""
-    modules = [item for item in items if isinstance(item, NamedModule)]
-    optimize = options.optimize is Optimize.PARTS
-    objects = iter(compiler.compile(modules, backend, options.product, options.include_dirs, optimize=optimize))
-    order: list[LinkItem] = []
-    for at, item in enumerate(items):
-        if isinstance(item, NamedModule):
-            order += [Object(item.name, code, at, item.bitcode) for code in next(objects)]
-        else:
-            order.append(item)
-    return order
-
-
-def _for_joining(item: Item) -> Input | LinkerFlag:
-    return Input(item.name, Format.BITCODE, item.bitcode) if isinstance(item, NamedModule) else item
+def compile_line(
+    line: LinkLine, options: BuildOptions, backend: Backend, session: Session, first_number: int = 0
+) -> Flow[LinkLine]:
+    """The same line, with objects in the place of each source and each file of IR."""
+    line = yield from prepare_modules(line, options, session)
+    part_options = options.for_parts(backend)
+    compiled = yield from compile_modules(line.modules, part_options, session)
+    return line.with_code(finish_objects(compiled, part_options, session, first_number))

@@ -1,24 +1,8 @@
 """What a build reports."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
-Progress = Callable[[int, int], object]
-"""Called with the number of parts that are done, and the number known so far."""
-
-LARGE_BITCODE = 128 << 10
-"""In bytes: about a second's work. Below that, cutting costs as much as it saves."""
-
-
-class Fallback(NamedTuple):
-    """Work that a stock tool did, or that was not cut, because Rabbet could not be sure of the same result."""
-
-    subject: str
-    reason: str
-
-
-def link_notice(reason: str) -> str:
-    return f"the linker has compiled all of the bitcode itself, without parts or cache: {reason}"
+from rabbet.tasks.statistics import Fallback, Statistics
 
 
 class BuildResult:
@@ -38,3 +22,7 @@ class BuildResult:
     def __repr__(self) -> str:
         counts = f"parts={self.parts}, compiled={self.compiled}, cached={self.cached}"
         return f"BuildResult(output={self.output!r}, {counts})"
+
+
+def result_of(output: str, statistics: Statistics) -> BuildResult:
+    return BuildResult(output, statistics.parts, statistics.recompiled, statistics.fallbacks)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NoReturn
 
-from rabbet.errors import UsageError
+from rabbet.system.errors import UsageError
 
 INPUT_HELP = "bitcode, IR text, or a C or C++ source; - is standard input, and @FILE holds more arguments"
 

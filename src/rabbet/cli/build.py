@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-import rabbet
+from rabbet.api.build import run_build
 from rabbet.builder.options import Optimize
 from rabbet.cli.arguments import Parser
-from rabbet.cli.building import (
+from rabbet.cli.option_groups import (
     add_code_options,
     add_layout_options,
     add_link_options,
@@ -37,13 +37,8 @@ examples:
 
 def run(argv: Sequence[str]) -> None:
     options, inputs = parse_with_inputs(_parser(), argv)
-    if options.scheduler:
-        import logging
-
-        # Dask logs tracebacks for what we report as one error.
-        logging.disable()
     with progress_bar("compiling") as progress:
-        rabbet.build(inputs, **vars(options), progress=progress)
+        run_build(inputs, **vars(options), progress=progress, may_fork=True)
 
 
 def _parser() -> Parser:

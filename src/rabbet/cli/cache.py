@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from rabbet.cache.store import Store, parse_size
 from rabbet.cli.arguments import Parser
+from rabbet.tasks.cache.store import Store, parse_size
 
 DESCRIPTION = """\
   info     show where the cache is, and how full

@@ -4,9 +4,9 @@ import os
 import sys
 from typing import NoReturn
 
+from rabbet.adapters.cc.command import run_as_clang
 from rabbet.cli.exits import exit_after
 from rabbet.cli.interpreter import start_over_with_own_library
-from rabbet.driver.command import run_as_clang
 from rabbet.toolchain.discovery import find_toolchain
 from rabbet.toolchain.spawning import Started, become
 from rabbet.toolchain.tools import Toolchain
@@ -40,7 +40,7 @@ def _called(toolchain: Toolchain, driver: str, name: str) -> list[str]:
             with Started([own_name, "--no-default-config", "-dumpmachine"], path=program) as asked:
                 machines.add(asked.finish()[1])
         flags = [flag for flag in flags if len(machines) == 1 or flag not in targets]
-    return [alias, *flags, *["--driver-mode=g++"] * (driver == "clang++")]
+    return [alias, *flags, "--driver-mode=g++"] if driver == "clang++" else [alias, *flags]
 
 
 def companion() -> NoReturn:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from rabbet.errors import RabbetError, RabbetWarning, UsageError
+from rabbet.system.errors import RabbetError, RabbetWarning, UsageError
 
 
 class _Signalled(BaseException):

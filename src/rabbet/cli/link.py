@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-import rabbet
+from rabbet.api.link import run_link
 from rabbet.cli.arguments import INPUT_HELP, Parser
-from rabbet.files import check_outputs, write_file
+from rabbet.system.files import check_outputs, write_file
 
 DESCRIPTION = """\
 Join modules into one, by the static linker's rules: a strong definition wins over a weak one, the first
@@ -21,4 +21,4 @@ def run(argv: Sequence[str]) -> None:
 
     check_outputs([options.output], options.inputs)
     as_text = options.emit_text or options.output.endswith(".ll")
-    write_file(options.output, rabbet.link(options.inputs, emit_text=as_text))
+    write_file(options.output, run_link(options.inputs, as_text, may_fork=True))

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import rabbet
-from rabbet.arguments import expand_response_files
 from rabbet.cli.exits import exit_after
-from rabbet.errors import UsageError
-from rabbet.workers.process import Worker
+from rabbet.system.arguments import expand_response_files
+from rabbet.system.errors import UsageError
 
 COMMANDS = {
     "build": "compile and link a program in parallel, from a cache",
@@ -58,7 +57,6 @@ environment:
 
 
 def main() -> NoReturn:
-    Worker.may_fork = True
     exit_after(lambda: _dispatch(sys.argv[1:]))
 
 

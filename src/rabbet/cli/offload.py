@@ -6,14 +6,14 @@ import re
 import sys
 from collections.abc import Sequence
 
-from rabbet import offload
 from rabbet.cli.arguments import Parser, run_action
-from rabbet.cli.building import add_link_options, add_source_options, parse_with_inputs
+from rabbet.cli.option_groups import add_link_options, add_source_options, parse_with_inputs
 from rabbet.codegen.levels import LEVELS
-from rabbet.files import STANDARD_STREAM, Outputs, check_outputs, is_same_file, output_directory, write_file
-from rabbet.offload.building import SOURCE_FLAGS
+from rabbet.offload.building import SOURCE_FLAGS, run_build
+from rabbet.offload.merged import load_merged, run_merge
 from rabbet.offload.plan import DEFAULT_BUDGET
 from rabbet.offload.report import Report
+from rabbet.system.files import STANDARD_STREAM, Outputs, check_outputs, is_same_file, output_directory, write_file
 
 HELP = """\
 usage: rabbet offload build|merge|optimize|split ...
@@ -65,7 +65,7 @@ def _build(argv: Sequence[str]) -> None:
     for_clang = [argument for argument in argv if SOURCE_FLAGS.fullmatch(argument)]
     options, inputs = parse_with_inputs(parser, [argument for argument in argv if argument not in for_clang])
     wants_report = vars(options).pop("report")
-    result = offload.build(inputs, **vars(options), source_flags=for_clang)
+    result = run_build(inputs, **vars(options), source_flags=for_clang, may_fork=True)
     if wants_report:
         _print(result.report, [options.output, options.stats])
 
@@ -77,7 +77,7 @@ def _merge(argv: Sequence[str]) -> None:
     parser.add_argument("-o", "--output", metavar="OUT", required=True, help="text if it ends in .ll, else bitcode")
     options = parser.parse_intermixed_args(argv)
     check_outputs([options.output], [options.host, *options.devices])
-    offload.merge(options.host, options.devices).save(options.output)
+    run_merge(options.host, options.devices, may_fork=True).save(options.output)
 
 
 def _optimize(argv: Sequence[str]) -> None:
@@ -91,7 +91,7 @@ def _optimize(argv: Sequence[str]) -> None:
     options = vars(parser.parse_args(argv))
     source, output, stats, is_quiet = map(options.pop, ("input", "output", "stats", "quiet"))
     check_outputs([output, *([] if stats is None else [stats])], [source])
-    merged = offload.MergedModule.load(source).optimize(**options)
+    merged = load_merged(source, may_fork=True).optimize(**options)
     assert merged.report
     merged.save(output)
     if stats is not None:
@@ -107,7 +107,7 @@ def _split(argv: Sequence[str]) -> None:
     parser.add_argument("-o", "--output", metavar="DIR", required=True, help="the directory, made if it is missing")
     parser.add_argument("-S", "--emit-text", action="store_true", help="write IR text (.ll), not bitcode")
     options = parser.parse_args(argv)
-    host, devices = offload.MergedModule.load(options.input).split(emit_text=options.emit_text)
+    host, devices = load_merged(options.input, may_fork=True).split(emit_text=options.emit_text)
     suffix, directory = "ll" if options.emit_text else "bc", options.output
     names = ["host", *(f"device-{number}" for number in range(1, len(devices) + 1))]
     paths = [os.path.join(directory, f"{name}.{suffix}") for name in names]

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 from rabbet.cli.arguments import Parser, run_action
 from rabbet.cli.tables import changes, table
-from rabbet.demangling import printable
-from rabbet.files import check_outputs, write_file
-from rabbet.layout.plan import Features, order_blocks, plan_program
-from rabbet.layout.profile import Profile
-from rabbet.layout.summary import branches_of, summarize
+from rabbet.layout.options import Features
+from rabbet.layout.order.plan import order_blocks, plan_program
+from rabbet.layout.order.summary import branches_of, summarize
+from rabbet.layout.profile.file import Profile
+from rabbet.system.demangling import printable
+from rabbet.system.files import check_outputs, write_file
 
 HELP = """\
 usage: rabbet profile show|merge|import ...
@@ -47,7 +48,7 @@ def _show(argv: Sequence[str]) -> None:
     hot = profile.hottest()
     plan = plan_program(hot, {counts.key: order_blocks(counts) for counts in hot}, Features())
     summary, heat = summarize(profile, plan), sum(counts.heat for counts in hot)
-    kinds = " and ".join([*profile.sources, *["counts for the optimizer"] * bool(profile.ir_counts)])
+    kinds = " and ".join([*profile.sources, *(["counts for the optimizer"] if profile.ir_counts else [])])
     print(f"{len(hot):,} of {len(profile.functions):,} functions have run, by {kinds}.\n")
     rows: list[Sequence[str]] = [("share", "entered", "hot blocks", "taken branches", "after layout", "function")]
     for counts in hot[: max(options.top, 0)]:
@@ -57,7 +58,7 @@ def _show(argv: Sequence[str]) -> None:
     print(table(rows, text_column=5), end="\n\n")
     print(changes({"taken branches": summary.taken_branches, "pages of code that ran": summary.hot_pages}))
     if options.html:
-        from rabbet.layout.page import render_page
+        from rabbet.layout.html_report import render_page
 
         write_file(options.html, render_page(options.file, profile, plan, options.top).encode(errors="replace"))
 

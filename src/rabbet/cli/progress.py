@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from rabbet.builder.result import Progress
+from rabbet.tasks.session import Progress
 
 # A quick rebuild should not pay for importing rich.
 _PATIENCE_SECONDS = 0.5

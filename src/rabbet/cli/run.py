@@ -3,17 +3,16 @@
 import os
 from collections.abc import Sequence
 
-from rabbet.builder.options import LinkerFlag, Optimize, check_options, linker_flags, source_flags
-from rabbet.cache.store import Store
+from rabbet.builder.options import BuildOptions, Optimize
 from rabbet.cli.arguments import Parser
-from rabbet.cli.building import add_code_options, add_link_options, add_source_options, parse_with_inputs
-from rabbet.errors import UsageError
-from rabbet.files import STANDARD_STREAM, check_outputs
-from rabbet.inputs.sources import Input, open_input
+from rabbet.cli.option_groups import add_code_options, add_link_options, add_source_options, parse_with_inputs
 from rabbet.jit.running import Run, run_program
 from rabbet.jit.server import Settings
-from rabbet.toolchain.discovery import find_toolchain
-from rabbet.workers.pool import check_jobs, usable_cpus
+from rabbet.linker.line import LinkLine
+from rabbet.system.arguments import as_texts
+from rabbet.system.errors import UsageError
+from rabbet.system.files import STANDARD_STREAM, check_outputs
+from rabbet.tasks.session import SessionOptions
 
 DESCRIPTION = """\
 Run a program as if it had been built, compiling each function when it is first called.
@@ -36,21 +35,18 @@ def run(argv: Sequence[str]) -> None:
     end = argv.index("--") if "--" in argv else len(argv)
     parser = _parser()
     options, items = parse_with_inputs(parser, argv[:end])
-    for item in items:
-        if isinstance(item, LinkerFlag) and not item.text.startswith("-l"):
-            parser.error(f"'{item.text}' is for the linker, and only `rabbet build` takes such flags")
-    flags = source_flags(options.include_dirs, options.defines, options.std, options.debug)
-    chosen = check_options(options.opt_level, options.optimize or "parts", False, False, options.march, flags)
-    inputs = [item if isinstance(item, LinkerFlag) else open_input(item) for item in items]
+    line = LinkLine.from_keywords(items)
+    if other := next((flag for flag in line.flags if not flag.startswith("-l")), None):
+        parser.error(f"'{other}' is for the linker, and only `rabbet build` takes such flags")
+    optimizes_ir, options.optimize = bool(options.optimize), options.optimize or "parts"
+    chosen = BuildOptions.from_keywords(**vars(options))
     if options.stats is not None:
-        check_outputs([options.stats], [item.path for item in inputs if isinstance(item, Input) and item.path])
+        check_outputs([options.stats], line.paths)
         if options.stats == STANDARD_STREAM or (os.path.exists(options.stats) and not os.path.isfile(options.stats)):
             raise UsageError("--stats is rewritten as the program runs, so it must be a regular file")
-    inputs += linker_flags((), options.library_dirs, ())
-    store = None if options.no_cache else Store.from_environment()
-    jobs = check_jobs(options.jobs) or usable_cpus()
-    settings = Settings(find_toolchain(), store, chosen.level, jobs, options.perf_map)
-    run_program(inputs, Run(chosen, bool(options.optimize), options.eager, options.stats, argv[end + 1 :]), settings)
+    line += LinkLine.of_flags(f"-L{directory}" for directory in as_texts("library_dirs", options.library_dirs))
+    settings = Settings.of(SessionOptions.from_keywords(**vars(options)), chosen.level, options.perf_map)
+    run_program(line, Run(chosen, optimizes_ir, options.eager, options.stats, argv[end + 1 :]), settings)
 
 
 def _parser() -> Parser:

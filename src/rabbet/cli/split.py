@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Sequence
 
-import rabbet
+from rabbet.api.split import run_split
 from rabbet.cli.arguments import INPUT_HELP, Parser
 from rabbet.cli.progress import progress_bar
-from rabbet.files import Outputs, check_outputs, is_same_file, output_directory
+from rabbet.system.files import Outputs, check_outputs, is_same_file, output_directory
 
 DESCRIPTION = """\
 Cut a module into exactly N modules of about equal cost: DIR/part-000.bc, DIR/part-001.bc, ...
@@ -25,13 +25,7 @@ def run(argv: Sequence[str]) -> None:
     parser.add_jobs()
     options = parser.parse_args(argv)
 
-    parts = rabbet.split(
-        options.input,
-        options.parts,
-        preserve_locals=options.preserve_locals,
-        emit_text=options.emit_text,
-        jobs=options.jobs,
-    )
+    parts = run_split(options.input, **vars(options), may_fork=True)
     suffix = "ll" if options.emit_text else "bc"
     # Of equal width, so that a shell's `part-*` lists them in order.
     digits = max(3, len(str(options.parts - 1)))

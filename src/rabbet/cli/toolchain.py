@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rabbet.cli.arguments import Parser
-from rabbet.errors import RabbetError
+from rabbet.system.errors import RabbetError
 from rabbet.toolchain import version
 from rabbet.toolchain.discovery import existing_toolchain, toolchain_at
 from rabbet.toolchain.installation import install

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from rabbet.cli.arguments import Parser
 from rabbet.cli.tables import table
-from rabbet.demangling import printable
 from rabbet.runtimes import INCLUDE_DIRECTORY
+from rabbet.system.demangling import printable
 from rabbet.twins.table import Block
 from rabbet.twins.trace import Trace
 

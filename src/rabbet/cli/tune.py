@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-import rabbet
+from rabbet.api.build import run_tune
 from rabbet.builder.options import Optimize
 from rabbet.cli.arguments import Parser
-from rabbet.cli.building import (
+from rabbet.cli.option_groups import (
     add_code_options,
     add_layout_options,
     add_link_options,
@@ -33,13 +33,8 @@ examples:
 
 def run(argv: Sequence[str]) -> None:
     options, inputs = parse_with_inputs(_parser(), argv)
-    if options.scheduler:
-        import logging
-
-        # Dask logs tracebacks for what we report as one error.
-        logging.disable()
     with progress_bar("tuning") as progress:
-        result = rabbet.tune(inputs, **vars(options), progress=progress)
+        result = run_tune(inputs, **vars(options), progress=progress, may_fork=True)
     rows = {"training run, seconds": result.seconds, "taken branches *": result.taken_branches}
     print(changes(rows | {"pages of code that ran *": result.hot_pages}))
     print("* by the profile, and for the layout alone")

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-import rabbet
+from rabbet.api.twin import run_clone, run_twin
 from rabbet.cli.arguments import INPUT_HELP, Parser
-from rabbet.cli.building import add_source_options
-from rabbet.errors import warn
-from rabbet.files import check_outputs, write_file
+from rabbet.cli.option_groups import add_source_options
+from rabbet.system.errors import warn
+from rabbet.system.files import check_outputs, write_file
 
 DESCRIPTION = """\
 Give each function a traced version, which records every block, and control points at which a running frame changes
@@ -31,11 +31,11 @@ def run(argv: Sequence[str]) -> None:
     if options.pop("clone_only", False):
         if options.keys() - {"prefix", "include_dirs", "defines", "std", "debug"}:
             parser.error("--clone-only goes only with --prefix, -S and the options for sources")
-        write_file(output, rabbet.clone(source, **options, emit_text=as_text))
+        write_file(output, run_clone(source, **options, emit_text=as_text, may_fork=True))
     else:
         if options.pop("prefix", None):
             warn("--prefix names only the clones of --clone-only; a twin's two versions keep their function's name")
-        write_file(output, rabbet.twin(source, **options, emit_text=as_text))
+        write_file(output, run_twin(source, **options, emit_text=as_text, may_fork=True))
 
 
 def _parser() -> Parser:

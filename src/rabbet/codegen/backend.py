@@ -1,25 +1,25 @@
 """The optimizer and the code generator, as libLLVM offers them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol, Self
 
 from rabbet.codegen.levels import Level
-from rabbet.errors import ModuleError, warn
+from rabbet.codegen.split_debug import with_dwo
 from rabbet.llvm.context import Context
 from rabbet.llvm.module import STRUCTOR_LISTS, Module
 from rabbet.llvm.target import Target, TargetMachine
+from rabbet.system.errors import ModuleError, warn
+from rabbet.tasks.task import explain_exit
 from rabbet.toolchain.tools import Toolchain
-from rabbet.workers.task import explain_exit
 
 _PATCHPOINT = "llvm.experimental.patchpoint.void"
 _LARGE_DATA = "Large Data Threshold"
 # For other targets, llc may choose what the C API cannot: emulated TLS, TLS descriptors, a section for each variable.
 _SAME_AS_LLC = {Target(name, "linux", libc) for name in ("x86_64", "aarch64") for libc in ("", "gnu", "musl")}
-_SIZE_BYTES = 8
 
 
 class Backend(Protocol):
-    """Plain data: it travels to workers, and its `repr` stands for it in cache keys."""
+    """Plain data: it travels to workers, and its fields stand for it in cache keys."""
 
     @property
     def smallest_part(self) -> int:
@@ -97,7 +97,7 @@ class LibraryBackend(NamedTuple):
 
 def _flags_for(bitcode: bytes) -> list[str]:
     # llc crashes on listing some of the registers that are live behind a patchpoint.
-    flags = ["-enable-patchpoint-liveness=false"] * (_PATCHPOINT.encode() in bitcode)
+    flags = ["-enable-patchpoint-liveness=false"] if _PATCHPOINT.encode() in bitcode else []
     if _LARGE_DATA.encode() in bitcode:
         # llc reads the code model from the module, but not this.
         with Context() as context:
@@ -111,20 +111,6 @@ def _needs_llc(module: Module) -> bool:
     has_structors = any(map(module.variable, STRUCTOR_LISTS))
     is_unusual = module.find_all([_PATCHPOINT]) or module.flag(_LARGE_DATA)
     return has_structors or bool(is_unusual) or Target.of(module.triple) not in _SAME_AS_LLC
-
-
-def with_dwo(generate: Callable[[str], bytes]) -> bytes:
-    """The object that a call returns, followed by the split debug info that it writes to the given path."""
-    import tempfile
-
-    with tempfile.NamedTemporaryFile(prefix="rabbet-") as file:
-        code = generate(file.name)
-        return code + file.read() + len(code).to_bytes(_SIZE_BYTES)
-
-
-def without_dwo(both: bytes | bytearray) -> tuple[bytes | bytearray, bytes | bytearray]:
-    size = int.from_bytes(both[-_SIZE_BYTES:])
-    return both[:size], both[size:-_SIZE_BYTES]
 
 
 def run_pipeline(module: Module, machine: TargetMachine, level: Level) -> None:

@@ -5,16 +5,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, Self
 
-from rabbet.codegen.backend import with_dwo
-from rabbet.errors import HandOver
-from rabbet.files import write_file
+from rabbet.codegen.split_debug import with_dwo
 from rabbet.llvm.module import UNORDERED_SECTIONS, Module
+from rabbet.system.errors import HandOver
+from rabbet.system.files import write_file
 from rabbet.toolchain.tools import Toolchain
 
 _FROM_BITCODE = ("-x", "ir", "-")
 
 
 class ClangBackend(NamedTuple):
+    """Runs `clang -cc1` on each part: once to optimize, and once to generate code."""
+
     flags: tuple[str, ...]
     """For `clang -cc1`: no action, and no input or output."""
     dwo_file: str = ""

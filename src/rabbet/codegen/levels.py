@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from rabbet.system.errors import UsageError
+
 
 class Level(NamedTuple):
     name: str
@@ -20,3 +22,10 @@ LEVELS = {
         Level("s", 2, True),
     )
 }
+
+
+def level_named(opt_level: int | str) -> Level:
+    level = LEVELS.get(str(opt_level).removeprefix("-").removeprefix("O"))
+    if level is None:
+        raise UsageError(f"the optimization level must be one of {', '.join(LEVELS)}, not {opt_level!r}")
+    return level

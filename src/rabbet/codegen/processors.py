@@ -8,11 +8,11 @@ import re
 from functools import cache
 from typing import NamedTuple
 
-from rabbet.errors import RabbetError
 from rabbet.llvm.context import Context
 from rabbet.llvm.reading import read_module
 from rabbet.llvm.target import effective_triple
-from rabbet.toolchain.tools import Toolchain
+from rabbet.system.errors import RabbetError
+from rabbet.toolchain.tools import HOST_TRIPLE, Toolchain
 
 _CPU, _FEATURES, _TUNING = "target-cpu", "target-features", "tune-cpu"
 
@@ -36,6 +36,12 @@ def describe_processor(toolchain: Toolchain, triple: str, name: str) -> Processo
             return Processor(attributes.get(_CPU, ""), list(filter(None, features)), attributes.get(_TUNING, ""))
         complaint = complaint or run.messages.replace("error: ", "").removeprefix("clang: ")
     raise RabbetError(f"-march={name}: {complaint}")
+
+
+@cache
+def meaning_of(march: str | None, toolchain: Toolchain) -> Processor | str | None:
+    """For cache keys: `native` is a different processor on each machine that shares the cache."""
+    return describe_processor(toolchain, HOST_TRIPLE, march) if march == "native" else march
 
 
 def retarget(march: str, bitcode: bytes, toolchain: Toolchain) -> bytes:

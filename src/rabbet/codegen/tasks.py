@@ -4,14 +4,14 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from rabbet import elf
 from rabbet.codegen.backend import Backend
-from rabbet.cutter.trimming import Needs, Trimming, needs_of, trim
-from rabbet.errors import ModuleError
+from rabbet.cutter.extract.trimming import Needs, Trimming, needs_of, trim
 from rabbet.llvm import bitstream
 from rabbet.llvm.context import Context
 from rabbet.llvm.module import Module
 from rabbet.llvm.reading import read_module
+from rabbet.system import elf
+from rabbet.system.errors import ModuleError
 from rabbet.toolchain.tools import Toolchain
 
 
@@ -39,15 +39,14 @@ def optimize_part(backend: Backend, bitcode: bytes, optional: Sequence[str], too
         return OptimizedPart(needs_of(module, set(optional)), module.to_bitcode()).pack()
 
 
-def compile_part(backend: Backend, bitcode: bytes, toolchain: Toolchain) -> bytes:
+def compile_part(backend: Backend, bitcode: bytes, toolchain: Toolchain, trimming: Trimming | None = None) -> bytes:
+    """A part that has been optimized comes with its trimming."""
     with Context(keep_value_names=False) as context:
-        return _generate(backend, read_module(context, bitcode), toolchain)
-
-
-def compile_optimized_part(backend: Backend, bitcode: bytes, trimming: Trimming, toolchain: Toolchain) -> bytes:
-    with Context(keep_value_names=False) as context:
-        module = context.read_bitcode(bitcode)  # It was verified on its way into the optimizer.
-        trim(module, trimming)
+        if trimming is None:
+            module = read_module(context, bitcode)
+        else:
+            module = context.read_bitcode(bitcode)  # It was verified on its way into the optimizer.
+            trim(module, trimming)
         return _generate(backend, module, toolchain)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from rabbet.cache.store import Store
+    from rabbet.tasks.cache.results import ResultCache
 
 ANCHOR = ""
 """Stands for what belongs to the module and to no symbol: its assembly text, and loose debug info."""
@@ -27,7 +27,7 @@ class Style(NamedTuple):
     """The parts meet in a linker, which makes one constant of the copies again."""
 
 
-class Symbol(NamedTuple):
+class SurveyedSymbol(NamedTuple):
     name: str
     stable_name: str
     """Free of the numbers that LLVM hands out, so that an edit elsewhere does not change it."""
@@ -129,8 +129,7 @@ class SurveyAids(NamedTuple):
     """What may speed a survey up. None of it changes the result."""
 
     cores: int = 1
-    store: "Store | None" = None
-    software: bytes = b""
+    cache: "ResultCache | None" = None
 
 
 class Fingerprints(NamedTuple):
@@ -140,7 +139,7 @@ class Fingerprints(NamedTuple):
 
 
 class Survey(NamedTuple):
-    symbols: list[Symbol]
+    symbols: list[SurveyedSymbol]
     """Every definition but the constants that are copied, in the order of the output."""
     ties: list[Tie]
     companions: list[tuple[str, str]]
@@ -162,8 +161,8 @@ class Survey(NamedTuple):
 class Share(NamedTuple):
     """The symbols of one part."""
 
-    symbols: list[Symbol]
-    imports: Sequence[Symbol] = ()
+    symbols: list[SurveyedSymbol]
+    imports: Sequence[SurveyedSymbol] = ()
     """Definitions from elsewhere that the optimizer may look into."""
 
     @property

@@ -1,37 +1,68 @@
 """Splitting a module into a given number of parts, for `rabbet split`."""
 
-from collections import deque
+import math
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple, Self
 
-from rabbet.cache.keys import digest
-from rabbet.cutter.cutting import start_cutting, survey_task
+from rabbet.cutter.extract.cuts import Cutter
 from rabbet.cutter.model import Style, SurveyAids
 from rabbet.cutter.part import Part
-from rabbet.cutter.plan import Assign, balanced_plan
+from rabbet.cutter.plan.runs import Assign, balanced_plan
+from rabbet.cutter.survey.surveying import survey_task
 from rabbet.llvm.reading import disassemble
-from rabbet.workers.pool import Pool
-from rabbet.workers.task import Task
+from rabbet.system.errors import UsageError
+from rabbet.tasks.cache.keys import digest
+from rabbet.tasks.flows import Flow
+from rabbet.tasks.session import Session
+from rabbet.tasks.task import Task
+
+MOST_PARTS = 100_000
 
 
-def split_module(
-    pool: Pool, name: str, bitcode: bytes, parts: int, assign: Assign | None, preserve_locals: bool, as_text: bool
-) -> Iterator[Part]:
-    pool.start_workers(parts)
+class SplitOptions(NamedTuple):
+    """The arguments of `rabbet.split`."""
+
+    parts: int
+    assign: Assign | None
+    preserve_locals: bool
+    emit_text: bool
+
+    @classmethod
+    def from_keywords(
+        cls,
+        *,
+        parts: int,
+        assign: Assign | None = None,
+        preserve_locals: bool = False,
+        emit_text: bool = False,
+        **_: object,
+    ) -> Self:
+        if not isinstance(parts, int) or not 1 <= parts <= MOST_PARTS:
+            raise UsageError(f"the number of parts must be from 1 to {MOST_PARTS:,}, not {parts!r}")
+        if assign is not None and not callable(assign):
+            raise UsageError("assign must be a function of a symbol's name; for a dict, pass its `get`")
+        return cls(parts, assign, preserve_locals, emit_text)
+
+
+def split_module(name: str, bitcode: bytes, options: SplitOptions, session: Session) -> Iterator[Part]:
+    """Each part, as soon as it is ready."""
+    session.pool.start_workers(options.parts)
     # These parts may be linked beside another module's, so the suffix is this module's own.
-    style = Style(f".rabbet.{digest(bitcode).hex()[:16]}", preserve_locals)
-    survey, repaired = pool.run(survey_task(name, bitcode, style, SurveyAids()))
-    plan = balanced_plan(survey, parts, assign)
-    ready: deque[Part] = deque()
+    style = Style(f".rabbet.{digest(bitcode).hex()[:16]}", options.preserve_locals)
+    survey, repaired = session.wait(survey_task(name, bitcode, style, SurveyAids()))
+    plan = balanced_plan(survey, options.parts, options.assign)
+    cutter = Cutter(name, repaired or bitcode, survey, plan, style, session)
 
-    def finish(index: int, part: bytes, text: str | None = None, _: object = None) -> None:
-        ready.append(Part(index, part, plan[index].names, text))
+    def finish(index: int, part: bytes) -> Flow[Part]:
+        printing = Task(partial(disassemble, part), "print", name, priority=math.inf)
+        text = (yield from session.run(printing)) if options.emit_text else None
+        return Part(index, part, plan[index].names, text)
 
-    def print_part(index: int, part: bytes) -> None:
-        task = Task(partial(disassemble, part), "print", name, priority=float("inf"))
-        pool.submit(task, partial(finish, index, part))
+    def cut(group: range) -> Flow[list[Part]]:
+        shard = yield from cutter.cut_shard(group)
+        bitcodes = yield from cutter.cut_parts(group, shard)
+        return (yield from session.gather(map(finish, group, bitcodes)))
 
-    start_cutting(pool, name, repaired or bitcode, survey, plan, style, on_part=print_part if as_text else finish)
-    while pool.step():
-        while ready:
-            yield ready.popleft()
+    for parts in session.as_completed(map(cut, cutter.groups)):
+        yield from parts

@@ -4,13 +4,13 @@ import ctypes
 import itertools
 from collections.abc import Sequence
 
-from rabbet.errors import RabbetError, warn
 from rabbet.inputs import module_flags
 from rabbet.llvm import library_calls
 from rabbet.llvm.assembler import MODULE, ModuleAssembly, study_assembly
 from rabbet.llvm.assembly import NOTES_ON_THE_OBJECT, Assembly, named_symbols
 from rabbet.llvm.module import Module
 from rabbet.llvm.values import Global, Kind, Linkage
+from rabbet.system.errors import RabbetError, warn
 
 
 def resolve(names: Sequence[str], modules: Sequence[Module], bitcodes: Sequence[bytes]) -> None:

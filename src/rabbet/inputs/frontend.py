@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from rabbet.cache.keys import digest
-from rabbet.errors import RabbetError, warn
 from rabbet.inputs.sources import Input
 from rabbet.llvm.reading import rewrite
 from rabbet.runtimes import INCLUDE_DIRECTORY
+from rabbet.system.errors import RabbetError, warn
+from rabbet.tasks.cache.keys import digest
 from rabbet.toolchain.tools import Toolchain, as_operand
 
 # The optimizer is ours to run, but clang must know the level: it emits other IR for -O0.

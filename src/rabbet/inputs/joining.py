@@ -9,7 +9,6 @@ refused.
 
 from collections.abc import Sequence
 
-from rabbet.errors import ModuleError, RabbetError
 from rabbet.inputs import clashes, preemption, sections, structors
 from rabbet.inputs.sources import NamedModule
 from rabbet.llvm.context import Context
@@ -17,6 +16,7 @@ from rabbet.llvm.module import Module
 from rabbet.llvm.reading import read_module
 from rabbet.llvm.target import Target, is_unspecified
 from rabbet.llvm.values import Linkage, Value
+from rabbet.system.errors import ModuleError, RabbetError
 
 _KEPT, _ORDER = "rabbet.kept", "rabbet.order"
 _DROPPABLE = {*Linkage.LOCAL, Linkage.AVAILABLE_EXTERNALLY}

@@ -3,9 +3,9 @@
 import itertools
 from collections.abc import Sequence
 
-from rabbet.errors import RabbetError
 from rabbet.llvm.module import OVERRIDDEN, UNORDERED_SECTIONS, USED, Module
 from rabbet.llvm.values import Global, Kind, Linkage
+from rabbet.system.errors import RabbetError
 
 FUNCTION = "function"
 _WEAK = {*Linkage.UNDROPPABLE, *Linkage.UNDROPPABLE.values()}

@@ -9,12 +9,12 @@ import sys
 from collections.abc import Iterable
 from typing import BinaryIO, NamedTuple, TypeAlias
 
-from rabbet import archives, elf
-from rabbet.arguments import as_text
-from rabbet.errors import RabbetError, UsageError, cannot
-from rabbet.files import STANDARD_STREAM
 from rabbet.llvm import bitstream
 from rabbet.llvm.bitstream import is_bitcode
+from rabbet.system import archives, elf
+from rabbet.system.arguments import as_text
+from rabbet.system.errors import RabbetError, UsageError, cannot
+from rabbet.system.files import STANDARD_STREAM
 from rabbet.toolchain import version
 
 SIZE_LIMIT = 2 << 30

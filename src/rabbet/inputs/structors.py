@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from rabbet.cache.keys import digest
-from rabbet.errors import RabbetError
 from rabbet.llvm.module import STRUCTOR_LISTS, Module
 from rabbet.llvm.values import Global, Linkage
+from rabbet.system.errors import RabbetError
+from rabbet.tasks.cache.keys import digest
 
 
 def keep_modules_apart(modules: Sequence[Module]) -> None:
@@ -66,5 +66,6 @@ def move_to_end(module: Module, list_name: str) -> None:
 def _new_key(module: Module, list_name: str, position: int) -> Global:
     # The key's name becomes a section group's, and the static linker keeps one group of each name.
     definitions = [symbol.name for symbol in module.globals() if symbol.linkage == Linkage.EXTERNAL]
-    unique = digest(list_name, position, module.source_filename, definitions).hex()[:16]
+    identity = (list_name, position, module.source_filename, definitions)
+    unique = digest(*(ascii(field).encode() for field in identity)).hex()[:16]
     return module.add_variable(f"rabbet.key_{unique}", module.zero_byte(), Linkage.INTERNAL)

@@ -9,7 +9,6 @@ import json
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
-from rabbet.errors import HandOver, ModuleError
 from rabbet.inputs.module_flags import disagreements, notable_flags
 from rabbet.inputs.sections import FUNCTION, kind_of_member
 from rabbet.llvm.assembler import ModuleAssembly, study_assembly
@@ -20,6 +19,7 @@ from rabbet.llvm.library_calls import may_be_added
 from rabbet.llvm.module import STRUCTOR_LISTS, UNORDERED_SECTIONS, USED, Module
 from rabbet.llvm.reading import locally_bound_functions, read_module
 from rabbet.llvm.values import Global, Kind, Linkage
+from rabbet.system.errors import HandOver, ModuleError
 
 _MARK = 1 << 30
 _ALONE = "in a section of its own"

@@ -4,7 +4,7 @@ import bisect
 import mmap
 from operator import attrgetter
 
-from rabbet.errors import RabbetError
+from rabbet.system.errors import RabbetError
 
 ARENA_BYTES = (2 << 30) - (1 << 20)
 

@@ -6,11 +6,11 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from rabbet.errors import UsageError
 from rabbet.jit.calls import raised
 from rabbet.jit.conversions import BadValue, Conversion, conversions_of
 from rabbet.jit.native import address_of, is_in_our_call
 from rabbet.llvm.shapes import Shape, Signature
+from rabbet.system.errors import UsageError
 
 
 class Callback:

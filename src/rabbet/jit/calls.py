@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from rabbet.errors import UsageError
 from rabbet.jit.conversions import BadValue, Conversion, as_pointer, check_convention, conversion_of
 from rabbet.jit.native import Runtime, enters_native_code
 from rabbet.llvm.shapes import Signature
+from rabbet.system.errors import UsageError
 
 PLAIN_CALL = 1
 

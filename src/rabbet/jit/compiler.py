@@ -7,12 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 
-from rabbet.cache.cached_pool import Entry
 from rabbet.codegen.levels import Level
-from rabbet.cutter.extraction import Content, HollowModule, Renaming
+from rabbet.cutter.extract.hollow_module import Content, HollowModule, Renaming
 from rabbet.cutter.model import is_users
-from rabbet.errors import RabbetError, warn
-from rabbet.jit.flows import Flow, Flows, Promise
 from rabbet.jit.guessing import Guesser
 from rabbet.jit.intake import TakenIn, take_in, take_in_and_compile
 from rabbet.jit.model import RESIDENT, Adaptation, Binding, Intake, Outline
@@ -27,7 +24,11 @@ from rabbet.jit.parts import (
     hollow_maker,
     usual_adaptation,
 )
-from rabbet.workers.task import Resident, Task
+from rabbet.system.errors import RabbetError, warn
+from rabbet.tasks.cache.results import Entry
+from rabbet.tasks.flows import Flow, Promise
+from rabbet.tasks.session import Session
+from rabbet.tasks.task import Resident, Task
 
 # Below this, taking a module in again costs less than keeping its outline.
 _WORTH_KEEPING = 8 << 10
@@ -60,12 +61,12 @@ class LazyModule:
 
 
 class LazyCompiler:
-    def __init__(self, flows: Flows, level: Level, jobs: int) -> None:
+    def __init__(self, session: Session, level: Level, jobs: int) -> None:
         self.compiled = self.cached = 0
         self.on_compiled: Callable[[LazyModule, int], None] = lambda module, part: None
         self.modules: dict[int, LazyModule] = {}
-        self._flows, self._work, self._level, self._jobs = flows, flows.work, level, jobs
-        self._tools = Tools(level, flows.work.store, flows.work.software if flows.work.store else b"")
+        self._session, self._cache, self._level, self._jobs = session, session.cache, level, jobs
+        self._tools = Tools(level, session.cache.store, session.cache.software if session.cache.store else b"")
         self._numbers = itertools.count()
         self._exporters: dict[str, LazyModule] = {}
         self._guesser: Guesser[Part] = Guesser(self._count_callers)
@@ -73,16 +74,18 @@ class LazyCompiler:
         self._dropped = 0
 
     def take_in(self, name: str, content: bytes, intake: Intake, key: bytes) -> Flow[LazyModule]:
-        is_kept = self._work.store is not None and len(content) >= _WORTH_KEEPING
-        entry = self._work.find(key) if is_kept else None
+        is_kept = self._cache.store is not None and len(content) >= _WORTH_KEEPING
+        entry = self._cache.find(key) if is_kept else None
         if entry:
             outline, bitcode, compiled = pickle.loads(entry.value)
             for message in entry.warnings:
                 warn(message)
         else:
-            outline, bitcode, compiled = taken = yield (reading := self._flows.start(self._read(name, content, intake)))
+            outline, bitcode, compiled = taken = yield from (
+                reading := self._session.start(self._read(name, content, intake))
+            )
             if is_kept and reading.outcome:
-                self._flows.keep(key, Entry(pickle.dumps(taken), reading.outcome.warnings))
+                self._session.keep(key, Entry(pickle.dumps(taken), reading.outcome.warnings))
         module = LazyModule(next(self._numbers), name, key, bitcode or content, outline, intake)
         module.is_new = is_kept and not entry
         if compiled:
@@ -99,8 +102,14 @@ class LazyCompiler:
         task = Task(partial(take_in, content, intake, self._jobs), "read", name, math.inf, takes_toolchain=True)
         if intake.joins_process and len(content) <= _SURE_TO_BE_CALLED:
             with suppress(RabbetError):  # The code generator's errors are for the first call.
-                return TakenIn(*(yield task._replace(call=partial(take_in_and_compile, content, intake, self._tools))))
-        return TakenIn(*(yield task))
+                return TakenIn(
+                    *(
+                        yield from self._session.run(
+                            task._replace(call=partial(take_in_and_compile, content, intake, self._tools))
+                        )
+                    )
+                )
+        return TakenIn(*(yield from self._session.run(task)))
 
     def drop(self, number: int) -> None:
         module = self.modules.pop(number)
@@ -117,7 +126,7 @@ class LazyCompiler:
         self._being_guessed.discard((module.number, part))
         self._guesser.note_call((module.number, part))
         if part not in module.objects or module.objects[part].has_failed:
-            module.objects[part] = self._flows.start(
+            module.objects[part] = self._session.start(
                 self.compile(module, part, usual_adaptation(module.outline, module.intake, part))
             )
         if part != RESIDENT and module.objects[part].outcome is None:
@@ -131,11 +140,11 @@ class LazyCompiler:
         self._guess()
 
     def cached_object(self, module: LazyModule, part: int) -> bytes | None:
-        return find_object(self._work.store, self._shortcut(module, part)) if self._work.store else None
+        return find_object(self._cache.store, self._shortcut(module, part)) if self._cache.store else None
 
     def compile(self, module: LazyModule, part: int, adaptation: Adaptation) -> Flow[bytes]:
         # No key covers a file that assembly text includes. A unit's resident part depends on the other units.
-        store = None if part == RESIDENT and module.outline.reads_files else self._work.store
+        store = None if part == RESIDENT and module.outline.reads_files else self._cache.store
         # A program is linked from what its shortcuts lead to.
         has_shortcut = store and (not module.intake.joins_process or (part != RESIDENT and module.hollow))
         shortcut = self._shortcut(module, part) if has_shortcut else None
@@ -151,7 +160,7 @@ class LazyCompiler:
             task = task._replace(resident=module.hollow)
         else:
             task = task._replace(call=partial(compile_from_own, (yield from self._shard(module, outline.shard)), job))
-        compiled: Compiled = yield task
+        compiled: Compiled = yield from self._session.run(task)
         self._guesser.note_callees((module.number, part), self._parts_of(module, compiled.odds))
         self._guess()
         return self._count(module, part, compiled)
@@ -164,15 +173,15 @@ class LazyCompiler:
         return compiled.code
 
     def _shortcut(self, module: LazyModule, part: int) -> bytes:
-        return self._work.key(module.key, self._level.name, part)
+        return self._cache.key(module.key, self._level.name, part)
 
     def _shard(self, module: LazyModule, shard: int) -> Flow[Callable[[], HollowModule]]:
         recipe = module.outline.recipe
         names = [name for member in recipe.shards[shard] for name in module.outline.parts[member].content]
         if shard not in module.shards or module.shards[shard].has_failed:
             extract = partial(HollowModule.extract, content=Content(names, []), is_last_cut=False)
-            module.shards[shard] = self._flows.run(Task(extract, "cut", module.name, resident=module.hollow))
-        bitcode = yield module.shards[shard]
+            module.shards[shard] = self._session.run(Task(extract, "cut", module.name, resident=module.hollow))
+        bitcode = yield from module.shards[shard]
         return partial(HollowModule, bitcode, names, Renaming(False, {}, set(names)), recipe.fittings, STYLE)
 
     def _count_callers(self, part: Part) -> int:
@@ -192,7 +201,7 @@ class LazyCompiler:
         while len(self._being_guessed) < min(self._jobs - 1, _MOST_GUESSES_AT_ONCE) and (guess := self._guesser.take()):
             module, part = self.modules.get(guess[0]), guess[1]
             if module and part != RESIDENT and part not in module.objects:
-                promise = module.objects[part] = self._flows.start(
+                promise = module.objects[part] = self._session.start(
                     self.compile(module, part, usual_adaptation(module.outline, module.intake, part))
                 )
                 if promise.outcome is None:

@@ -5,12 +5,12 @@ import socket
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from rabbet.errors import RabbetError, cannot, warn
 from rabbet.jit.descriptors import Descriptor
 from rabbet.jit.wire import CONVERSATION, REQUEST, Address
-from rabbet.workers import channel
-from rabbet.workers.process import python_command
-from rabbet.workers.task import Outcome
+from rabbet.system.errors import RabbetError, cannot, warn
+from rabbet.tasks.task import Outcome
+from rabbet.tasks.workers import channel
+from rabbet.tasks.workers.process import python_command
 
 if TYPE_CHECKING:
     from rabbet.jit.server import Settings

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import _cffi_backend
 
-from rabbet.errors import UsageError
 from rabbet.llvm.shapes import Form, Parameter, Shape, Signature
+from rabbet.system.errors import UsageError
 
 _FLOATS = {Form.FLOAT: ctypes.c_float, Form.DOUBLE: ctypes.c_double, Form.LONG_DOUBLE: ctypes.c_longdouble}
 _POINTERS = (ctypes._Pointer, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_wchar_p, ctypes._CFuncPtr)  # type: ignore[attr-defined]

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from rabbet.errors import RabbetError
 from rabbet.jit.callbacks import Callback
 from rabbet.jit.interposition import left_to_libraries
 from rabbet.jit.loading import Loader, UnforeseenUse
@@ -14,6 +13,7 @@ from rabbet.jit.placement import Site
 from rabbet.jit.reach import Reach
 from rabbet.jit.structors import check_shared_objects, closed_library_guards, run_constructors, run_destructors
 from rabbet.llvm.library_calls import LIBRARY_CALLS
+from rabbet.system.errors import RabbetError
 
 _THREAD_ATEXIT = ("__cxa_thread_atexit", "__cxa_thread_atexit_impl")
 

@@ -3,8 +3,6 @@
 import ctypes
 from typing import Any, NamedTuple
 
-from rabbet.arguments import as_text
-from rabbet.errors import RabbetError, UsageError
 from rabbet.jit.callbacks import Callback
 from rabbet.jit.calls import PLAIN_CALL, Caller, conversions_by_hand
 from rabbet.jit.conversions import BadValue, conversions_of, read_value, writes_of
@@ -12,6 +10,8 @@ from rabbet.jit.engine import Engine
 from rabbet.jit.model import Definition
 from rabbet.jit.namespace import Member, Symbol
 from rabbet.llvm.shapes import Shape, Signature
+from rabbet.system.arguments import as_text
+from rabbet.system.errors import RabbetError, UsageError
 
 
 class Found(NamedTuple):

@@ -3,9 +3,9 @@
 import os
 from contextlib import suppress
 
-from rabbet.errors import cannot
 from rabbet.jit.descriptors import Descriptor
-from rabbet.workers.channel import above_standard_streams
+from rabbet.system.errors import cannot
+from rabbet.tasks.workers.channel import above_standard_streams
 
 _MAY_EXECUTE = 0x10
 

@@ -7,9 +7,8 @@ from typing import NamedTuple
 from rabbet.codegen.backend import LibraryBackend
 from rabbet.codegen.processors import retarget
 from rabbet.cutter.model import ANCHOR, SurveyAids
-from rabbet.cutter.survey import surveyed
-from rabbet.cutter.ties import Ties
-from rabbet.errors import ModuleError
+from rabbet.cutter.survey.surveying import surveyed
+from rabbet.cutter.survey.ties import Ties
 from rabbet.jit.model import RESIDENT, Intake, Outline
 from rabbet.jit.outlining import outline_module
 from rabbet.jit.parts import (
@@ -28,9 +27,10 @@ from rabbet.llvm.context import Context
 from rabbet.llvm.module import Module
 from rabbet.llvm.reading import read_module, rewrite
 from rabbet.llvm.values import Function, Global, Linkage, holder_of_each_use
+from rabbet.system.errors import ModuleError
+from rabbet.tasks.workers.forking import side_by_side
 from rabbet.toolchain import version
 from rabbet.toolchain.tools import HOST_TRIPLE, Toolchain
-from rabbet.workers.forking import side_by_side
 
 _WORTH_A_FORK, _MOST_FORKS = 200 << 10, 8
 

@@ -7,10 +7,10 @@ Any other such definition is refused.
 
 import re
 
-from rabbet.errors import RabbetError
 from rabbet.jit.libraries import Libraries, Library
 from rabbet.jit.model import Binding, Definition, Outline
 from rabbet.llvm.values import Visibility
+from rabbet.system.errors import RabbetError
 
 _OF_THE_CXX_LIBRARY = re.compile(r"_Z(GV)?Z?NK?S")
 

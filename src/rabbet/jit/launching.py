@@ -2,40 +2,39 @@
 
 import ctypes
 import errno
-import json
 import os
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from rabbet.builder.options import LinkerFlag
-from rabbet.builder.result import Fallback
-from rabbet.cache.cached_pool import Entry
-from rabbet.errors import RabbetError, warn
-from rabbet.files import write_file
-from rabbet.inputs.sources import Input, NamedModule
 from rabbet.jit.connection import listen
-from rabbet.jit.flows import Flow, Flows
 from rabbet.jit.images import ImageFile, is_being_debugged
 from rabbet.jit.program_cache import ProgramCache
 from rabbet.jit.server import FirstCall, Server, Settings, life_as_server
 from rabbet.jit.wire import Address, Chunk
+from rabbet.linker.line import LinkLine
 from rabbet.runtimes import output_of, start_compiling
-from rabbet.workers import channel
-from rabbet.workers.task import Outcome
+from rabbet.system.errors import RabbetError, warn
+from rabbet.system.files import write_file
+from rabbet.tasks.cache.results import Entry
+from rabbet.tasks.flows import Flow
+from rabbet.tasks.session import Session
+from rabbet.tasks.statistics import Fallback
+from rabbet.tasks.task import Outcome
+from rabbet.tasks.workers import channel
 
 if TYPE_CHECKING:
+    from rabbet.jit.compiler import LazyModule
     from rabbet.jit.program_host import ProgramHost
 
-Item = NamedModule | Input | LinkerFlag
 
 _POLL_MILLISECONDS = 100
 _GET_CHILD_SUBREAPER = 37
 
 
-def launch_server(name: str, items: Sequence[Item], settings: Settings, stats: str | None) -> str | Fallback:
+def launch_server(name: str, line: LinkLine, settings: Settings, stats: str | None) -> str | Fallback:
     """Returns the path of the executable that this process is to become, or why it cannot run lazily."""
     if _adopts_orphans():
         return Fallback(name, "its process adopts orphans, so the JIT's server would become its child")
@@ -44,8 +43,8 @@ def launch_server(name: str, items: Sequence[Item], settings: Settings, stats: s
     # Forking twice leaves the program without a child that its `wait` could see.
     if (child := os.fork()) == 0:
         if os.fork() == 0:
-            with life_as_server(settings, [writer]) as flows:
-                _Launch(name, items, settings, flows, stats, program).serve(writer, is_debugged)
+            with life_as_server(settings, [writer]) as session:
+                _Launch(name, line, settings, session, stats, program).serve(writer, is_debugged)
         os._exit(0)
     os.close(writer)
     with suppress(ChildProcessError):
@@ -65,28 +64,27 @@ def launch_server(name: str, items: Sequence[Item], settings: Settings, stats: s
 
 class _Launch:
     def __init__(
-        self, name: str, items: Sequence[Item], settings: Settings, flows: Flows, stats: str | None, program: int
+        self, name: str, line: LinkLine, settings: Settings, session: Session, stats: str | None, program: int
     ) -> None:
         self._name = name
-        self._items, self._settings, self._flows, self._stats, self._process = items, settings, flows, stats, program
-        work = flows.work
-        self._keys = [work.key("outline", item.bitcode) for item in items if isinstance(item, NamedModule)]
-        order = [None if isinstance(item, NamedModule) else tuple(item) for item in items]
-        others = [item for item in items if not isinstance(item, NamedModule)]
-        self._cache = ProgramCache(flows, (self._keys, order, settings.level), others)
+        self._line, self._settings, self._session, self._stats, self._process = line, settings, session, stats, program
+        self._keys = [session.cache.key("outline", module.bitcode) for module in line.modules]
+        described = line.with_modules(
+            module._replace(name="", bitcode=key) for module, key in zip(line.modules, self._keys, strict=True)
+        )
+        self._cache = ProgramCache(session, (described.items, settings.level), line)
         self._address = Address.new()
         self._file: ImageFile | None = None
-        self._parts = self._found = 0
-        self._recompiled: list[list[str]] = []
+        self._counts, self._found = session.statistics.add_module(), 0
 
     def serve(self, answer: int, is_debugged: bool) -> None:
         listener: socket.socket = listen(self._address)
-        server = Server(listener, self._address, self._flows, self)
+        server = Server(listener, self._address, self._session, self)
         try:
             watched = [os.pidfd_open(self._process)]
         except OSError:
             watched = []
-        making = self._flows.start(self._make_executable(on_disk=is_debugged or self._settings.perf_map))
+        making = self._session.start(self._make_executable(on_disk=is_debugged or self._settings.perf_map))
         making.then(lambda outcome: channel.send(answer, outcome))
         while not making.outcome and not server.serve(watched):
             pass
@@ -112,9 +110,12 @@ class _Launch:
         # A warm run never gets here.
         from rabbet.jit.program_host import ProgramHost
 
-        host = ProgramHost(self._items, self._keys, self._settings, self._flows)
-        host.compiler.on_compiled = lambda module, part: self._recompiled.append(module.names_in(part))
+        host = ProgramHost(self._line, self._keys, self._settings, self._session)
+        host.compiler.on_compiled = self._count
         return host
+
+    def _count(self, module: "LazyModule", part: int) -> None:
+        self._counts.recompiled[len(self._counts.recompiled)] = tuple(module.names_in(part))
 
     def _make_executable(self, on_disk: bool) -> Flow[str | Fallback]:
         program = self._cache.find()
@@ -126,19 +127,19 @@ class _Launch:
                 return linked
             program = linked
         self._file = ImageFile(self._name, program.served_at(self._address), on_disk=on_disk)
-        self._parts = program.parts
+        self._counts.total = program.parts
         self._write_stats()
         return self._file.path
 
     def _start_runtime(self) -> Callable[[], bytes]:
         """clang has a core to itself while this process imports and loads all else."""
-        work = self._flows.work
-        if entry := work.find(key := work.key("runtime", "program")):
+        cache = self._session.cache
+        if entry := cache.find(key := cache.key("runtime", "program")):
             return lambda: entry.value
         compiling = start_compiling("program", self._settings.toolchain)
 
         def finish() -> bytes:
-            self._flows.keep(key, Entry(code := output_of(compiling), []))
+            self._session.keep(key, Entry(code := output_of(compiling), []))
             return code
 
         return finish
@@ -146,9 +147,7 @@ class _Launch:
     def _write_stats(self) -> None:
         if self._stats:
             cached = self._found + (self._host.compiler.cached if "_host" in vars(self) else 0)
-            counts = {"parts": self._parts, "compiled": len(self._recompiled), "cached": cached}
-            summary = {**counts, "recompiled": self._recompiled, "fallbacks": []}
-            write_file(self._stats, json.dumps(summary).encode() + b"\n")
+            write_file(self._stats, self._session.statistics.report(cached=cached))
 
     def _is_running(self) -> bool:
         """The kernel lets no one write to a file that a process runs."""

@@ -7,12 +7,12 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 
-from rabbet import elf
-from rabbet.errors import RabbetError
 from rabbet.jit.images import ImageFile
 from rabbet.jit.objects import write_dependent_library
 from rabbet.jit.relocations import Reference, references_of
 from rabbet.llvm.library_calls import all_library_calls
+from rabbet.system import elf
+from rabbet.system.errors import RabbetError
 
 # A static link adds these when they are needed.
 _IMPLIED = ("libm.so.6", "libgcc_s.so.1", "libstdc++.so.6", "libatomic.so.1")

@@ -4,15 +4,15 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 
-from rabbet import elf
-from rabbet.builder.stand_ins import SUFFIX, with_original_names
-from rabbet.errors import ModuleError
 from rabbet.jit.compiler import LazyModule
 from rabbet.jit.model import ITSELF
 from rabbet.jit.server import Settings
 from rabbet.jit.wire import Chunk
 from rabbet.jit.x86_64 import stub_offset
+from rabbet.linker.promoted_names import SUFFIX, with_original_names
 from rabbet.llvm.orc import Linked, ObjectLinker
+from rabbet.system import elf
+from rabbet.system.errors import ModuleError
 
 Resolve = Callable[[str], int | None]
 Place = Callable[[int], int]

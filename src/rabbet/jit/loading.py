@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from rabbet.errors import RabbetError
 from rabbet.jit.callbacks import Callback
 from rabbet.jit.model import RESIDENT, Instance, Intake
 from rabbet.jit.namespace import Commitment, Member, Symbol
 from rabbet.jit.placement import Placement, Site, Stubs
 from rabbet.jit.reach import Link, Reach
 from rabbet.jit.x86_64 import JUMP_BYTES, stub_offset
+from rabbet.system.errors import RabbetError
 
 _MOST_UNTOLD = 8
 # A linker turns its calls in an executable into offsets, so a program never calls its own.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from rabbet.codegen.levels import Level
 
 if TYPE_CHECKING:
-    from rabbet.cutter.extraction import Renaming
+    from rabbet.cutter.extract.hollow_module import Renaming
     from rabbet.cutter.model import Fittings
     from rabbet.llvm.shapes import Shape, Signature
 

@@ -7,9 +7,9 @@ then on a function can still change, through a jump at that address; anything el
 import re
 from typing import TYPE_CHECKING, NamedTuple
 
-from rabbet.errors import RabbetError
 from rabbet.jit.model import SECTION_BOUNDS, Binding, Definition, Outline
 from rabbet.jit.precedence import place_of, wins
+from rabbet.system.errors import RabbetError
 
 if TYPE_CHECKING:
     from rabbet.jit.callbacks import Callback

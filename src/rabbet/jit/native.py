@@ -8,8 +8,8 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any, ClassVar, TypeVar
 
-from rabbet.errors import RabbetError
 from rabbet.jit.images import ImageFile
+from rabbet.system.errors import RabbetError
 
 F = TypeVar("F", bound=Callable[..., Any])
 

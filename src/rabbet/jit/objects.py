@@ -8,9 +8,9 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rabbet import elf
 from rabbet.jit.x86_64 import MACHINE
 from rabbet.llvm.values import Visibility
+from rabbet.system import elf
 
 MOST_SECTIONS = 60_000
 WRITABLE, LOADED, EXECUTABLE = 1, 2, 4

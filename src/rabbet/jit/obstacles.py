@@ -4,9 +4,9 @@ import ctypes
 import os
 from collections.abc import Collection, Iterable
 
-from rabbet import archives, elf
-from rabbet.builder.result import Fallback
 from rabbet.jit.model import Outline
+from rabbet.system import archives, elf
+from rabbet.tasks.statistics import Fallback
 
 _TOOLCHAINS_OWN = ("libgcc.a", "libc_nonshared.a", "libgcc_s.so.1")
 _UNWINDER = "_Unwind_RaiseException"

@@ -7,10 +7,10 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 
-from rabbet.cutter.extraction import Renaming
-from rabbet.cutter.model import ANCHOR, Survey, Symbol, is_users
-from rabbet.cutter.plan import tied_groups
-from rabbet.cutter.ties import Ties
+from rabbet.cutter.extract.hollow_module import Renaming
+from rabbet.cutter.model import ANCHOR, Survey, SurveyedSymbol, is_users
+from rabbet.cutter.plan.runs import tied_groups
+from rabbet.cutter.survey.ties import Ties
 from rabbet.jit.model import RESIDENT, Binding, Definition, Import, Outline, PartOutline, Recipe, object_name
 from rabbet.jit.parts import STYLE
 from rabbet.jit.residence import Reading, able_to_wait, comdat_name
@@ -111,8 +111,8 @@ class _Outliner:
             ),
         )
 
-    def _group(self, able: set[Global]) -> list[list[Symbol]]:
-        by_name, groups = self._ties.by_name, list[list[Symbol]]([[]])
+    def _group(self, able: set[Global]) -> list[list[SurveyedSymbol]]:
+        by_name, groups = self._ties.by_name, list[list[SurveyedSymbol]]([[]])
         for tied in tied_groups(self._survey):
             own = [s for s in tied if s.name == ANCHOR or by_name[s.name].linkage != Linkage.AVAILABLE_EXTERNALLY]
             can_wait = own and all(by_name.get(symbol.name) in able for symbol in own)

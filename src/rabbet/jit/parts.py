@@ -8,26 +8,26 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from rabbet.builder import stand_ins
-from rabbet.cache.keys import digest
-from rabbet.cache.store import Store
 from rabbet.codegen.backend import LibraryBackend
 from rabbet.codegen.levels import Level
 from rabbet.codegen.tasks import compile_part
-from rabbet.cutter.extraction import Content, HollowModule
+from rabbet.cutter.extract.hollow_module import Content, HollowModule
 from rabbet.cutter.model import Style, is_users
 from rabbet.jit.model import ITSELF, RESIDENT, Adaptation, Binding, Intake, Outline, Recipe, object_name
 from rabbet.jit.odds import odds_of_calls
 from rabbet.jit.x86_64 import JUMP_BYTES
+from rabbet.linker import promoted_names
 from rabbet.llvm.context import Context
 from rabbet.llvm.module import Module
 from rabbet.llvm.reading import read_module
 from rabbet.llvm.target import TargetMachine
 from rabbet.llvm.values import Global, Kind, Linkage, Visibility
+from rabbet.tasks.cache.keys import digest
+from rabbet.tasks.cache.store import Store
+from rabbet.tasks.workers.forking import in_fork
 from rabbet.toolchain.tools import Toolchain
-from rabbet.workers.forking import in_fork
 
-STYLE = Style(stand_ins.SUFFIX, final=True, is_pic=False, copies_constants=False)
+STYLE = Style(promoted_names.SUFFIX, final=True, is_pic=False, copies_constants=False)
 
 _GENERAL_DYNAMIC = 1
 

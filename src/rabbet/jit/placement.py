@@ -8,8 +8,6 @@ import ctypes
 from collections.abc import Mapping
 from functools import cached_property, partial
 
-from rabbet import elf
-from rabbet.errors import RabbetError
 from rabbet.jit import objects, x86_64
 from rabbet.jit.connection import Connection
 from rabbet.jit.images import ImageFile
@@ -20,6 +18,8 @@ from rabbet.jit.server import Settings
 from rabbet.jit.wire import Chunk
 from rabbet.llvm.module import OVERRIDDEN
 from rabbet.llvm.values import Visibility
+from rabbet.system import elf
+from rabbet.system.errors import RabbetError
 
 # For what the linker adds, and for the kernel, which aligns a large mapping to a huge page.
 _SLACK = 4 << 20
@@ -122,19 +122,21 @@ class Placement:
 
     def _link_library(self, foreign: list[str], providers: list["Placement"]) -> None:
         # Most modules never come here, and these take a while to import.
-        from rabbet.builder.linking import LinkItem, Object, link_image
-        from rabbet.builder.options import LinkerFlag, Product
         from rabbet.inputs.sources import Format, Input
+        from rabbet.linker.driver import link_image
+        from rabbet.linker.line import LinkLine, Object
+        from rabbet.linker.options import LinkOptions, Product
 
         foreign, code, self._code = _unversioned(foreign), self._code, b""
         owner, base = self._site.server.call("reserve", elf.loaded_size(code) + 4 * len(code) + _SLACK)
         self.owners.append(owner)
-        items: list[LinkItem] = [Object(self._name, code), Object(self._name, self._import_object(foreign))]
-        flags = [f"--image-base={base:#x}", f"-soname=rabbet-{owner:x}.so", "-znow", "-zdefs", "--as-needed"]
-        items += map(LinkerFlag, flags)
-        items += [Input(provider._name, Format.NATIVE, bytes(provider._image)) for provider in providers]
-        items += [Input(path, Format.NATIVE, b"", path) for path in self._site.libraries.paths]
-        image = link_image(items, Product.SHARED_LIBRARY, self._site.settings.toolchain)
+        line = LinkLine([Object(self._name, code), Object(self._name, self._import_object(foreign))])
+        line += LinkLine.of_flags(
+            [f"--image-base={base:#x}", f"-soname=rabbet-{owner:x}.so", "-znow", "-zdefs", "--as-needed"]
+        )
+        line += LinkLine(Input(provider._name, Format.NATIVE, bytes(provider._image)) for provider in providers)
+        line += LinkLine(Input(path, Format.NATIVE, b"", path) for path in self._site.libraries.paths)
+        image = link_image(line, LinkOptions(Product.SHARED_LIBRARY), self._site.settings.toolchain)
         self._addresses = {name: address for name, address, _ in elf.defined_symbols(image)}
         self._image = bytearray(image)
 
@@ -151,7 +153,7 @@ class Placement:
         return objects.write_object([section], symbols)
 
     def _load_library(self, addresses: Mapping[str, int]) -> None:
-        from rabbet.builder.stand_ins import with_original_names
+        from rabbet.linker.promoted_names import with_original_names
 
         elf.set_dynamic_values(self._image, addresses)
         # Constructors are ours to run: the loader would hold its lock, and a failure could not be reported.

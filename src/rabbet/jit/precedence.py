@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from rabbet.errors import RabbetError
 from rabbet.jit.model import RESIDENT, Binding, Definition, object_name
+from rabbet.system.errors import RabbetError
 
 if TYPE_CHECKING:
     from rabbet.jit.namespace import Commitment, Member, Symbol

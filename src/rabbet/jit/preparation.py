@@ -6,68 +6,60 @@ These run first, on all of a module. Only the optimizer can tell which functions
 from collections.abc import Sequence
 from functools import partial
 
-from rabbet.builder import stand_ins
-from rabbet.builder.optimization import OptimizingCompilation
-from rabbet.builder.options import LinkerFlag, Optimize, Options, Product
-from rabbet.builder.preparation import Item, prepare_modules
-from rabbet.cache.cached_pool import CachedPool
-from rabbet.codegen.backend import LibraryBackend
-from rabbet.codegen.tasks import OptimizedPart
-from rabbet.cutter.trimming import Trimming, trim
+from rabbet.builder.key_tree import KeyTree
+from rabbet.builder.model import ReadyPart, Result
+from rabbet.builder.options import BuildOptions, Optimize, PartOptions
+from rabbet.builder.parts import cut_parts, optimize_parts, plan_module, trim_parts
+from rabbet.builder.preparation import prepare_module
+from rabbet.cutter.extract.trimming import trim
 from rabbet.inputs.joining import link_members
 from rabbet.inputs.sources import Format, Input, NamedModule
+from rabbet.linker import promoted_names
+from rabbet.linker.line import LinkLine
 from rabbet.llvm.context import Context
+from rabbet.llvm.hacks import source_checksums
 from rabbet.llvm.values import Linkage
-from rabbet.workers.task import Task
+from rabbet.tasks.flows import Flow
+from rabbet.tasks.session import Session
+from rabbet.tasks.task import Task
 
 
-def prepare_for_running(
-    inputs: Sequence[Input | LinkerFlag], options: Options, optimizes_ir: bool, work: CachedPool
-) -> list[Item]:
-    optimized = [
-        at for at, i in enumerate(inputs) if optimizes_ir or (isinstance(i, Input) and i.format is Format.SOURCE)
-    ]
-    others = [at for at in range(len(inputs)) if at not in optimized]
-    items: dict[int, Item] = {}
-    for places, mode in ((others, Optimize.NONE), (optimized, options.optimize)):
-        prepared = prepare_modules([inputs[at] for at in places], options._replace(optimize=mode), work)
-        items.update(zip(places, prepared, strict=True))
-    if options.optimize is Optimize.PARTS:
-        backend, modules = LibraryBackend(options.level), ((at, items[at]) for at in optimized)
-        started = {at: _InParts(module, backend, work) for at, module in modules if isinstance(module, NamedModule)}
-        work.pool.drain()
-        items.update((at, optimization.result()) for at, optimization in started.items())
-    return [item for _, item in sorted(items.items())]
+def prepare_for_running(line: LinkLine, options: BuildOptions, optimizes_ir: bool, session: Session) -> Flow[LinkLine]:
+    def prepare(item: Input) -> Flow[NamedModule]:
+        if item.format is not Format.SOURCE and not optimizes_ir:
+            return (yield from prepare_module(item, options._replace(optimize=Optimize.NONE), session))
+        module = yield from prepare_module(item, options, session)
+        if options.optimize is Optimize.PARTS:
+            module = yield from _optimize_in_parts(module, options.for_parts(options.backend), session)
+        return module
+
+    return line.with_modules((yield from session.gather(map(prepare, line.code_inputs))))
 
 
-class _InParts(OptimizingCompilation):
-    """Optimizes the parts as a build does, and then joins them instead of compiling them."""
-
-    def __init__(self, module: NamedModule, backend: LibraryBackend, work: CachedPool) -> None:
-        super().__init__(module, backend, Product.EXECUTABLE, (), work, lambda: None)
-        self.start()
-
-    def result(self) -> NamedModule:
-        self.finish()
-        return NamedModule(self.name, stand_ins.restore_in_bitcode(self.objects[0], self.checksum_pairs))
-
-    def _generate_all(self, parts: list[OptimizedPart]) -> None:
-        trimmings = self._trimmer.trimmings([part.needs for part in parts])
-        bitcodes = [part.bitcode for part in parts]
-        key = self._work.key("rejoined", trimmings, *bitcodes)
-        task = Task(partial(_rejoin, self.name, bitcodes, trimmings), "join", self.name)
-        self._work.submit(key, task, partial(self._deliver, 0, key))
+def _optimize_in_parts(module: NamedModule, options: PartOptions, session: Session) -> Flow[NamedModule]:
+    """The steps of a build, but the optimized parts are joined again instead of compiled."""
+    keys = KeyTree(module, options, session, goal="rejoined")
+    if not (optimized := keys.find_module()):
+        planned = yield from plan_module(module, options, session)
+        parts = trim_parts(
+            planned, (yield from optimize_parts(planned, cut_parts(planned, keys, session), session)), keys
+        )
+        key = session.cache.key("rejoined", *(part.key for part in parts))
+        joined = yield from session.cached(key, Task(partial(_rejoin, module.name, parts), "join", module.name))
+        optimized = keys.record_module(planned, [Result(key, joined)])
+    return NamedModule(module.name, source_checksums.restore_in_bitcode(optimized.parts[0], optimized.checksum_pairs))
 
 
-def _rejoin(name: str, bitcodes: Sequence[bytes], trimmings: Sequence[Trimming]) -> bytes:
-    parts = []
-    for bitcode, trimming in zip(bitcodes, trimmings, strict=True):
+def _rejoin(name: str, parts: Sequence[ReadyPart]) -> bytes:
+    trimmed = []
+    for part in parts:
+        assert part.trimming
         with Context(keep_value_names=False) as context:
-            trim(part := context.read_bitcode(bitcode), trimming)
-            parts.append(NamedModule(name, part.to_bitcode()))
+            trim(module := context.read_bitcode(part.bitcode), part.trimming)
+            trimmed.append(NamedModule(name, module.to_bitcode()))
     with Context(keep_value_names=False) as context:
-        module = context.read_bitcode(link_members(parts, as_text=False))
+        module = context.read_bitcode(link_members(trimmed, as_text=False))
         for symbol in module.globals():
-            if symbol.name.endswith(stand_ins.SUFFIX):
-                symbol.name, symbol.linkage = symbol.name.removesuffix(stand_ins.SUFFIX), Linkage.INTERNAL
+            if symbol.name.endswith(promoted_names.SUFFIX):
+                symbol.name, symbol.linkage = symbol.name.removesuffix(promoted_names.SUFFIX), Linkage.INTERNAL
         return module.to_bitcode()

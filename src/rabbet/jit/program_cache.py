@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from rabbet import elf
-from rabbet.builder.options import LinkerFlag
-from rabbet.cache.cached_pool import Entry
-from rabbet.cache.keys import digest
-from rabbet.inputs.sources import Input
-from rabbet.jit.flows import Flows
 from rabbet.jit.wire import Address
+from rabbet.linker.line import LinkLine
+from rabbet.system import elf
+from rabbet.tasks.cache.keys import digest
+from rabbet.tasks.cache.results import Entry
+from rabbet.tasks.session import Session
 
 BASE = 0x2000_0000_0000
 """Where the executable is loaded: far from all that the kernel places by itself, here and in the server."""
@@ -37,40 +36,39 @@ class Program(NamedTuple):
 
 
 class ProgramCache:
-    def __init__(self, flows: Flows, description: object, others: Sequence[Input | LinkerFlag]) -> None:
-        """`description` stands for the modules, their order among the `others`, and all options."""
-        self._flows, self._work = flows, flows.work
-        self._flags = [item.text for item in others if isinstance(item, LinkerFlag)]
-        self._key = self._work.key("program", description, os.environ.get("LIBRARY_PATH"))
-        self._growth_key = self._work.key("growth", self._key)
+    def __init__(self, session: Session, description: object, line: LinkLine) -> None:
+        """`description` stands for the modules, the rest of the line, and all options."""
+        self._session, self._cache, self._line = session, session.cache, line
+        self._key = self._cache.key("program", description, os.environ.get("LIBRARY_PATH"))
+        self._growth_key = self._cache.key("growth", self._key)
         self._is_marked = False
 
     def find(self) -> Program | None:
         """None also if more functions have been compiled since it was linked."""
-        growth = self._work.find(self._growth_key)
-        if not growth or growth.value or not (entry := self._work.find(self._key)):
+        growth = self._cache.find(self._growth_key)
+        if not growth or growth.value or not (entry := self._cache.find(self._key)):
             return None
         head, _, image = entry.value.partition(b"\n")
         files, state, *counts = json.loads(head)
         return Program(image, *counts) if self._state_of(files) == state else None
 
     def keep(self, program: Program, files: list[str]) -> None:
-        if self._work.store:
+        if self._cache.store:
             head = json.dumps([files, self._state_of(files), program.parts, program.linked_in])
-            self._flows.keep(self._key, Entry(head.encode() + b"\n" + program.image, []))
-            self._flows.keep(self._growth_key, Entry(b"", []))
+            self._session.keep(self._key, Entry(head.encode() + b"\n" + program.image, []))
+            self._session.keep(self._growth_key, Entry(b"", []))
 
     def note_growth(self) -> None:
         if not self._is_marked:
             self._is_marked = True
-            self._flows.keep(self._growth_key, Entry(b"grown", []))
+            self._session.keep(self._growth_key, Entry(b"grown", []))
 
     def _state_of(self, files: Sequence[str]) -> str:
         """The files that the linker read, and any new one that it would find ahead of them."""
-        directories = [flag[2:] for flag in self._flags if flag.startswith("-L")]
+        directories = self._line.library_dirs
         directories += [*os.environ.get("LIBRARY_PATH", "").split(":"), *dict.fromkeys(map(os.path.dirname, files))]
-        names = [flag[3:] for flag in self._flags if flag.startswith("-l:")]
-        names += [f"lib{flag[2:]}{end}" for flag in self._flags if flag.startswith("-l") for end in (".so", ".a")]
+        names = [library[1:] for library in self._line.libraries if library.startswith(":")]
+        names += [f"lib{library}{end}" for library in self._line.libraries for end in (".so", ".a")]
         names += map(os.path.basename, files)
         present = [os.path.exists(os.path.join(directory, name)) for directory in directories for name in names]
         return digest(present, *map(_content_of, files)).hex()

@@ -4,14 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
 
-from rabbet.builder.linking import LinkItem, Object
-from rabbet.builder.options import LinkerFlag
-from rabbet.builder.result import Fallback
-from rabbet.errors import ModuleError
-from rabbet.inputs.sources import Input, NamedModule
 from rabbet.jit import program_image
 from rabbet.jit.compiler import LazyCompiler, LazyModule
-from rabbet.jit.flows import Flow, Flows
 from rabbet.jit.linking import ChunkLinker
 from rabbet.jit.model import RESIDENT, Intake
 from rabbet.jit.obstacles import obstacle_in_module
@@ -20,25 +14,27 @@ from rabbet.jit.program_cache import BASE, Program, ProgramCache
 from rabbet.jit.server import FirstCall, Settings
 from rabbet.jit.wire import Chunk
 from rabbet.jit.x86_64 import stub_number
+from rabbet.linker.line import LinkLine, Object
 from rabbet.llvm.context import load_library
 from rabbet.llvm.library_calls import all_library_calls, may_come_to_call
-from rabbet.workers.task import Task
+from rabbet.system.errors import ModuleError
+from rabbet.tasks.flows import Flow
+from rabbet.tasks.session import Session
+from rabbet.tasks.statistics import Fallback
+from rabbet.tasks.task import Task
 
 _ARENA_BYTES = 1 << 30
 
 
 class ProgramHost:
-    def __init__(
-        self, items: Sequence[NamedModule | Input | LinkerFlag], keys: Sequence[bytes], settings: Settings, flows: Flows
-    ) -> None:
-        """`keys` stand for the modules among the items."""
+    def __init__(self, line: LinkLine, keys: Sequence[bytes], settings: Settings, session: Session) -> None:
+        """`keys` stand for the modules of the line."""
         load_library(settings.toolchain.library)  # The workers are forks, and have it from here.
-        self.compiler = LazyCompiler(flows, settings.level, settings.jobs)
-        self._items, self._settings, self._flows = items, settings, flows
-        named = (item for item in items if isinstance(item, NamedModule))
+        self.compiler = LazyCompiler(session, settings.level, settings.jobs)
+        self._line, self._settings, self._session = line, settings, session
         self._intakes = [
-            flows.start(self.compiler.take_in(*module, Intake(joins_process=False), key))
-            for module, key in zip(named, keys, strict=True)
+            session.start(self.compiler.take_in(*module, Intake(joins_process=False), key))
+            for module, key in zip(line.modules, keys, strict=True)
         ]
         self._linker = cache(partial(ChunkLinker, settings))
         self._lowest = BASE
@@ -58,19 +54,20 @@ class ProgramHost:
                 self.compiler.expect(module, [*module.outline.constructors, "main"])
         shares = []
         for number, (module, resident, found) in enumerate(zip(modules, residents, compiled, strict=True)):
-            found[RESIDENT] = yield resident
-            shares.append(program_image.module_objects(module.outline, number, found))
+            found[RESIDENT] = yield from resident
+            shares.append(
+                [Object(module.name, code) for code in program_image.module_objects(module.outline, number, found)]
+            )
 
-        remaining, order = iter(shares), list[LinkItem]()
-        for item in self._items:
-            order += [Object(item.name, code) for code in next(remaining)] if isinstance(item, NamedModule) else [item]
-        order += [Object("the JIT's runtime", own) for own in (runtime(), program_image.library_call_object())]
+        own = (runtime(), program_image.library_call_object())
+        order = self._line.with_code(shares) + LinkLine(Object("the JIT's runtime", code) for code in own)
         names = [known for module in modules for known in (module.outline.imports, module.outline.definitions)]
         calls = [call for call in all_library_calls() if may_come_to_call(call, *names)]
         link = partial(program_image.link_executable, name, order, calls)
-        linked: program_image.LinkedProgram | Fallback = yield Task(
+        task: Task[program_image.LinkedProgram | Fallback] = Task(
             link, "link", "the program", math.inf, takes_toolchain=True
         )
+        linked = yield from self._session.run(task)
         if isinstance(linked, Fallback):
             return linked
         program = Program(linked.image, sum(len(m.outline.parts) for m in modules), sum(map(len, compiled)))
@@ -88,7 +85,7 @@ class ProgramHost:
         part = module.outline.definitions[module.outline.stubs[stub_number(request.stub)]].part
         compiling = self.compiler.object_of(module, part)
         linker, (*tables, library_calls) = self._linker(), self._tables
-        code = yield compiling
+        code = yield from compiling
         addresses = memoryview(request.table).cast("Q")
 
         def resolve(name: str) -> int | None:
@@ -102,18 +99,20 @@ class ProgramHost:
     def _get_ready(self) -> None:
         """While a module is read, which mostly takes one core."""
         if any(intake.outcome is None for intake in self._intakes) and self._settings.jobs > 1:
-            self._flows.run(Task(partial(warm_up, self._settings.level), "prepare", "the code generator"))
-            self._flows.work.pool.hand_out()
+            self._session.run(Task(partial(warm_up, self._settings.level), "prepare", "the code generator"))
+            self._session.pool.hand_out()
             self._linker()
 
     def _modules(self) -> Flow[list[LazyModule]]:
         modules = []
         for intake in self._intakes:
-            modules.append((yield intake))
+            modules.append((yield from intake))
         return modules
 
     def _cached_objects(self, module: LazyModule) -> dict[int, bytes]:
-        parts = range(RESIDENT + 1, len(module.outline.parts)) if self._flows.work.store and not module.is_new else ()
+        parts = (
+            range(RESIDENT + 1, len(module.outline.parts)) if self._session.cache.store and not module.is_new else ()
+        )
         return {part: code for part in parts if (code := self.compiler.cached_object(module, part))}
 
     @cached_property

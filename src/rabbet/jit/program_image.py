@@ -9,22 +9,23 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from rabbet import archives, elf
-from rabbet.builder import stand_ins
-from rabbet.builder.linking import LinkItem, link_image
-from rabbet.builder.options import LinkerFlag, Product
-from rabbet.builder.result import Fallback
-from rabbet.errors import RabbetError
-from rabbet.files import without_percent_signs
 from rabbet.jit import objects, x86_64
 from rabbet.jit.model import ITSELF, RESIDENT, Binding, Outline
 from rabbet.jit.objects import Relocation, Section, Symbol, write_object
 from rabbet.jit.obstacles import obstacle_in_link
 from rabbet.jit.program_cache import BASE, STAND_IN, STUB_SECTION
+from rabbet.linker import promoted_names
+from rabbet.linker.driver import link_image
+from rabbet.linker.line import LinkLine
+from rabbet.linker.options import LinkOptions
 from rabbet.llvm.library_calls import all_library_calls
+from rabbet.system import archives, elf
+from rabbet.system.errors import RabbetError
+from rabbet.system.files import without_percent_signs
+from rabbet.tasks.statistics import Fallback
 from rabbet.toolchain.tools import Toolchain
 
 _RUNTIME = "__rabbet_first_call"
@@ -50,7 +51,7 @@ def module_objects(outline: Outline, number: int, compiled: Mapping[int, bytes])
     stubs = _stub_object(outline, number + 1, compiled)
     # A function that is linked in is at its own address.
     codes = [_without_marks(code) for _, code in sorted(compiled.items())]
-    return [stand_ins.restore(code, b"", number) for code in (*codes, stubs, *_comdat_objects(outline))]
+    return [promoted_names.with_module_number(code, number) for code in (*codes, stubs, *_comdat_objects(outline))]
 
 
 def library_call_object() -> bytes:
@@ -59,16 +60,14 @@ def library_call_object() -> bytes:
 
 
 def link_executable(
-    name: str, items: Sequence[LinkItem], library_calls: Collection[str], toolchain: Toolchain
+    name: str, line: LinkLine, library_calls: Collection[str], toolchain: Toolchain
 ) -> LinkedProgram | Fallback:
     """Or why the program cannot run lazily."""
     started = time.time()
     with tempfile.NamedTemporaryFile(prefix="rabbet-") as listing, without_percent_signs(listing.name) as path:
-        flags = map(LinkerFlag, (*_FLAGS, f"--dependency-file={path}"))
+        flags = LinkLine.of_flags((*_FLAGS, f"--dependency-file={path}"))
         try:
-            image = bytearray(
-                stand_ins.with_original_names(link_image([*items, *flags], Product.EXECUTABLE, toolchain))
-            )
+            image = bytearray(promoted_names.with_original_names(link_image(line + flags, LinkOptions(), toolchain)))
         except RabbetError as error:
             # Code generation may yet drop the use of a missing symbol. If not, the error names the function.
             return Fallback(name, f"it does not link before its code is generated: {str(error).splitlines()[0]}")

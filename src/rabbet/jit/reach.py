@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from rabbet.errors import RabbetError
 from rabbet.jit.helpers import can_be_withdrawn, helpers_in, is_open_to
 from rabbet.jit.model import RESIDENT, Binding, is_linkers_own
 from rabbet.jit.namespace import Member, Namespace, Symbol
 from rabbet.jit.parts import STYLE
+from rabbet.system.errors import RabbetError
 
 Link = Symbol | int | None
 """What a name means: a symbol of the JIT, an address outside it, or None for a module's own local."""

@@ -7,8 +7,8 @@ import ctypes
 import struct
 from typing import NamedTuple
 
-from rabbet import elf
 from rabbet.jit.x86_64 import CALL_RELOCATION
+from rabbet.system import elf
 
 _PLTRELSZ, _STRTAB, _SYMTAB, _RELA, _RELASZ, _JMPREL, _RELACOUNT = 2, 5, 6, 7, 8, 23, 0x6FFFFFF9
 _SYMBOLIC, _FLAGS, _SYMBOLIC_FLAG = 16, 30, 2

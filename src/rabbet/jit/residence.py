@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from rabbet.cutter.model import is_users
-from rabbet.cutter.ties import Ties
+from rabbet.cutter.survey.ties import Ties
 from rabbet.jit.model import is_linkers_own
 from rabbet.jit.x86_64 import STUB_BYTES
 from rabbet.llvm.assembly import read_assembly

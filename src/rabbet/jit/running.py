@@ -1,25 +1,26 @@
 """`rabbet run`, step by step. It ends with this process becoming the program."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
-from rabbet import elf
-from rabbet.builder.options import LinkerFlag, Optimize, Options
-from rabbet.builder.result import Fallback
+from rabbet.builder.options import BuildOptions, Optimize
 from rabbet.builder.runtimes import trace_runtime
-from rabbet.cache.cached_pool import CachedPool
-from rabbet.inputs.sources import Format, Input, NamedModule, needs_rewriting
+from rabbet.inputs.sources import Input, needs_rewriting
 from rabbet.jit.images import ImageFile, is_being_debugged
-from rabbet.jit.launching import Item, launch_server
+from rabbet.jit.launching import launch_server
 from rabbet.jit.server import Settings
+from rabbet.linker.line import LinkLine
+from rabbet.system import elf
+from rabbet.system.files import write_file
+from rabbet.tasks.flows import Flow
+from rabbet.tasks.session import Session
+from rabbet.tasks.statistics import Fallback
 from rabbet.toolchain.spawning import become
-from rabbet.workers.pool import Pool
 
 
 class Run(NamedTuple):
-    options: Options
+    options: BuildOptions
     optimizes_ir: bool
     """Sources are always treated as the options say."""
     eager: bool
@@ -27,75 +28,64 @@ class Run(NamedTuple):
     arguments: Sequence[str]
 
 
-def run_program(inputs: Sequence[Input | LinkerFlag], run: Run, settings: Settings) -> NoReturn:
-    name = next(item.name for item in inputs if isinstance(item, Input))
-    inputs = list(map(_without_links, inputs))
-    with _working(settings) as work:
-        items = _prepare([*inputs, *_library_paths(inputs)], run, work)
-        items += trace_runtime(items, work)
-    launched = None if run.eager else launch_server(name, items, settings, run.stats)
+def run_program(line: LinkLine, run: Run, settings: Settings) -> NoReturn:
+    """Each session ends here, so that its workers are gone before this process becomes the program."""
+    name = line.inputs[0].name
+    line = line.rewritten(_flag_without_links, _input_without_links)
+    with Session(settings.session_options(may_fork=True)) as session:
+        line = session.wait(_prepare(line + _library_paths(line), run, session))
+    launched = None if run.eager else launch_server(name, line, settings, run.stats)
     if isinstance(launched, str):
         path = launched
     else:
-        with _working(settings) as work:
-            image = _build(items, name, run, work, launched)
+        image = _build(line, name, run, settings, launched)
         path = ImageFile(name, image, on_disk=settings.perf_map or is_being_debugged()).path
     become([name, *run.arguments], path, _original_environment())
 
 
-@contextmanager
-def _working(settings: Settings) -> Iterator[CachedPool]:
-    """The workers must be gone before this process becomes the program."""
-    with Pool(settings.toolchain, settings.jobs) as pool, CachedPool(pool, settings.store) as work:
-        yield work
-
-
-def _without_links(item: Input | LinkerFlag) -> Input | LinkerFlag:
+def _flag_without_links(flag: str) -> str:
     """lld drops `..` from the paths that it reports, which is wrong after a link to a directory."""
-    if isinstance(item, LinkerFlag):
-        return LinkerFlag(f"-L{os.path.realpath(item.text[2:])}") if item.text.startswith("-L") else item
-    if item.format is not Format.NATIVE or not item.path:
+    return f"-L{os.path.realpath(flag[2:])}" if flag.startswith("-L") else flag
+
+
+def _input_without_links(item: Input) -> Input:
+    if not item.path:
         return item
     directory, name = os.path.split(item.path)
     return item._replace(path=os.path.join(os.path.realpath(directory), name))
 
 
-def _prepare(inputs: Sequence[Input | LinkerFlag], run: Run, work: CachedPool) -> list[Item]:
-    """Modules as the code generator is to get them."""
-    modules = [item for item in inputs if isinstance(item, Input) and item.format is not Format.NATIVE]
+def _prepare(line: LinkLine, run: Run, session: Session) -> Flow[LinkLine]:
+    """With modules as the code generator is to get them."""
     is_optimized = run.optimizes_ir and run.options.optimize is not Optimize.NONE
-    if is_optimized or run.options.march or any(map(needs_rewriting, modules)):
+    if is_optimized or run.options.march or any(map(needs_rewriting, line.code_inputs)):
         # A warm run of bitcode has no time for this import.
         from rabbet.jit.preparation import prepare_for_running
 
-        return prepare_for_running(inputs, run.options, run.optimizes_ir, work)
-    return [
-        NamedModule(i.name, i.content) if isinstance(i, Input) and i.format is Format.BITCODE else i for i in inputs
-    ]
+        line = yield from prepare_for_running(line, run.options, run.optimizes_ir, session)
+    return line + (yield from trace_runtime(line, session))
 
 
-def _build(items: Sequence[Item], name: str, run: Run, work: CachedPool, fallback: Fallback | None) -> bytes:
-    from rabbet.builder.compiler import Compiler
-    from rabbet.builder.program import compile_and_link
-    from rabbet.builder.reports import write_reports
+def _build(line: LinkLine, name: str, run: Run, settings: Settings, fallback: Fallback | None) -> bytes:
+    from rabbet.builder.program import build_program
 
-    inputs = [Input(i.name, Format.BITCODE, i.bitcode) if isinstance(i, NamedModule) else i for i in items]
-    compiler = Compiler(work)
-    if fallback:
-        compiler.fallbacks.append(fallback)
-    image = compile_and_link(inputs, name, run.options._replace(optimize=Optimize.NONE, march=None), compiler, work)
-    write_reports(compiler.result(name), work.pool.timeline, run.stats or "")
+    with Session(settings.session_options(may_fork=True)) as session:
+        if fallback:
+            session.statistics.fallbacks.append(fallback)
+        image = session.wait(build_program(line, name, run.options.after_optimizer(), session))
+    if run.stats:
+        write_file(run.stats, session.statistics.report(output=name))
     return image
 
 
-def _library_paths(inputs: Sequence[Input | LinkerFlag]) -> list[LinkerFlag]:
+def _library_paths(line: LinkLine) -> LinkLine:
     """The loader must find the libraries where the linker did."""
-    directories = [item.text[2:] for item in inputs if isinstance(item, LinkerFlag) and item.text.startswith("-L")]
-    for item in inputs:
-        if isinstance(item, Input) and item.format is Format.NATIVE and item.path:
-            with open(item.path, "rb") as file:
-                directories += [os.path.dirname(item.path)] * elf.is_shared_library(file.read(elf.HEADER_BYTES))
-    return [LinkerFlag(f"-rpath={directory}") for directory in dict.fromkeys(directories)]
+    directories = line.library_dirs
+    for path in (item.path for item in line.native_inputs if item.path):
+        with open(path, "rb") as file:
+            if elf.is_shared_library(file.read(elf.HEADER_BYTES)):
+                directories.append(os.path.dirname(path))
+    return LinkLine.of_flags(f"-rpath={directory}" for directory in dict.fromkeys(directories))
 
 
 def _original_environment() -> dict[bytes, bytes]:

@@ -14,18 +14,17 @@ import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
-from rabbet.cache.cached_pool import CachedPool
-from rabbet.cache.store import Store
 from rabbet.codegen.levels import Level
-from rabbet.jit.flows import Flow, Flows
 from rabbet.jit.wire import CONVERSATION, REQUEST, Address, Chunk
+from rabbet.tasks.cache.store import Store
+from rabbet.tasks.flows import Flow
+from rabbet.tasks.pool import usable_cpus
+from rabbet.tasks.session import Session, SessionOptions
+from rabbet.tasks.task import Outcome
+from rabbet.tasks.workers import channel
 from rabbet.toolchain.tools import Toolchain
-from rabbet.workers import channel
-from rabbet.workers.pool import Pool
-from rabbet.workers.process import Worker
-from rabbet.workers.task import Outcome
 
 _LARGEST_FAST_BLOCK = 1
 
@@ -36,6 +35,13 @@ class Settings(NamedTuple):
     level: Level
     jobs: int
     perf_map: bool
+
+    @classmethod
+    def of(cls, session: SessionOptions, level: Level, perf_map: bool) -> Self:
+        return cls(session.toolchain, session.store, level, session.jobs or usable_cpus(), perf_map)
+
+    def session_options(self, *, may_fork: bool) -> SessionOptions:
+        return SessionOptions(self.toolchain, self.store, self.jobs, may_fork=may_fork)
 
 
 class FirstCall(NamedTuple):
@@ -51,16 +57,14 @@ class Host(Protocol):
 
 
 class Server:
-    def __init__(self, listener: socket.socket, address: Address, flows: Flows, host: Host) -> None:
-        self._listener, self._address, self._flows, self._host = listener, address, flows, host
+    def __init__(self, listener: socket.socket, address: Address, session: Session, host: Host) -> None:
+        self._listener, self._address, self._session, self._host = listener, address, session, host
         self._readers: dict[int, Callable[[], None]] = {listener.fileno(): self._accept}
         listener.setblocking(False)
 
     def serve(self, watched: Collection[int], milliseconds: int | None = None) -> bool:
         """Take one step. True if one of the `watched` descriptors is readable."""
-        pool = self._flows.work.pool
-        ready = pool.step_or_read([*self._readers, *watched], milliseconds)
-        pool.forget_history()
+        ready = self._session.pool.step_or_read([*self._readers, *watched], milliseconds)
         for reader in [self._readers[descriptor] for descriptor in ready if descriptor in self._readers]:
             reader()
         return not ready.isdisjoint(watched)
@@ -86,7 +90,7 @@ class Server:
             connection.close()
             return
         flow = self._host.first_call(FirstCall(instance, stub, table, process))
-        self._flows.start(flow).then(partial(self._send_chunk, connection))
+        self._session.start(flow).then(partial(self._send_chunk, connection))
 
     def _send_chunk(self, connection: socket.socket, outcome: Outcome) -> None:
         chunk: Chunk = Chunk.of_error(outcome.error) if outcome.error else outcome.value
@@ -100,7 +104,7 @@ class Server:
             del self._readers[connection.fileno()]
             connection.close()
             return
-        self._flows.start(self._call(method, arguments)).then(partial(_answer, connection))
+        self._session.start(self._call(method, arguments)).then(partial(_answer, connection))
 
     def _call(self, method: str, arguments: tuple[object, ...]) -> Flow[Any]:
         result = getattr(self._host, method)(*arguments)
@@ -113,7 +117,7 @@ def _answer(connection: socket.socket, outcome: Outcome) -> None:
 
 
 @contextmanager
-def life_as_server(settings: Settings, descriptors: Collection[int]) -> Iterator[Flows]:
+def life_as_server(settings: Settings, descriptors: Collection[int]) -> Iterator[Session]:
     """Let go of the terminal, and of all descriptors but these. The process ends with the block."""
     try:
         with suppress(PermissionError):
@@ -131,8 +135,7 @@ def life_as_server(settings: Settings, descriptors: Collection[int]) -> Iterator
         gc.set_threshold(20_000)
         # The workers inherit this. LLVM frees so many small blocks at once that sorting them later costs more.
         ctypes.CDLL(None).mallopt(_LARGEST_FAST_BLOCK, 0)
-        Worker.may_fork = True
-        with Pool(settings.toolchain, settings.jobs) as pool:
-            yield Flows(CachedPool(pool, settings.store))
+        with Session(settings.session_options(may_fork=True), is_server=True) as session:
+            yield session
     finally:
         os._exit(0)

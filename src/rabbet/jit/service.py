@@ -6,12 +6,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 
-from rabbet import elf
-from rabbet.errors import RabbetError
 from rabbet.jit.arena import Arena
 from rabbet.jit.compiler import LazyCompiler, LazyModule
 from rabbet.jit.connection import LIFELINE, LISTENER
-from rabbet.jit.flows import Flow, Flows
 from rabbet.jit.linking import ChunkLinker, chunk_of
 from rabbet.jit.model import RESIDENT, Adaptation, Added, Instance, Intake
 from rabbet.jit.server import FirstCall, Server, Settings, life_as_server
@@ -19,14 +16,18 @@ from rabbet.jit.wire import Chunk
 from rabbet.jit.x86_64 import stub_number, stub_offset
 from rabbet.llvm.context import load_library
 from rabbet.runtimes import compile_library
-from rabbet.workers import channel
-from rabbet.workers.task import Task
+from rabbet.system import elf
+from rabbet.system.errors import RabbetError
+from rabbet.tasks.flows import Flow
+from rabbet.tasks.session import Session
+from rabbet.tasks.task import Task
+from rabbet.tasks.workers import channel
 
 
 def serve() -> None:
     settings, address, arguments = channel.receive(LIFELINE)
-    with life_as_server(settings, (LISTENER, LIFELINE)) as flows:
-        server = Server(socket.socket(fileno=LISTENER), address, flows, Service(settings, flows, *arguments))
+    with life_as_server(settings, (LISTENER, LIFELINE)) as session:
+        server = Server(socket.socket(fileno=LISTENER), address, session, Service(settings, session, *arguments))
         while not server.serve([LIFELINE]):
             pass
 
@@ -43,10 +44,15 @@ class _Placed:
 
 class Service:
     def __init__(
-        self, settings: Settings, flows: Flows, arena: range, library_calls: Mapping[str, int], needs_runtime: bool
+        self, settings: Settings, session: Session, arena: range, library_calls: Mapping[str, int], needs_runtime: bool
     ) -> None:
-        self._settings, self._work, self._arena, self._library_calls = settings, flows.work, Arena(arena), library_calls
-        self._compiler = LazyCompiler(flows, settings.level, settings.jobs)
+        self._settings, self._cache, self._arena, self._library_calls = (
+            settings,
+            session.cache,
+            Arena(arena),
+            library_calls,
+        )
+        self._compiler = LazyCompiler(session, settings.level, settings.jobs)
         # One runtime serves all JITs of a process, so these must be unique among them. No module's is so high.
         self._numbers = itertools.count(arena.start)
         self._instances: dict[int, _Placed] = {}
@@ -54,15 +60,15 @@ class Service:
             load_library(settings.toolchain.library)
         if needs_runtime:
             task = Task(partial(compile_library, "library"), "compile", "the JIT's runtime", takes_toolchain=True)
-            self._runtime = flows.start(flows.cached(self._work.key("runtime", "library"), task))
+            self._runtime = session.cached(self._cache.key("runtime", "library"), task)
 
     def runtime(self) -> Flow[bytes]:
-        return bytes((yield self._runtime))
+        return (yield from self._runtime)
 
     def take_in(self, name: str, content: bytes, intake: Intake, released: Sequence[int]) -> Flow[Added]:
         """Also does what is usually wanted just before and just after, which spares two exchanges."""
         self.release(released)
-        module = yield from self._compiler.take_in(name, content, intake, self._work.key("outline", intake, content))
+        module = yield from self._compiler.take_in(name, content, intake, self._cache.key("outline", intake, content))
         return Added(module.number, module.outline, self.instantiate(module.number))
 
     def instantiate(self, number: int) -> Instance:
@@ -83,7 +89,7 @@ class Service:
         imports = []
         for compiling in [self._compiler.object_of(modules[number], part) for number, part in parts]:
             try:
-                imports.append(elf.undefined_names((yield compiling)))
+                imports.append(elf.undefined_names((yield from compiling)))
             except RabbetError:  # That is for its first call to report.
                 imports.append([])
         return imports
@@ -123,7 +129,7 @@ class Service:
             raise RabbetError("a function was called whose unit has been removed")
         module = instance.module
         part = module.outline.definitions[module.outline.stubs[stub_number(request.stub)]].part
-        code = yield self._compiler.object_of(module, part)
+        code = yield from self._compiler.object_of(module, part)
 
         def resolve(name: str) -> int | None:
             return instance.addresses.get(name, self._library_calls.get(name))

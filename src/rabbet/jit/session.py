@@ -10,13 +10,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, Self
 
-from rabbet import elf
-from rabbet.arguments import as_text, as_texts
-from rabbet.builder.options import check_options, source_flags
-from rabbet.cache.cached_pool import CachedPool
-from rabbet.cache.store import Store
+from rabbet.builder.options import BuildOptions
 from rabbet.codegen.levels import LEVELS
-from rabbet.errors import RabbetError, UsageError
 from rabbet.inputs.sources import Format, Input, Source, open_input
 from rabbet.jit.arena import ARENA_BYTES
 from rabbet.jit.callbacks import Callback
@@ -28,9 +23,11 @@ from rabbet.jit.model import Intake
 from rabbet.jit.native import address_of
 from rabbet.jit.placement import Site
 from rabbet.jit.server import Settings
-from rabbet.toolchain.discovery import find_toolchain
+from rabbet.system import elf
+from rabbet.system.arguments import as_text, as_texts
+from rabbet.system.errors import RabbetError, UsageError
+from rabbet.tasks.session import Session, SessionOptions
 from rabbet.toolchain.tools import HOST_TRIPLE
-from rabbet.workers.pool import Pool, check_jobs, usable_cpus
 
 StrPath = str | os.PathLike[str]
 
@@ -65,11 +62,10 @@ class JIT:
     ) -> None:
         if optimize not in (None, "whole", "none"):
             raise UsageError(f'a JIT optimizes each unit as one, so optimize is "whole" or "none", not {optimize!r}')
-        flags = source_flags(include_dirs, defines, std, debug)
-        self._options = check_options(opt_level, optimize or "whole", False, True, march, flags)
-        self._optimize = optimize
-        store = None if no_cache else Store.from_environment()
-        settings = Settings(find_toolchain(), store, self._options.level, check_jobs(jobs) or usable_cpus(), perf_map)
+        keywords: dict[str, Any] = dict(locals(), optimize=optimize or "whole", shared=True)
+        del keywords["self"]
+        self._options, self._optimize = BuildOptions.from_keywords(**keywords), optimize
+        settings = Settings.of(SessionOptions.from_keywords(**keywords), self._options.level, perf_map)
         self._intake = Intake(True, march=self._options.march, march_meaning=self._meaning_of_march(settings))
         found = Libraries(as_texts("libraries", libraries), as_texts("library_dirs", library_dirs))
         arena = _FIRST_ARENA + next(_arena_numbers) % _ARENAS * _ARENA_STRIDE
@@ -146,12 +142,11 @@ class JIT:
         return {"parts": parts, "compiled": compiled, "cached": cached}
 
     def _compile_source(self, source: Input) -> bytes:
-        from rabbet.builder.preparation import clang_flags
         from rabbet.inputs.loading import load_modules
 
         settings = self._engine.site.settings
-        with Pool(settings.toolchain, 1) as pool, CachedPool(pool, settings.store) as work:
-            return load_modules([source], work, clang_flags(self._options))[0].bitcode
+        with Session(settings.session_options(may_fork=False)._replace(jobs=1)) as session:
+            return session.wait(load_modules([source], session, self._options.clang_flags))[0].bitcode
 
     def _meaning_of_march(self, settings: Settings) -> object:
         if self._options.march is None:

@@ -4,11 +4,11 @@ import ctypes
 import itertools
 from collections.abc import Sequence
 
-from rabbet.errors import RabbetError
 from rabbet.jit.calls import call_void
 from rabbet.jit.model import RESIDENT
 from rabbet.jit.namespace import Member, Symbol
 from rabbet.jit.placement import Site
+from rabbet.system.errors import RabbetError
 
 _REGISTRARS, _GUARD = frozenset(("__cxa_atexit", "__cxa_thread_atexit")), "_ZGV"
 _NO_ARGUMENTS = ctypes.c_void_p()

@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rabbet import elf
-from rabbet.builder.stand_ins import SUFFIX_PATTERN
-from rabbet.errors import ModuleError
+from rabbet.linker.promoted_names import SUFFIX_PATTERN
+from rabbet.system import elf
+from rabbet.system.errors import ModuleError
 from rabbet.toolchain.version import AddressMap
 
 RETURNS, TAIL_CALLS, LANDING_PAD, FALLS_THROUGH, JUMPS_INDIRECTLY = (1 << bit for bit in range(5))

@@ -13,11 +13,11 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
-from rabbet.errors import ModuleError
 from rabbet.layout.address_map import LANDING_PAD, MappedFunction, plain_name
 from rabbet.layout.assembly import INLINE_ASSEMBLY, Instruction, Listing, read_instructions, read_listings, symbol_in
-from rabbet.layout.counts import FunctionCounts
-from rabbet.layout.tally import Step
+from rabbet.layout.profile.counters import Step
+from rabbet.layout.profile.counts import FunctionCounts
+from rabbet.system.errors import ModuleError
 
 _READS_FLAGS = re.compile(
     rf"j(?!mp).*|set.*|f?cmov.*|(adc|sbb|rcl|rcr|adox|lahf|pushf|cmc|c?ccmp|ctest).*|{INLINE_ASSEMBLY}"

@@ -6,43 +6,37 @@ import tempfile
 from collections.abc import Sequence
 from functools import partial
 
-from rabbet.builder.options import LinkerFlag, Optimize, Options, Product
-from rabbet.builder.preparation import clang_flags
-from rabbet.cache.cached_pool import CachedPool
-from rabbet.errors import ModuleError, RabbetError
+from rabbet.builder.options import BuildOptions
+from rabbet.codegen import processors
 from rabbet.inputs.loading import load_modules
-from rabbet.inputs.sources import Format, Input
+from rabbet.inputs.sources import Format, Input, NamedModule
+from rabbet.linker.line import LinkerFlag, LinkLine
+from rabbet.system.errors import ModuleError, RabbetError
+from rabbet.tasks.flows import Flow
+from rabbet.tasks.session import Session
+from rabbet.tasks.task import Task
 from rabbet.toolchain import version
 from rabbet.toolchain.tools import Toolchain
-from rabbet.workers.task import Task
-
-Item = Input | LinkerFlag
 
 # Otherwise a static function is known by its file's whole path, as that was spelled.
 _BY_BASE_NAME = ("-mllvm", "-static-func-full-module-prefix=false")
 
 
-def optimize_modules(
-    counts: bytes | None, work: CachedPool, items: Sequence[Item], options: Options
-) -> tuple[list[Item], Options]:
-    """With these counts, or with counters for them. Also gives the options for what remains to be done."""
-    ours = {at: item for at, item in enumerate(items) if isinstance(item, Input) and item.format is not Format.NATIVE}
-    modules, result = load_modules(list(ours.values()), work, clang_flags(options)), list(items)
-    flags = [f"-O{options.level.name}", "-fPIE" if options.product is Product.EXECUTABLE else "-fPIC"]
+def optimize_modules(line: LinkLine, counts: bytes, options: BuildOptions, session: Session) -> Flow[LinkLine]:
+    """With these counts or, if they are empty, with counters for them. This also applies `-march`."""
+    flags, meaning = options.code_flags, processors.meaning_of(options.march, session.toolchain)
 
-    def deliver(at: int, bitcode: bytes) -> None:
-        result[at] = Input(ours[at].name, Format.BITCODE, bitcode)
-
-    for at, (name, bitcode) in zip(ours, modules, strict=True):
+    def optimize(name: str, bitcode: bytes) -> Flow[NamedModule]:
         call = partial(_optimize, bitcode, flags, counts, options.march)
         task = Task(call, "optimize", name, len(bitcode), takes_toolchain=True)
-        meaning = _meaning_of(options.march, work.pool.toolchain)
-        work.submit(work.key("pgo", flags, meaning, counts, bitcode), task, partial(deliver, at))
-    work.pool.drain()
-    return result, options._replace(optimize=Optimize.NONE, march=None)
+        key = session.cache.key("pgo", flags, meaning, counts, bitcode)
+        return NamedModule(name, (yield from session.cached(key, task)))
+
+    modules = yield from load_modules(line.code_inputs, session, options.clang_flags)
+    return line.with_modules((yield from session.gather(optimize(*module) for module in modules)))
 
 
-def runtime_items(toolchain: Toolchain) -> list[Item]:
+def profile_runtime(toolchain: Toolchain) -> LinkLine:
     command = toolchain.run("clang", ["-###", "-fprofile-generate", os.devnull]).messages
     found = re.search(r'"([^"]*libclang_rt\.profile[^"]*)"', command)
     if not found or not os.path.exists(found[1]):
@@ -52,7 +46,7 @@ def runtime_items(toolchain: Toolchain) -> list[Item]:
         )
     # Whole, because lld chooses an archive's members before the joined bitcode has its counters.
     archive = Input(found[1], Format.NATIVE, b"", found[1])
-    return [LinkerFlag("--push-state"), LinkerFlag("--whole-archive"), archive, LinkerFlag("--pop-state")]
+    return LinkLine([LinkerFlag("--push-state"), LinkerFlag("--whole-archive"), archive, LinkerFlag("--pop-state")])
 
 
 def merge_raw_counts(paths: Sequence[str], toolchain: Toolchain) -> bytes:
@@ -63,22 +57,13 @@ def merge_raw_counts(paths: Sequence[str], toolchain: Toolchain) -> bytes:
         return merged.read()
 
 
-def _meaning_of(march: str | None, toolchain: Toolchain) -> object:
-    from rabbet.codegen.processors import describe_processor
-    from rabbet.toolchain.tools import HOST_TRIPLE
-
-    return describe_processor(toolchain, HOST_TRIPLE, march) if march == "native" else march
-
-
-def _optimize(bitcode: bytes, flags: list[str], counts: bytes | None, march: str | None, toolchain: Toolchain) -> bytes:
+def _optimize(bitcode: bytes, flags: list[str], counts: bytes, march: str | None, toolchain: Toolchain) -> bytes:
     if march:
-        from rabbet.codegen.processors import retarget
-
-        bitcode = retarget(march, bitcode, toolchain)
+        bitcode = processors.retarget(march, bitcode, toolchain)
     with tempfile.NamedTemporaryFile(prefix="rabbet-") as file:
-        file.write(counts or b"")
+        file.write(counts)
         file.flush()
-        action = "-fprofile-generate" if counts is None else f"-fprofile-use={file.name}"
+        action = f"-fprofile-use={file.name}" if counts else "-fprofile-generate"
         # It would warn of each stale function, and we count those.
         run = toolchain.run(
             "clang", [*flags, action, *_BY_BASE_NAME, "-w", "-c", "-emit-llvm", "-xir", "-", "-o", "-"], bitcode

@@ -3,23 +3,20 @@
 import os
 import shlex
 import tempfile
-from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from typing import NamedTuple
 
-from rabbet.builder.compiler import Compiler, Pass
-from rabbet.builder.options import Optimize, Options
-from rabbet.builder.program import build_program
-from rabbet.builder.result import Progress
-from rabbet.cache.cached_pool import CachedPool
-from rabbet.errors import RabbetError, UsageError
-from rabbet.files import without_percent_signs, write_file
+from rabbet.builder.options import BuildOptions, Optimize
 from rabbet.layout import pgo
-from rabbet.layout.compilers import CountingCompiler, OrderingCompiler
-from rabbet.layout.plan import Features
-from rabbet.layout.profile import Profile
-from rabbet.layout.summary import summarize
+from rabbet.layout.builds import build_with_layout
+from rabbet.layout.options import Features, LayoutOptions
+from rabbet.layout.order.plan import Plan
+from rabbet.layout.order.summary import summarize
+from rabbet.layout.profile.file import Profile
+from rabbet.linker.line import LinkLine
+from rabbet.system.errors import RabbetError, UsageError
+from rabbet.system.files import without_percent_signs, write_file
+from rabbet.tasks.session import Session
 from rabbet.toolchain.shell import Shell
 
 PROGRAM = "{}"
@@ -39,13 +36,7 @@ class TuneResult(NamedTuple):
 
 
 def tune_program(
-    items: Sequence[pgo.Item],
-    output: str,
-    train: str,
-    options: Options,
-    features: Features,
-    work: CachedPool,
-    progress: Progress | None,
+    line: LinkLine, output: str, train: str, options: BuildOptions, features: Features, session: Session
 ) -> TuneResult:
     if PROGRAM not in train:
         raise UsageError(
@@ -54,32 +45,36 @@ def tune_program(
     with tempfile.TemporaryDirectory(prefix="rabbet-") as scratch, Shell() as shell:
         program = _place_like(output, os.path.join(scratch, "root"))
 
-        def build_and_train(compiler: Compiler, first: Pass | None, *more: pgo.Item, **settings: str) -> float:
-            compiler.first_pass = first
-            build_program([*items, *more], program, options, compiler, work)
-            return _train(shell, train, program, settings)
+        def build(line: LinkLine, layout: LayoutOptions) -> tuple[bytes, Plan | None]:
+            session.statistics.start_over()
+            image, plan = session.wait(build_with_layout(line, program, options, layout, session))
+            write_file(program, image, executable=True)
+            return image, plan
 
-        before = build_and_train(Compiler(work, progress), None)
-        ir_counts, optimizing = b"", None
+        build(line, LayoutOptions())
+        before = _train(shell, train, program)
+
+        ir_counts = b""
         if options.optimize is not Optimize.NONE and options.level.name != "0":
-            runtime, raw = pgo.runtime_items(work.pool.toolchain), os.path.join(scratch, "raw")
-            counting = partial(pgo.optimize_modules, None, work)
+            build(line + pgo.profile_runtime(session.toolchain), LayoutOptions(pgo=b""))
             with without_percent_signs(scratch) as directory:
-                pattern = os.path.join(directory, "raw", "%m.profraw")
-                build_and_train(Compiler(work, progress), counting, *runtime, LLVM_PROFILE_FILE=pattern)
-            paths = sorted(os.path.join(raw, name) for name in os.listdir(_written(raw)))
-            ir_counts = pgo.merge_raw_counts(paths, work.pool.toolchain)
-            optimizing = partial(pgo.optimize_modules, ir_counts, work)
-        counts = os.path.join(scratch, "training.profile")
-        build_and_train(CountingCompiler(work, progress), optimizing, RABBET_PROFILE=counts)
+                _train(shell, train, program, LLVM_PROFILE_FILE=os.path.join(directory, "raw", "%m.profraw"))
+            raw = _written(os.path.join(scratch, "raw"))
+            ir_counts = pgo.merge_raw_counts(
+                sorted(os.path.join(raw, name) for name in os.listdir(raw)), session.toolchain
+            )
+
+        build(line, LayoutOptions(wants_map=True, instrument=True, pgo=ir_counts or None))
+        _train(shell, train, program, RABBET_PROFILE=(counts := os.path.join(scratch, "training.profile")))
         profile = Profile.load(_written(counts))
         profile.ir_counts = ir_counts
-        ordering = OrderingCompiler(work, progress, profile, "the profile", features)
+
+        image, plan = build(line, LayoutOptions(wants_map=True, profile=profile, features=features))
         # The output is replaced only by a program that has passed the training command.
-        after = build_and_train(ordering, optimizing)
-        with open(program, "rb") as file:
-            write_file(output, file.read(), executable=True)
-    return TuneResult(output, profile, (before, after), *summarize(profile, ordering.plan))
+        after = _train(shell, train, program)
+        write_file(output, image, executable=True)
+    assert plan
+    return TuneResult(output, profile, (before, after), *summarize(profile, plan))
 
 
 def _place_like(output: str, root: str) -> str:
@@ -94,7 +89,7 @@ def _place_like(output: str, root: str) -> str:
     return mirror
 
 
-def _train(shell: Shell, command: str, program: str, settings: dict[str, str]) -> float:
+def _train(shell: Shell, command: str, program: str, **settings: str) -> float:
     run = shell.run(command.replace(PROGRAM, shlex.quote(program)), os.environ | settings)
     if run.status:
         how = f"exit status {run.status}" if run.status > 0 else f"signal {-run.status}"

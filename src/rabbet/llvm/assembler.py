@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property
 
-from rabbet.errors import ModuleError
 from rabbet.llvm.assembly import ANY_MACRO, OPERAND, UNIQUE, Assembly, read_assembly, spellings
 from rabbet.llvm.bitstream import skim_bodies
 from rabbet.llvm.context import Context
@@ -16,6 +15,7 @@ from rabbet.llvm.metadata import Node
 from rabbet.llvm.module import Module
 from rabbet.llvm.target import TargetMachine, effective_triple
 from rabbet.llvm.values import Global
+from rabbet.system.errors import ModuleError
 
 MODULE = Global(0)
 """The holder of module-level assembly."""

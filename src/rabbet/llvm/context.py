@@ -3,10 +3,10 @@
 import re
 from typing import Self
 
-from rabbet.errors import ModuleError, warn
 from rabbet.llvm import library
 from rabbet.llvm.library import ffi, lib, owned_string
 from rabbet.llvm.module import Module
+from rabbet.system.errors import ModuleError, warn
 
 # Stands for the file's name, which must reach neither the cache nor the output.
 _BUFFER_NAME = b"module"

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from rabbet.errors import RabbetError
 from rabbet.llvm._capi import ffi as _ffi
+from rabbet.system.errors import RabbetError
 from rabbet.toolchain import version
 
 T = TypeVar("T")

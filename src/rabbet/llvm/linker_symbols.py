@@ -6,8 +6,8 @@ It is all that lld reads of a module before LTO, and the only place where the na
 import struct
 from typing import Any
 
-from rabbet import elf
 from rabbet.llvm.bitstream import blob_of
+from rabbet.system import elf
 from rabbet.toolchain.version import Bitstream
 
 # The version, and the offset and count of the comdats and of the symbols.

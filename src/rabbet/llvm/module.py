@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from rabbet.errors import ModuleError, warn
 from rabbet.llvm.backends import enable_backend
 from rabbet.llvm.library import (
     borrowed_string,
@@ -20,6 +19,7 @@ from rabbet.llvm.library import (
 from rabbet.llvm.metadata import Attachment, Node
 from rabbet.llvm.types import Type
 from rabbet.llvm.values import NO_DEDUPLICATE, Function, Global, Kind, Linkage, Value, Visibility
+from rabbet.system.errors import ModuleError, warn
 
 if TYPE_CHECKING:
     from rabbet.llvm.context import Context

@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from rabbet import elf
-from rabbet.errors import ModuleError
 from rabbet.llvm.backends import enable_backend
 from rabbet.llvm.library import borrowed_string, encode, ffi, lib
+from rabbet.system import elf
+from rabbet.system.errors import ModuleError
 from rabbet.toolchain.tools import HOST_TRIPLE
 
 _EXPORTED = 1

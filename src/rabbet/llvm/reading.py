@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 
-from rabbet.errors import ModuleError
 from rabbet.llvm.bitstream import is_bitcode, skim_bodies
 from rabbet.llvm.context import Context
 from rabbet.llvm.module import Module
 from rabbet.llvm.target import TargetMachine
 from rabbet.llvm.values import Function, Kind, Linkage
+from rabbet.system.errors import ModuleError
 
 
 def rewrite(content: bytes) -> bytes:

@@ -4,10 +4,10 @@ import re
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
-from rabbet.errors import ModuleError
 from rabbet.llvm.backends import enable_backend
 from rabbet.llvm.library import decode, encode, ffi, lib, owned_buffer, owned_string
 from rabbet.llvm.module import Module
+from rabbet.system.errors import ModuleError
 from rabbet.toolchain.tools import HOST_TRIPLE
 
 _STATIC, _PIC = 1, 2

@@ -5,15 +5,15 @@ Clang emits the registration only if it is given a binary, so a placeholder hold
 
 from collections.abc import Mapping, Sequence
 
-from rabbet.errors import ModuleError
-from rabbet.llvm.building import Builder
 from rabbet.llvm.context import Context
 from rabbet.llvm.instructions import calls_in
+from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.module import Module
 from rabbet.llvm.values import Function, Global, Kind
 from rabbet.offload.interfaces import BINARY_REGISTRATIONS, calls_of
 from rabbet.offload.kernels import processor_of
 from rabbet.offload.registry import kernels_of, variables_of
+from rabbet.system.errors import ModuleError
 
 _PLACEHOLDER = b"rabbet: no device binary yet"
 _WRAPPED = 2

@@ -7,12 +7,11 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from rabbet.builder.options import LinkerFlag
-from rabbet.errors import warn
-from rabbet.inputs.sources import Input
+from rabbet.linker.line import LinkLine
 from rabbet.llvm.assembler import study_assembly
 from rabbet.llvm.module import Module
 from rabbet.offload.interfaces import STUB
+from rabbet.system.errors import warn
 from rabbet.toolchain.tools import Toolchain, as_operand
 
 _RUNTIMES = re.compile(r"-l(c|m|dl|rt|pthread|stdc\+\+|omp|omptarget|cuda|cudart|cudart_static)")
@@ -49,14 +48,14 @@ class Outside(NamedTuple):
         return next((name for name in (*declared, *sorted(self.undefined)) if fragment in name), "")
 
 
-def outside_of_executable(items: Sequence[Input | LinkerFlag], toolchain: Toolchain, is_sure: bool) -> Outside:
+def outside_of_executable(line: LinkLine, toolchain: Toolchain, is_sure: bool) -> Outside:
     """By the native inputs and the flags of its link. What they leave in doubt counts unless the user is sure."""
-    flags = [item.text for item in items if isinstance(item, LinkerFlag)]
+    flags = line.flags
     for before, flag in zip(["", *flags], flags, strict=False):
         if not (is_sure or flag.startswith("-l") or before in _WITH_VALUE or _EXPORTING_NOTHING.fullmatch(flag)):
             return _open(f"the linker's {flag} may let other code launch kernels")
     symbols: list[tuple[str, str]] = []
-    for path in native_files(items, toolchain):
+    for path in native_files(line, toolchain):
         dynamic = ["--dynamic"] if path and ".so" in os.path.basename(path) else []
         run = path and toolchain.run("llvm-nm", [*dynamic, "--extern-only", "--format=posix", as_operand(path)])
         if run and not run.status:
@@ -67,13 +66,13 @@ def outside_of_executable(items: Sequence[Input | LinkerFlag], toolchain: Toolch
     return Outside(True, frozenset(name for name, _ in symbols) - undefined, undefined)
 
 
-def native_files(items: Sequence[Input | LinkerFlag], toolchain: Toolchain) -> list[str | None]:
+def native_files(line: LinkLine, toolchain: Toolchain) -> list[str | None]:
     """But for the runtimes. None stands for one that is no file, or cannot be found."""
-    flags = [item.text for item in items if isinstance(item, LinkerFlag)]
-    names = (flag[2:] for flag in flags if flag.startswith("-l") and not _RUNTIMES.fullmatch(flag))
-    directories = [flag[2:] for flag in flags if flag.startswith("-L")]
-    found = [_find_library(name, directories, toolchain) for name in names]
-    return [*(item.path for item in items if isinstance(item, Input)), *found]
+    names = (name for name in line.libraries if not _RUNTIMES.fullmatch(f"-l{name}"))
+    return [
+        *(item.path for item in line.inputs),
+        *(_find_library(name, line.library_dirs, toolchain) for name in names),
+    ]
 
 
 def _open(reason: str) -> Outside:

@@ -9,12 +9,12 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from rabbet.errors import ModuleError
 from rabbet.inputs.sources import MERGED_MARK
 from rabbet.llvm.context import Context
 from rabbet.llvm.module import Module
 from rabbet.llvm.printed import LABEL, Statement, Token, nodes_named_in, quoted, renamed, statements_of
 from rabbet.llvm.values import Kind
+from rabbet.system.errors import ModuleError
 
 VERSION = 1
 

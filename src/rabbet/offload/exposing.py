@@ -8,8 +8,8 @@ such veil without changing what the program does, and LLVM's own passes do the r
 from collections.abc import Callable
 
 from rabbet.llvm.attributes import limit_effects
-from rabbet.llvm.building import Builder
 from rabbet.llvm.instructions import Block, Instruction, Op
+from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.memory import is_plain_access, is_private_memory, place_of, uses_of_memory
 from rabbet.llvm.module import USED_LISTS, Module
 from rabbet.llvm.values import Function, Global, Kind, Linkage, Value, holders_of

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rabbet.llvm.attributes import passed_type
-from rabbet.llvm.building import Builder
 from rabbet.llvm.instructions import Instruction, Op
+from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.memory import members_at, place_of, uses_of_memory
 from rabbet.llvm.module import Module
 from rabbet.llvm.target import TargetMachine

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from rabbet.llvm.building import Builder
 from rabbet.llvm.instructions import Instruction, Op, calls_in, operation_of
+from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.module import Module
 from rabbet.llvm.values import Global, Kind, Linkage, Value
 from rabbet.offload import interfaces

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from rabbet.errors import warn
 from rabbet.llvm.attributes import passed_type
 from rabbet.llvm.instructions import Instruction, Op, blocks_of, calls_in, parent_of, with_opcodes
 from rabbet.llvm.memory import indexed_type, members_at, place_of, structure_named, uses_of_memory
@@ -17,6 +16,7 @@ from rabbet.llvm.values import Function, Kind, Value
 from rabbet.offload.interfaces import GRID_LAUNCHES, Grid
 from rabbet.offload.kernels import type_passed
 from rabbet.offload.reach import Reach
+from rabbet.system.errors import warn
 
 _BYTES, _INTEGERS = re.compile(r"i8|\[\d+ x i8\]"), re.compile(r"i\d+")
 _LONGEST_LISTING = 24

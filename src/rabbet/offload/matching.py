@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from rabbet.errors import RabbetError
 from rabbet.llvm.module import Module
 from rabbet.llvm.values import Function
 from rabbet.offload.kernels import is_device, is_openmp, kernels_in
@@ -11,6 +10,7 @@ from rabbet.offload.layouts import HostTypes, Mismatch
 from rabbet.offload.names import readable
 from rabbet.offload.reach import Reach
 from rabbet.offload.registry import Registered, kernels_of
+from rabbet.system.errors import RabbetError
 
 _SAME_SOURCES = "compile both sides from the same sources, with the same flags"
 

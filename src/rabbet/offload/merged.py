@@ -1,17 +1,11 @@
 """A host and its devices as one module."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple, Self
 
-from rabbet.arguments import as_text
-from rabbet.builder.options import level_named
-from rabbet.cache.cached_pool import CachedPool
-from rabbet.codegen.levels import Level
-from rabbet.errors import RabbetError, UsageError
-from rabbet.files import write_file
+from rabbet.codegen.levels import Level, level_named
 from rabbet.inputs.loading import load_modules
 from rabbet.inputs.sources import Format, Input, NamedModule, Source, as_list, is_merged, open_any_input
 from rabbet.llvm.reading import disassemble
@@ -20,9 +14,11 @@ from rabbet.offload.closure import Outside
 from rabbet.offload.optimizing import Settings
 from rabbet.offload.plan import DEFAULT_BUDGET
 from rabbet.offload.report import Report
-from rabbet.toolchain.discovery import find_toolchain
-from rabbet.workers.pool import Pool, check_jobs
-from rabbet.workers.task import Task
+from rabbet.system.arguments import as_text
+from rabbet.system.errors import RabbetError, UsageError
+from rabbet.system.files import write_file
+from rabbet.tasks.session import Session, SessionOptions
+from rabbet.tasks.task import Task
 
 
 class Target(NamedTuple):
@@ -38,22 +34,15 @@ class Modules(NamedTuple):
 class MergedModule:
     """Made by `merge` or `load`. It has no target of its own: each of its symbols has."""
 
-    def __init__(self, name: str, bitcode: bytes) -> None:
-        self._name = name
+    def __init__(self, name: str, bitcode: bytes, may_fork: bool = False) -> None:
+        self._name, self._may_fork = name, may_fork
         self.bitcode = bitcode
         self.report: Report | None = None
         """What `optimize` has done."""
 
     @classmethod
-    def load(cls, source: Source) -> Self:
-        opened = open_any_input(source)
-        if not is_merged(opened):
-            raise RabbetError(f"{opened.name} is not a merged module; make one with `rabbet offload merge`")
-        with _working() as work:
-            ((name, bitcode),) = load_modules([opened], work)
-            merged = cls(name, bitcode)
-            merged._contents = work.pool.run(Task(partial(tasks.survey, bitcode), "read", name))
-        return merged
+    def load(cls, source: Source) -> "MergedModule":
+        return load_merged(source, may_fork=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As text if the name ends in `.ll`."""
@@ -91,40 +80,55 @@ class MergedModule:
     ) -> Self:
         """Optimize across launches, and then each side under its own target. Changes this module, and returns it."""
         level, settings = level_named(opt_level), settings_for(Outside(bool(whole_program)), clone_budget)
-        with _working(jobs) as work:
-            sides, report = optimize_together(sides_in(self, work), level, settings, work)
-            sides = optimize_apart(sides, level, work)
-            self.bitcode = work.pool.run(Task(partial(tasks.merge, sides), "merge", self._name))
+        with _new_session(self._may_fork, jobs) as session:
+            sides, report = optimize_together(sides_in(self, session), level, settings, session)
+            sides = optimize_apart(sides, level, session)
+            self.bitcode = session.wait(Task(partial(tasks.merge, sides), "merge", self._name))
         self.report = report
         vars(self).pop("_contents", None)
         return self
 
     def split(self, *, emit_text: bool = False) -> Modules:
         """The host and the devices, as bitcode or as text."""
-        with _working() as work:
-            bitcodes = [side.bitcode for side in sides_in(self, work)]
+        with _new_session(self._may_fork) as session:
+            bitcodes = [side.bitcode for side in sides_in(self, session)]
         host, *devices = self._as_text(bitcodes) if emit_text else bitcodes
         return Modules(host, devices)
 
     @cached_property
     def _contents(self) -> tasks.Contents:
-        with _working() as work:
-            return work.pool.run(Task(partial(tasks.survey, self.bitcode), "read", self._name))
+        with _new_session(self._may_fork) as session:
+            return session.wait(Task(partial(tasks.survey, self.bitcode), "read", self._name))
 
     def _as_text(self, bitcodes: Sequence[bytes]) -> list[bytes]:
-        with _working() as work:
-            texts = [work.pool.run(Task(partial(disassemble, each), "print", self._name)) for each in bitcodes]
+        with _new_session(self._may_fork) as session:
+            texts = [session.wait(Task(partial(disassemble, each), "print", self._name)) for each in bitcodes]
         return [text.encode("utf-8", "surrogateescape") for text in texts]
+
+
+def load_merged(source: Source, *, may_fork: bool) -> MergedModule:
+    opened = open_any_input(source)
+    if not is_merged(opened):
+        raise RabbetError(f"{opened.name} is not a merged module; make one with `rabbet offload merge`")
+    with _new_session(may_fork) as session:
+        ((name, bitcode),) = session.wait(load_modules([opened], session))
+        merged = MergedModule(name, bitcode, may_fork)
+        merged._contents = session.wait(Task(partial(tasks.survey, bitcode), "read", name))
+    return merged
 
 
 def merge(host: Source, devices: "Source | Iterable[Source]") -> MergedModule:
     """Hold a host's IR and that of its devices in one module."""
+    return run_merge(host, devices, may_fork=False)
+
+
+def run_merge(host: Source, devices: "Source | Iterable[Source]", *, may_fork: bool) -> MergedModule:
     inputs = [_open_side(source, number) for number, source in enumerate([host, *as_list(devices)], 1)]
-    with _working() as work:
-        sides = load_modules(inputs, work)
-        work.pool.run(Task(partial(tasks.check, sides), "check", sides[0].name))
-        bitcode = work.pool.run(Task(partial(tasks.merge, sides), "merge", sides[0].name))
-    return MergedModule("the merged module", bitcode)
+    with _new_session(may_fork) as session:
+        sides = session.wait(load_modules(inputs, session))
+        session.wait(Task(partial(tasks.check, sides), "check", sides[0].name))
+        bitcode = session.wait(Task(partial(tasks.merge, sides), "merge", sides[0].name))
+    return MergedModule("the merged module", bitcode, may_fork)
 
 
 def settings_for(outside: Outside, clone_budget: object) -> Settings:
@@ -133,27 +137,27 @@ def settings_for(outside: Outside, clone_budget: object) -> Settings:
     return Settings(outside, clone_budget)
 
 
-def sides_in(merged: MergedModule, work: CachedPool) -> list[NamedModule]:
-    bitcodes = work.pool.run(Task(partial(tasks.split, merged.bitcode), "split", merged._name))
+def sides_in(merged: MergedModule, session: Session) -> list[NamedModule]:
+    bitcodes = session.wait(Task(partial(tasks.split, merged.bitcode), "split", merged._name))
     names = ["host", *(f"device {number}" for number in range(1, len(bitcodes)))]
     return [NamedModule(f"{merged._name} ({name})", bitcode) for name, bitcode in zip(names, bitcodes, strict=True)]
 
 
 def optimize_together(
-    sides: Sequence[NamedModule], level: Level, settings: Settings, work: CachedPool
+    sides: Sequence[NamedModule], level: Level, settings: Settings, session: Session
 ) -> tuple[list[NamedModule], Report]:
     if level.name == "0":
         return list(sides), Report([], {}, [], [], [])
-    bitcodes, report = work.pool.run(Task(partial(tasks.optimize_together, sides, settings), "optimize", sides[0].name))
+    bitcodes, report = session.wait(Task(partial(tasks.optimize_together, sides, settings), "optimize", sides[0].name))
     return [side._replace(bitcode=bitcode) for side, bitcode in zip(sides, bitcodes, strict=True)], report
 
 
-def optimize_apart(sides: Sequence[NamedModule], level: Level, work: CachedPool) -> list[NamedModule]:
-    bitcodes = [b""] * len(sides)
-    for at, (name, bitcode) in enumerate(sides):
+def optimize_apart(sides: Sequence[NamedModule], level: Level, session: Session) -> list[NamedModule]:
+    optimizing = []
+    for name, bitcode in sides:
         task = Task(partial(tasks.optimize_side, bitcode, level), "optimize", name, len(bitcode))
-        work.submit(work.key("offload side", level, bitcode), task, partial(bitcodes.__setitem__, at))
-    work.pool.drain()
+        optimizing.append(session.cached(session.cache.key("offload side", level, bitcode), task))
+    bitcodes = session.wait(session.gather(optimizing))
     return [side._replace(bitcode=bitcode) for side, bitcode in zip(sides, bitcodes, strict=True)]
 
 
@@ -169,7 +173,5 @@ def _open_side(source: Source, number: int) -> Input:
     return opened
 
 
-@contextmanager
-def _working(jobs: int | None = None) -> Iterator[CachedPool]:
-    with Pool(find_toolchain(), check_jobs(jobs)) as pool:
-        yield CachedPool(pool, None)
+def _new_session(may_fork: bool, jobs: int | None = None) -> Session:
+    return Session(SessionOptions.from_keywords(jobs=jobs, no_cache=True, may_fork=may_fork))

@@ -2,8 +2,8 @@
 
 import re
 
-from rabbet.demangling import printable
 from rabbet.offload.interfaces import OPENMP_KERNEL
+from rabbet.system.demangling import printable
 
 
 def readable(name: str) -> str:

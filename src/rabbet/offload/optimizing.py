@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rabbet.errors import ModuleError
 from rabbet.llvm.module import Module
 from rabbet.llvm.values import Linkage
 from rabbet.offload import exposing, pruning
@@ -17,6 +16,7 @@ from rabbet.offload.registry import kernels_of
 from rabbet.offload.report import Report
 from rabbet.offload.studying import Study
 from rabbet.offload.templates import make_templates
+from rabbet.system.errors import ModuleError
 
 _SIMPLIFY = f"inferattrs,always-inline,globaldce,cgscc(inline,function({exposing.TIDY})),globaldce"
 

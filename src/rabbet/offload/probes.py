@@ -8,9 +8,9 @@ from array import array
 from collections.abc import Callable, Sequence
 
 from rabbet.llvm.attributes import limit_effects
-from rabbet.llvm.building import Builder
 from rabbet.llvm.context import set_option
 from rabbet.llvm.instructions import Instruction
+from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.module import Module
 from rabbet.llvm.values import Global, Kind, Value
 from rabbet.offload.interfaces import OpenMP

@@ -8,8 +8,8 @@ from the stub's.
 import re
 from typing import NamedTuple
 
-from rabbet.llvm.building import Builder
 from rabbet.llvm.instructions import Instruction
+from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.module import COMPILER_USED, Module
 from rabbet.llvm.values import Function, Global, Kind, Linkage, Value, holders_of
 from rabbet.offload import interfaces

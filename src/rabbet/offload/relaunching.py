@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from rabbet.llvm.building import Builder
+from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.module import Module
 from rabbet.llvm.values import Global, Linkage
 from rabbet.offload.interfaces import Grid, OpenMP, handle_operand

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from rabbet.builder.preparation import clang_flags
 from rabbet.inputs import frontend
 from rabbet.inputs.sources import Input, NamedModule
 from rabbet.offload import tasks
 from rabbet.offload.platforms.base import Platform
-from rabbet.workers.task import Task
+from rabbet.tasks.flows import Flow
+from rabbet.tasks.task import Task
 
 
 class Unit(NamedTuple):
@@ -20,26 +20,28 @@ class Unit(NamedTuple):
 
 def compile_units(sources: Sequence[Input], platform: Platform) -> list[Unit]:
     """Not through the cache: OpenMP names a kernel after its source file's inode."""
-    pool, recipes = platform.work.pool, [platform.recipe_for(source, number) for number, source in enumerate(sources)]
-    results = [[b""] * (1 + len(recipe.devices)) for recipe in recipes]
+    session = platform.session
 
-    def unit_of(number: int) -> Unit:
-        host, *devices = (NamedModule(sources[number].name, bitcode) for bitcode in results[number])
+    def parse(source: Input, flags: list[str], language: str, side: int) -> Task[bytes]:
+        # The report calls a kernel's arguments by their names.
+        names = ["-fno-discard-value-names"] if side else []
+        call = partial(
+            frontend.compile_source,
+            session.toolchain,
+            source,
+            [*platform.options.clang_flags, *names, *flags],
+            language,
+        )
+        return Task(call, "parse", source.name, os.path.getsize(source.name) + side)
+
+    def compile_unit(number: int, source: Input) -> Flow[Unit]:
+        recipe = platform.recipe_for(source, number)
+        sides = enumerate([recipe.host, *recipe.devices])
+        bitcodes = yield from session.gather(parse(source, flags, recipe.language, side) for side, flags in sides)
+        host, *devices = (NamedModule(source.name, bitcode) for bitcode in bitcodes)
+        if devices:
+            # Each by itself, since joining hosts loses the names of types.
+            yield from session.run(Task(partial(tasks.check, [host, *devices]), "check", host.name))
         return Unit(host, devices)
 
-    def deliver(number: int, side: int, bitcode: bytes, _: list[str]) -> None:
-        results[number][side] = bitcode
-        if all(results[number]) and recipes[number].devices:
-            # Each by itself, since joining hosts loses the names of types.
-            host, devices = unit_of(number)
-            pool.submit(Task(partial(tasks.check, [host, *devices]), "check", host.name), lambda *_: None)
-
-    for number, (source, recipe) in enumerate(zip(sources, recipes, strict=True)):
-        for side, flags in enumerate([recipe.host, *recipe.devices]):
-            # The report calls a kernel's arguments by their names.
-            common = [*clang_flags(platform.options), *["-fno-discard-value-names"] * bool(side)]
-            call = partial(frontend.compile_source, pool.toolchain, source, [*common, *flags], recipe.language)
-            task = Task(call, "parse", source.name, os.path.getsize(source.name) + side)
-            pool.submit(task, partial(deliver, number, side))
-    pool.drain()
-    return [unit_of(number) for number in range(len(sources))]
+    return session.wait(session.gather(compile_unit(number, source) for number, source in enumerate(sources)))

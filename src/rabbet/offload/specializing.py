@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 from rabbet.llvm.attributes import mark_parameter, replace_argument
-from rabbet.llvm.building import Builder
 from rabbet.llvm.copying import reshape
+from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.module import Module
 from rabbet.llvm.types import TypeKind
 from rabbet.llvm.values import Function, Value

@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 
 from rabbet.codegen.backend import LibraryBackend, run_pipeline
 from rabbet.codegen.levels import Level
-from rabbet.errors import ModuleError
 from rabbet.inputs.sources import MERGED_MARK, NamedModule
 from rabbet.llvm.context import Context
 from rabbet.llvm.module import Module
@@ -20,6 +19,7 @@ from rabbet.offload.names import readable
 from rabbet.offload.optimizing import Settings, optimize_launches
 from rabbet.offload.registry import kernels_of
 from rabbet.offload.report import Report
+from rabbet.system.errors import ModuleError
 from rabbet.toolchain.tools import Toolchain
 
 Contents = tuple[list[encoding.Side], dict[str, list[int]]]

@@ -7,9 +7,9 @@ an OpenMP region gets by value the variables that it only reads.
 from collections.abc import Iterable, Sequence
 
 from rabbet.llvm.attributes import passed_alignment, passed_type, replace_argument
-from rabbet.llvm.building import Builder
 from rabbet.llvm.copying import copy_symbols, reshape
 from rabbet.llvm.instructions import Instruction, Op
+from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.memory import is_plain_access, place_of, uses_of_memory
 from rabbet.llvm.module import Module
 from rabbet.llvm.types import Type, TypeKind

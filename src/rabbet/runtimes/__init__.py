@@ -2,7 +2,7 @@
 
 import os
 
-from rabbet.errors import RabbetError
+from rabbet.system.errors import RabbetError
 from rabbet.toolchain.spawning import Started
 from rabbet.toolchain.tools import Toolchain
 

@@ -1,4 +1,4 @@
-// Adds an instrumented program's or library's counters to its profile as it ends. `layout/profile.py` reads that.
+// Adds an instrumented program's or library's counters to its profile as it ends. `layout/profile/file.py` reads that.
 //
 // The file is replaced whole, under a lock, so that several processes may end at once and a crash loses nothing.
 #include <asm/errno.h>

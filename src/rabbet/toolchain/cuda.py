@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rabbet.errors import RabbetError, warn
+from rabbet.system.errors import RabbetError, warn
 from rabbet.toolchain.tools import run_command
 
 _VARIABLES = ("CUDA_PATH", "CUDA_HOME")

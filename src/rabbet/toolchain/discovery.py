@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from rabbet.errors import RabbetError
+from rabbet.system.errors import RabbetError
 from rabbet.toolchain import version
 from rabbet.toolchain.tools import HOST_ARCHITECTURE, TOOLS, Toolchain, run_command
 

@@ -10,8 +10,8 @@ import sys
 
 import platformdirs
 
-from rabbet.errors import RabbetError, cannot
-from rabbet.files import write_file
+from rabbet.system.errors import RabbetError, cannot
+from rabbet.system.files import write_file
 from rabbet.toolchain import version
 
 _MARKER = "rabbet-install-complete"

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple, Self
 
-from rabbet.errors import RabbetError, cannot
+from rabbet.system.errors import RabbetError, cannot
 
 _SUPERVISOR = os.path.join(os.path.dirname(os.path.abspath(__file__)), "supervisor.py")
 

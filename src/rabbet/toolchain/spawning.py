@@ -5,7 +5,7 @@ import signal
 from collections.abc import Mapping, Sequence
 from typing import NoReturn, Self
 
-from rabbet.errors import cannot
+from rabbet.system.errors import cannot
 
 # Python ignores these, and a command would inherit that.
 _IGNORED = (signal.SIGPIPE, signal.SIGXFSZ)

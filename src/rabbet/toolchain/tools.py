@@ -5,8 +5,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from rabbet import elf
-from rabbet.errors import cannot
+from rabbet.system import elf
+from rabbet.system.errors import cannot
 from rabbet.toolchain import version
 
 TOOLS = ("clang", "llc", "ld.lld", "llvm-objcopy")

@@ -1,10 +1,10 @@
 """`--clone-only`: a second copy of each function whose address is not taken. It runs in a worker."""
 
-from rabbet.errors import ModuleError, warn
 from rabbet.llvm.copying import copy_symbols
 from rabbet.llvm.instructions import calls_in
 from rabbet.llvm.module import Module
 from rabbet.llvm.values import Function, Global, Linkage
+from rabbet.system.errors import ModuleError, warn
 from rabbet.twins.labels import private_tables
 from rabbet.twins.obstacles import assembly_in, obstacle_to_copying
 

@@ -13,8 +13,8 @@ The entry is such a point too. That is how indirect calls, and calls from code t
 
 from collections.abc import Mapping, Sequence
 
-from rabbet.llvm.building import Builder
 from rabbet.llvm.instructions import Block, Instruction, Op, blocks_of, with_opcodes
+from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.values import Function, Kind, Value
 from rabbet.twins.hooks import Hooks, ways_from
 from rabbet.twins.labels import Translator

@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Sequence
 
-from rabbet.llvm.building import Builder
 from rabbet.llvm.instructions import Block, Instruction
+from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.values import Global, Linkage, Value
 from rabbet.twins.table import VERSION
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from rabbet.llvm.building import Builder
 from rabbet.llvm.instructions import Block, Instruction, Op, with_labels
+from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.values import Function, Global, Kind, Linkage, Value
 from rabbet.twins.hooks import PREFIX
 

@@ -5,9 +5,9 @@ Fused, a small function would pay for the registers and the frame that only its 
 
 from collections.abc import Iterable
 
-from rabbet.llvm.building import Builder
 from rabbet.llvm.copying import copy_symbols
 from rabbet.llvm.instructions import append_block, blocks_of
+from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.module import UNORDERED_SECTIONS, Module
 from rabbet.llvm.values import Function, Global, Linkage, Visibility
 from rabbet.twins.fusing import hoist_slots

@@ -4,8 +4,8 @@ Optimized IR sends them through one shared block that returns, and the code gene
 that block calls the tracer.
 """
 
-from rabbet.llvm.building import Builder
 from rabbet.llvm.instructions import Block, Instruction, Op, blocks_of
+from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.values import Function, Value
 
 

@@ -3,8 +3,8 @@
 import zlib
 from collections.abc import Iterable, Mapping
 
-from rabbet.llvm.building import Builder
 from rabbet.llvm.instructions import Block, Instruction, Op, blocks_of
+from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.types import Type, TypeKind
 from rabbet.llvm.values import Function, Kind, Linkage, Value, Visibility
 from rabbet.twins.hooks import PREFIX

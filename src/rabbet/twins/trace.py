@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple, Self
 
-from rabbet.arguments import as_text
-from rabbet.errors import RabbetError, UsageError, cannot, warn
+from rabbet.system.arguments import as_text
+from rabbet.system.errors import RabbetError, UsageError, cannot, warn
 from rabbet.twins.table import Block, Table
 
 VERSION = 1

@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 from rabbet.codegen.backend import LibraryBackend
 from rabbet.codegen.levels import LEVELS
-from rabbet.errors import ModuleError, warn
-from rabbet.llvm.building import Builder
 from rabbet.llvm.context import Context
 from rabbet.llvm.instructions import Instruction, Op, blocks_of, calls_in
+from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.module import COMPILER_USED, Module
 from rabbet.llvm.reading import read_module
 from rabbet.llvm.target import Target, effective_triple
 from rabbet.llvm.values import Function, Kind
+from rabbet.system.errors import ModuleError, warn
+from rabbet.tasks.workers.forking import in_background
 from rabbet.toolchain.tools import Toolchain
 from rabbet.twins.cloning import clone_functions
 from rabbet.twins.describing import describe_functions
@@ -24,7 +25,6 @@ from rabbet.twins.points import MARKER, Mode, find_points
 from rabbet.twins.returns import return_after_tail_calls
 from rabbet.twins.stack_maps import StackMaps
 from rabbet.twins.table import Table
-from rabbet.workers.forking import in_background
 
 _START = "rabbet_trace_start"
 # No longer true of a function that may call the tracer. A later optimizer would drop or move calls on their word.

@@ -5,13 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rabbet.builder.compiler import Compiler
-from rabbet.builder.options import LinkerFlag, Options
-from rabbet.builder.program import compile_and_link
-from rabbet.cache.cached_pool import CachedPool
-from rabbet.errors import RabbetError
-from rabbet.files import write_file
-from rabbet.inputs.sources import Format, Input, NamedModule
+from rabbet.builder.options import BuildOptions
+from rabbet.builder.program import build_program
+from rabbet.inputs.sources import Input, NamedModule
+from rabbet.linker.line import LinkLine
+from rabbet.system.errors import RabbetError
+from rabbet.system.files import write_file
+from rabbet.tasks.session import Session
 
 HOST_ONLY, DEVICE_ONLY = "--offload-host-only", "--offload-device-only"
 
@@ -29,8 +29,8 @@ class Program(NamedTuple):
     devices: list[NamedModule]
     sources: list[int]
     """The number of each device module's source. Empty if they come from a merged module."""
-    before: list[Input | LinkerFlag]
-    after: list[Input | LinkerFlag]
+    before: LinkLine
+    after: LinkLine
     """The rest of the link."""
 
 
@@ -38,9 +38,8 @@ class Platform(ABC):
     joins_devices = False
     """Whether one source's device code may call another's."""
 
-    def __init__(self, options: Options, work: CachedPool, scratch: str) -> None:
-        self.options, self.work, self.scratch = options, work, scratch
-        self.compiler = Compiler(work)
+    def __init__(self, options: BuildOptions, session: Session, scratch: str) -> None:
+        self.options, self.session, self.scratch = options, session, scratch
 
     @abstractmethod
     def check_sources(self, sources: Sequence[Input]) -> None: ...
@@ -57,8 +56,8 @@ class Platform(ABC):
         """Optimize each side, generate its code, and link."""
 
     def link(self, program: Program, modules: Sequence[NamedModule], runtime: Sequence[str]) -> bytes:
-        items = [*program.before, *map(as_input, modules), *program.after, *map(LinkerFlag, runtime)]
-        return compile_and_link(items, program.host.name, self.options, self.compiler, self.work)
+        line = program.before + LinkLine.of_modules(modules) + program.after + LinkLine.of_flags(runtime)
+        return self.session.wait(build_program(line, program.host.name, self.options, self.session))
 
     def write(self, name: str, content: bytes) -> str:
         write_file(path := os.path.join(self.scratch, name), content)
@@ -67,14 +66,10 @@ class Platform(ABC):
     def run(self, tool: str, *arguments: str) -> bytes:
         """Returns what it has written to its `-o`."""
         output = os.path.join(self.scratch, f"{tool}.out")
-        run = self.work.pool.toolchain.run(tool, [*arguments, "-o", output])
+        run = self.session.toolchain.run(tool, [*arguments, "-o", output])
         if run.status:
             raise RabbetError(run.messages or f"{tool} ended with status {run.status}")
         return read(output)
-
-
-def as_input(module: NamedModule) -> Input:
-    return Input(module.name, Format.BITCODE, module.bitcode)
 
 
 def read(path: str) -> bytes:

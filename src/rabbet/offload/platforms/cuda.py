@@ -4,17 +4,17 @@ import os
 from collections.abc import Sequence
 from functools import partial
 
-from rabbet.builder.options import Options
-from rabbet.cache.cached_pool import CachedPool
+from rabbet.builder.options import BuildOptions
 from rabbet.codegen.levels import Level
-from rabbet.errors import RabbetError, UsageError
-from rabbet.files import write_file
 from rabbet.inputs.sources import Input
 from rabbet.offload import binaries, tasks
 from rabbet.offload.platforms.base import DEVICE_ONLY, HOST_ONLY, Platform, Program, Recipe, read
+from rabbet.system.errors import RabbetError, UsageError
+from rabbet.system.files import write_file
+from rabbet.tasks.session import Session
+from rabbet.tasks.task import Task
 from rabbet.toolchain.cuda import Toolkit, find_cuda
 from rabbet.toolchain.tools import HOST_TRIPLE, Toolchain
-from rabbet.workers.task import Task
 
 Image = tuple[str, bytes]
 """A processor, and machine code for it."""
@@ -22,9 +22,9 @@ Image = tuple[str, bytes]
 
 class Cuda(Platform):
     def __init__(
-        self, processors: list[str], path: str | None, options: Options, work: CachedPool, scratch: str
+        self, processors: list[str], path: str | None, options: BuildOptions, session: Session, scratch: str
     ) -> None:
-        super().__init__(options, work, scratch)
+        super().__init__(options, session, scratch)
         self._processors, self._toolkit = processors, find_cuda(path)
         self._runtime = os.path.join(self._toolkit.libraries, "libcudart_static.a")
         if not os.path.exists(self._runtime):
@@ -54,27 +54,23 @@ class Cuda(Platform):
         return triple.startswith("nvptx64") and processor in ("", *self._processors)
 
     def finish(self, program: Program) -> bytes:
-        pool, host, level = self.work.pool, program.host, self.options.level
-        images: dict[int, Image] = {}
-
-        def deliver(number: int, image: Image, _: list[str]) -> None:
-            images[number] = image
-
+        session, host, level = self.session, program.host, self.options.level
+        assembling = []
         for number, (name, bitcode) in enumerate(program.devices):
             # A module with no functions does not name its processor. Each source has one module for each.
             fallback = self._processors[number % len(self._processors)]
             call = partial(_assemble, self._toolkit, bitcode, level, fallback, os.path.join(self.scratch, str(number)))
-            pool.submit(Task(call, "compile", name, len(bitcode), takes_toolchain=True), partial(deliver, number))
-        pool.drain()
+            assembling.append(Task(call, "compile", name, len(bitcode), takes_toolchain=True))
+        images = session.wait(session.gather(assembling))
         if sources := program.sources:
             members = {source: [at for at, each in enumerate(sources) if each == source] for source in sources}
         else:
             pair = partial(binaries.pair_with_devices, host.bitcode, [device.bitcode for device in program.devices])
-            bitcode, paired = pool.run(Task(pair, "read", host.name))
+            bitcode, paired = session.wait(Task(pair, "read", host.name))
             host, members = host._replace(bitcode=bitcode), dict(enumerate(paired))
         packed = {binaries.placeholder(key): self._pack([images[at] for at in each]) for key, each in members.items()}
         embed = partial(binaries.embed, host.bitcode, packed)
-        host = host._replace(bitcode=pool.run(Task(embed, "read", host.name)))
+        host = host._replace(bitcode=session.wait(Task(embed, "read", host.name)))
         runtime = [f"--library-path={self._toolkit.libraries}", self._runtime, "-ldl", "-lrt", "-lpthread"]
         return self.link(program, [host], runtime)
 

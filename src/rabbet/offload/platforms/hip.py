@@ -5,22 +5,22 @@ import re
 from collections.abc import Sequence
 from functools import partial
 
-from rabbet.builder.options import Options
-from rabbet.cache.cached_pool import CachedPool
-from rabbet.errors import RabbetError, UsageError
+from rabbet.builder.options import BuildOptions
 from rabbet.inputs.sources import Input
 from rabbet.offload import tasks
 from rabbet.offload.platforms.base import DEVICE_ONLY, HOST_ONLY, Platform, Program, Recipe, read
+from rabbet.system.errors import RabbetError, UsageError
+from rabbet.tasks.session import Session
+from rabbet.tasks.task import Task
 from rabbet.toolchain.tools import HOST_TRIPLE
-from rabbet.workers.task import Task
 
 _HEADER = "include/hip/hip_runtime.h"
 _INCLUDE = re.compile(rb"(?m)^#\s*include\s*<hip/")
 
 
 class Hip(Platform):
-    def __init__(self, processor: str, options: Options, work: CachedPool, scratch: str) -> None:
-        super().__init__(options, work, scratch)
+    def __init__(self, processor: str, options: BuildOptions, session: Session, scratch: str) -> None:
+        super().__init__(options, session, scratch)
         self._processor = processor
         prefixes = filter(None, (os.environ.get("ROCM_PATH"), "/opt/rocm", "/usr"))
         self._rocm = next((each for each in prefixes if os.path.exists(os.path.join(each, _HEADER))), None)
@@ -33,8 +33,7 @@ class Hip(Platform):
                 raise RabbetError(f"{source.name} needs HIP's headers; install ROCm, or set ROCM_PATH to where it is")
 
     def _has_own_header(self) -> bool:
-        directories = [flag[2:] for flag in self.options.source_flags if flag.startswith("-I")]
-        return any(os.path.isdir(os.path.join(directory, "hip")) for directory in directories)
+        return any(os.path.isdir(os.path.join(directory, "hip")) for directory in self.options.sources.include_dirs)
 
     def recipe_for(self, source: Input, number: int) -> Recipe:
         if source.name.endswith(".c"):
@@ -47,12 +46,13 @@ class Hip(Platform):
         return triple.startswith("amdgcn") and processor in ("", self._processor.partition(":")[0])
 
     def finish(self, program: Program) -> bytes:
-        self.work.pool.run(Task(partial(tasks.check_for_one_binary, program.host.bitcode), "check", program.host.name))
-        level, processor, objects = self.options.level, self._processor.partition(":")[0], []
-        for number, (name, bitcode) in enumerate(program.devices):
-            objects.append(os.path.join(self.scratch, f"{number}.o"))
-            call = partial(tasks.compile_for_gpu, bitcode, level, processor)
-            task = Task(call, "compile", name, takes_toolchain=True)
-            self.work.submit(self.work.key("gpu", level, processor, bitcode), task, partial(self.write, f"{number}.o"))
-        self.work.pool.drain()
+        self.session.wait(Task(partial(tasks.check_for_one_binary, program.host.bitcode), "check", program.host.name))
+        session, level, processor = self.session, self.options.level, self._processor.partition(":")[0]
+        compiling = []
+        for name, bitcode in program.devices:
+            task = Task(
+                partial(tasks.compile_for_gpu, bitcode, level, processor), "compile", name, takes_toolchain=True
+            )
+            compiling.append(session.cached(session.cache.key("gpu", level, processor, bitcode), task))
+        objects = [self.write(f"{at}.o", code) for at, code in enumerate(session.wait(session.gather(compiling)))]
         return self.run("ld.lld", "-shared", "--no-undefined", *objects)

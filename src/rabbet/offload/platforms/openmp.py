@@ -3,12 +3,14 @@
 import os
 from collections.abc import Sequence
 
-from rabbet.builder.options import LinkerFlag, Options, Product
-from rabbet.builder.program import compile_and_link
-from rabbet.cache.cached_pool import CachedPool
-from rabbet.errors import RabbetError, UsageError
+from rabbet.builder.options import BuildOptions
+from rabbet.builder.program import build_program
 from rabbet.inputs.sources import Input, NamedModule
-from rabbet.offload.platforms.base import DEVICE_ONLY, HOST_ONLY, Platform, Program, Recipe, as_input
+from rabbet.linker.line import LinkLine
+from rabbet.linker.options import LinkOptions, Product
+from rabbet.offload.platforms.base import DEVICE_ONLY, HOST_ONLY, Platform, Program, Recipe
+from rabbet.system.errors import RabbetError, UsageError
+from rabbet.tasks.session import Session
 from rabbet.toolchain import version
 from rabbet.toolchain.tools import HOST_ARCHITECTURE, HOST_TRIPLE
 
@@ -16,9 +18,9 @@ from rabbet.toolchain.tools import HOST_ARCHITECTURE, HOST_TRIPLE
 class OpenMP(Platform):
     joins_devices = True
 
-    def __init__(self, options: Options, work: CachedPool, scratch: str) -> None:
-        super().__init__(options, work, scratch)
-        toolchain = work.pool.toolchain
+    def __init__(self, options: BuildOptions, session: Session, scratch: str) -> None:
+        super().__init__(options, session, scratch)
+        toolchain = session.toolchain
         directory = os.path.join(toolchain.prefix, "lib")
         libraries = [os.path.join(directory, f"lib{name}.so") for name in ("omp", "omptarget")]
         needed = [*libraries, toolchain.tool("llvm-offload-binary"), toolchain.tool("llvm-offload-wrapper")]
@@ -44,12 +46,13 @@ class OpenMP(Platform):
 
     def finish(self, program: Program) -> bytes:
         # Like clang, we offer the device the program's libraries, but not its objects.
-        given = [item for item in (*program.before, *program.after) if isinstance(item, LinkerFlag)]
-        libraries = [flag for flag in given if flag.text.startswith(("-l", "-L", "-rpath="))]
-        flags = map(LinkerFlag, [*self._runtime, "-Bsymbolic", "--no-undefined"])
-        items: list[Input | LinkerFlag] = [*map(as_input, program.devices), *libraries, *flags]
-        shared = self.options._replace(product=Product.SHARED_LIBRARY)
-        image = self.write("device.so", compile_and_link(items, "the device", shared, self.compiler, self.work))
+        libraries = [
+            flag for flag in (program.before + program.after).flags if flag.startswith(("-l", "-L", "-rpath="))
+        ]
+        flags = [*libraries, *self._runtime, "-Bsymbolic", "--no-undefined"]
+        line = LinkLine.of_modules(program.devices) + LinkLine.of_flags(flags)
+        shared = self.options._replace(link=LinkOptions(Product.SHARED_LIBRARY))
+        image = self.write("device.so", self.session.wait(build_program(line, "the device", shared, self.session)))
         packed = self.run("llvm-offload-binary", f"--image=file={image},triple={HOST_TRIPLE},kind=openmp")
         wrap = ("--kind=openmp", f"--triple={HOST_TRIPLE}", self.write("device.bin", packed))
         wrapper = NamedModule("the device's image", self.run("llvm-offload-wrapper", *wrap))

@@ -1,0 +1,1 @@
+"""Other people's front doors, with Rabbet's compiler behind them."""

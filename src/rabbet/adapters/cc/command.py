@@ -1,0 +1,198 @@
+"""One command of clang's, carried out job by job.
+
+There is one way to fail. At the first error, or the first word from a back end, all that was said is dropped and
+clang itself runs the command from the start. Its messages and its exit status are thus its own.
+"""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rabbet.adapters.cc import flags
+from rabbet.adapters.cc.account import Account
+from rabbet.adapters.cc.flags import Route
+from rabbet.system.errors import HandOver, RabbetError, cannot, warn
+from rabbet.system.files import without_percent_signs, write_file
+from rabbet.toolchain.jobs import Job, read_jobs, split_output
+from rabbet.toolchain.spawning import Started, become
+from rabbet.toolchain.tools import Toolchain
+
+LARGE_BITCODE = 128 << 10
+"""In bytes: about a second's work. Below that, cutting a file costs as much as it saves."""
+_DEBUG_INFO_INFLATION = 3
+_COLOR_FLAGS = ("-fcolor-diagnostics", "-fno-color-diagnostics", "-fdiagnostics-color", "-fno-diagnostics-color")
+
+
+def run_as_clang(toolchain: Toolchain, clang: list[str], arguments: list[str]) -> None:
+    """Returns if the command has succeeded. Otherwise clang takes this process over.
+
+    `clang` starts the command, with the name that clang is to take for its own.
+    """
+    seen = _with_response_files(arguments)
+    joins_bitcode = flags.links_bitcode(seen)
+    if joins_bitcode and not any(argument.startswith(("-fuse-ld=", "--ld-path=")) for argument in seen):
+        clang = [*clang, "--start-no-unused-arguments", "-fuse-ld=lld", "--end-no-unused-arguments"]
+    if flags.may_have_work(seen):
+        account = Account(seen)
+        try:
+            if unseen := flags.hidden_side_effect(seen):
+                reason = f"the jobs that clang lists do not show what {unseen} does"
+                _give_notice(reason, seen if joins_bitcode else [])
+                raise HandOver(reason)
+            with _scratch_directory() as scratch:
+                _Command(toolchain, scratch, joins_bitcode, account).run(clang, _colors(seen), arguments)
+            account.write()
+            return
+        except HandOver as handed_over:
+            if str(handed_over):
+                account.start_over(str(handed_over))
+        except RabbetError as error:
+            warn(f"{error}\nclang does this on its own instead")
+            account.start_over(str(error))
+        account.write()
+    become([*clang, *arguments], toolchain.tool("clang"))
+
+
+class _Command:
+    """A HandOver without a reason says that there is no work for Rabbet, and so is no fallback."""
+
+    def __init__(self, toolchain: Toolchain, scratch: str, joins_bitcode: bool, account: Account) -> None:
+        self._toolchain, self._scratch, self._joins_bitcode, self._account = toolchain, scratch, joins_bitcode, account
+        self._output = self._messages = b""
+
+    def run(self, clang: list[str], colors: list[str], arguments: list[str]) -> None:
+        # The jobs name their temporary files, which had better be in a directory that no one else can write to.
+        environment = {**os.environ, "TMPDIR": self._scratch}
+        with Started([*clang, *colors, "-###", *arguments], environment, self._toolchain.tool("clang")) as driver:
+            status, output, printed = driver.finish()
+        jobs, said = read_jobs(printed)
+        if status or output or "error:" in said or not jobs:
+            raise HandOver
+        jobs = [flags.without_recorded(job, [*colors, "-###"]) for job in jobs]
+        routes = list(map(flags.route_of, jobs))
+        for job, route in zip(jobs, routes, strict=True):
+            if route is Route.CLANG and (reason := flags.obstacle_to_cutting(job)):
+                self._account.fall_back(job[-1], reason)
+        links = self._joins_bitcode and jobs[-1][1:2] != ["-cc1"] and "-o" in jobs[-1]
+        if not links and all(route is Route.CLANG for route in routes):
+            raise HandOver
+        self._messages, reason = os.fsencode(said), ""
+        for job, route in zip(jobs, routes, strict=True):
+            if route is not Route.CLANG:
+                self._compile(job, route)
+            elif links and job is jobs[-1]:
+                reason = self._link(job)
+            else:
+                self._output += self._run_job(job)
+        for stream, text in ((sys.stdout, self._output), (sys.stderr, self._messages)):
+            if text and stream:
+                stream.buffer.write(text)
+                stream.flush()
+        if reason:
+            _give_notice(reason, jobs[-1][1:])
+
+    def _compile(self, job: Job, route: Route) -> None:
+        # Most files are small. The back end starts up while the front end works.
+        with Started(flags.back_end(job, route)) as back_end:
+            said_before, bitcode = self._messages, self._run_job(flags.front_end(job, route))
+            has_debug_info = any(flag.startswith("-debug-info-kind=") for flag in job)
+            if is_small := len(bitcode) < LARGE_BITCODE * (_DEBUG_INFO_INFLATION if has_debug_info else 1):
+                if flags.fuses_freely(job, bitcode):
+                    self._messages = said_before
+                    self._output += self._run_job(job)
+                    return
+                status, code, messages = back_end.finish(bitcode)
+                if status or messages:
+                    raise HandOver
+        if not is_small:
+            from rabbet.adapters.cc.in_parts import compile_in_parts, new_session
+
+            with new_session(self._toolchain) as session:
+                code = compile_in_parts(job, route, bitcode, session)
+            self._account.add(session.statistics)
+        try:
+            write_file(split_output(job)[1], code)
+        except RabbetError as error:
+            raise HandOver(str(error)) from None
+
+    def _link(self, job: Job) -> str:
+        """Gives the reason for a fallback that the user has not asked for."""
+        from rabbet.adapters.cc.in_parts import link_in_parts, new_session
+
+        self._account.output, reason = split_output(job)[1], ""
+        if not flags.wants_parts():
+            self._account.fall_back(self._account.output, "RABBET_OPTIMIZE is `whole`")
+        elif not (linker := os.path.basename(job[0])).startswith("ld.lld"):
+            reason = f"the linker is {linker}, and not lld"
+        else:
+            try:
+                with new_session(self._toolchain) as session:
+                    run = link_in_parts(job, self._scratch, session)
+                self._account.add(session.statistics)
+                if run:
+                    self._output += run.output
+                    self._messages += os.fsencode(run.messages and f"{run.messages}\n")
+                    return ""
+            except HandOver as handed_over:
+                reason = str(handed_over)
+        if reason:
+            self._account.fall_back(self._account.output, reason)
+        self._output += self._run_job(job)
+        return reason
+
+    def _run_job(self, job: Job) -> bytes:
+        with Started(job) as started:
+            status, output, messages = started.finish()
+        if status:
+            raise HandOver
+        self._messages += messages
+        return output
+
+
+def _give_notice(reason: str, link_arguments: list[str]) -> None:
+    if link_arguments:
+        from rabbet.linker.lto.fallback import give_notice
+
+        give_notice(reason, link_arguments)
+
+
+def _with_response_files(arguments: list[str]) -> list[str]:
+    if not any(argument.startswith("@") for argument in arguments):
+        return arguments
+    from rabbet.system.arguments import expand_response_files
+
+    try:
+        # A pipe can be read only once, and that must be left to clang.
+        are_files = all(os.path.isfile(argument[1:]) for argument in arguments if argument.startswith("@"))
+        return expand_response_files(arguments) if are_files else []
+    except RabbetError:
+        return []
+
+
+def _colors(arguments: list[str]) -> list[str]:
+    """The driver would see for itself that it writes to a terminal."""
+    is_chosen = os.environ.get("NO_COLOR") or any(argument.startswith(_COLOR_FLAGS) for argument in arguments)
+    return (
+        ["-fcolor-diagnostics"] if os.isatty(2) and not is_chosen and os.environ.get("TERM", "dumb") != "dumb" else []
+    )
+
+
+@contextmanager
+def _scratch_directory() -> Iterator[str]:
+    # Importing `tempfile` would add a tenth to the time of a small file.
+    path = os.path.join(os.environ.get("TMPDIR") or "/tmp", f"rabbet-{os.urandom(8).hex()}")
+    try:
+        os.mkdir(path, 0o700)
+    except OSError:
+        raise HandOver from None
+    try:
+        with without_percent_signs(path) as usable:
+            yield usable
+    except OSError as error:
+        raise cannot(f"work in '{path}'", error) from None
+    finally:
+        for directory, _, names in os.walk(path, topdown=False):
+            for name in names:
+                os.unlink(os.path.join(directory, name))
+            os.rmdir(directory)

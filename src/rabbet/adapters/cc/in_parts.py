@@ -1,0 +1,72 @@
+"""The two jobs of clang's that Rabbet takes on: a large file, and a link with `-flto`."""
+
+import mmap
+import os
+
+from rabbet.adapters.cc import flags
+from rabbet.adapters.cc.flags import Route
+from rabbet.builder.modules import finish_objects
+from rabbet.builder.options import PartOptions
+from rabbet.builder.parts import compile_module
+from rabbet.codegen.clang import ClangBackend
+from rabbet.codegen.levels import LEVELS
+from rabbet.codegen.split_debug import stand_in_name
+from rabbet.inputs.sources import NamedModule
+from rabbet.linker import promoted_names
+from rabbet.linker.line import LinkLine, Object
+from rabbet.linker.lto.joining import join_bitcode
+from rabbet.linker.lto.resolution import first_error
+from rabbet.linker.lto.second_link import SecondLink
+from rabbet.linker.object_joint import UniqueSections
+from rabbet.linker.objects import link_object
+from rabbet.linker.options import Product
+from rabbet.system.errors import HandOver
+from rabbet.system.files import is_plain_file
+from rabbet.tasks.cache.store import Store
+from rabbet.tasks.session import Session, SessionOptions
+from rabbet.toolchain.jobs import Job, split_output
+from rabbet.toolchain.spawning import Started
+from rabbet.toolchain.tools import Toolchain, ToolRun
+
+
+def new_session(toolchain: Toolchain) -> Session:
+    return Session(SessionOptions(toolchain, Store.from_environment(), may_fork=True))
+
+
+def compile_in_parts(job: Job, route: Route, bitcode: bytes, session: Session) -> bytes:
+    """Do what the back end does in a job of clang's."""
+    options = PartOptions(_backend_of(job, bitcode), Product.OBJECT, route is Route.PARTS, flags.include_dirs(job))
+    objects = _compile(NamedModule(job[-1], bitcode), options, session)
+    unique = ({"-fno-unique-section-names", flag}.issubset(job) for flag in ("-ffunction-sections", "-fdata-sections"))
+    return link_object(LinkLine(objects), UniqueSections(*unique), session.toolchain)
+
+
+def link_in_parts(job: Job, scratch: str, session: Session) -> ToolRun | None:
+    """Do what a job of lld's does. None if it has no bitcode."""
+    arguments, output = split_output(job)
+    joined = session.wait(join_bitcode(arguments, scratch, LEVELS["2"], session))
+    if joined is None:
+        return None
+    options = PartOptions(joined.backend, Product.EXECUTABLE, optimize=joined.backend.level.name != "0")
+    link = SecondLink(joined, [each.code for each in _compile(joined.module, options, session)])
+    with Started([job[0], *link.arguments, "-o", output]) as started:
+        status, printed, messages = started.finish()
+    run = link.finish(ToolRun(status, printed, os.fsdecode(messages)), output)
+    if status:
+        raise HandOver(f"the link of the compiled parts has failed: {first_error(run.messages)}")
+    if is_plain_file(output):
+        with open(output, "r+b") as file, mmap.mmap(file.fileno(), 0) as image:
+            promoted_names.restore_names(image)
+    return run
+
+
+def _compile(module: NamedModule, options: PartOptions, session: Session) -> list[Object]:
+    return finish_objects([session.wait(compile_module(module, options, session))], options, session)[0]
+
+
+def _backend_of(job: Job, bitcode: bytes) -> ClangBackend:
+    named, written = flags.dwo_files(job)
+    if named != written:
+        raise HandOver("each part needs a `.dwo` file of its own, under the name that its object gives")
+    language = job[-2] if flags.fuses_freely(job, bitcode) else ""
+    return ClangBackend(flags.backend_flags(job), "".join(map(stand_in_name, written[-1:])), language)

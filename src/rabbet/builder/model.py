@@ -1,0 +1,62 @@
+"""What the steps of a build hand to each other."""
+
+from typing import NamedTuple
+
+from rabbet.builder.options import PartOptions
+from rabbet.cutter.extract.trimming import Trimming
+from rabbet.cutter.model import Plan, Style, Survey
+from rabbet.inputs.sources import NamedModule
+from rabbet.tasks.statistics import PartCounts
+
+
+class PlannedModule(NamedTuple):
+    """A module that has been surveyed, and is ready to be cut."""
+
+    name: str
+    bitcode: bytes
+    """With stand-ins for its source checksums."""
+    checksum_pairs: bytes
+    survey: Survey
+    plan: Plan
+    style: Style
+    optional: list[list[str]]
+    """For each part, the definitions that only the cut keeps alive. Empty unless the parts are optimized."""
+    reading_files: frozenset[int]
+    """The parts whose assembly text includes files. No key covers those, and no other machine has them."""
+    options: PartOptions
+    counts: PartCounts
+
+
+class ReadyPart(NamedTuple):
+    """A part that is ready for its next step: the optimizer, or the code generator."""
+
+    key: bytes
+    """The cache key of that step's result."""
+    bitcode: bytes = b""
+    trimming: Trimming | None = None
+    found: bytes | None = None
+    """That result itself, if the cache has led to it without a cut. There is no bitcode then."""
+
+
+class Result(NamedTuple):
+    """What a step has made of a part, and its cache key."""
+
+    key: bytes
+    value: bytes
+
+
+class CompiledModule(NamedTuple):
+    """A module's objects, still with the stand-ins that keep their keys stable."""
+
+    module: NamedModule
+    parts: list[bytes]
+    checksum_pairs: bytes
+    kept_whole: str
+    """Why it could not be cut at all."""
+    reading_files: frozenset[int]
+    counts: PartCounts
+
+
+def part_name(module_name: str, index: int, counts: PartCounts) -> str:
+    """What messages call a part."""
+    return module_name if counts.total == 1 else f"{module_name} (part {index})"

@@ -1,0 +1,152 @@
+"""From one module to its objects: `compile_module` lists the steps.
+
+A part does not wait for the others until it must. It is optimized as soon as it is cut, and only trimming needs them
+all. Both steps go through the cache, so an edit to a function that a part imports but does not inline costs that part
+only the first.
+"""
+
+import math
+from collections.abc import Iterable
+from functools import partial
+
+from rabbet.builder.key_tree import KeyTree
+from rabbet.builder.model import CompiledModule, PlannedModule, ReadyPart, Result, part_name
+from rabbet.builder.options import PartOptions
+from rabbet.codegen.tasks import OptimizedPart, compile_part, optimize_part
+from rabbet.cutter.extract.cuts import Cutter
+from rabbet.cutter.extract.trimming import optional_definitions, plan_trimmings
+from rabbet.cutter.model import Style, SurveyAids
+from rabbet.cutter.plan.call_trees import call_plan
+from rabbet.cutter.plan.runs import stable_plan
+from rabbet.cutter.survey.surveying import survey_task
+from rabbet.inputs.sources import NamedModule
+from rabbet.linker import promoted_names
+from rabbet.linker.options import Product
+from rabbet.llvm.hacks.source_checksums import hide_checksums
+from rabbet.system.errors import RabbetError
+from rabbet.tasks.flows import Flow, Promise
+from rabbet.tasks.session import Session
+from rabbet.tasks.task import Task
+from rabbet.toolchain.tools import HOST_TRIPLE
+
+# With less bitcode than this, a further worker would still be starting when the others have finished.
+_BYTES_WORTH_A_WORKER = 1 << 16
+
+
+def compile_module(module: NamedModule, options: PartOptions, session: Session) -> Flow[CompiledModule]:
+    keys = KeyTree(module, options, session)
+    if unchanged := keys.find_module():
+        return unchanged
+    planned = yield from plan_module(module, options, session)
+    parts = cut_parts(planned, keys, session)
+    if options.optimize:
+        optimized = yield from optimize_parts(planned, parts, session)
+        parts = list(map(Promise.of, trim_parts(planned, optimized, keys)))
+    objects = yield from generate_objects(planned, parts, session)
+    return keys.record_module(planned, objects)
+
+
+def plan_module(module: NamedModule, options: PartOptions, session: Session) -> Flow[PlannedModule]:
+    """Survey it in a worker, and decide here what goes into each part."""
+    name, backend, counts = module.name, options.backend, session.statistics.add_module()
+    style = Style(promoted_names.SUFFIX, final=True, is_pic=backend.is_pic, for_optimizer=options.optimize)
+    session.pool.start_workers(len(module.bitcode) // _BYTES_WORTH_A_WORKER + 1)
+    aids = SurveyAids(session.pool.spare_cores, session.cache if session.cache.store else None)
+    survey, repaired = yield from session.run(survey_task(name, module.bitcode, style, aids))
+    if not survey.is_for_host and options.product is not Product.OBJECT:
+        raise RabbetError(
+            f"{name} is for {survey.triple}, and {options.product.value} can be linked only for this "
+            f"machine ({HOST_TRIPLE}); use -c to get an object"
+        )
+    bitcode, checksum_pairs = hide_checksums(repaired or module.bitcode, survey.source_checksums)
+    plan = (call_plan if options.optimize else stable_plan)(survey, options.sizes, backend.smallest_part)
+    optional = optional_definitions(survey, plan, style.suffix)
+    readers = set(survey.reads_files)
+    reading = frozenset(at for at, share in enumerate(plan) if readers and readers & {s.name for s in share.symbols})
+    counts.total = len(plan)
+    session.show_progress()
+    return PlannedModule(name, bitcode, checksum_pairs, survey, plan, style, optional, reading, options, counts)
+
+
+def cut_parts(planned: PlannedModule, keys: KeyTree, session: Session) -> list[Promise[ReadyPart]]:
+    """Start to cut the parts that the cache does not know by other means."""
+    if len(planned.plan) == 1:
+        return [Promise.of(keys.cut_part(planned, 0, planned.bitcode))]
+    cutter = Cutter(planned.name, planned.bitcode, planned.survey, planned.plan, planned.style, session)
+
+    def cut_group(group: range) -> Flow[list[ReadyPart]]:
+        if unchanged := keys.find_parts(group_key := keys.group_key(planned, group)):
+            return unchanged
+        shard = yield from cutter.cut_shard(group)
+        if not (parts := keys.find_parts(shard_key := keys.shard_key(planned, group, shard))):
+            bitcodes = yield from cutter.cut_parts(group, shard)
+            parts = [keys.cut_part(planned, index, bitcode) for index, bitcode in zip(group, bitcodes, strict=True)]
+            keys.record_parts(shard_key, parts)
+        keys.record_parts(group_key, parts)
+        return parts
+
+    def member(parts: Promise[list[ReadyPart]], position: int) -> Flow[ReadyPart]:
+        return (yield from parts)[position]
+
+    started = [(session.start(cut_group(group)), len(group)) for group in cutter.groups]
+    return [session.start(member(parts, position)) for parts, size in started for position in range(size)]
+
+
+def optimize_parts(
+    planned: PlannedModule, parts: Iterable[Promise[ReadyPart]], session: Session
+) -> Promise[list[OptimizedPart]]:
+    def optimize(index: int, cutting: Promise[ReadyPart]) -> Flow[OptimizedPart]:
+        part = yield from cutting
+        call = partial(optimize_part, planned.options.backend, part.bitcode, planned.optional[index])
+        packed = yield from _run_step(planned, index, part, Task(call, "optimize", "", may_travel=True), session)
+        planned.counts.optimized += 1
+        session.show_progress()
+        return OptimizedPart.unpack(packed)
+
+    return session.gather(optimize(index, part) for index, part in enumerate(parts))
+
+
+def trim_parts(planned: PlannedModule, parts: list[OptimizedPart], keys: KeyTree) -> list[ReadyPart]:
+    """Decide what each part drops now that no other needs it. The worker that next reads the part does the dropping."""
+    needs = [part.needs for part in parts]
+    trimmings = plan_trimmings(planned.optional, needs, planned.survey.fittings.bindings, planned.style.suffix)
+    return [keys.optimized_part(part.bitcode, trimming) for part, trimming in zip(parts, trimmings, strict=True)]
+
+
+def generate_objects(
+    planned: PlannedModule, parts: Iterable[Promise[ReadyPart]], session: Session
+) -> Promise[list[Result]]:
+    def generate(index: int, preparing: Promise[ReadyPart]) -> Flow[Result]:
+        part = yield from preparing
+        backend, reads_files = planned.options.backend, index in planned.reading_files
+        if reads_files:
+            backend = backend.searching(planned.options.include_dirs)
+        call = partial(compile_part, backend, part.bitcode, trimming=part.trimming)
+        code = yield from _run_step(
+            planned, index, part, Task(call, "compile", "", may_travel=not reads_files), session
+        )
+        planned.counts.finished += 1
+        session.show_progress()
+        return Result(part.key, code)
+
+    return session.gather(generate(index, part) for index, part in enumerate(parts))
+
+
+def _run_step(
+    planned: PlannedModule, index: int, part: ReadyPart, task: Task[bytes], session: Session
+) -> Promise[bytes]:
+    """Run a part's task through the cache, and count a miss. A task that reads files is never cached."""
+    if part.found is not None:
+        return Promise.of(part.found)
+    counts, share = planned.counts, planned.plan[index]
+    priority: float = share.cost
+    if part.trimming:
+        priority = len(part.bitcode)
+    elif not counts.recompiled:
+        # The first miss is the costliest part of a cold build, or the edited one, so it overtakes the cuts.
+        priority = math.inf
+    task = task._replace(subject=part_name(planned.name, index, counts), priority=priority, takes_toolchain=True)
+    promise = session.cached(part.key if task.may_travel else None, task)
+    if not promise.is_settled:
+        counts.recompiled[index] = share.names
+    return promise

@@ -1,0 +1,1 @@
+"""Stage 3: making each part a module of its own."""

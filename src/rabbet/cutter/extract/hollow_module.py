@@ -1,0 +1,239 @@
+"""Extracting parts from a module, in a worker.
+
+Cloning a module for each part costs the whole module each time. Here it is read once, lazily, so that no function
+body is in memory, and hollowed: every definition is marked as being available elsewhere. Each part is then made in
+a fork of that process. The fork reads only its own bodies, marks its own symbols as definitions again, and has LLVM
+delete all the rest that they do not refer to. Every body is thus read and written exactly once.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from rabbet.cutter.debug_info import UnitLists
+from rabbet.cutter.extract import neighbours
+from rabbet.cutter.extract.binding import bind
+from rabbet.cutter.model import ANCHOR, Fittings, Style
+from rabbet.cutter.naming import name_globals
+from rabbet.llvm.context import Context
+from rabbet.llvm.module import COMPILER_USED, STRUCTOR_LISTS, USED_LISTS, Module
+from rabbet.llvm.reading import bounded_reading
+from rabbet.llvm.values import Function, Global, Kind, Linkage, Visibility
+from rabbet.system.errors import ModuleError
+from rabbet.tasks.workers.forking import in_fork
+
+if TYPE_CHECKING:
+    from rabbet.llvm.body_transfer import Lender
+
+Declare = Callable[[Module, Global], Global]
+
+_COPIES = {Linkage.AVAILABLE_EXTERNALLY}
+_UNREACHABLE = Linkage.DROPPABLE - _COPIES
+
+
+class _Definition(NamedTuple):
+    symbol: Global
+    linkage: int
+    comdat: int
+
+
+class Renaming(NamedTuple):
+    """What is done to names and linkages before the first cut."""
+
+    names_the_unnamed: bool
+    promotions: Mapping[str, str]
+    unshared: Collection[str] = ()
+    """The new names of definitions that keep their linkage, since no other part uses them."""
+
+
+class Content(NamedTuple):
+    """What a part is made of, under promoted names."""
+
+    defined: list[str]
+    imported: list[str]
+
+    @classmethod
+    def of_all(cls, parts: Sequence["Content"]) -> "Content":
+        defined = dict.fromkeys(name for part in parts for name in part.defined)
+        imported = dict.fromkeys(name for part in parts for name in part.imported if name not in defined)
+        return cls(list(defined), list(imported))
+
+
+class HollowModule:
+    def __init__(
+        self, bitcode: bytes, planned: Sequence[str], renaming: Renaming, fittings: Fittings, style: Style
+    ) -> None:
+        """Definitions that are not `planned` are copied to whoever uses them."""
+        self._size, self._fittings, self._style = len(bitcode), fittings, style
+        self._context = Context(keep_value_names=not style.final)
+        module = self._module = self._context.read_bitcode(bitcode, lazily=True)
+        if renaming.names_the_unnamed:
+            name_globals(module)
+        self._weak_declarations = module.find_all(fittings.weak_declarations)
+        self._inlined = list(map(Function, module.find_all(fittings.always_inlined)))
+        self._used = {name: module.used_list(name) for name in USED_LISTS}
+        for used in module.find_all(USED_LISTS):
+            used.delete_variable()
+        for variable in module.find_all(fittings.never_written):
+            variable.mark_constant()
+        # In a shard, these stand for the variables of other shards.
+        variables = module.variables() if style.for_optimizer else []
+        self._sized = {v.name for v in variables if v.linkage in _COPIES and v.is_externally_initialized}
+        self._transparent = set(module.find_all(fittings.transparent_aliases))
+        self._indirect = module.aliases_and_ifuncs()
+        self._definitions: dict[str, _Definition] = {}
+        names = [name for name in planned if name != ANCHOR]
+        for name, symbol in zip(names, module.find_all(names), strict=True):
+            self._hollow(symbol, name, renaming)
+        self._planned = {definition.symbol for definition in self._definitions.values()}
+        self._unshared = {name for name, held in self._definitions.items() if held.linkage in _UNREACHABLE}
+        if style.for_optimizer:
+            self._sized.update(
+                name
+                for name, (symbol, linkage, _) in self._definitions.items()
+                if symbol.kind == Kind.VARIABLE and linkage not in Linkage.INTERPOSABLE
+            )
+        self._unit_lists = UnitLists(module)
+        self._lender: Lender | None = None
+        # With this on, `globaldce` would take virtual functions that only other parts call for dead.
+        module.zero_flag("Virtual Function Elim")
+
+    def __del__(self) -> None:
+        self._context.close()
+
+    def extract(self, content: Content, is_last_cut: bool) -> bytes:
+        return in_fork(partial(self.carve, content, is_last_cut))
+
+    @contextmanager
+    def borrow(self, name: str, uses: Sequence[str], declare: Declare) -> Iterator[Module]:
+        """One function alone, and quickly, for a module without debug info. It comes with no comdat or alias."""
+        original, linkage, _ = self._definitions[name]
+        if self._lender is None:
+            from rabbet.llvm.body_transfer import Lender
+
+            self._lender = Lender(self._module)
+        with self._lender.lent(Function(original), self._module.find_all(uses), declare) as (module, copy):
+            copy.name, copy.linkage, copy.visibility = name, linkage, original.visibility
+            yield module
+
+    def _hollow(self, symbol: Global, name: str, renaming: Renaming) -> None:
+        linkage, comdat = symbol.linkage, symbol.comdat
+        if comdat:
+            symbol.comdat = 0
+        # An alias cannot be a declaration, but this linkage lets `globaldce` delete it.
+        is_object = symbol.kind in (Kind.FUNCTION, Kind.VARIABLE)
+        symbol.linkage = Linkage.AVAILABLE_EXTERNALLY if is_object else Linkage.LINKONCE_ODR
+        if promoted_name := renaming.promotions.get(name):
+            symbol.name = name = promoted_name
+        if name not in renaming.unshared:
+            # A linkonce definition may now be used only by other parts.
+            linkage = Linkage.UNDROPPABLE.get(linkage, linkage)
+            if promoted_name:
+                symbol.visibility = Visibility.HIDDEN
+                linkage = Linkage.EXTERNAL if linkage in Linkage.LOCAL else linkage
+        self._definitions[name] = _Definition(symbol, linkage, comdat)
+
+    def carve(self, content: Content, is_last_cut: bool) -> bytes:
+        """Like `extract`, but uses this module up."""
+        return self.reduce_to(content, is_last_cut).to_bitcode()
+
+    def reduce_to(self, content: Content, is_last_cut: bool) -> Module:
+        module, is_anchor = self._module, ANCHOR in content.defined
+        own = {name: self._definitions[name] for name in content.defined if name != ANCHOR}
+        symbols = {definition.symbol for definition in own.values()}
+        imports = {
+            name: _Definition(self._definitions[name].symbol, Linkage.AVAILABLE_EXTERNALLY, 0)
+            for name in content.imported
+        }
+        functions = [definition.symbol for definition in own.values() if definition.symbol.kind == Kind.FUNCTION]
+        with bounded_reading(self._size):
+            module.materialize(held.symbol for held in (own | imports).values() if held.symbol.kind == Kind.FUNCTION)
+            while needed := [f for f in self._inlined if f.is_used and not f.is_materialized]:
+                module.materialize(needed)
+            self._declare_foreign_aliases(symbols)
+            self._share_used_lists(symbols, is_anchor)
+            self._delete_all_but(own | imports)
+            if not is_anchor:
+                module.assembly = self._fittings.shared_assembly
+            if not self._style.final:
+                # Once parts are linked again, a second description would have lost its variable.
+                self._unit_lists.forget(v for v in module.variables() if v in self._planned and v not in symbols)
+            self._unit_lists.hand_back(functions, is_anchor=is_anchor)
+            self._mind_neighbours(own)
+            if is_last_cut:
+                if self._style.for_optimizer:
+                    neighbours.hide_constructors(module)
+                else:
+                    bind(module, self._fittings.bindings, self._style.suffix)
+                # Whoever compiles a final part verifies it, which spares the parts that are found in a cache.
+                if not self._style.final:
+                    module.verify()
+        return module
+
+    def _declare_foreign_aliases(self, own: set[Global]) -> None:
+        for symbol in self._indirect:
+            if symbol in self._transparent and symbol not in own:
+                symbol.replace_uses_with(symbol.base)
+            elif symbol.is_used and symbol not in own:
+                # How code reaches an ifunc decides whether the linker exports it, or a stub in its place.
+                is_reached_directly = symbol.kind == Kind.IFUNC and self._style.copies_constants and symbol.is_dso_local
+                declaration = self._module.replace_with_declaration(symbol)
+                # Otherwise LLVM would conclude that the alias and its aliasee have different addresses.
+                declaration.mark_unnamed_addr()
+                if is_reached_directly:
+                    declaration.mark_dso_local()
+
+    def _share_used_lists(self, own: set[Global], is_anchor: bool) -> None:
+        for name, members in self._used.items():
+            ours = [member for member in members if member in own or (is_anchor and member not in self._planned)]
+            if name == COMPILER_USED:
+                ours = list(dict.fromkeys([*ours, *self._weak_declarations]))
+            if ours:
+                self._module.add_used_list(name, ours)
+
+    def _delete_all_but(self, own: Mapping[str, _Definition]) -> None:
+        for definition in own.values():
+            # Neither deleted nor stripped of its name, even if it is an unused local.
+            definition.symbol.linkage = Linkage.EXTERNAL
+        # `globaldce` drops empty constructors, although the linker may yet replace a weak one.
+        tables = {name: own[name].symbol for name in STRUCTOR_LISTS if name in own}
+        for name, table in tables.items():
+            table.name = f"rabbet.{name}"
+        for function in self._inlined:
+            function.linkage = Linkage.LINKONCE_ODR
+
+        self._module.run_passes("elim-avail-extern,globaldce" + (",strip-nondebug" if self._style.final else ""))
+
+        for name, table in tables.items():
+            table.name = name
+        for survivor in self._module.find_all(self._fittings.always_inlined):
+            survivor.linkage = Linkage.AVAILABLE_EXTERNALLY
+        for symbol, linkage, comdat in own.values():
+            symbol.linkage = linkage
+            if comdat:
+                symbol.comdat = comdat
+
+    def _mind_neighbours(self, own: Mapping[str, _Definition]) -> None:
+        if not self._unshared and not self._style.for_optimizer:
+            return
+        names = (symbol.name for symbol in self._module.globals())
+        foreign = [name for name in names if name in self._definitions and name not in own]
+        for name in self._unshared.intersection(foreign):
+            # It could bind to a library's symbol of that name, unnoticed.
+            raise ModuleError(f"internal error (the local '{name}' is used by another part); please report it")
+        if self._style.for_optimizer:
+            exported = (name for name in foreign if not name.endswith(self._style.suffix))
+            defined = [name for name in exported if self._definitions[name].linkage not in _COPIES]
+            neighbours.mark_as_programs_own(self._module, defined)
+            neighbours.reveal_sizes(self._module, self._sized)
+
+
+def extract_all(shard: bytes, parts: Sequence[Content], fittings: Fittings, style: Style) -> list[bytes]:
+    """Cut a shard, whose locals are promoted already, into its parts.
+
+    A shard is so small that reading it again for each part is quicker than forking.
+    """
+    defined, imported = Content.of_all(parts)
+    hollow = partial(HollowModule, shard, [*defined, *imported], Renaming(False, {}, set(defined)), fittings, style)
+    return [hollow().carve(part, is_last_cut=True) for part in parts]

@@ -1,0 +1,183 @@
+"""Planning parts that are each optimized alone, yet come out much as the whole would. No LLVM here.
+
+Most of what the optimizer does across functions is inlining, and it inlines two kinds of callee: small ones, and
+local ones that are called once. So:
+
+- A small definition is imported, as `available_externally`, by every part that reaches it. If it is local or
+  linkonce, it has no place of its own, and belongs to the first of those parts.
+- A local that is called once follows its caller. These trees are kept whole, unless they are so large that one more
+  call cannot matter.
+- The trees are divided into runs of neighbours, whose boundaries an edit rarely moves.
+
+A symbol that no other part uses keeps its linkage, and one that nothing reaches is in no part.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from rabbet.cutter.model import Graph, Plan, Role, Share, Survey, SurveyedSymbol
+from rabbet.cutter.plan.inlining import Forecast
+from rabbet.cutter.plan.runs import stable_runs, tied_groups
+from rabbet.cutter.plan.sizes import DEFAULT_SIZES, PartSizes
+
+# Below this cost, a part spends more time on its imports than on itself.
+_IMPORT_OVERHEAD = 4 << 10
+# Each further part optimizes its imports again, so these parts are larger than those that are only compiled.
+_PART_SCALE = 1.5
+
+
+def call_plan(survey: Survey, sizes: PartSizes = DEFAULT_SIZES, overhead: int = 0) -> Plan:
+    planner = _Planner(survey, sizes.largest_tree)
+    trees = planner.trees()
+    costs = [planner.cost(tree) for tree in trees]
+    limit = sizes.limit(sum(costs), max(overhead, _IMPORT_OVERHEAD), _PART_SCALE)
+    runs = stable_runs([tree[0].stable_name for tree in trees], costs, limit)
+    return planner.complete([[symbol for position in run for symbol in trees[position]] for run in runs])
+
+
+class _Planner:
+    """The call graph of a survey, and the questions that `call_plan` asks of it."""
+
+    def __init__(self, survey: Survey, largest_tree: int) -> None:
+        assert survey.graph is not None
+        self._graph: Graph = survey.graph
+        self._largest_tree = largest_tree
+        self._symbols = {symbol.name: symbol for symbol in survey.symbols}
+        self._groups = {symbol.name: group for group in tied_groups(survey) for symbol in group}
+        forecast = Forecast(self._graph)
+        self._small, self._small_for_loops, self._wrappers = forecast.small, forecast.small_for_loops, forecast.wrappers
+        self._live = self._reachable()
+        self._floating = {name for name in self._live if self._has_no_place(name)}
+
+    def trees(self) -> list[list[SurveyedSymbol]]:
+        """All that has a place, in the module's order, with each local that has one user behind that user."""
+        leaders = [name for name in self._symbols if self._leader(name) == name and name in self._live]
+        children: dict[str, list[str]] = {leader: [] for leader in leaders}
+        parents = self._sole_users()
+        tops = []
+        for leader in leaders:
+            if leader in parents:
+                children[parents[leader]].append(leader)
+            elif leader not in self._floating:
+                tops.append(leader)
+        return [tree for top in tops for tree in self._grow(top, children)]
+
+    def cost(self, symbols: Iterable[SurveyedSymbol]) -> int:
+        """With the small callees, whose bodies will be inlined."""
+        return sum(
+            symbol.steady_cost
+            + sum(self._symbols[name].steady_cost for name in self._graph[symbol.name].uses if name in self._floating)
+            for symbol in symbols
+        )
+
+    def complete(self, placed: list[list[SurveyedSymbol]]) -> Plan:
+        """Add to each part what it imports, and the floating definitions that it is the first to reach."""
+        owners = {symbol.name: index for index, symbols in enumerate(placed) for symbol in symbols}
+        contents = [self._close([symbol.name for symbol in part], index, owners) for index, part in enumerate(placed)]
+        shared = {
+            used
+            for index, names in enumerate(contents)
+            for name in names
+            for used in self._graph[name].uses
+            if owners.get(used, index) != index
+        }
+        order = {name: position for position, name in enumerate(self._symbols)}
+        plan = []
+        for index, names in enumerate(contents):
+            symbols = [self._symbols[name] for name in sorted(names, key=order.__getitem__)]
+            own = [
+                symbol._replace(shared=symbol.name in shared) for symbol in symbols if owners.get(symbol.name) == index
+            ]
+            plan.append(Share(own, [symbol for symbol in symbols if owners.get(symbol.name) != index]))
+        return plan
+
+    def _reachable(self) -> set[str]:
+        live: set[str] = set()
+        pending = [name for name, node in self._graph.items() if node.role is Role.ROOT]
+        while pending:
+            if (name := pending.pop()) not in live:
+                for member in self._groups[name]:
+                    live.add(member.name)
+                    if self._may_be_compiled(member.name):
+                        pending += self._graph[member.name].uses
+        return live
+
+    def _may_be_compiled(self, name: str) -> bool:
+        """All but another module's definition that is too large to inline."""
+        is_copy = self._graph[name].role is Role.COPY and len(self._groups[name]) == 1
+        return not is_copy or name in self._small_for_loops
+
+    def _has_no_place(self, name: str) -> bool:
+        role = self._graph[name].role
+        return len(self._groups[name]) == 1 and (role is Role.COPY or (role is Role.ON_DEMAND and name in self._small))
+
+    def _leader(self, name: str) -> str:
+        return self._groups[name][0].name
+
+    def _sole_users(self) -> dict[str, str]:
+        """For each group that only one other uses, directly or through floating definitions, that other."""
+        users: dict[str, set[str]] = {}
+        for name in self._live:
+            leader = self._leader(name)
+            if self._graph[name].role is Role.ROOT:
+                users.setdefault(leader, set()).add(leader)
+            if self._may_be_compiled(name):
+                for used in self._graph[name].uses:
+                    if (callee := self._leader(used)) != leader:
+                        users.setdefault(callee, set()).add(leader)
+        sole = {leader: user for leader, (user, *others) in users.items() if not others and user != leader}
+        parents = {}
+        for leader, user in sole.items():
+            while user in self._floating and user in sole:
+                user = sole[user]
+            if leader not in self._floating and user not in self._floating:
+                parents[leader] = user
+        return parents
+
+    def _grow(self, top: str, children: dict[str, list[str]]) -> Iterator[list[SurveyedSymbol]]:
+        """The tree under `top`, and then the branches that were cut off it."""
+        downwards = [top]
+        for leader in downwards:
+            downwards += children[leader]
+        weights: dict[str, int] = {}
+        cut_off = {top}
+        for leader in reversed(downwards):
+            inlined = [child for child in children[leader] if self._merges(child)]
+            cut_off.update(set(children[leader]).difference(inlined))
+            weights[leader] = self.cost(self._groups[leader]) + sum(weights[child] for child in inlined)
+            inlined.sort(key=weights.__getitem__)
+            while inlined and weights[leader] > self._largest_tree:
+                cut_off.add(inlined[-1])
+                weights[leader] -= weights[inlined.pop()]
+        pending = [top]
+        while pending:
+            members = [pending.pop()]
+            branches: list[str] = []
+            for leader in members:
+                for child in children[leader]:
+                    (branches if child in cut_off else members).append(child)
+            pending += reversed(branches)
+            yield [symbol for leader in members for symbol in self._groups[leader]]
+
+    def _merges(self, leader: str) -> bool:
+        """A variable gains too: the optimizer sees all that is done to it."""
+        node = self._graph[leader]
+        return node.merges_with_caller or not node.is_function
+
+    def _close(self, placed: list[str], index: int, owners: dict[str, int]) -> set[str]:
+        """All that a part holds. What has no owner yet becomes this part's."""
+        # For each, whether it is used in a loop.
+        in_loop = dict.fromkeys(placed, False)
+        pending = list(placed)
+        while pending:
+            user = self._graph[caller := pending.pop()]
+            for name in user.uses:
+                is_looped = name in user.looped or (in_loop[caller] and caller in self._wrappers)
+                if name in (self._small_for_loops if is_looped else self._small) and in_loop.get(name, -1) < is_looped:
+                    in_loop[name] = is_looped
+                    node = self._graph[name]
+                    if node.role is not Role.COPY:
+                        owners.setdefault(name, index)
+                    # A table's entries are seldom called where the table is only imported.
+                    if node.is_function or owners.get(name, index) == index:
+                        pending.append(name)
+        return set(in_loop)

@@ -1,0 +1,24 @@
+"""How large the parts of a build are. All costs are in the survey's unit: a byte of bitcode, about 5 microseconds."""
+
+from typing import NamedTuple
+
+
+class PartSizes(NamedTuple):
+    """Smaller parts make an edit cheaper and share the work out better. Larger ones repeat less."""
+
+    parts_wanted: int = 16
+    smallest: int = 1 << 10
+    largest: int = 80 << 10
+    largest_tree: int = 32 << 10
+    """Beyond this, a function and the locals that only it calls may be parted: one more call cannot matter."""
+    heeds_overhead: bool = True
+    """Tests turn this off, to cut even a tiny program."""
+
+    def limit(self, total_cost: int, overhead: int, scale: float = 1) -> int:
+        """The most that a part should cost. `overhead` is the cost below which one is not worth making."""
+        # A power of two, so that the limit changes only when the module doubles.
+        wanted = 1 << (total_cost // self.parts_wanted).bit_length()
+        return min(max(int(wanted * scale), self.smallest, overhead if self.heeds_overhead else 0), self.largest)
+
+
+DEFAULT_SIZES = PartSizes()

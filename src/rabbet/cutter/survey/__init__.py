@@ -1,0 +1,1 @@
+"""Stage 1: what a module defines, what each definition costs, and what must stay together."""

@@ -1,0 +1,52 @@
+"""Telling which functions an edit has touched, without reading any.
+
+A function's bytes in the bitcode refer to types, globals and metadata by number, and the rest of the file, its frame,
+says what those numbers mean. So equal bytes in an equal frame are the same function. An edit within a body mostly
+leaves the frame alone. One that does not, because it adds a string or a callee, only costs the time to cut again.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
+
+from rabbet.cutter.model import Fingerprints, Plan, Style, Survey
+from rabbet.llvm.bitstream import Body, frame_of
+from rabbet.tasks.cache.keys import digest
+
+
+def take_fingerprints(
+    bitcode: bytes, bodies: Mapping[str, Body], source_checksums: Iterable[tuple[str, str]]
+) -> Fingerprints | None:
+    frame = frame_of(bitcode, list(bodies.values()))
+    if frame is None:
+        return None
+    for _, checksum in source_checksums:
+        frame = frame.replace(_spelled(checksum), bytes(len(checksum)))
+    view = memoryview(bitcode)
+    own = {name: hashlib.sha256(view[body.start : body.start + body.size]).digest() for name, body in bodies.items()}
+    return Fingerprints(digest(frame), own)
+
+
+def cut_describer(prints: Fingerprints, survey: Survey, style: Style, bitcode: bytes) -> Callable[[Plan], bytes]:
+    """A function that gives, for some shares of a plan, a digest of all that decides what is cut for them."""
+
+    def bodies_of(names: Iterable[str]) -> bytes:
+        return b"".join(prints.bodies.get(name, b"") for name in names)
+
+    common = digest(
+        prints.frame,
+        style,
+        survey.fittings,
+        bodies_of(survey.fittings.always_inlined),
+        [(symbol.name, symbol.promoted) for symbol in survey.symbols],
+        [checksum for _, checksum in survey.source_checksums if _spelled(checksum) in bitcode],
+    )
+
+    def describe(shares: Plan) -> bytes:
+        placement = [([(s.name, s.shared) for s in own], [s.name for s in imports]) for own, imports in shares]
+        return digest(common, placement, bodies_of(s.name for own, imports in shares for s in (*own, *imports)))
+
+    return describe
+
+
+def _spelled(checksum: str) -> bytes:
+    return checksum.encode("utf-8", "surrogateescape")

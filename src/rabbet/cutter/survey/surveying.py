@@ -1,0 +1,208 @@
+"""Surveying a module for the plan, in a worker, without reading its function bodies."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+
+from rabbet.cutter import debug_info
+from rabbet.cutter.model import ANCHOR, Bindings, Fittings, Style, Survey, SurveyAids, SurveyedSymbol, Tracing
+from rabbet.cutter.naming import name_globals, stable_names
+from rabbet.cutter.survey import ties
+from rabbet.cutter.survey.assembly_ties import tie_assembly
+from rabbet.cutter.survey.fingerprints import take_fingerprints
+from rabbet.llvm.bitstream import Body, may_have_attribute, skim_bodies
+from rabbet.llvm.context import Context
+from rabbet.llvm.module import UNEMITTED_SECTION, USED_LISTS, Module
+from rabbet.llvm.reading import bounded_reading, rewrite
+from rabbet.llvm.target import Target, effective_triple
+from rabbet.llvm.values import Function, Global, Kind, Linkage, Visibility
+from rabbet.system.errors import ModuleError
+from rabbet.tasks.task import Task
+from rabbet.toolchain.tools import HOST_TRIPLE
+
+# Costs are in bytes of a function's bitcode, which follow its time in code generation closely.
+_FUNCTION_COST, _BLOCK_COST, _DATA_COST = 64, 32, 8
+_DATA_BYTES_PER_COST = 64
+_DEBUG_INFO_INFLATION = 3
+
+_GPU_ARCHITECTURES = ("nvptx", "amdgcn", "r600", "spir")
+_PREFER_LOCAL_ALIASES = (
+    "x86",
+    "amd64",
+    "i386",
+    "i486",
+    "i586",
+    "i686",
+    "aarch64",
+    "arm",
+    "thumb",
+    "riscv",
+    "loongarch",
+)
+_MERGED_SIZES = (4, 8, 16, 32)
+
+
+def survey_task(name: str, bitcode: bytes, style: Style, aids: SurveyAids) -> Task[tuple[Survey, bytes | None]]:
+    """Also gives the bitcode to cut instead, if this one needed repair."""
+    return Task(partial(survey_module, bitcode, style, aids), "read", name, priority=math.inf)
+
+
+def survey_module(bitcode: bytes, style: Style, aids: SurveyAids) -> tuple[Survey, bytes | None]:
+    with surveyed(bitcode, style, aids) as (survey, _, repaired):
+        return survey, repaired
+
+
+@contextmanager
+def surveyed(bitcode: bytes, style: Style, aids: SurveyAids) -> Iterator[tuple[Survey, ties.Ties, bytes | None]]:
+    """Like `survey_module`, and keeps the module open for further questions."""
+    for is_repaired in (False, True):
+        # Reading it whole gives the precise error, or drops invalid debug info and lays the module out anew.
+        bitcode = rewrite(bitcode) if is_repaired else bitcode
+        with Context(keep_value_names=False) as context, bounded_reading(len(bitcode)):
+            module = context.read_bitcode(bitcode, lazily=True)
+            functions = module.defined_functions()
+            bodies = skim_bodies(bitcode, len(functions))
+            if bodies is not None and not module.problems():
+                survey, found = _describe(module, bitcode, dict(zip(functions, bodies, strict=True)), style, aids)
+                yield survey, found, bitcode if is_repaired else None
+                return
+    raise ModuleError("its bitcode is laid out in a way that Rabbet does not know; please report it")
+
+
+def _describe(
+    module: Module, bitcode: bytes, bodies: Mapping[Global, Body], style: Style, aids: SurveyAids
+) -> tuple[Survey, ties.Ties]:
+    names, unnamed = name_globals(module)
+    triple = effective_triple(module)
+    is_gpu = triple.startswith(_GPU_ARCHITECTURES)
+    is_elf = module.is_elf
+
+    found = ties.Ties(module, names, bodies)
+    ties.tie_structures(found)
+    assembly = tie_assembly(found)
+    ties.tie_sections(found)
+    if may_have_attribute(bitcode, "-section"):
+        ties.tie_variables(found)
+    if is_gpu:
+        ties.tie_gpu_shared_memory(found)
+    elif not is_elf:
+        ties.pin_comdat_members(found)
+
+    stays_single = found.tied | {member for name in USED_LISTS for member in module.used_list(name)}
+    planned = {
+        symbol: names[symbol]
+        for symbol in found.definitions
+        if names[symbol] not in USED_LISTS and (symbol in stays_single or not _is_copied(module, symbol, is_elf, style))
+    }
+    locals_ = [symbol for symbol in planned if symbol.linkage in Linkage.LOCAL]
+    # A GPU's locals cannot be reached from another object.
+    if style.preserve_locals or is_gpu:
+        for symbol in locals_:
+            found.pin(symbol, f"'{names[symbol]}' stays local, beside its users")
+    stable = stable_names([*locals_, *(s for s in planned if s in unnamed and s.linkage not in Linkage.LOCAL)], names)
+
+    inflation = _DEBUG_INFO_INFLATION if module.has_debug_info else 1
+    symbols = []
+    for symbol, name in planned.items():
+        costs = _function_costs(bodies[symbol], inflation) if symbol in bodies else _data_costs(module, symbol)
+        symbols.append(
+            SurveyedSymbol(name, stable.get(symbol, name), *costs, symbol in stable and symbol not in found.pinned)
+        )
+    assembly_cost = len(module.assembly) // _DATA_BYTES_PER_COST
+    symbols.append(SurveyedSymbol(ANCHOR, ANCHOR, assembly_cost, assembly_cost, promoted=False))
+    companions = [] if style.final else debug_info.statics_with_functions(module, planned)
+    source_checksums = debug_info.source_checksums(module)
+    named_bodies = {names[function]: body for function, body in bodies.items()}
+    prints = take_fingerprints(bitcode, named_bodies, source_checksums) if aids.cache else None
+    tracing = Tracing()
+    if style.for_optimizer:
+        # Importing these would cost `split` a hundredth of its time.
+        from rabbet.cutter.survey.call_graph import trace_graph
+        from rabbet.cutter.survey.references import find_references
+
+        tracing = trace_graph(found, planned, find_references(found, planned, prints, aids), inflation)
+    aliases = {names[s] for s in module.aliases_and_ifuncs() if s.kind == Kind.ALIAS and not s.has_unnamed_addr}
+    significant = [symbol.name_in_parts(style.suffix) for symbol in symbols if symbol.name in aliases]
+    # This strips the debug info, so it comes after all that reads it.
+    locally_bound = _locally_bound(module, planned, style) if is_elf else []
+    survey = Survey(
+        symbols=symbols,
+        ties=found.among(planned),
+        companions=companions,
+        reads_files=[planned.get(holder, ANCHOR) for holder in assembly.reads_files],
+        source_checksums=source_checksums,
+        has_unnamed=bool(unnamed),
+        triple=triple,
+        is_for_host=Target.of(triple)[:2] == Target.of(HOST_TRIPLE)[:2],
+        graph=tracing.graph,
+        fingerprints=prints,
+        kept_whole=assembly.kept_whole,
+        fittings=Fittings(
+            shared_assembly=assembly.shared_text,
+            weak_declarations=assembly.weak_declarations,
+            always_inlined=[names[function] for function in bodies if function not in planned],
+            bindings=Bindings(locally_bound, significant if is_elf and not is_gpu and style.copies_constants else []),
+            transparent_aliases=tracing.transparent_aliases,
+            never_written=tracing.never_written,
+        ),
+    )
+    return survey, found
+
+
+def _is_copied(module: Module, symbol: Global, is_elf: bool, style: Style) -> bool:
+    """Whether each part that uses a definition gets its own copy.
+
+    For a constant, `unnamed_addr` is not enough: optimized code may walk from one copy's start to another copy's
+    end. So we copy only what the linker merges into one again, which is C strings and constants of a few sizes.
+    """
+    linkage = symbol.linkage
+    if style.for_optimizer or not style.copies_constants:
+        # The optimizer may realign or merge one copy, and then the linker no longer makes one of them all.
+        return linkage == Linkage.PRIVATE and symbol.section == UNEMITTED_SECTION
+    if linkage == Linkage.AVAILABLE_EXTERNALLY:
+        # Such a function may exist nowhere else, so whoever optimizes a part must be able to inline it.
+        return symbol.kind == Kind.FUNCTION and Function(symbol).has_attribute("alwaysinline")
+    if linkage != Linkage.PRIVATE or not symbol.is_constant_variable:
+        return False
+    if section := symbol.section:
+        return section == UNEMITTED_SECTION
+    if not is_elf or not symbol.has_unnamed_addr or symbol.is_thread_local:
+        return False
+    content = symbol.initializer
+    return content.is_c_string or (module.size_of(content.type) in _MERGED_SIZES and not content.globals_within())
+
+
+def _function_costs(body: Body, inflation: int) -> tuple[int, int]:
+    size = body.size // inflation
+    # The size moves with use-list order and value names, so it counts only for long, straight code.
+    steady = max(body.blocks * _BLOCK_COST, 1 << size.bit_length() >> 3)
+    return _FUNCTION_COST + size, _FUNCTION_COST + steady
+
+
+def _data_costs(module: Module, symbol: Global) -> tuple[int, int]:
+    is_free = symbol.kind != Kind.VARIABLE or symbol.initializer.is_null
+    cost = _DATA_COST + (0 if is_free else module.size_of(symbol.value_type) // _DATA_BYTES_PER_COST)
+    return cost, cost
+
+
+def _locally_bound(module: Module, planned: Mapping[Global, str], style: Style) -> list[str]:
+    """Code reaches these through a local alias, but only where it sees the definition.
+
+    The rule is that of `AsmPrinter::getSymbolPreferLocal` and `GlobalValue::canBenefitFromLocalAlias`.
+    """
+    pic_level, pie_level = (flag and flag.integer for flag in map(module.flag, ("PIC Level", "PIE Level")))
+    if pie_level or not (pic_level if style.is_pic is None else style.is_pic):
+        return []
+    if not effective_triple(module).startswith(_PREFER_LOCAL_ALIASES):
+        return []
+    marked = module.dso_local_exports()
+    return [
+        name
+        for symbol, name in planned.items()
+        if name in marked
+        and symbol.linkage == Linkage.EXTERNAL
+        and symbol.visibility == Visibility.DEFAULT
+        and symbol.kind != Kind.IFUNC
+        and not symbol.base.may_be_deduplicated
+    ]

@@ -1,0 +1,53 @@
+"""Generating each optimized part: once with an address map, and from there with counters or in a planned order."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from rabbet.builder.model import CompiledModule, part_name
+from rabbet.codegen.backend import LibraryBackend
+from rabbet.layout.emit import tasks
+from rabbet.tasks.flows import Flow, Promise
+from rabbet.tasks.session import Session
+from rabbet.tasks.task import Task
+
+
+class MappedPart(NamedTuple):
+    """A part's object, beside the bitcode from which it can be generated again."""
+
+    module: CompiledModule
+    """Its parts are still bitcode."""
+    module_number: int
+    position: int
+    code: bytes = b""
+
+
+class PartGenerator:
+    """Runs the tasks of `tasks.py` on parts, through the cache."""
+
+    def __init__(self, backend: LibraryBackend, include_dirs: Sequence[str], session: Session) -> None:
+        self._backend, self._include_dirs, self._session = backend, include_dirs, session
+
+    def map_parts(self, modules: Sequence[CompiledModule], first_number: int) -> Promise[list[MappedPart]]:
+        numbered = enumerate(modules, first_number)
+        parts = (MappedPart(module, number, at) for number, module in numbered for at in range(len(module.parts)))
+        return self._session.gather(self.generate(part, tasks.map_part) for part in parts)
+
+    def add_counters(self, parts: Sequence[MappedPart]) -> Promise[list[MappedPart]]:
+        return self._session.gather(self.generate(part, tasks.instrument_part, part.code) for part in parts)
+
+    def generate(
+        self, part: MappedPart, call: Callable[..., bytes], *arguments: object, names: tuple[str, ...] = ()
+    ) -> Flow[MappedPart]:
+        """`names` are the part's functions, for the statistics."""
+        module, backend, bitcode = part.module, self._backend, part.module.parts[part.position]
+        if reads_files := part.position in module.reading_files:
+            backend = backend.searching(self._include_dirs)
+        key = None if reads_files else self._session.cache.key(call.__name__, backend, bitcode, *arguments)
+        subject = part_name(module.module.name, part.position, module.counts)
+        bound = partial(call, backend, bitcode, *arguments)
+        task = Task(bound, "compile", subject, len(bitcode), takes_toolchain=True, may_travel=not reads_files)
+        generating = self._session.cached(key, task)
+        if not generating.is_settled:
+            module.counts.recompiled.setdefault(part.position, names)
+        return part._replace(code=(yield from generating))

@@ -1,0 +1,159 @@
+"""Applying a profile to a program: planning the order of its hot code, generating that, and checking the link."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from functools import partial
+
+from rabbet.layout.address_map import MappedFunction, read_address_map
+from rabbet.layout.emit import tasks
+from rabbet.layout.emit.mapped_parts import MappedPart, PartGenerator
+from rabbet.layout.options import Features
+from rabbet.layout.order.plan import FunctionPlan, Plan, order_blocks, plan_program
+from rabbet.layout.profile.counts import FunctionCounts, Key
+from rabbet.layout.profile.file import Profile
+from rabbet.linker import promoted_names
+from rabbet.linker.line import LinkLine, Object
+from rabbet.llvm.module import UNORDERED_SECTIONS
+from rabbet.system import elf
+from rabbet.system.errors import RabbetError, UsageError, warn
+from rabbet.tasks.flows import Flow, Promise
+from rabbet.tasks.session import Session
+from rabbet.tasks.task import Task
+
+_LEAST_SHARE_KNOWN = 0.1
+_ORDERING_TASKS = 16
+_OWN_SECTION = re.compile(r"\.text\.(?:(?:hot|unlikely|startup|exit|unknown)\.)?(.+)")
+# The address that debug info has for a folded function. With lld's zero, they all overlap there. -1 is what LLVM's
+# reader skips, and -2 in the two lists of DWARF 4, where -1 starts another kind of entry.
+_TOMBSTONES = {"info": -1, "addr": -1, "rnglists": -1, "loclists": -1, "ranges": -2, "loc": -2}
+
+
+class ProgramOrder:
+    """The plan for one link. It grows with each `lay_out`, since bitcode from archives comes in a second round."""
+
+    def __init__(self, profile: Profile | str, features: Features) -> None:
+        if not isinstance(profile, Profile | str):
+            raise UsageError(f"profile takes a path or a rabbet.Profile, not {profile!r}")
+        self._name, self.profile = (
+            (profile, Profile.load(profile)) if isinstance(profile, str) else ("the profile", profile)
+        )
+        self.plan = Plan({}, [])
+        self._features = features
+        self._seen: list[Key] = []
+        self._symbols: dict[Key, list[str]] = {}
+
+    def lay_out(
+        self, parts: Sequence[MappedPart], generator: PartGenerator, session: Session
+    ) -> Flow[list[MappedPart]]:
+        """The same parts, those with hot functions generated again."""
+        functions = [read_address_map(part.code) for part in parts]
+        movable = self._movable(parts, functions)
+        known = map(self.profile.functions.get, dict.fromkeys(_key_of(f) for in_part in movable for f in in_part))
+        hot = [counts for counts in known if counts and counts.runs]
+        plan = plan_program(hot, (yield from _order_blocks(hot, session)), self._features)
+        self.plan = Plan(self.plan.functions | plan.functions, self.plan.order + plan.order)
+
+        generating: list[Flow[MappedPart] | Promise[MappedPart]] = []
+        for part, in_part, candidates in zip(parts, functions, movable, strict=True):
+            share: dict[str, FunctionPlan] = {}
+            for function in candidates:
+                if (key := _key_of(function)) in plan.functions:
+                    share[function.symbol] = plan.functions[key]
+                    self._symbols.setdefault(key, []).append(
+                        promoted_names.numbered(function.symbol, part.module_number)
+                    )
+            names = tuple(function.name for function in in_part)
+            generating.append(
+                generator.generate(part, tasks.lay_out_part, share, names=names) if share else Promise.of(part)
+            )
+        return (yield from session.gather(generating))
+
+    def link_flags(self) -> LinkLine:
+        names = (_cluster_symbol(symbol, n) for key, n in self.plan.order for symbol in self._symbols[key])
+        listing = "".join(f"{name}\n" for name in dict.fromkeys(names)).encode("utf-8", "surrogateescape")
+        tombstones = (f"-zdead-reloc-in-nonalloc=.debug_{name}={value % 2**64}" for name, value in _TOMBSTONES.items())
+        flags = ("--icf=safe", *tombstones, "--no-warn-symbol-ordering", "--symbol-ordering-file")
+        return LinkLine.of_flags(flags) + LinkLine([Object("the order of symbols", listing)])
+
+    def check(self, linked: bytes) -> None:
+        """Functions that the linker has folded, or taken from elsewhere, have no say."""
+        self._check_fit(self._seen)
+        found: dict[str, list[MappedFunction]] = {}
+        for function in read_address_map(linked):
+            found.setdefault(function.name, []).append(function)
+        keys = [key for key in self.plan.functions if len(found.get(key[0], ())) == 1]
+        followed = {key for key in keys if tasks.follows(found[key[0]][0], self.plan.functions[key])}
+        starts = [found[key[0]][0].clusters[n][0].address for key, n in self.plan.order if key in followed]
+        # A folded function lies at the earlier of two places, so a few steps back are as planned.
+        if (misplaced := sum(a > b for a, b in itertools.pairwise(starts))) > len(starts) // 10 + 1:
+            warn(f"the linker has not kept the planned order of functions in {misplaced} places; check the -Wl flags")
+
+    def _movable(
+        self, parts: Sequence[MappedPart], functions: Sequence[list[MappedFunction]]
+    ) -> list[list[MappedFunction]]:
+        """For each part, the functions that may move and have no plan yet."""
+        pinned: set[str] = set()
+        for part, in_part in zip(parts, functions, strict=True):
+            symbols = {name for name, _, _ in elf.function_symbols(part.code)}
+            # The order of a named section's members is the program's own.
+            pinned.update(function.name for function in in_part if not _may_move(function, symbols))
+            for function in in_part:
+                self._seen.append(key := _key_of(function))
+                if (counts := self.profile.functions.get(key)) and counts.blocks != FunctionCounts.empty(
+                    function
+                ).blocks:
+                    raise RabbetError(f"{self._name}: the profile is damaged at '{function.name}'; record it again")
+        return [
+            [
+                function
+                for function in in_part
+                if function.name not in pinned and _key_of(function) not in self.plan.functions
+            ]
+            for in_part in functions
+        ]
+
+    def _check_fit(self, keys: list[Key]) -> None:
+        known, ran = self.profile.functions, {counts.name for counts in self.profile.hottest()}
+        if not ran:
+            raise RabbetError(
+                f"{self._name}: the profile has no counts; record it again, with a workload (functions with patchable "
+                "entries, and some others, are never counted: see docs/tuning.md)"
+            )
+        fitting = [key for key in keys if key in known]
+        if len(fitting) < len(keys) * _LEAST_SHARE_KNOWN or not any(known[key].runs for key in fitting):
+            raise RabbetError(
+                f"{self._name}: the profile is of another program, of other options, or all that ran has changed: "
+                f"it fits {len(fitting)} of {len(keys)} functions; record it again"
+            )
+        if stale := {name for name, fingerprint in keys if name in ran and (name, fingerprint) not in known}:
+            warn(
+                f"{self._name}: the profile is stale for {len(stale)} of the {len(ran)} functions that ran, such as "
+                f"'{min(stale)}'; they have changed, and keep the compiler's order"
+            )
+
+
+def _key_of(function: MappedFunction) -> Key:
+    return function.name, function.fingerprint
+
+
+def _order_blocks(hot: list[FunctionCounts], session: Session) -> Flow[dict[Key, list[int]]]:
+    by_size = sorted(hot, key=lambda counts: -len(counts.runs))
+    shares = [by_size[start::_ORDERING_TASKS] for start in range(min(_ORDERING_TASKS, len(hot)))]
+    found = yield from session.gather(Task(partial(_orders_of, share), "order", "the hot blocks") for share in shares)
+    return {key: order for orders in found for key, order in orders.items()}
+
+
+def _may_move(function: MappedFunction, symbols: set[str]) -> bool:
+    """llc's directives and lld's list of symbols have no way to quote."""
+    own = _OWN_SECTION.fullmatch(function.section)
+    is_unordered = function.section in UNORDERED_SECTIONS - {".text"} or bool(own and own[1] in symbols)
+    return is_unordered and bool(re.fullmatch(r"[\w.$]+", function.symbol, re.ASCII))
+
+
+def _cluster_symbol(symbol: str, number: int) -> str:
+    return f"{symbol}.__part.{number}" if number else symbol
+
+
+def _orders_of(functions: Sequence[FunctionCounts]) -> dict[Key, list[int]]:
+    return {counts.key: order_blocks(counts) for counts in functions}

@@ -1,0 +1,64 @@
+"""What a build is to do about profiles."""
+
+import os
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from rabbet.linker.options import Product
+from rabbet.system.arguments import as_text
+from rabbet.system.errors import UsageError, warn
+
+if TYPE_CHECKING:
+    from rabbet.layout.profile.file import Profile
+
+
+class Features(NamedTuple):
+    """What a layout may do beyond ordering blocks and functions."""
+
+    interleave: bool = False
+    clone_paths: bool = True
+
+    @classmethod
+    def from_keywords(cls, *, interleave: bool = False, clone_paths: bool = True, **_: object) -> Self:
+        return cls(bool(interleave), bool(clone_paths))
+
+
+class LayoutOptions(NamedTuple):
+    """By default, nothing: the build is a plain one."""
+
+    wants_map: bool = False
+    """Counters and a layout need the address map too."""
+    instrument: bool = False
+    profile: "Profile | str | None" = None
+    features: Features = Features()
+    pgo: bytes | None = None
+    """Counts for LLVM's optimizer. Empty bytes ask for the counters that make them. A profile brings its own."""
+
+    @classmethod
+    def from_keywords(
+        cls,
+        product: Product,
+        /,
+        *,
+        address_map: bool = False,
+        instrument: bool = False,
+        profile: Any = None,
+        **others: Any,
+    ) -> Self:
+        features = Features.from_keywords(**others)
+        kinds = [kind for kind in (address_map, instrument, profile is not None) if kind]
+        if len(kinds) > 1:
+            raise UsageError("choose one of --address-map, --instrument and --profile")
+        if features != Features() and not kinds:
+            raise UsageError("--interleave and --no-clone-paths go only with --profile")
+        if features != Features() and profile is None:
+            warn("--interleave and --no-clone-paths have no effect here; give them to the build with --profile")
+        if product is Product.OBJECT and (instrument or profile is not None):
+            raise UsageError("--instrument and --profile need the link, and so cannot go with -c")
+        if isinstance(profile, str | os.PathLike):
+            profile = as_text("profile", profile)
+        return cls(bool(kinds), bool(instrument), profile, features)
+
+    @property
+    def paths(self) -> list[str]:
+        """The files that it reads."""
+        return [self.profile] if isinstance(self.profile, str) else []

@@ -1,0 +1,1 @@
+"""Stage 2: the order of blocks and functions. Plain data in and out; no LLVM."""

@@ -1,0 +1,1 @@
+"""Stage 1: profiles, from counters or from perf, and their file."""

@@ -1,0 +1,152 @@
+"""A profile, and its file. `docs/tuning.md` has the format; `runtimes/counters.c` writes it too."""
+
+import json
+import os
+import struct
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self
+
+from rabbet.layout.profile.counters import tally
+from rabbet.layout.profile.counts import Block, FunctionCounts, Key
+from rabbet.system.arguments import as_text
+from rabbet.system.errors import RabbetError, UsageError, cannot
+from rabbet.system.files import write_file
+
+VERSION = 1
+
+_MAGIC = b"RABBET PROFILE "
+_HEAD = _MAGIC + b"%d" % VERSION
+_SECTION = struct.Struct("<8sQ")
+_COUNTERS, _COUNTS, _IR, _END = (tag.ljust(8, b"\0") for tag in (b"counters", b"counts", b"ir", b"end"))
+_COUNTED = "counters"
+_MOST_WEIGHT = 1e12
+
+
+class Profile:
+    """How often the blocks of a program have run. It knows each function by its name and its machine code's graph."""
+
+    def __init__(self, functions: Iterable[FunctionCounts], sources: Iterable[str], ir_counts: bytes = b"") -> None:
+        self.functions: dict[Key, FunctionCounts] = {}
+        for counts in functions:
+            known = self.functions.get(counts.key)
+            self.functions[counts.key] = known.plus(counts) if known else counts
+        self.sources = sorted(set(sources))
+        """What it was made from: `counters`, `branches` or `samples`."""
+        self.ir_counts = ir_counts
+        """LLVM's own profile, which the program was optimized with before it was counted."""
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        name = as_text("path", path)
+        try:
+            with open(name, "rb") as file:
+                head = file.read(len(_HEAD))
+                _check_head(name, head)
+                return cls._parse(file.read())
+        except OSError as error:
+            raise cannot(f"read the profile '{name}'", error) from None
+        except (ValueError, LookupError, TypeError, OverflowError, struct.error, zlib.error):
+            raise RabbetError(f"{name}: the profile is truncated or damaged; record it again") from None
+
+    @classmethod
+    def from_perf(cls, records: str | os.PathLike[str], binary: str | os.PathLike[str]) -> Self:
+        """`records` is perf's file or the text of `perf script`, for a `binary` that was built with an address map."""
+        from rabbet.layout.profile.perf_import import import_records
+
+        functions, source = import_records(as_text("records", records), as_text("binary", binary))
+        return cls(functions, [source])
+
+    @classmethod
+    def merge(cls, profiles: Sequence["Profile"], weights: Sequence[float] | None = None) -> Self:
+        """Add profiles up, each times its weight."""
+        weights = [1] * len(profiles) if weights is None else weights
+        if not profiles or len(weights) != len(profiles):
+            raise UsageError("give at least one profile, and one weight for each")
+        if not all(isinstance(weight, int | float) and 0 < weight <= _MOST_WEIGHT for weight in weights):
+            raise UsageError(f"weights must be positive numbers up to {_MOST_WEIGHT:g}, not {list(weights)}")
+        if len({profile.ir_counts for profile in profiles}) > 1:
+            raise RabbetError(
+                "these profiles are of builds that were optimized with different counts, and so of different code; "
+                "tune once, with a training command that runs all the workloads"
+            )
+        pairs = zip(profiles, weights, strict=True)
+        scaled = (each.cleared().plus(each, weight) for one, weight in pairs for each in one.functions.values())
+        return cls(scaled, (source for profile in profiles for source in profile.sources), profiles[0].ir_counts)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        functions = [_as_json(counts) for counts in self.functions.values()]
+        sections = [(_COUNTS, zlib.compress(json.dumps({"sources": self.sources, "functions": functions}).encode()))]
+        sections += [(_IR, self.ir_counts)] * bool(self.ir_counts) + [(_END, b"")]
+        packed = (_SECTION.pack(tag, len(body)) + body + bytes(-len(body) % 8) for tag, body in sections)
+        write_file(as_text("path", path), b"".join([_HEAD, *packed]))
+
+    def hottest(self) -> list[FunctionCounts]:
+        """The functions that have run."""
+        return sorted((counts for counts in self.functions.values() if counts.runs), key=lambda counts: -counts.heat)
+
+    def __repr__(self) -> str:
+        return f"<Profile: {len(self.hottest())} of {len(self.functions)} functions have run>"
+
+    @classmethod
+    def _parse(cls, content: bytes) -> Self:
+        functions, sources, ir_counts = [], [], b""
+        for tag, body in _sections(content):
+            if tag == _COUNTERS:
+                functions += tally(body)
+                sources.append(_COUNTED)
+            elif tag == _COUNTS:
+                found = json.loads(zlib.decompress(body))
+                functions += map(_from_json, found["functions"])
+                sources += map(str, found["sources"])
+            elif tag == _IR:
+                ir_counts = body
+            else:
+                raise ValueError
+        return cls(functions, sources, ir_counts)
+
+
+def _check_head(name: str, head: bytes) -> None:
+    if not head:
+        raise RabbetError(f"{name}: the profile is empty; run the instrumented program until it exits")
+    if not _HEAD.startswith(head):
+        if head.startswith(_MAGIC):
+            raise RabbetError(f"{name}: this profile is from a newer Rabbet; upgrade to read it")
+        raise RabbetError(f"{name}: this is not a profile of Rabbet's; for perf's records, use `rabbet profile import`")
+
+
+def _sections(content: bytes) -> Iterator[tuple[bytes, bytes]]:
+    position = 0
+    while (header := _SECTION.unpack_from(content, position))[0] != _END:
+        tag, size = header
+        position += _SECTION.size + size + -size % 8
+        if position > len(content):
+            raise ValueError
+        yield tag, content[position - size - -size % 8 :][:size]
+
+
+def _as_json(counts: FunctionCounts) -> dict[str, object]:
+    return {
+        "name": counts.name,
+        "fingerprint": counts.fingerprint,
+        "blocks": [[*block, counts.runs[block.id]] for block in counts.blocks],
+        "edges": [[*edge, times] for edge, times in sorted(counts.edges.items())],
+        "calls": [[*call, times] for call, times in sorted(counts.calls.items())],
+    }
+
+
+def _from_json(found: dict[str, Any]) -> FunctionCounts:
+    if not all(0 <= row[-1] < 1 << 128 for table in ("blocks", "edges", "calls") for row in found[table]):
+        raise ValueError
+    blocks = {
+        int(identity): (Block(identity, int(size), int(flags)), int(n)) for identity, size, flags, n in found["blocks"]
+    }
+    return FunctionCounts(
+        str(found["name"]),
+        str(found["fingerprint"]),
+        [block for block, _ in blocks.values()],
+        +Counter({identity: times for identity, (_, times) in blocks.items()}),
+        +Counter({(blocks[source][0].id, blocks[target][0].id): int(n) for source, target, n in found["edges"]}),
+        +Counter({(blocks[source][0].id, str(callee)): int(n) for source, callee, n in found["calls"]}),
+    )

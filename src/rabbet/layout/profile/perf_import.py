@@ -1,0 +1,136 @@
+"""From perf's records, through a program's address map, to counts."""
+
+import bisect
+import itertools
+from collections import Counter
+
+from rabbet.layout.address_map import MappedBlock, MappedFunction, read_address_map
+from rabbet.layout.profile.counts import FunctionCounts
+from rabbet.layout.profile.inference import infer_flow
+from rabbet.layout.profile.perf_records import SCRIPT_COMMAND, Records, read_records
+from rabbet.system import elf
+from rabbet.system.errors import ModuleError, RabbetError, cannot
+
+_CALL, _CALL_BYTES = 0xE8, 5
+_MOST_STRAYS = 0.2
+_NOTE_HEADER = 16
+
+
+def import_records(path: str, binary: str) -> tuple[list[FunctionCounts], str]:
+    """Also says what kind of records they were."""
+    program = _Program(binary)
+    records = read_records(path, binary, program.build_id, program.address_of_offset)
+    if records.branches:
+        program.add_branches(records, path)
+    else:
+        program.add_samples(records.samples)
+    if not any(counts.runs for counts in program.counts):
+        raise RabbetError(
+            f"{path}: none of its records is of '{binary}'; record that very file, and if this is text, print it with "
+            f"`{SCRIPT_COMMAND}`"
+        )
+    return program.counts, "branches" if records.branches else "samples"
+
+
+class _Program:
+    def __init__(self, path: str) -> None:
+        try:
+            with open(path, "rb") as file:
+                self._image = file.read()
+            mapped = read_address_map(self._image) if self._image.startswith(elf.MAGIC) else []
+        except OSError as error:
+            raise cannot(f"read '{path}'", error) from None
+        except ModuleError as error:
+            raise error.in_file(path) from None
+        if not mapped or elf.is_object(self._image) or any(len(function.clusters) > 1 for function in mapped):
+            raise RabbetError(f"'{path}' is not a program or library that was built with `rabbet build --address-map`")
+        self._path, self._functions = path, [function for function in mapped if function.symbol]
+        self.counts = [FunctionCounts.empty(function) for function in self._functions]
+        self._blocks = sorted(
+            ((block, number) for number, function in enumerate(self._functions) for block in function.blocks),
+            key=lambda found: (found[0].address, found[0].size),
+        )
+        self._starts = [block.address for block, _ in self._blocks]
+        self._entries = {function.blocks[0].address: function.name for function in self._functions}
+        note = elf.find_section(self._image, ".note.gnu.build-id")
+        self.build_id = self._image[note][_NOTE_HEADER:].hex() if note else ""
+        text = elf.find_section(self._image, ".text") or slice(0, 0)
+        self._shift: int = elf.addresses_of(self._image, ".text").start - text.start
+
+    def address_of_offset(self, offset: int) -> int:
+        return offset + self._shift
+
+    def add_branches(self, records: Records, name: str) -> None:
+        strays = ours = 0
+        entered = Counter[int]()
+        for (source, target), times in records.branches.items():
+            origin, destination = self._position(source), self._position(target)
+            ours += times * (destination is not None)
+            if destination is not None and target in self._entries:
+                entered[self._blocks[destination][1]] += times
+            if origin is None or destination is None:
+                continue
+            (block, function), (reached, other) = self._blocks[origin], self._blocks[destination]
+            if target in self._entries:
+                self.counts[function].calls[block.id, self._entries[target]] += times
+            elif function == other and (first := self._first_at(target, block)) is not None:
+                self._run_through(first, destination, times)
+                self.counts[function].edges[block.id, self._blocks[first][0].id] += times
+            elif target != reached.address and target not in reached.call_ends:
+                strays += times
+        if strays > ours * _MOST_STRAYS:
+            raise RabbetError(f"{name}: its branches do not fit the blocks of '{self._path}'; it is of another build")
+        for (start, end), times in records.stretches.items():
+            # A return to the end of a block falls from there into the next.
+            before = self._position(start - 1)
+            first = (
+                before if before is not None and start in self._blocks[before][0].call_ends else self._position(start)
+            )
+            if first is not None and (last := self._position(end)) is not None:
+                self._run_through(first, last, times)
+        for number, counts in enumerate(self.counts):
+            arriving, leaving = Counter({counts.blocks[0].id: entered[number]}), Counter[int]()
+            for (source, target), times in counts.edges.items():
+                leaving[source] += times
+                arriving[target] += times
+            counts.runs.update(arriving | leaving)
+
+    def add_samples(self, samples: Counter[int]) -> None:
+        by_function: dict[int, Counter[int]] = {}
+        for address, times in samples.items():
+            if (position := self._position(address)) is not None:
+                block, number = self._blocks[position]
+                by_function.setdefault(number, Counter())[block.id] += times
+        for number, found in by_function.items():
+            counts, function = self.counts[number], self._functions[number]
+            runs, edges = infer_flow(function.blocks, found)
+            counts.runs.update(runs)
+            counts.edges.update(edges)
+            self._add_direct_calls(function, counts)
+
+    def _add_direct_calls(self, function: MappedFunction, counts: FunctionCounts) -> None:
+        for block in function.blocks:
+            for end in block.call_ends if counts.runs[block.id] else ():
+                code = self._image[end - self._shift - _CALL_BYTES : end - self._shift]
+                if code[0] == _CALL and (
+                    callee := self._entries.get(end + int.from_bytes(code[1:], "little", signed=True))
+                ):
+                    counts.calls[block.id, callee] += counts.runs[block.id]
+
+    def _run_through(self, first: int, last: int, times: int) -> None:
+        stretch = self._blocks[first : last + 1]
+        pairs = list(itertools.pairwise(stretch))
+        # An interrupt leaves a gap in the records.
+        if all(a[1] == b[1] and b[0].id in a[0].successors for a, b in pairs):
+            for (block, function), (following, _) in pairs:
+                self.counts[function].edges[block.id, following.id] += times
+
+    def _first_at(self, address: int, source: MappedBlock) -> int | None:
+        """The successor that starts here. Empty blocks share their address with the next."""
+        here = range(bisect.bisect_left(self._starts, address), bisect.bisect_right(self._starts, address))
+        return next((position for position in here if self._blocks[position][0].id in source.successors), None)
+
+    def _position(self, address: int) -> int | None:
+        position = bisect.bisect_right(self._starts, address) - 1
+        is_inside = position >= 0 and address < self._starts[position] + self._blocks[position][0].size
+        return position if is_inside else None

@@ -1,0 +1,1 @@
+"""The link line, and the links that lld makes of it: a program, one object, or LTO."""

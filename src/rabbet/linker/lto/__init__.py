@@ -1,0 +1,1 @@
+"""Link-time optimization, with our compiler in the place of lld's."""

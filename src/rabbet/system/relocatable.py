@@ -1,0 +1,162 @@
+"""Editing an ELF object of any class and byte order, by the gABI's chapters "Sections" and "Symbol Table"."""
+
+import struct
+from collections.abc import Container, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+ADDRESS_SIGNIFICANCE = 0x6FFF4C03
+ALLOCATED, EXECUTABLE, MERGED, LINK_ORDER, IN_GROUP, RETAINED, EXCLUDED = 2, 4, 0x10, 0x80, 0x200, 1 << 21, 1 << 31
+OS_ABI_OFFSET = 7
+
+_SYMBOLS, _GROUP, _EXTENDED_INDICES = 2, 17, 18
+_RELOCATIONS = (4, 9)
+_RESERVED_INDICES, _EXTENDED_INDEX = 0xFF00, 0xFFFF
+_SECTION_SYMBOL, _GLOBAL, _WEAK, _COMDAT = 3, 1, 2, 1
+
+
+class Section:
+    def __init__(self, *header: int) -> None:
+        self.header = header
+        self.name_offset, self.kind, self.flags, self.address, self.offset, self.size = header[:6]
+        self.link, self.info, self.alignment, self.entry_size = header[6:]
+
+    def fields(self) -> tuple[int, ...]:
+        place = self.address, self.offset, self.size
+        return self.name_offset, self.kind, self.flags, *place, self.link, self.info, self.alignment, self.entry_size
+
+
+class ElfSymbol(NamedTuple):
+    number: int
+    name: bytes
+    """That of its section, for a symbol that stands for one."""
+    is_defined: bool
+    section: int
+    """0 if it is undefined, absolute or common."""
+    kind: int
+    is_weak: bool
+    value: int
+
+    @property
+    def is_section(self) -> bool:
+        return self.kind == _SECTION_SYMBOL
+
+
+class Group(NamedTuple):
+    section: Section
+    signature: bytes
+    members: tuple[int, ...]
+
+
+class Relocatable:
+    def __init__(self, code: bytes | bytearray) -> None:
+        self.image = bytearray(code)
+        self._order, self._is_wide = "<" if code[5] == 1 else ">", code[4] == 2
+        word = "Q" if self._is_wide else "I"
+        self._header = struct.Struct(f"{self._order}2I4{word}2I2{word}")
+        *_, self._table, _, count, names = struct.unpack_from(f"{self._order}24x3{word}10x3H", code)
+        # Numbers that overflow the file's header are kept in section 0.
+        first = Section(*self._header.unpack_from(code, self._table))
+        headers = code[self._table : self._table + self._header.size * (count or first.size)]
+        self.sections = [Section(*header) for header in self._header.iter_unpack(headers)]
+        self.section_names = self.sections[first.link if names == _EXTENDED_INDEX else names]
+        self._new_names = bytearray()
+
+    def to_bytes(self) -> bytes:
+        if self._new_names:
+            self.set_content(self.section_names, self.content(self.section_names) + self._new_names)
+            self._new_names = bytearray()
+        for number, section in enumerate(self.sections):
+            if (fields := section.fields()) != section.header:
+                self._header.pack_into(self.image, self._table + number * self._header.size, *fields)
+        return bytes(self.image)
+
+    def name_of(self, section: Section) -> bytes:
+        """As it was read."""
+        return self._string(self.section_names, section.header[0])
+
+    def rename(self, section: Section, name: bytes) -> None:
+        section.name_offset = self.section_names.size + len(self._new_names)
+        self._new_names += name + b"\0"
+
+    def content(self, section: Section) -> bytearray:
+        return self.image[section.offset : section.offset + section.size]
+
+    def set_content(self, section: Section, content: bytes | bytearray) -> None:
+        if len(content) > section.size:
+            section.offset = len(self.image)
+        section.size = len(content)
+        self.image[section.offset : section.offset + section.size] = content
+
+    @cached_property
+    def symbol_table(self) -> int:
+        """Its section's number. Section 0 stands for a missing one, and holds no symbols."""
+        return next((number for number, section in enumerate(self.sections) if section.kind == _SYMBOLS), 0)
+
+    def symbols(self, *, globals_only: bool = False) -> Iterator[ElfSymbol]:
+        table = self.sections[self.symbol_table]
+        count = table.size // table.entry_size if self.symbol_table else 0
+        return map(self.symbol, range(table.info if globals_only else 0, count))
+
+    def symbol(self, number: int) -> ElfSymbol:
+        entry = self._entry.unpack_from(self.image, self._place_of(number))
+        name, kind, index, value = entry if self._is_wide else (entry[0], *entry[2:], entry[1])
+        section = index if index < _RESERVED_INDICES else 0
+        if index == _EXTENDED_INDEX:
+            (section,) = struct.unpack_from(f"{self._order}I", self.image, self._extended_indices.offset + 4 * number)
+        if kind & 0xF == _SECTION_SYMBOL:
+            return ElfSymbol(number, self.name_of(self.sections[section]), True, section, _SECTION_SYMBOL, False, value)
+        names = self.sections[self.sections[self.symbol_table].link]
+        return ElfSymbol(number, self._string(names, name), bool(index), section, kind & 0xF, kind >> 4 == _WEAK, value)
+
+    def undefine(self, symbol: ElfSymbol) -> None:
+        start = self._place_of(symbol.number)
+        # Its section, its value and its size.
+        for offset, size in ((6, 18),) if self._is_wide else ((4, 8), (14, 2)):
+            self.image[start + offset : start + offset + size] = bytes(size)
+
+    def make_strong(self, symbol: ElfSymbol, kind: int) -> None:
+        self.image[self._place_of(symbol.number) + (4 if self._is_wide else 12)] = _GLOBAL << 4 | kind
+
+    def restrict(self, symbol: ElfSymbol, visibility: int) -> None:
+        """Of two visibilities other than the default, the lower number is the stricter."""
+        place = self._place_of(symbol.number) + (5 if self._is_wide else 13)
+        other = self.image[place]
+        self.image[place] = other & ~3 | min(other & 3 or visibility, visibility)
+
+    def uses_of(self, symbols: Container[int]) -> Iterator[tuple[int, int, int]]:
+        """Where loaded sections refer to the symbols of these numbers: the symbol, the section and the offset."""
+        layout, shift = ("QQ", 32) if self._is_wide else ("II", 8)
+        for table in self.sections:
+            if table.kind in _RELOCATIONS and self.sections[table.info].flags & ALLOCATED:
+                addend = table.entry_size - struct.calcsize(layout)
+                for offset, info in struct.iter_unpack(f"{self._order}{layout}{addend}x", self.content(table)):
+                    if info >> shift in symbols:
+                        yield info >> shift, table.info, offset
+
+    def comdats(self) -> Iterator[Group]:
+        for section in self.sections:
+            if section.kind == _GROUP:
+                flags, *members = struct.unpack(f"{self._order}{section.size // 4}I", self.content(section))
+                if flags & _COMDAT:
+                    yield Group(section, self.symbol(section.info).name, tuple(members))
+
+    def disband(self, comdat: Group) -> None:
+        """Make a plain group of it, which the linker never discards for another of the same signature."""
+        self.image[comdat.section.offset : comdat.section.offset + 4] = bytes(4)
+
+    @cached_property
+    def _entry(self) -> struct.Struct:
+        """A symbol's name, its binding and type, its section and its value, in the order of its class."""
+        return struct.Struct(self._order + ("IBxHQ" if self._is_wide else "II4xBxH"))
+
+    @cached_property
+    def _extended_indices(self) -> Section:
+        return next(section for section in self.sections if section.kind == _EXTENDED_INDICES)
+
+    def _place_of(self, symbol: int) -> int:
+        table = self.sections[self.symbol_table]
+        return table.offset + symbol * table.entry_size
+
+    def _string(self, table: Section, offset: int) -> bytes:
+        return bytes(self.image[table.offset + offset : self.image.index(0, table.offset + offset)])

@@ -1,0 +1,56 @@
+"""Cache keys: digests of all that decides a result."""
+
+import enum
+import hashlib
+import os
+from functools import cache
+
+from rabbet.system import PACKAGE_DIRECTORY
+from rabbet.toolchain.tools import Toolchain
+
+# Set in a field's length, so that no bytes can pass for encoded data.
+_IS_ENCODED = 1 << 63
+
+
+def digest(*fields: object) -> bytes:
+    """SHA-256 of each field's length and content. Bytes count as they are, and all else as `encode` spells it."""
+    state = hashlib.sha256()
+    for field in fields:
+        content, mark = (field, 0) if isinstance(field, bytes) else (encode(field), _IS_ENCODED)
+        state.update((len(content) | mark).to_bytes(8, "little"))
+        state.update(content)
+    return state.digest()
+
+
+def encode(data: object) -> bytes:
+    """Plain data as JSON, behind the name of its type. A record is the list of its fields.
+
+    Raises TypeError for a set or any other object, whose spelling could vary or could leave something out.
+    """
+    import json  # `split` hashes only bytes, and has no time for this import.
+
+    return json.dumps([type(data).__name__, data], default=_as_json, check_circular=False).encode()
+
+
+def _as_json(value: object) -> dict[str, str]:
+    if isinstance(value, bytes):
+        return {"bytes": value.hex()}
+    if isinstance(value, enum.Enum):
+        return {type(value).__name__: value.name}
+    raise TypeError(f"a {type(value).__name__} cannot be part of a cache key")
+
+
+def software_digest(toolchain: Toolchain) -> bytes:
+    """Stands for the exact builds of LLVM and Rabbet."""
+    return digest(toolchain.identity(), own_sources())
+
+
+@cache
+def own_sources() -> bytes:
+    sources = []
+    for directory, folders, files in os.walk(PACKAGE_DIRECTORY):
+        folders[:] = sorted(set(folders) - {"__pycache__"})
+        for name in sorted(files):
+            with open(os.path.join(directory, name), "rb") as file:
+                sources.append(file.read())
+    return digest(*sources)

@@ -1,0 +1,43 @@
+"""The results of tasks in the cache, under keys that also cover the exact builds of LLVM and Rabbet."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+from rabbet.tasks.cache.keys import digest, software_digest
+from rabbet.tasks.cache.store import Store
+from rabbet.toolchain.tools import Toolchain
+
+
+class Entry(NamedTuple):
+    """A task's value, and the warnings that it gave, which a hit gives again."""
+
+    value: bytes
+    warnings: list[str]
+
+
+class ResultCache:
+    """Without a store, nothing is ever found. It pickles, so that a worker on this machine can use it too."""
+
+    def __init__(self, toolchain: Toolchain, store: Store | None) -> None:
+        self.store = store
+        self._toolchain = toolchain
+
+    def key(self, *fields: object) -> bytes:
+        return digest(self.software, *fields) if self.store else b""
+
+    def find(self, key: bytes) -> Entry | None:
+        if self.store and (fields := self.store.get(key)):
+            return Entry(fields[0], [warning.decode("utf-8", "surrogateescape") for warning in fields[1:]])
+        return None
+
+    def keep(self, key: bytes, entry: Entry) -> None:
+        if self.store:
+            self.store.put(key, [entry.value, *(w.encode("utf-8", "surrogateescape") for w in entry.warnings)])
+
+    def settle(self) -> None:
+        if self.store:
+            self.store.settle()
+
+    @cached_property
+    def software(self) -> bytes:
+        return software_digest(self._toolchain)

@@ -1,0 +1,122 @@
+"""What an executor runs, in whichever process or on whichever machine it likes.
+
+LLVM may abort, so the task itself runs in a worker of our own, and a crash is only that task's result. `check` and
+`run` take and give plain data, so that any two versions of Rabbet can find out that they differ.
+"""
+
+import os
+import pickle
+import re
+import sys
+import threading
+from functools import cache
+
+from rabbet.system.errors import RabbetError
+from rabbet.tasks.cache.keys import digest, own_sources
+from rabbet.tasks.task import Death, Outcome, Task
+from rabbet.tasks.workers.process import Worker
+from rabbet.toolchain import version
+from rabbet.toolchain.discovery import existing_toolchain
+from rabbet.toolchain.tools import Toolchain
+
+Software = dict[str, str]
+"""The exact builds of LLVM and Rabbet, in words."""
+
+_IDLE_SECONDS = 5
+
+
+@cache
+def describe(toolchain: Toolchain) -> Software:
+    llvm = re.search(r"version (\d[\w.]*)", toolchain.run("llc", ["--version"]).output.decode(errors="replace"))
+    return {
+        "Rabbet": f"{sys.modules['rabbet'].__version__} (build {own_sources().hex()[:12]})",
+        "LLVM": f"{llvm[1] if llvm else version.MAJOR} (build {digest(toolchain.identity()).hex()[:12]})",
+    }
+
+
+def check(expected: Software) -> str:
+    """Why this process cannot work for a caller with this software; empty if it can."""
+    try:
+        ours = describe(_toolchain())
+    except RabbetError as error:
+        return str(error)
+    differences = [
+        f"it has {name} {ours[name]}, and this machine has {name} {expected.get(name)}"
+        for name in ours
+        if ours[name] != expected.get(name)
+    ]
+    return "; ".join(differences)
+
+
+def run(expected: Software, pickled_task: bytes) -> tuple[str, str, bytes]:
+    """This process's name, and either its reason to refuse or the task's pickled outcome."""
+    if refusal := check(expected):
+        return _own_name(), refusal, b""
+    task: Task[object] = pickle.loads(pickled_task)
+    outcome = WORKERS.run(task)
+    if isinstance(outcome.error, Death):
+        # It may have been killed along with this process, and then the executor will try elsewhere.
+        outcome = WORKERS.run(task)
+    return _own_name(), "", pickle.dumps(outcome)
+
+
+class _Workers:
+    """One for each thread that is running a task. They stay a little longer, in case another comes."""
+
+    def __init__(self) -> None:
+        self._forget()
+        os.register_at_fork(after_in_child=self._forget)
+
+    def _forget(self) -> None:
+        self._lock = threading.Lock()
+        self._idle: list[Worker] = []
+        self._timer: threading.Timer | None = None
+
+    def run(self, task: Task[object]) -> Outcome:
+        with self._lock:
+            worker = self._idle.pop() if self._idle else Worker(_toolchain())
+        worker.begin(task)
+        outcome = worker.finish()
+        with self._lock:
+            if worker.is_alive:
+                self._idle.append(worker)
+            if self._timer:
+                self._timer.cancel()
+            self._timer = threading.Timer(_IDLE_SECONDS, self.dismiss_idle)
+            self._timer.daemon = True
+            self._timer.start()
+        return outcome
+
+    def dismiss_idle(self) -> None:
+        with self._lock:
+            if self._timer:
+                self._timer.cancel()
+            while self._idle:
+                self._idle[-1].kill()
+                self._idle.pop().reap()
+
+
+WORKERS = _Workers()
+
+
+@cache
+def _toolchain() -> Toolchain:
+    # Not one that we would install: it could not be known to match the caller's.
+    if toolchain := existing_toolchain():
+        return toolchain
+    raise RabbetError(f"it has no LLVM {version.MAJOR}")
+
+
+def _own_name() -> str:
+    if "distributed" in sys.modules:
+        try:
+            worker = sys.modules["distributed"].get_worker()
+        except ValueError:
+            pass
+        else:
+            return dask_name(worker.address, worker.name)
+    return f"process {os.getpid()} on {os.uname().nodename}"
+
+
+def dask_name(address: str, name: object) -> str:
+    return address if name == address else f"'{name}' at {address}"

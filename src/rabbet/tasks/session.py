@@ -1,0 +1,168 @@
+"""The session: all that the steps of one command share."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
+
+from rabbet.system.arguments import as_text
+from rabbet.system.errors import UsageError, warn
+from rabbet.tasks.cache.results import Entry, ResultCache
+from rabbet.tasks.cache.store import Store
+from rabbet.tasks.flows import Flow, FlowRunner, Promise, all_of, catch_own_errors
+from rabbet.tasks.pool import Pool
+from rabbet.tasks.statistics import Statistics
+from rabbet.tasks.task import Outcome, Task, attempt
+from rabbet.tasks.timeline import Timeline
+from rabbet.toolchain.discovery import find_toolchain
+from rabbet.toolchain.tools import Toolchain
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+T = TypeVar("T")
+Progress = Callable[[int, int], object]
+"""Called with the number of parts that are done, and the number known so far."""
+
+
+class SessionOptions(NamedTuple):
+    """Where work runs, and where its results are kept. None of it changes an output."""
+
+    toolchain: Toolchain
+    store: Store | None = None
+    jobs: int | None = None
+    """None takes one for each CPU, as far as `make -j` has slots."""
+    executor: "Executor | None" = None
+    scheduler: str | None = None
+    progress: Progress | None = None
+    may_fork: bool = False
+    """Forking starts a worker three times as fast, but is safe only in a process that runs nothing but Rabbet."""
+
+    @classmethod
+    def from_keywords(
+        cls,
+        *,
+        jobs: int | None = None,
+        executor: "Executor | None" = None,
+        scheduler: str | None = None,
+        no_cache: bool = False,
+        progress: Progress | None = None,
+        may_fork: bool = False,
+        **_: object,
+    ) -> Self:
+        """This may install LLVM, so check all else first."""
+        if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
+            raise UsageError(f"the number of jobs must be 1 or more, not {jobs!r}")
+        if executor is not None and scheduler is not None:
+            raise UsageError("give either an executor or a scheduler, not both")
+        if executor is not None and not callable(getattr(executor, "submit", None)):
+            raise UsageError(f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}")
+        if progress is not None and not callable(progress):
+            raise UsageError("progress must be a function of the parts done and the parts known")
+        address = None if scheduler is None else as_text("scheduler", scheduler)
+        store = None if no_cache else Store.from_environment()
+        return cls(find_toolchain(), store, jobs, executor, address, progress, may_fork)
+
+
+class Session:
+    """Owns the pool, the cache, the progress and the statistics. Leaving its `with` block ends every process."""
+
+    def __init__(self, options: SessionOptions, *, is_server: bool = False) -> None:
+        """A server lives long and has no terminal. It keeps no timeline, and warnings stay in each flow's promise."""
+        self.toolchain = options.toolchain
+        self.cache = ResultCache(options.toolchain, options.store)
+        self.statistics = Statistics(Timeline(is_recording=not is_server))
+        self.pool = Pool(options.toolchain, options.jobs, self.statistics.timeline, may_fork=options.may_fork)
+        self._options, self._is_server = options, is_server
+        self._flows = FlowRunner(attempt if is_server else catch_own_errors)
+        self._warned: set[str] = set()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            stack.enter_context(self.pool)
+            executor, address = self._options.executor, self._options.scheduler
+            if executor is not None or address is not None:
+                from rabbet.tasks.cluster.scheduler import connect
+
+                self.pool.remote = stack.enter_context(connect(executor, address, self.toolchain))
+            stack.callback(self.cache.settle)
+            stack.callback(self._flows.close)
+            self._opened = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._opened.close()
+
+    def run(self, task: Task[T]) -> Promise[T]:
+        """Queue a task for a worker."""
+        promise = self.pool.submit(task)
+        promise.then(partial(self._task_has_ended, task.subject))
+        return promise
+
+    def start(self, work: Task[T] | Flow[T] | Promise[T]) -> Promise[T]:
+        """Set work going, without waiting for it."""
+        if isinstance(work, Promise):
+            return work
+        return self.run(work) if isinstance(work, Task) else self._flows.start(work)
+
+    def gather(self, works: Iterable[Task[T] | Flow[T] | Promise[T]]) -> Promise[list[T]]:
+        """Start them all, side by side."""
+        return all_of([self.start(work) for work in works])
+
+    def cached(
+        self, key: bytes | None, work: Task[bytes] | Flow[bytes], keep_if: Callable[[], bool] | None = None
+    ) -> Promise[bytes]:
+        """The cache's value for a key, or else the work's, which is then kept. Only a hit is settled at once.
+
+        The key is None for work that reads what no key covers. `keep_if` is asked when the work has ended.
+        """
+        if key is not None and (entry := self.cache.find(key)):
+            self.pass_on(work.subject if isinstance(work, Task) else "", entry.warnings)
+            return Promise.of(entry.value, entry.warnings)
+        promise = self.start(work)
+        if key is not None and self.cache.store:
+            promise.then(partial(self._keep_outcome, key, keep_if))
+        return promise
+
+    def keep(self, key: bytes, entry: Entry) -> None:
+        self.cache.keep(key, entry)
+        if self._is_server:
+            # A server ends after the program, when the user may already be removing the cache.
+            self.cache.settle()
+
+    def wait(self, work: Task[T] | Flow[T] | Promise[T]) -> T:
+        """Run the pool until this work has ended. Only for code outside any flow."""
+        promise = self.start(work)
+        while not promise.is_settled:
+            self.pool.step()
+        return promise.result()
+
+    def as_completed(self, flows: Iterable[Flow[T]]) -> Iterator[T]:
+        """Like `wait`, for each of them in the order in which they end."""
+        promises, ended = [self.start(flow) for flow in flows], deque[Promise[T]]()
+        for promise in promises:
+            promise.then(partial(lambda settled, _: ended.append(settled), promise))
+        for _ in promises:
+            while not ended:
+                self.pool.step()
+            yield ended.popleft().result()
+
+    def show_progress(self) -> None:
+        """Call this after a change to the statistics' counts."""
+        if self._options.progress:
+            self._options.progress(self.statistics.parts_done, self.statistics.parts)
+
+    def pass_on(self, subject: str, warnings: Iterable[str]) -> None:
+        """Give each warning once, although every part of a module may repeat it."""
+        for message in warnings:
+            if not self._is_server and message not in self._warned:
+                self._warned.add(message)
+                warn(message if subject in message else f"{subject}: {message}")
+
+    def _task_has_ended(self, subject: str, outcome: Outcome) -> None:
+        self.pass_on(subject, outcome.warnings)
+
+    def _keep_outcome(self, key: bytes, keep_if: Callable[[], bool] | None, outcome: Outcome) -> None:
+        if not outcome.error and (keep_if is None or keep_if()):
+            self.keep(key, Entry(outcome.value, outcome.warnings))
