@@ -2,6 +2,7 @@
 
 import os
 
+from rabbet import arch
 from rabbet.system.errors import RabbetError
 from rabbet.toolchain.spawning import Started
 from rabbet.toolchain.tools import Toolchain
@@ -14,7 +15,8 @@ INCLUDE_DIRECTORY = os.path.join(os.path.dirname(os.path.abspath(__file__)), "in
 
 def start_compiling(name: str, toolchain: Toolchain) -> Started:
     source = os.path.join(os.path.dirname(os.path.abspath(__file__)), f"{name}.c")
-    return Started([*toolchain.command("clang"), *_FLAGS, "-fasynchronous-unwind-tables", "-c", source, "-o", "-"])
+    flags = [*_FLAGS, "-fasynchronous-unwind-tables", "-iquote", arch.host().include_directory]
+    return Started([*toolchain.command("clang"), *flags, "-c", source, "-o", "-"])
 
 
 def output_of(started: Started, stdin: bytes = b"") -> bytes:

@@ -6,7 +6,7 @@
 #include <asm/stat.h>
 #include <linux/mman.h>
 
-#include "system_calls_x86_64.h"
+#include "arch_system_calls.h"
 
 #define HIDDEN __attribute__((visibility("hidden"), weak))
 extern HIDDEN uint64_t __start_rabbet_counters[], __stop_rabbet_counters[];
@@ -27,7 +27,7 @@ static const uint64_t COUNTERS = 0x737265746e756f63, END = 0x646e65;  // "counte
 // Indirect calls, by the low halves of the two addresses.
 struct slot { uint64_t key, value; };
 __attribute__((used)) static struct slot indirect[SLOTS];
-#include "counters_x86_64.h"
+#include "arch_counters.h"
 
 static char path[LONGEST_PATH], staged[LONGEST_PATH];
 

@@ -7,7 +7,7 @@
 #include <linux/sched.h>
 #include <linux/wait.h>
 
-#include "x86_64.h"
+#include "arch_first_call.h"
 
 enum { UNIX_SOCKET = 1, STREAM_CLOSED_ON_EXEC = 1 | 02000000, NO_SIGPIPE = 0x4000, WHOLE = 0x100, SET_MASK = 2 };
 enum { READABLE = 1, IGNORED = 1, TICK_NANOSECONDS = 50000000 };

@@ -1,6 +1,6 @@
 // The JIT's runtime in a Python process: first calls, and what `jit/native.py` asks of it.
 #include "first_call.h"
-#include "library_x86_64.h"
+#include "arch_library.h"
 
 void __register_frame_info(const void *frames, void *record);
 void *__deregister_frame_info(const void *frames);

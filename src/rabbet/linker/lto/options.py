@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from rabbet import arch
 from rabbet.system.errors import HandOver
 
 
@@ -106,8 +107,8 @@ def read_options(arguments: Sequence[str]) -> LldOptions:
         following = [next(remaining, "")] if value is None and takes_value and name in _TABLE else []
         options.append(Option(name, value or "".join(following), effect, (argument, *following)))
     found = LldOptions(options)
-    if foreign := set(found.values("m")) - {"elf_x86_64"}:
-        raise HandOver(f"the link is for {min(foreign)}, and not for x86-64")
+    if foreign := set(found.values("m")) - {each.lld_emulation for each in arch.supported().values()}:
+        raise HandOver(f"the link is for {min(foreign)}, and not for {' or '.join(arch.supported())}")
     return found
 
 

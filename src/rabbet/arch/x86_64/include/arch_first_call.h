@@ -1,5 +1,5 @@
-// What the JIT's runtime needs of the processor. `jit/x86_64.py` writes the stubs that lead here.
-#include "system_calls_x86_64.h"
+// What the JIT's runtime needs of the processor. `../stubs.py` writes the stubs that lead here.
+#include "arch_system_calls.h"
 
 enum { PAGE = 4096, STUB_RETURN = 10, HOME_RETURN = 6, JUMP_BYTES = 5 };
 

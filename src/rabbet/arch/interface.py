@@ -1,0 +1,50 @@
+"""What a processor architecture must supply. Compiling needs none of it: LLVM does that for any target."""
+
+from typing import NamedTuple, Protocol
+
+
+class Stubs(Protocol):
+    """The machine code through which the JIT reaches a function that may not be compiled yet.
+
+    A block of stubs starts with their home, which calls the runtime and holds the server's address.
+    """
+
+    stub_bytes: int
+    jump_bytes: int
+    """The size of the jump at a stub's start, which the runtime aims at the function's code."""
+    home_relocation: tuple[int, int, int]
+    """The offset, type and addend with which a linker completes a home's call of the runtime."""
+
+    def block(self, count: int, home_data: bytes, runtime: int | None = None) -> bytes:
+        """Without the runtime's address, the home is left for a linker to complete."""
+
+    def offset_of(self, number: int) -> int:
+        """From the start of the block. For the number of stubs, that is the block's size."""
+
+    def number_at(self, offset: int) -> int: ...
+
+
+class Relocations(NamedTuple):
+    """The psABI's numbers for three types of relocation."""
+
+    absolute: int
+    """A whole address."""
+    relative: int
+    """A distance of 32 bits."""
+    jump_slot: int
+    """The loader's, for a function that is only called."""
+
+
+class Architecture(NamedTuple):
+    """Each folder of `arch/` has one, as `ARCHITECTURE`. What it leaves out, Rabbet refuses by name."""
+
+    elf_machine: int
+    lld_emulation: str
+    """With this, Rabbet does the LTO of its links."""
+    relocations: Relocations
+    include_directory: str = ""
+    """Holds the `arch_*.h` that the C runtimes include."""
+    stubs: Stubs | None = None
+    """For the JIT."""
+    patchpoint_bytes: int = 0
+    """For twins: the room for the call that `arch_trace_patching.h` writes."""

@@ -1,0 +1,15 @@
+"""x86-64, by the System V psABI."""
+
+import os
+
+from rabbet.arch.interface import Architecture, Relocations
+from rabbet.arch.x86_64.stubs import R_X86_64_PC32, X86Stubs
+
+ARCHITECTURE = Architecture(
+    elf_machine=62,
+    lld_emulation="elf_x86_64",
+    relocations=Relocations(absolute=1, relative=R_X86_64_PC32, jump_slot=7),
+    include_directory=os.path.join(os.path.dirname(os.path.abspath(__file__)), "include"),
+    stubs=X86Stubs(),
+    patchpoint_bytes=15,
+)
