@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test test-slow test-projects fuzz lint bench bindings
+.PHONY: demo test test-fast test-slow test-projects fuzz lint bench bindings
 
 demo: $(READY)  ## Build and run the example: cold, then after an edit
 	$(BIN)/python examples/demo.py
 
 test: $(READY)  ## The test suite
 	$(BIN)/pytest -n auto
+
+test-fast: $(READY)  ## The tests of single steps, which build and run no program
+	$(BIN)/pytest tests/fast
 
 test-slow: $(READY)  ## csmith, SQLite, Lua and GoogleTest against their unsplit builds
 	$(BIN)/pytest -m slow -n auto
