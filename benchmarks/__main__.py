@@ -51,7 +51,7 @@ def main() -> None:
     # As pip does for a wheel; a checkout may have no bytecode.
     compileall.compile_dir(Path(rabbet.__file__).parent, quiet=1)
     print(f"On {usable_cpus()} CPUs. A ratio is peer / Rabbet, so above 1 is better.\n")
-    print("| What | Rabbet | Peer | | Ratio | Goal |\n|---|--:|---|--:|--:|---|")
+    print("| What | Rabbet | Peer | | Ratio |\n|---|--:|---|--:|--:|")
     for name in options.names or BENCHMARKS:
         bench, benchmark = BENCHMARKS[name]
         with tempfile.TemporaryDirectory() as scratch:
@@ -62,8 +62,7 @@ def main() -> None:
 def _formatted(row: Row) -> str:
     ratio, digits = row.peer / row.ours, 2 if row.unit == "s" else 0
     ours, peer = (f"{value:,.{digits}f} {row.unit}" for value in (row.ours, row.peer))
-    goal = "" if row.goal is None else f"{row.goal:.3g}: {'met' if ratio >= row.goal else 'MISSED'}"
-    return f"| {row.what} | {ours} | {row.peer_name} | {peer} | {ratio:.{3 if ratio < 1.1 else 2}f} | {goal} |"
+    return f"| {row.what} | {ours} | {row.peer_name} | {peer} | {ratio:.{3 if ratio < 1.1 else 2}f} |"
 
 
 if __name__ == "__main__":

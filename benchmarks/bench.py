@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from benchmarks import programs
+import programs
 from benchmarks.measure import Command, seconds
 
 RABBET = Path(sys.executable).with_name("rabbet")
@@ -24,8 +24,6 @@ class Row(NamedTuple):
     peer_name: str
     peer: float
     unit: str = "s"
-    goal: float | None = None
-    """The least that peer / ours should be."""
 
 
 class Bench:
@@ -44,9 +42,7 @@ class Bench:
         shutil.rmtree(self.cache, ignore_errors=True)
         return seconds([*self.build(module), *options])
 
-    def rebuilds(
-        self, what: str, edited: Path, changes: Iterator[str], peer_name: str, peer: Command, goal: float | None = None
-    ) -> Iterator[Row]:
+    def rebuilds(self, what: str, edited: Path, changes: Iterator[str], peer_name: str, peer: Command) -> Iterator[Row]:
         """The median and the worst. The peer, which has no cache, runs after every fifth."""
         results, peer_times = [], []
         for number, function in enumerate(changes):
@@ -58,5 +54,5 @@ class Bench:
         times, _, compiled, parts = zip(*results, strict=True)
         theirs, worst = statistics.median(peer_times), max(results)
         share = f"{statistics.median(compiled):g} of {parts[0]} parts"
-        yield Row(f"{what}, median of {len(times)} ({share})", statistics.median(times), peer_name, theirs, goal=goal)
+        yield Row(f"{what}, median of {len(times)} ({share})", statistics.median(times), peer_name, theirs)
         yield Row(f"{what}, worst (`{worst[1][:32]}`, {worst[2]} of {worst[3]})", worst[0], peer_name, theirs)

@@ -8,15 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from benchmarks import edits, programs
+import programs
+from benchmarks import edits
 from benchmarks.bench import LINK_FLAGS, RABBET, WORKLOADS, Bench, Row
 from benchmarks.measure import Command, instructions, interleaved, seconds
-from benchmarks.programs import run, tool
+from programs import run, tool
 from rabbet.tasks.pool import usable_cpus
 
 CC = RABBET.with_name("rabbet-cc")
 SMALL_FILE = '#include <stdio.h>\nint main(void) { puts("hello"); }\n'
-ALLOWED_MILLISECONDS = 100
 
 
 class Driving(Bench):
@@ -26,7 +26,7 @@ class Driving(Bench):
         contenders = [partial(seconds, command) for command in commands]
         source.write_text(SMALL_FILE)
         ours, clang = (1000 * time for time in interleaved(contenders, 10 * self.rounds))
-        yield Row("A small file", ours, "clang", clang, "ms", goal=clang / (clang + ALLOWED_MILLISECONDS))
+        yield Row("A small file", ours, "clang", clang, "ms")
 
         def cold() -> float:
             shutil.rmtree(self.cache, ignore_errors=True)

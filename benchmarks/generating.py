@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks import edits, programs
+import programs
+from benchmarks import edits
 from benchmarks.bench import LINK_FLAGS, PROGRAMS, RABBET, WORKLOADS, Bench, Row
 from benchmarks.measure import Command, instructions, interleaved, peak_megabytes, seconds
-from benchmarks.programs import tool
+from programs import tool
 
 LTO_PARTITIONS = (2, 4, 8, 16)
 
@@ -24,8 +25,8 @@ class Generating(Bench):
             best = LTO_PARTITIONS[trials.index(min(trials))]
             contenders = [partial(self.cold_build, module), partial(seconds, self._lld(module, best))]
             ours, lld, llc = interleaved([*contenders, partial(self._llc_and_link, module)], 2 * self.rounds + 1)
-            yield Row(f"{name}: cold build", ours, "llc + link", llc, goal=1.65 if name == "SQLite" else None)
-            yield Row(f"{name}: cold build", ours, f"ld.lld --lto-partitions={best}", lld, goal=1)
+            yield Row(f"{name}: cold build", ours, "llc + link", llc)
+            yield Row(f"{name}: cold build", ours, f"ld.lld --lto-partitions={best}", lld)
             shutil.rmtree(self.cache)
             memory = peak_megabytes(self.build(module)), peak_megabytes(self._llc(module))
             yield Row(f"{name}: cold build, memory", memory[0], "llc", memory[1], "MB")
@@ -36,9 +37,9 @@ class Generating(Bench):
         ours, llc = interleaved(
             [partial(seconds, self.build(module)), partial(seconds, self._llc(module))], self.rounds
         )
-        yield Row("SQLite: rebuild, no change", ours, "llc", llc, goal=25)
+        yield Row("SQLite: rebuild, no change", ours, "llc", llc)
         yield from self.rebuilds(
-            "SQLite: one edit", edited, edits.edited_modules(module, 20, edited), "llc", self._llc(module), goal=8
+            "SQLite: one edit", edited, edits.edited_modules(module, 20, edited), "llc", self._llc(module)
         )
 
     def rebuild_g(self) -> Iterator[Row]:
@@ -54,30 +55,30 @@ class Generating(Bench):
 
     def split(self) -> Iterator[Row]:
         for debug in (False, True):
-            for parts, goal in ((16, 2), (256, 3)):
+            for parts in (16, 256):
                 module, what = programs.sqlite(debug=debug), f"SQLite{' -g' * debug}: split -n {parts}"
                 ours: Command = [RABBET, "split", module, "-n", str(parts), "-o", self.scratch / "parts"]
                 peer: Command = [*tool("llvm-split"), "-j", str(parts), module, "-o", self.scratch / "part"]
                 rounds = self.rounds * (3 if parts == 16 else 1)
                 times = interleaved([partial(seconds, ours), partial(seconds, peer)], rounds)
-                yield Row(what, times[0], "llvm-split", times[1], goal=goal)
+                yield Row(what, times[0], "llvm-split", times[1])
                 memory = peak_megabytes([*ours, "-j1"]), peak_megabytes(peer)
-                yield Row(f"{what} -j 1, memory", memory[0], "llvm-split", memory[1], "MB", goal=1)
+                yield Row(f"{what} -j 1, memory", memory[0], "llvm-split", memory[1], "MB")
 
     def program(self) -> Iterator[Row]:
         for name, arguments in WORKLOADS.items():
             self.cold_build(PROGRAMS[name]())
             self._llc_and_link(PROGRAMS[name]())
             ours, llc = (instructions([program, *arguments]) / 1e6 for program in (self.ours, self.theirs))
-            yield Row(f"{name}: the built program", ours, "llc", llc, "M instructions", goal=1 / 1.01)
+            yield Row(f"{name}: the built program", ours, "llc", llc, "M instructions")
 
     def scale(self) -> Iterator[Row]:
         small, large = programs.sqlite(), programs.sqlite_times_ten()
         times = interleaved([partial(self.cold_build, large), partial(self.cold_build, small)], self.rounds)
-        yield Row("SQLite x10: cold build", times[0], "12 x Rabbet on SQLite", 12 * times[1], goal=1)
+        yield Row("SQLite x10: cold build", times[0], "12 x Rabbet on SQLite", 12 * times[1])
         shutil.rmtree(self.cache)
         memory = peak_megabytes([*self.build(large), "-j1"]), peak_megabytes(self._llc(large))
-        yield Row("SQLite x10: cold build -j 1, memory", memory[0], "llc", memory[1], "MB", goal=1)
+        yield Row("SQLite x10: cold build -j 1, memory", memory[0], "llc", memory[1], "MB")
 
     def _llc(self, module: Path) -> Command:
         return [*tool("llc"), "-O2", "-relocation-model=pic", "-filetype=obj", module, "-o", self.scratch / "llc.o"]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.programs import run, tool
+from programs import run, tool
 
 Command = Sequence[str | Path]
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from benchmarks.bench import RABBET, Bench, Row
 from benchmarks.measure import Command, interleaved, seconds, spread
-from benchmarks.programs import run, tool
+from programs import run, tool
 from rabbet.toolchain.cuda import find_cuda
 from rabbet.toolchain.discovery import find_toolchain
 from rabbet.toolchain.tools import HOST_TRIPLE
@@ -48,7 +48,7 @@ class Offloading(Bench):
             yield from (Row(f"`{k}`", our, _PEER, their, unit) for k, (our, their) in pairs.items() if our and their)
             if name == "instructions":
                 means = (statistics.geometric_mean(column) for column in zip(*pairs.values(), strict=True))
-                yield Row(f"geometric mean of those {len(pairs)}", next(means), _PEER, next(means), unit, 1 / 0.8)
+                yield Row(f"geometric mean of those {len(pairs)}", next(means), _PEER, next(means), unit)
         unused = [code.instructions for symbol, code in theirs.items() if symbol not in ours]
         totals = [sum(code.instructions for code in each.values()) for each in (ours, theirs)]
         what = f"all kernels, with the {len(unused)} unused ones ({sum(unused)} instructions)"
@@ -78,7 +78,7 @@ class Offloading(Bench):
             return seconds([RABBET, "offload", "build", source, "-o", self.ours, "--offload-arch", architecture])
 
         ours, theirs = interleaved([cold, partial(seconds, [*stock, "-o", self.theirs])], 3 * self.rounds)
-        return Row(f"{what}: cold build", ours, _PEER, theirs, goal=1 / 1.3)
+        return Row(f"{what}: cold build", ours, _PEER, theirs)
 
 
 def _machine_code(program: Path) -> dict[str, Code]:

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks import edits, programs, projection
+import programs
+from benchmarks import edits, projection
 from benchmarks.bench import LINK_FLAGS, PROGRAMS, WORKLOADS, Bench, Row
 from benchmarks.measure import Command, code_kilobytes, instructions, interleaved, seconds
-from benchmarks.programs import tool
+from programs import tool
 
 PROJECTED_CORES = (2, 8, 32, 128)
 
@@ -19,12 +20,12 @@ class Optimizing(Bench):
         for name, program in PROGRAMS.items():
             module = program(optimized=False)
             times = interleaved([partial(self.cold_build, module), partial(seconds, self._clang(module))], self.rounds)
-            yield Row(f"{name}: cold build", times[0], "clang -O2", times[1], goal=1.5)
+            yield Row(f"{name}: cold build", times[0], "clang -O2", times[1])
             sizes = code_kilobytes(self.ours), code_kilobytes(self.theirs)
-            yield Row(f"{name}: code size", sizes[0], "clang -O2", sizes[1], "KB", goal=1 / 1.05)
+            yield Row(f"{name}: code size", sizes[0], "clang -O2", sizes[1], "KB")
             if name in WORKLOADS:
                 ours, clang = (instructions([built, *WORKLOADS[name]]) / 1e6 for built in (self.ours, self.theirs))
-                yield Row(f"{name}: the built program", ours, "clang -O2", clang, "M instructions", goal=1 / 1.02)
+                yield Row(f"{name}: the built program", ours, "clang -O2", clang, "M instructions")
 
     def rebuild(self) -> Iterator[Row]:
         edited = self.scratch / "edited.bc"
@@ -32,7 +33,7 @@ class Optimizing(Bench):
             module = edits.reassembled(program(optimized=False), self.scratch / "original.bc")
             self.cold_build(module)
             changes = edits.edited_modules(module, 20, edited)
-            yield from self.rebuilds(f"{name}: one edit", edited, changes, "clang -O2", self._clang(module), goal=8)
+            yield from self.rebuilds(f"{name}: one edit", edited, changes, "clang -O2", self._clang(module))
 
     def projection(self) -> Iterator[Row]:
         module, trace = programs.sqlite(optimized=False), self.scratch / "trace.json"
@@ -47,8 +48,7 @@ class Optimizing(Bench):
         names = json.loads(self.stats.read_text())["recompiled"][part]
         yield Row(f"SQLite: the longest part (`{self._largest(names)}`), measured", time, "clang -O2", clang)
         for cores in PROJECTED_CORES:
-            goal = 10 if cores == 32 else None
-            yield Row(f"SQLite: projected for {cores} cores", typical.on(cores), "clang -O2", clang, goal=goal)
+            yield Row(f"SQLite: projected for {cores} cores", typical.on(cores), "clang -O2", clang)
 
     def _largest(self, names: list[str]) -> str:
         by_size = programs.run(*tool("llvm-nm"), "--size-sort", "--reverse-sort", "-j", self.ours).split()

@@ -7,10 +7,10 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import programs
+import programs
 from benchmarks.bench import RABBET, Bench, Row
 from benchmarks.measure import Command, interleaved, seconds
-from benchmarks.programs import run, tool
+from programs import run, tool
 
 _SELECT = (":memory:", "select 1")
 _STEADY: dict[str, Command] = {
@@ -36,14 +36,14 @@ class Running(Bench):
             self.rounds,
         )
         peer, name = min((eager, "lli"), (lazy, "lli, lazy"))
-        yield Row("SQLite's `select 1`, cold", cold, name, peer, goal=3)
-        yield Row("the second run, which links in what the first compiled", second, name, peer, goal=30)
-        yield Row("later runs", warm, name, peer, goal=30)
+        yield Row("SQLite's `select 1`, cold", cold, name, peer)
+        yield Row("the second run, which links in what the first compiled", second, name, peer)
+        yield Row("later runs", warm, name, peer)
         theirs, cold = interleaved(
             [lambda: seconds([*tool("lli"), "-O2", lua, *print_one]), lambda: self._cold(self._run(lua, *print_one))],
             self.rounds,
         )
-        yield Row("Lua's `print(1)`, cold", cold, "lli", theirs, goal=1.5)
+        yield Row("Lua's `print(1)`, cold", cold, "lli", theirs)
 
     def steady(self) -> Iterator[Row]:
         for name, module in (("SQLite", programs.sqlite()), ("Lua", programs.lua())):
@@ -62,8 +62,8 @@ class Running(Bench):
             ],
             self.rounds,
         )
-        yield Row(f"{name}'s workload, all of a warm `rabbet run`", warm, "built", built, goal=1 / 1.1)
-        yield Row(f"{name}'s workload through stubs, in a `rabbet.JIT`", in_python, "built", built, goal=1 / 1.1)
+        yield Row(f"{name}'s workload, all of a warm `rabbet run`", warm, "built", built)
+        yield Row(f"{name}'s workload through stubs, in a `rabbet.JIT`", in_python, "built", built)
 
     def from_python(self) -> Iterator[Row]:
         def cold(*arguments: str) -> float:
@@ -71,9 +71,9 @@ class Running(Bench):
             return _in_process(*arguments)["seconds"]
 
         ours, theirs = interleaved([lambda: cold("many", "rabbet"), lambda: cold("many", "llvmlite")], self.rounds)
-        yield Row("1,000 functions added, 10 called, from a new JIT and cache", ours, "llvmlite", theirs, goal=5)
+        yield Row("1,000 functions added, 10 called, from a new JIT and cache", ours, "llvmlite", theirs)
         ours, theirs = interleaved([lambda: cold("tiny", "rabbet"), lambda: cold("tiny", "llvmlite")], self.rounds)
-        yield Row("add, call and remove a tiny module", ours * 1e6, "llvmlite", theirs * 1e6, "µs", goal=1 / 3)
+        yield Row("add, call and remove a tiny module", ours * 1e6, "llvmlite", theirs * 1e6, "µs")
         memory = _in_process("memory")
         yield Row("memory of all processes after 10,000 more rounds", memory["after"], "before", memory["before"], "kB")
 

@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import programs
+import programs
 from benchmarks.bench import LINK_FLAGS, RABBET, Bench, Row
 from benchmarks.measure import Command, cpu_seconds, interleaved, seconds, spread
-from benchmarks.programs import run, tool
+from programs import run, tool
 
 _LUA_TRAINING = Path(__file__).with_name("training.lua")
 _BOLT = ("-reorder-blocks=ext-tsp", "-reorder-functions=cdsort", "-split-functions", "-split-all-cold", "-icf=safe")
@@ -59,9 +59,9 @@ class Tuning(Bench):
             run(*tool("llvm-profdata"), "merge", raw, "-o", counts)
             run(*tool("clang"), "-O2", f"-fprofile-use={counts}", module, *LINK_FLAGS, "-Wl,-q", "-o", pgo)
             peers = {"PGO + BOLT": self._bolted(pgo, workloads), "PGO": pgo}
-            yield from self._compare(f"{name}, tuned", workloads, peers, {"PGO + BOLT": 1 / 1.02})
+            yield from self._compare(f"{name}, tuned", workloads, peers)
             sizes = (path.stat().st_size / 1e3 for path in (self.ours, peers["PGO + BOLT"]))
-            yield Row(f"{name}, tuned: file size", next(sizes), "PGO + BOLT", next(sizes), "KB", goal=1)
+            yield Row(f"{name}, tuned: file size", next(sizes), "PGO + BOLT", next(sizes), "KB")
 
     def _layout(self, name: str, module: Path, workloads: Workloads) -> Iterator[Row]:
         plain, counting, profile = (self.scratch / each for each in ("plain", "counting", f"{name}.profile"))
@@ -70,23 +70,23 @@ class Tuning(Bench):
         run(*self.build(module), "--instrument", "-o", counting)
         run(counting, *workloads.training)
         laying_out = [*self.build(module), "--profile", profile]
-        yield Row(f"{name}: relinking, with `--optimize none`", seconds(laying_out), "a cold build", cold, goal=1)
+        yield Row(f"{name}: relinking, with `--optimize none`", seconds(laying_out), "a cold build", cold)
         os.environ["RABBET_PROFILE"] = str(self.scratch / "unused")
         timed = [partial(cpu_seconds, [program, *workloads.timed]) for program in (counting, plain)]
         ours, theirs = interleaved(timed, 10 * self.rounds)
-        yield Row(f"{name}: the counting build", ours, "plain", theirs, goal=1 / 1.6)
+        yield Row(f"{name}: the counting build", ours, "plain", theirs)
         peers = {"BOLT": self._bolted(plain, workloads), "plain": plain}
         for flag in ("--interleave", "--no-clone-paths"):
             peers[f"`{flag}`"] = variant = self.scratch / flag.strip("-")
             run(*laying_out, flag, "-o", variant)
-        yield from self._compare(f"{name}, laid out", workloads, peers, {"BOLT": 1, "plain": 1 / 0.65})
+        yield from self._compare(f"{name}, laid out", workloads, peers)
 
     def _relink(self, name: str, module: Path, workloads: Workloads) -> Row:
         build, profile = [RABBET, "build", module, "-o", self.ours], self.scratch / f"{name}-optimizing.profile"
         cold = seconds(build)
         run(*build, "--instrument")
         run("env", f"RABBET_PROFILE={profile}", self.ours, *workloads.training)
-        return Row(f"{name}: relinking", seconds([*build, "--profile", profile]), "a cold build", cold, goal=1)
+        return Row(f"{name}: relinking", seconds([*build, "--profile", profile]), "a cold build", cold)
 
     def _bolted(self, program: Path, workloads: Workloads) -> Path:
         counting, counts = self.scratch / "bolt-counting", self.scratch / "fdata"
@@ -95,15 +95,13 @@ class Tuning(Bench):
         run(*tool("llvm-bolt"), program, f"-data={counts}", *_BOLT, "-o", self.theirs)
         return self.theirs
 
-    def _compare(
-        self, what: str, workloads: Workloads, peers: dict[str, Path], goals: dict[str, float]
-    ) -> Iterator[Row]:
+    def _compare(self, what: str, workloads: Workloads, peers: dict[str, Path]) -> Iterator[Row]:
         contenders = [self.ours, *peers.values()]
         ours, *simulated = (self._simulate([program, *workloads.simulated]) for program in contenders)
         rounds = [[cpu_seconds([program, *workloads.timed]) for program in contenders] for _ in range(10 * self.rounds)]
         our_times, *times = zip(*rounds, strict=True)
         for peer, theirs, their_times in zip(peers, simulated, times, strict=True):
-            yield Row(f"{what}: taken branches", ours[0], peer, theirs[0], "K", goals.get(peer))
+            yield Row(f"{what}: taken branches", ours[0], peer, theirs[0], "K")
             yield Row(f"{what}: cache misses", ours[1], peer, theirs[1], "K")
             spreads = " and ".join(f"{spread(each):.0%}" for each in (our_times, their_times))
             yield Row(

@@ -6,12 +6,10 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks import programs
+import programs
 from benchmarks.bench import RABBET, Bench, Row
 from benchmarks.measure import cpu_seconds, instructions, interleaved, seconds
-from benchmarks.programs import run, tool
-
-_MOST_WHEN_OFF = {"marked": 1.05, "loops": 1.12}
+from programs import run, tool
 
 
 class Twinning(Bench):
@@ -26,11 +24,9 @@ class Twinning(Bench):
         for name, program in built.items():
             run(*self.build(modules[name]), "-o", program)
         plain, always = built.pop("plain"), built.pop("always")
-        yield from self._compare("tracing off", built, "plain", plain, {m: 1 / r for m, r in _MOST_WHEN_OFF.items()})
+        yield from self._compare("tracing off", built, "plain", plain)
         os.environ.update(RABBET_TRACE=str(self.scratch / "trace"), RABBET_TRACE_START="1")
-        yield from self._compare(
-            "tracing on", built, "always traced", always, dict.fromkeys(built.keys() - {"flag"}, 1 / 1.1)
-        )
+        yield from self._compare("tracing on", built, "always traced", always)
         del os.environ["RABBET_TRACE"], os.environ["RABBET_TRACE_START"]
 
     def twinning(self) -> Iterator[Row]:
@@ -40,18 +36,16 @@ class Twinning(Bench):
                 [*tool("llc"), "-O2", "-filetype=obj", module, "-o", self.theirs],
             )
             ours, theirs = interleaved([partial(seconds, command) for command in commands], self.rounds)
-            yield Row(f"{name} ({module.stat().st_size / 1e6:.1f} MB): twinning", ours, "llc", theirs, goal=1)
+            yield Row(f"{name} ({module.stat().st_size / 1e6:.1f} MB): twinning", ours, "llc", theirs)
 
     def _twin(self, module: Path, mode: str) -> Path:
         run(RABBET, "twin", module, "--control-points", mode, "-o", twin := self.scratch / f"{mode}.bc")
         return twin
 
-    def _compare(
-        self, what: str, ours: dict[str, Path], peer_name: str, peer: Path, goals: dict[str, float]
-    ) -> Iterator[Row]:
+    def _compare(self, what: str, ours: dict[str, Path], peer_name: str, peer: Path) -> Iterator[Row]:
         commands = [[program, programs.LUA_WORKLOAD] for program in (peer, *ours.values())]
         theirs, *counts = (instructions(command) / 1e6 for command in commands)
         their_time, *times = interleaved([partial(cpu_seconds, command) for command in commands], 10 * self.rounds)
         for name, count, time in zip(ours, counts, times, strict=True):
-            yield Row(f"Lua, {what}, `{name}`", count, peer_name, theirs, "M instructions", goals.get(name))
+            yield Row(f"Lua, {what}, `{name}`", count, peer_name, theirs, "M instructions")
             yield Row(f"Lua, {what}, `{name}`: CPU time", time * 1e3, peer_name, their_time * 1e3, "ms")

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import textwrap
 import time
 from pathlib import Path
 
@@ -14,8 +15,9 @@ def build_and_run(title: str, directory: Path) -> None:
     start = time.perf_counter()
     result = rabbet.build(sorted(directory.glob("*.c")), directory / "derive")
     print(f"\n{title}: compiled {result.compiled} of {result.parts} parts in {time.perf_counter() - start:.2f} s")
-    for symbols in result.recompiled:
-        print(f"  compiled {', '.join(symbols)}")
+    # The parts also hold string literals and static variables, to which the compiler has given names with a dot.
+    names = [name for symbols in result.recompiled for name in symbols if "." not in name]
+    print(textwrap.fill(", ".join(names), 100, initial_indent="  compiled ", subsequent_indent="    "))
     print(flush=True)
     subprocess.run([result.output], check=True)
 

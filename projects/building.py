@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from benchmarks import programs
+import programs
 from projects.errors import ProjectError
 from projects.packages import Sources
 from projects.recipes import HARDENING, LINKER_FLAGS, Project

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import programs
+import programs
 from projects.errors import ProjectError
 from projects.recipes import Project
 

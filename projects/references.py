@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 
-from benchmarks import programs
+import programs
 from projects.building import Build, build_from_scratch
 from projects.outcomes import Outcomes
 from projects.packages import Sources

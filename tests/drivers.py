@@ -7,7 +7,7 @@ from pathlib import Path
 
 from support import CC, CXX, behaviour, llvm, many_functions, write
 
-from benchmarks.programs import tool
+from programs import tool
 
 KINDS = {"native": "-fno-lto", "full": "-flto=full", "thin": "-flto=thin"}
 

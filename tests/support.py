@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
+import programs
 import rabbet
-from benchmarks import programs
-from benchmarks.programs import tool
+from programs import tool
 from rabbet.cutter.plan.sizes import PartSizes
 
 CASES = sorted(path for path in (Path(__file__).parent / "cases").iterdir() if path.suffix != ".md")

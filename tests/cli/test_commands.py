@@ -2,11 +2,12 @@ import json
 import os
 import pty
 import subprocess
-import sys
+import threading
+import time
 from pathlib import Path
 
 import pytest
-from support import MAIN, behaviour, cli, error_of, llc, llvm, many_functions, write
+from support import MAIN, RABBET, behaviour, cli, error_of, llc, llvm, many_functions, write
 
 from rabbet.cli.main import COMMANDS
 
@@ -83,8 +84,16 @@ def test_no_cache_neither_reads_nor_writes(scratch):
 
 def test_a_terminal_gets_a_progress_bar():
     ours, theirs = pty.openpty()
-    script = "import rabbet.cli.progress as p, rabbet.cli.main as m; p._PATIENCE_SECONDS = 0; m.main()"
-    command = [sys.executable, "-c", script, "build", write("program.c", many_functions(10)), "-o", "program"]
+    # The bar shows only once the work has taken a while, and this input takes a second to arrive.
+    os.mkfifo("slow.ll")
+
+    def write_late():
+        with open("slow.ll", "w") as pipe:
+            time.sleep(1)
+            pipe.write(MAIN)
+
+    threading.Thread(target=write_late, daemon=True).start()
+    command = [*RABBET, "build", "slow.ll", "-o", "program"]
     subprocess.run(command, stderr=theirs, env={**os.environ, "TERM": "xterm"}, check=True)
     assert b"compiling" in os.read(ours, 1 << 16)
     os.close(ours)

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import warnings
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import dask
@@ -19,7 +20,8 @@ from distributed import Client
 from support import RABBET, UNSELECTABLE, cli, error_of, many_functions, needs, wait_until, write
 
 import rabbet
-from rabbet.tasks.cluster import dask_executor, scheduler, watch
+from rabbet.tasks.cluster.timeouts import Timeouts
+from rabbet.tasks.session import SessionOptions
 
 
 class Cluster:
@@ -159,8 +161,15 @@ def test_an_unreachable_scheduler(listens):
     assert message.count("\n") == 1
 
 
+def wait_less(monkeypatch, **seconds):
+    """Give every session of this process these timeouts."""
+    monkeypatch.setattr(
+        SessionOptions, "from_keywords", partial(SessionOptions.from_keywords, timeouts=Timeouts(**seconds))
+    )
+
+
 def test_a_scheduler_with_no_workers_and_one_that_dies(scratch, monkeypatch):
-    monkeypatch.setattr(scheduler, "_SECONDS_WITHOUT_WORKERS", 0.1)
+    wait_less(monkeypatch, without_workers=0.1)
     source = write("program.c", many_functions(600))
     with running(scratch) as lonely:
         with pytest.raises(rabbet.RabbetError, match="has no workers"):
@@ -195,7 +204,7 @@ def spoil_fetches(monkeypatch, how, count):
 
     monkeypatch.setattr(Client, "_gather", spoilt)
     if how == "hang":
-        monkeypatch.setattr(dask_executor, "_FETCH_SECONDS", 1)
+        wait_less(monkeypatch, fetch=1)
 
 
 @pytest.mark.parametrize(
@@ -219,8 +228,7 @@ MOMENTS = [pytest.param("before", marks=pytest.mark.slow), "midway"]
 @contextmanager
 def freezing(processes, moment, monkeypatch):
     """Gives a function for `progress`, which is first called when the workers have been checked."""
-    monkeypatch.setattr(watch, "_SECONDS_OF_SILENCE", 3)
-    monkeypatch.setattr(scheduler, "_CONNECT_SECONDS", 2)
+    wait_less(monkeypatch, silence=3, connect=2)
 
     def freeze(*_):
         for process in processes:

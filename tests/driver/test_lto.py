@@ -11,7 +11,7 @@ from drivers import KINDS, archive, as_lld_links, attempt, compiled, fallbacks, 
 from support import CASES, CC, CXX, behaviour, llvm, many_functions, needs, symbols, write
 
 import rabbet
-from benchmarks.programs import tool
+from programs import tool
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -10,7 +10,7 @@ import pytest
 from drivers import as_lld_links, compiled, cut, fallbacks, has_instructions, large, linked_by_rabbet, run
 from support import CC, behaviour, llvm, many_functions, needs, symbols, write
 
-from benchmarks.programs import tool
+from programs import tool
 from rabbet.linker.lto.options import read_options
 from rabbet.system.errors import HandOver
 

@@ -8,7 +8,7 @@ import pytest
 from drivers import archive, as_lld_links, attempt, compiled, fallbacks, linked_by_rabbet
 from support import CC, behaviour, llvm, many_functions, symbols, write
 
-from benchmarks.programs import tool
+from programs import tool
 from rabbet.system import archives
 
 NO_STACK = '.section .note.GNU-stack,"",@progbits\n'

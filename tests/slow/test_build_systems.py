@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from support import CC, CXX, behaviour
 
-from benchmarks import programs
+import programs
 from rabbet.tasks.cache.store import Store
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]

@@ -8,8 +8,8 @@ import textwrap
 import pytest
 from support import behaviour, cli, emit_bitcode, in_order, llc_and_link, llvm, scrambled, write
 
+import programs
 import rabbet
-from benchmarks import programs
 
 pytestmark = pytest.mark.slow
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from support import behaviour, emit_bitcode, llvm, reference, traced, write
 
+import programs
 import rabbet
-from benchmarks import programs
 
 pytestmark = pytest.mark.slow
 

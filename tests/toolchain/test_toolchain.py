@@ -30,7 +30,7 @@ def downloads(toolchain, scratch, monkeypatch):
         mirror(toolchain, prefix)
 
     monkeypatch.setattr(version, "SYSTEM_PREFIXES", ())
-    monkeypatch.setattr(installation, "_download", download)
+    monkeypatch.setattr(installation, "download_packages", download)
     monkeypatch.setenv("PATH", "")
     monkeypatch.setenv("XDG_DATA_HOME", str(scratch / "data"))
     for name in ("RABBET_LLVM", "RABBET_NO_DOWNLOAD"):
@@ -57,7 +57,7 @@ def test_a_failed_download_is_a_clear_error(downloads, monkeypatch):
     def fail(*_):
         raise RuntimeError("no route")
 
-    monkeypatch.setattr(installation, "_download", fail)
+    monkeypatch.setattr(installation, "download_packages", fail)
     with pytest.raises(rabbet.RabbetError, match=r"no route\n.*apt install"):
         discovery.find_toolchain()
     assert discovery.existing_toolchain() is None

@@ -11,6 +11,8 @@ INPUT_HELP = "bitcode, IR text, or a C or C++ source; - is standard input, and @
 
 
 class Parser(argparse.ArgumentParser):
+    """A subcommand's parser. It raises UsageError instead of exiting."""
+
     def __init__(self, command: str, usage: str, description: str, epilog: str | None = None) -> None:
         super().__init__(
             prog=f"rabbet {command}",

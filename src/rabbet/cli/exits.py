@@ -17,12 +17,12 @@ class _Signalled(BaseException):
 
 
 def exit_after(command: Callable[[], None]) -> NoReturn:
-    # Taking the interpreter down in order would cost a fiftieth of a split, and leaves nothing undone.
+    # Skip the interpreter's own shutdown: it would cost 2% of a split, and we leave it nothing to do.
     os._exit(_status_of(command))
 
 
 def _status_of(command: Callable[[], None]) -> int:
-    gc.set_threshold(100_000)  # Little that we make is garbage.
+    gc.set_threshold(100_000)  # We make few reference cycles, so frequent collections would be wasted.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, _unwind)

@@ -6,6 +6,8 @@ from rabbet.system.errors import UsageError
 
 
 class Level(NamedTuple):
+    """The optimizer's pipeline, by its name, and the code generator's level that goes with it."""
+
     name: str
     code_generation: int
     loop_transforms: bool

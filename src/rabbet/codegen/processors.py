@@ -18,6 +18,8 @@ _CPU, _FEATURES, _TUNING = "target-cpu", "target-features", "tune-cpu"
 
 
 class Processor(NamedTuple):
+    """The attributes `target-cpu`, `target-features` and `tune-cpu` that a `-march` stands for."""
+
     cpu: str
     features: list[str]
     tuning: str

@@ -16,6 +16,8 @@ from rabbet.toolchain.tools import Toolchain
 
 
 class OptimizedPart(NamedTuple):
+    """A part after the optimizer, with the references that trimming must know of."""
+
     needs: Needs
     bitcode: bytes
 

@@ -12,10 +12,10 @@ ANCHOR = ""
 
 
 class Style(NamedTuple):
-    """How to cut."""
+    """How to cut, which depends on what will be done with the parts."""
 
     suffix: str
-    """Makes a promoted local's name its own."""
+    """Appended to the name of each local that is promoted, so that it clashes with no other module's."""
     preserve_locals: bool = False
     final: bool = False
     """The parts are never read by people or joined again, so they drop names that an edit would renumber."""
@@ -28,14 +28,16 @@ class Style(NamedTuple):
 
 
 class SurveyedSymbol(NamedTuple):
+    """A definition that a plan must place."""
+
     name: str
     stable_name: str
     """Free of the numbers that LLVM hands out, so that an edit elsewhere does not change it."""
     cost: int
     steady_cost: int
-    """Rougher, but the same whichever tool wrote the module, and whatever else has been edited."""
+    """A rougher cost, which is the same whichever tool wrote the module, and whatever else has been edited."""
     promoted: bool
-    """A local that takes its stable name."""
+    """It is a local that may become a hidden global, under its stable name."""
     shared: bool = True
     """Other parts may use it, so it must be visible to them, and stay even if its own part has no use for it."""
 
@@ -76,7 +78,7 @@ class Node(NamedTuple):
     looped: Collection[str]
     """The functions that it calls from within a loop."""
     steps: int
-    """Its choices of branch and its calls out of the module, or what its bytes are worth in those."""
+    """Its size for the inliner: conditional branches and calls out of the module, or an estimate from its bytes."""
     role: Role
     imported: Import
     is_function: bool
@@ -87,7 +89,9 @@ class Node(NamedTuple):
 Graph = dict[str, Node]
 
 
-class Tracing(NamedTuple):
+class CallGraph(NamedTuple):
+    """The call graph, and what else its references have shown. Only parts that are optimized need it."""
+
     graph: Graph | None = None
     transparent_aliases: Sequence[str] = ()
     never_written: Sequence[str] = ()
@@ -101,6 +105,8 @@ class Tie(NamedTuple):
 
 
 class Bindings(NamedTuple):
+    """The symbols that would bind differently once they are only declarations."""
+
     locally_bound: list[str]
     """Exported definitions that the module's own code reaches directly, even in a shared library."""
     significant_aliases: list[str]
@@ -133,12 +139,16 @@ class SurveyAids(NamedTuple):
 
 
 class Fingerprints(NamedTuple):
+    """Hashes of a module's bytes, which tell the functions that an edit has changed."""
+
     frame: bytes
     """Stands for all of the module but its function bodies and its source checksums."""
     bodies: dict[str, bytes]
 
 
 class Survey(NamedTuple):
+    """All that a plan and a cut need to know of a module."""
+
     symbols: list[SurveyedSymbol]
     """Every definition but the constants that are copied, in the order of the output."""
     ties: list[Tie]
@@ -155,7 +165,7 @@ class Survey(NamedTuple):
     graph: Graph | None = None
     fingerprints: Fingerprints | None = None
     kept_whole: str = ""
-    """Why all of its symbols are tied together."""
+    """If it cannot be cut at all, the reason."""
 
 
 class Share(NamedTuple):

@@ -70,17 +70,8 @@ def _command(source: Input, flags: Sequence[str], language: str = "") -> list[st
     # One command may name sources of both languages, and clang rejects the other language's standard.
     other_standard = _CXX_STANDARD if language in ("c", "cpp-output") else _C_STANDARD
     fitting = [flag for flag in flags if not re.match(other_standard, flag)]
-    return [
-        *fitting,
-        "-Qunused-arguments",
-        "-idirafter",
-        INCLUDE_DIRECTORY,
-        "-x",
-        language,
-        as_operand(source.name),
-        "-o",
-        "-",
-    ]
+    fitting += ["-Qunused-arguments", "-idirafter", INCLUDE_DIRECTORY]
+    return [*fitting, "-x", language, as_operand(source.name), "-o", "-"]
 
 
 def _digest_of(paths: Sequence[bytes]) -> bytes:

@@ -41,14 +41,14 @@ def _join(context: Context, members: Sequence[NamedModule]) -> Module:
     sections.keep_members_apart(names, modules)
     structors.keep_modules_apart(modules)
     last_lists = structors.lists_that_come_last(names, modules)
-    linkonce = _hold_linkonce(modules)
+    linkonce = _make_linkonce_weak(modules)
     joined, *others = modules
     for module in modules:
         # Thin and full LTO objects disagree on this, and it means nothing outside LTO.
         module.zero_flag("EnableSplitLTOUnit")
     for name, module in zip(names[1:], others, strict=True):
         try:
-            joined.absorb(_made_to_last(module))
+            joined.absorb(_protected_from_dropping(module))
         except ModuleError as error:
             raise RabbetError(f"cannot link {name} to the modules before it: {error}") from None
         for scaffold in (_KEPT, _ORDER):
@@ -86,7 +86,7 @@ def _unify_targets(names: Sequence[str], modules: Sequence[Module]) -> None:
         module.triple, module.data_layout = triple, layout
 
 
-def _hold_linkonce(modules: Sequence[Module]) -> dict[str, int]:
+def _make_linkonce_weak(modules: Sequence[Module]) -> dict[str, int]:
     """Make linkonce definitions weak. Return the linkage of those that no module had as weak."""
     linkonce: dict[str, int] = {}
     weak = set()
@@ -100,7 +100,7 @@ def _hold_linkonce(modules: Sequence[Module]) -> dict[str, int]:
     return {name: linkage for name, linkage in linkonce.items() if name not in weak}
 
 
-def _made_to_last(module: Module) -> Module:
+def _protected_from_dropping(module: Module) -> Module:
     """Prepare a module so that linking it keeps all its definitions, and its sections in order."""
     sectioned = [function for function in module.defined_functions() if function.section]
     _keep_droppable(module)

@@ -52,6 +52,8 @@ Source: TypeAlias = "str | os.PathLike[str] | bytes | IR | object"
 
 
 class Format(enum.Enum):
+    """What an input is. Each value is its name in messages."""
+
     BITCODE = "bitcode"
     TEXT = "IR text"
     SOURCE = "a C or C++ source"
@@ -59,6 +61,8 @@ class Format(enum.Enum):
 
 
 class Input(NamedTuple):
+    """A file or some bytes that the user has given."""
+
     name: str
     """What errors call it."""
     format: Format

@@ -26,6 +26,8 @@ _ALONE = "in a section of its own"
 
 
 class Link(NamedTuple):
+    """The facts about a link that decide whether its thin modules may be joined."""
+
     has_full_modules: bool
     makes_library: bool
     collects_sections: bool

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from rabbet.linker import promoted_names
 from rabbet.linker.import_order import imports_in_order
 from rabbet.linker.line import Item, LinkerFlag, LinkLine, Object
-from rabbet.linker.object_joint import Joint, UniqueSections
+from rabbet.linker.object_merger import ObjectMerger, UniqueSections
 from rabbet.linker.staging import Stage, new_stage
 from rabbet.system import elf
 from rabbet.system.arguments import response_file
@@ -20,14 +20,14 @@ def link_object(line: LinkLine, unique: UniqueSections, toolchain: Toolchain) ->
         return bytes(elf.with_relocatable_stack_maps(line.objects[0].code))
     # The user's own objects are modules too, with numbers that ours never have.
     objects = {at: found for at, item in enumerate(line.items) if (found := _as_object(item, module=-1 - at))}
-    joint = Joint([(each.module, each.code) for each in objects.values()], unique)
-    prepared = {at: each._replace(code=code) for (at, each), code in zip(objects.items(), joint.inputs, strict=True)}
+    merger = ObjectMerger([(each.module, each.code) for each in objects.values()], unique)
+    prepared = {at: each._replace(code=code) for (at, each), code in zip(objects.items(), merger.inputs, strict=True)}
     modules = (list(parts) for _, parts in itertools.groupby(objects.values(), lambda each: each.module))
     imports = [name for parts in modules for name in imports_in_order(parts[0].bitcode, [p.code for p in parts])]
     with new_stage() as stage:
         arguments = stage.arguments_for(LinkLine(prepared.get(at, item) for at, item in enumerate(line.items)))
         linked = stage.output_of(_link_relocatable(arguments, imports, stage, toolchain))
-    return promoted_names.with_original_names(joint.finish(linked, has_other_inputs=len(objects) < len(line.items)))
+    return promoted_names.with_original_names(merger.finish(linked, has_other_inputs=len(objects) < len(line.items)))
 
 
 def _as_object(item: Item, module: int) -> Object | None:

@@ -88,7 +88,7 @@ def start_link(line: LinkLine, name: str, options: LinkOptions, session: Session
 
 def link_into_object(line: LinkLine, name: str, session: Session) -> bytes:
     """The link of `-c`."""
-    from rabbet.linker.object_joint import UniqueSections
+    from rabbet.linker.object_merger import UniqueSections
     from rabbet.linker.objects import link_object
 
     with session.statistics.timeline.span("link", name):

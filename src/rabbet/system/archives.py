@@ -12,6 +12,8 @@ _BSD_NAME = b"#1/"
 
 
 class Member(NamedTuple):
+    """One file in an archive."""
+
     name: str
     content: bytes
 

@@ -23,13 +23,15 @@ _GLOBAL_DATA, _JUMP_SLOT = 6, 7
 _ADDRESS_OFFSET, _LINK_OFFSET, _ALIGNMENT_OFFSET = 16, 40, 48
 # The flags SHF_WRITE and SHF_ALLOC: the byte in a section's header, and the bit.
 _WRITE_OFFSET, _WRITE, _ALLOC = 8, 1, 2
-# Name, binding and type, visibility, section, value and size. Only x86-64 programs are linked.
+# Name, binding and type, visibility, section, value and size. Only 64-bit, little-endian programs are linked.
 FULL_SYMBOL = struct.Struct("<IBBHQQ")
 
 Image = bytes | bytearray | mmap
 
 
 class Section(NamedTuple):
+    """A section's name, `sh_type`, place in the file and `sh_link`."""
+
     name: str
     kind: int
     place: slice
@@ -82,7 +84,8 @@ def exported_names(library: bytes) -> list[str]:
 
 def defined_symbols(image: bytes, *, functions_only: bool = False) -> Iterator[tuple[str, int, int]]:
     """Name, address and size, in a linked file or an object whose sections have addresses. Locals come first."""
-    starts = [_address_of(image, header) * is_object(image) for *_, header in _sections(image)]
+    # In a linked file, a symbol's value is its address already.
+    starts = [_address_of(image, header) if is_object(image) else 0 for *_, header in _sections(image)]
     for name, value, size, kind, section in _entries(image):
         if name and 0 < section < len(starts) and (kind == _FUNCTION or not functions_only):
             yield name, starts[section] + value, size

@@ -15,7 +15,9 @@ _RESERVED_INDICES, _EXTENDED_INDEX = 0xFF00, 0xFFFF
 _SECTION_SYMBOL, _GLOBAL, _WEAK, _COMDAT = 3, 1, 2, 1
 
 
-class Section:
+class SectionHeader:
+    """A section header whose fields may be changed."""
+
     def __init__(self, *header: int) -> None:
         self.header = header
         self.name_offset, self.kind, self.flags, self.address, self.offset, self.size = header[:6]
@@ -27,6 +29,8 @@ class Section:
 
 
 class ElfSymbol(NamedTuple):
+    """An entry of `.symtab`."""
+
     number: int
     name: bytes
     """That of its section, for a symbol that stands for one."""
@@ -43,12 +47,16 @@ class ElfSymbol(NamedTuple):
 
 
 class Group(NamedTuple):
-    section: Section
+    """A section group: its `SHT_GROUP` section, its signature and its members' numbers."""
+
+    section: SectionHeader
     signature: bytes
     members: tuple[int, ...]
 
 
 class Relocatable:
+    """An object file in memory. Edits keep the numbers of its sections and symbols."""
+
     def __init__(self, code: bytes | bytearray) -> None:
         self.image = bytearray(code)
         self._order, self._is_wide = "<" if code[5] == 1 else ">", code[4] == 2
@@ -56,9 +64,9 @@ class Relocatable:
         self._header = struct.Struct(f"{self._order}2I4{word}2I2{word}")
         *_, self._table, _, count, names = struct.unpack_from(f"{self._order}24x3{word}10x3H", code)
         # Numbers that overflow the file's header are kept in section 0.
-        first = Section(*self._header.unpack_from(code, self._table))
+        first = SectionHeader(*self._header.unpack_from(code, self._table))
         headers = code[self._table : self._table + self._header.size * (count or first.size)]
-        self.sections = [Section(*header) for header in self._header.iter_unpack(headers)]
+        self.sections = [SectionHeader(*header) for header in self._header.iter_unpack(headers)]
         self.section_names = self.sections[first.link if names == _EXTENDED_INDEX else names]
         self._new_names = bytearray()
 
@@ -71,18 +79,18 @@ class Relocatable:
                 self._header.pack_into(self.image, self._table + number * self._header.size, *fields)
         return bytes(self.image)
 
-    def name_of(self, section: Section) -> bytes:
+    def name_of(self, section: SectionHeader) -> bytes:
         """As it was read."""
         return self._string(self.section_names, section.header[0])
 
-    def rename(self, section: Section, name: bytes) -> None:
+    def rename(self, section: SectionHeader, name: bytes) -> None:
         section.name_offset = self.section_names.size + len(self._new_names)
         self._new_names += name + b"\0"
 
-    def content(self, section: Section) -> bytearray:
+    def content(self, section: SectionHeader) -> bytearray:
         return self.image[section.offset : section.offset + section.size]
 
-    def set_content(self, section: Section, content: bytes | bytearray) -> None:
+    def set_content(self, section: SectionHeader, content: bytes | bytearray) -> None:
         if len(content) > section.size:
             section.offset = len(self.image)
         section.size = len(content)
@@ -90,7 +98,7 @@ class Relocatable:
 
     @cached_property
     def symbol_table(self) -> int:
-        """Its section's number. Section 0 stands for a missing one, and holds no symbols."""
+        """Its section's number. SectionHeader 0 stands for a missing one, and holds no symbols."""
         return next((number for number, section in enumerate(self.sections) if section.kind == _SYMBOLS), 0)
 
     def symbols(self, *, globals_only: bool = False) -> Iterator[ElfSymbol]:
@@ -151,12 +159,12 @@ class Relocatable:
         return struct.Struct(self._order + ("IBxHQ" if self._is_wide else "II4xBxH"))
 
     @cached_property
-    def _extended_indices(self) -> Section:
+    def _extended_indices(self) -> SectionHeader:
         return next(section for section in self.sections if section.kind == _EXTENDED_INDICES)
 
     def _place_of(self, symbol: int) -> int:
         table = self.sections[self.symbol_table]
         return table.offset + symbol * table.entry_size
 
-    def _string(self, table: Section, offset: int) -> bytes:
+    def _string(self, table: SectionHeader, offset: int) -> bytes:
         return bytes(self.image[table.offset + offset : self.image.index(0, table.offset + offset)])

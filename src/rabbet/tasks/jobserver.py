@@ -20,6 +20,8 @@ _ADDRESS = r"(?:^| )--jobserver-(?:auth|fds)=(?:fifo:((?:\\.|\S)+)|(-?\d+),(-?\d
 
 
 class Jobserver:
+    """Our end of the pipe, and the slots that we have taken from it."""
+
     def __init__(self, descriptor: int | None) -> None:
         self.descriptor = descriptor
         """Readable when a slot may be free. None if there will never be one."""

@@ -10,6 +10,7 @@ from rabbet.system.arguments import as_text
 from rabbet.system.errors import UsageError, warn
 from rabbet.tasks.cache.results import Entry, ResultCache
 from rabbet.tasks.cache.store import Store
+from rabbet.tasks.cluster.timeouts import DEFAULT_TIMEOUTS, Timeouts
 from rabbet.tasks.flows import Flow, FlowRunner, Promise, all_of, catch_own_errors
 from rabbet.tasks.pool import Pool
 from rabbet.tasks.statistics import Statistics
@@ -38,6 +39,7 @@ class SessionOptions(NamedTuple):
     progress: Progress | None = None
     may_fork: bool = False
     """Forking starts a worker three times as fast, but is safe only in a process that runs nothing but Rabbet."""
+    timeouts: Timeouts = DEFAULT_TIMEOUTS
 
     @classmethod
     def from_keywords(
@@ -49,6 +51,7 @@ class SessionOptions(NamedTuple):
         no_cache: bool = False,
         progress: Progress | None = None,
         may_fork: bool = False,
+        timeouts: Timeouts = DEFAULT_TIMEOUTS,
         **_: object,
     ) -> Self:
         """This may install LLVM, so check all else first."""
@@ -62,7 +65,7 @@ class SessionOptions(NamedTuple):
             raise UsageError("progress must be a function of the parts done and the parts known")
         address = None if scheduler is None else as_text("scheduler", scheduler)
         store = None if no_cache else Store.from_environment()
-        return cls(find_toolchain(), store, jobs, executor, address, progress, may_fork)
+        return cls(find_toolchain(), store, jobs, executor, address, progress, may_fork, timeouts)
 
 
 class Session:
@@ -85,7 +88,9 @@ class Session:
             if executor is not None or address is not None:
                 from rabbet.tasks.cluster.scheduler import connect
 
-                self.pool.remote = stack.enter_context(connect(executor, address, self.toolchain))
+                self.pool.remote = stack.enter_context(
+                    connect(executor, address, self.toolchain, self._options.timeouts)
+                )
             stack.callback(self.cache.settle)
             stack.callback(self._flows.close)
             self._opened = stack.pop_all()

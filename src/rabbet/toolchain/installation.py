@@ -63,7 +63,7 @@ def _fill(prefix: str) -> None:
     for remains in (prefix, downloads):
         shutil.rmtree(remains, ignore_errors=True)
     try:
-        _download(prefix, downloads)
+        download_packages(prefix, downloads)
     except Exception as error:  # py-rattler's errors have no common root.
         shutil.rmtree(prefix, ignore_errors=True)
         raise RabbetError(f"cannot install LLVM from conda-forge: {error}\n{_BY_HAND}") from None
@@ -72,7 +72,7 @@ def _fill(prefix: str) -> None:
     write_file(os.path.join(prefix, _MARKER), b"")
 
 
-def _download(prefix: str, downloads: str) -> None:
+def download_packages(prefix: str, downloads: str) -> None:
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
     from pathlib import Path

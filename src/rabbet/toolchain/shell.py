@@ -13,6 +13,8 @@ _SUPERVISOR = os.path.join(os.path.dirname(os.path.abspath(__file__)), "supervis
 
 
 class ShellRun(NamedTuple):
+    """How a shell command has ended, and how long it took."""
+
     status: int
     """The exit status, or minus the signal that killed the shell."""
     seconds: float

@@ -15,6 +15,8 @@ HOST_TRIPLE = f"{HOST_ARCHITECTURE}-{'pc' if HOST_ARCHITECTURE == 'x86_64' else 
 
 
 class ToolRun(NamedTuple):
+    """How a tool has ended, with its standard output and its standard error."""
+
     status: int
     """The exit status, or minus the signal that killed the tool."""
     output: bytes
@@ -22,6 +24,8 @@ class ToolRun(NamedTuple):
 
 
 class Toolchain(NamedTuple):
+    """The directory of LLVM's tools, and the path of its libLLVM."""
+
     prefix: str
     library: str
 

@@ -1,6 +1,6 @@
 """One command of clang's, carried out job by job.
 
-There is one way to fail. At the first error, or the first word from a back end, all that was said is dropped and
+There is one way to fail. At the first error, or the first message from a back end, all output so far is dropped and
 clang itself runs the command from the start. Its messages and its exit status are thus its own.
 """
 

@@ -1,4 +1,4 @@
-"""What clang's flags mean for cutting. But for a first glance, these are the flags of `clang -cc1`."""
+"""What clang's flags mean for cutting. Most of these functions read a job of `clang -cc1`, not the driver's flags."""
 
 import enum
 import os
@@ -50,6 +50,8 @@ _LANGUAGES = {"c", "c++", "cpp-output", "c++-cpp-output", "ir"}
 
 
 class Route(enum.Enum):
+    """How much of a compile job Rabbet takes over."""
+
     CLANG = enum.auto()
     """The job runs as it is."""
     OPTIMIZE_WHOLE = enum.auto()

@@ -17,7 +17,7 @@ from rabbet.linker.line import LinkLine, Object
 from rabbet.linker.lto.joining import join_bitcode
 from rabbet.linker.lto.resolution import first_error
 from rabbet.linker.lto.second_link import SecondLink
-from rabbet.linker.object_joint import UniqueSections
+from rabbet.linker.object_merger import UniqueSections
 from rabbet.linker.objects import link_object
 from rabbet.linker.options import Product
 from rabbet.system.errors import HandOver

@@ -18,7 +18,7 @@ from rabbet.tasks.session import Session
 from rabbet.tasks.task import Resident, Task
 
 _MOST_PARTS_CUT_DIRECTLY = 40
-# A fork makes a worker fault its whole heap in again, so cuts are best not mixed with work that has a large one.
+# Each cut forks, and a fork makes its worker fault its heap in again. So cuts go first, while that heap is small.
 _AHEAD_OF_OTHER_WORK = 1 << 40
 
 

@@ -12,7 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from rabbet.cutter.debug_info import UnitLists
-from rabbet.cutter.extract import neighbours
+from rabbet.cutter.extract import optimizer_hints
 from rabbet.cutter.extract.binding import bind
 from rabbet.cutter.model import ANCHOR, Fittings, Style
 from rabbet.cutter.naming import name_globals
@@ -33,6 +33,8 @@ _UNREACHABLE = Linkage.DROPPABLE - _COPIES
 
 
 class _Definition(NamedTuple):
+    """A symbol, with the linkage and the comdat that it gets back in its own part."""
+
     symbol: Global
     linkage: int
     comdat: int
@@ -61,6 +63,8 @@ class Content(NamedTuple):
 
 
 class HollowModule:
+    """A lazily read module in which every definition is `available_externally`, until a part claims it."""
+
     def __init__(
         self, bitcode: bytes, planned: Sequence[str], renaming: Renaming, fittings: Fittings, style: Style
     ) -> None:
@@ -77,7 +81,7 @@ class HollowModule:
             used.delete_variable()
         for variable in module.find_all(fittings.never_written):
             variable.mark_constant()
-        # In a shard, these stand for the variables of other shards.
+        # In a shard, these placeholders tell the sizes of the variables of other shards.
         variables = module.variables() if style.for_optimizer else []
         self._sized = {v.name for v in variables if v.linkage in _COPIES and v.is_externally_initialized}
         self._transparent = set(module.find_all(fittings.transparent_aliases))
@@ -160,10 +164,10 @@ class HollowModule:
                 # Once parts are linked again, a second description would have lost its variable.
                 self._unit_lists.forget(v for v in module.variables() if v in self._planned and v not in symbols)
             self._unit_lists.hand_back(functions, is_anchor=is_anchor)
-            self._mind_neighbours(own)
+            self._describe_other_parts(own)
             if is_last_cut:
                 if self._style.for_optimizer:
-                    neighbours.hide_constructors(module)
+                    optimizer_hints.hide_constructors(module)
                 else:
                     bind(module, self._fittings.bindings, self._style.suffix)
                 # Whoever compiles a final part verifies it, which spares the parts that are found in a cache.
@@ -214,7 +218,7 @@ class HollowModule:
             if comdat:
                 symbol.comdat = comdat
 
-    def _mind_neighbours(self, own: Mapping[str, _Definition]) -> None:
+    def _describe_other_parts(self, own: Mapping[str, _Definition]) -> None:
         if not self._unshared and not self._style.for_optimizer:
             return
         names = (symbol.name for symbol in self._module.globals())
@@ -225,8 +229,8 @@ class HollowModule:
         if self._style.for_optimizer:
             exported = (name for name in foreign if not name.endswith(self._style.suffix))
             defined = [name for name in exported if self._definitions[name].linkage not in _COPIES]
-            neighbours.mark_as_programs_own(self._module, defined)
-            neighbours.reveal_sizes(self._module, self._sized)
+            optimizer_hints.mark_as_programs_own(self._module, defined)
+            optimizer_hints.reveal_sizes(self._module, self._sized)
 
 
 def extract_all(shard: bytes, parts: Sequence[Content], fittings: Fittings, style: Style) -> list[bytes]:

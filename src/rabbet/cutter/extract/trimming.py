@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from rabbet.cutter.extract.binding import bind
-from rabbet.cutter.extract.neighbours import restore_constructors
+from rabbet.cutter.extract.optimizer_hints import restore_constructors
 from rabbet.cutter.model import Bindings, Plan, Role, Survey
 from rabbet.llvm.module import Module
 from rabbet.llvm.values import Global, Linkage, holder_of_each_use
@@ -22,6 +22,8 @@ _ALWAYS = ""
 
 
 class Trimming(NamedTuple):
+    """What is done to one optimized part just before code generation."""
+
     unwanted: list[str]
     """Shared for the sake of other parts, which turned out not to need them."""
     bindings: Bindings

@@ -159,7 +159,7 @@ class _Planner:
             yield [symbol for leader in members for symbol in self._groups[leader]]
 
     def _merges(self, leader: str) -> bool:
-        """A variable gains too: the optimizer sees all that is done to it."""
+        """Whether it should share its user's part. A variable should too: the optimizer then sees all its uses."""
         node = self._graph[leader]
         return node.merges_with_caller or not node.is_function
 

@@ -1,7 +1,7 @@
-"""Foretelling what LLVM's inliner will take, from the graph alone.
+"""Predicting what LLVM's inliner will take, from the graph alone.
 
-A function's size is one, and two more for each call and each choice of branch. On unoptimized C and C++, that
-foretells the inliner's verdict as well as counting instructions does; basic blocks do not, since macros leave so many
+A function's size is one, and two more for each call and each conditional branch. On unoptimized C and C++, that
+predicts the inliner's verdict as well as counting instructions does; basic blocks do not, since macros leave so many
 empty ones. The inliner works from the leaves up, so a function is also judged by its size once its own small callees
 are in it. Importing more than the inliner takes costs time, in every part that imports; importing less costs the
 program a call. So the limits are higher for a call in a loop.
@@ -26,6 +26,8 @@ _LOOP_BONUS = 2
 
 
 class Forecast:
+    """The definitions that the inliner will probably take, and that parts should therefore import."""
+
     def __init__(self, graph: Graph) -> None:
         self.small: set[str] = set()
         """Worth importing wherever they are used."""

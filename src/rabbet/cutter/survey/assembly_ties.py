@@ -11,6 +11,8 @@ from rabbet.llvm.values import Global, Linkage
 
 
 class AssemblyNeeds(NamedTuple):
+    """What a module's assembly text asks of the cut, beyond its ties."""
+
     shared_text: str
     weak_declarations: list[str]
     reads_files: list[Global]
@@ -28,7 +30,7 @@ def tie_assembly(ties: Ties) -> AssemblyNeeds:
     versions: dict[str, None] = {}
     for holder, text in assembly.texts.items():
         for word in sorted(text.mentioned & definers.keys()):
-            # The first definer stands for all, since each of the others mentions the word too.
+            # Tying to the first definer is enough: the others mention the word too, and so are tied to it.
             ties.tie([holder, definers[word][0]], f"assembly text defines '{word}' for its own object alone")
         if not assembly.may_be_copied(holder) or assembly.reads_files(holder):
             ties.immobile.add(holder)

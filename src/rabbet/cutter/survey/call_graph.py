@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from rabbet.cutter.model import ANCHOR, Import, Node, Role, Tracing
+from rabbet.cutter.model import ANCHOR, CallGraph, Import, Node, Role
 from rabbet.cutter.survey.references import References
 from rabbet.cutter.survey.ties import Ties
 from rabbet.llvm.module import USED_LISTS, Module
@@ -14,9 +14,9 @@ _CODE_BYTES_PER_STEP, _DATA_BYTES_PER_STEP = 512, 32
 _MANGLED = ("_Z", "_R")
 
 
-def trace_graph(
+def build_call_graph(
     ties: Ties, planned: Mapping[Global, str], references: Mapping[str, References], inflation: int
-) -> Tracing:
+) -> CallGraph:
     """Also ties what must be inlined, but cannot be imported, to its callers."""
     module = ties.module
     aliasees = {planned[alias]: planned[alias.base] for alias in _transparent_aliases(ties)}
@@ -51,7 +51,7 @@ def trace_graph(
         merges = bool(body) and is_used_once and not Function(symbol).has_attribute("noinline")
         role = _role(linkage, symbol in marked_used)
         graph[name] = Node(uses, looped, steps, role, policy, bool(body), merges)
-    return Tracing(graph, list(aliasees), [planned[variable] for variable in never_written])
+    return CallGraph(graph, list(aliasees), [planned[variable] for variable in never_written])
 
 
 def _transparent_aliases(ties: Ties) -> list[Global]:

@@ -13,22 +13,24 @@ from rabbet.llvm.values import Function, Global, Kind, Linkage, function_of, hol
 from rabbet.tasks.cache.results import Entry
 from rabbet.tasks.workers.forking import side_by_side
 
-# Writing the record again costs more than reading a few bodies.
+# If only a few bodies are new, reading them next time costs less than writing the cache's entry again.
 _SHARE_WORTH_RECORDING = 0.02
 _BYTES_WORTH_A_FORK, _MOST_FORKS = 200 << 10, 16
 
 
 class References(NamedTuple):
+    """What one definition's body or initializer refers to."""
+
     uses: dict[str, int]
     """The definitions that it refers to, and how often."""
     looped: list[str]
     """The functions among them that it uses within a loop."""
     forced: list[str]
-    """Those that it has always inlined, whatever they say themselves."""
+    """Those that it calls with `alwaysinline` at the call site."""
     loads: dict[str, int]
     """How many of its uses of a local variable only read it."""
     steps: int = 0
-    """Its choices of branch, and its calls of functions that the module only declares."""
+    """Its conditional branches, and its calls of functions that the module only declares."""
 
 
 def find_references(

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from rabbet.cutter import debug_info
-from rabbet.cutter.model import ANCHOR, Bindings, Fittings, Style, Survey, SurveyAids, SurveyedSymbol, Tracing
+from rabbet.cutter.model import ANCHOR, Bindings, CallGraph, Fittings, Style, Survey, SurveyAids, SurveyedSymbol
 from rabbet.cutter.naming import name_globals, stable_names
 from rabbet.cutter.survey import ties
 from rabbet.cutter.survey.assembly_ties import tie_assembly
@@ -27,19 +27,8 @@ _DATA_BYTES_PER_COST = 64
 _DEBUG_INFO_INFLATION = 3
 
 _GPU_ARCHITECTURES = ("nvptx", "amdgcn", "r600", "spir")
-_PREFER_LOCAL_ALIASES = (
-    "x86",
-    "amd64",
-    "i386",
-    "i486",
-    "i586",
-    "i686",
-    "aarch64",
-    "arm",
-    "thumb",
-    "riscv",
-    "loongarch",
-)
+_X86_ARCHITECTURES = ("x86", "amd64", "i386", "i486", "i586", "i686")
+_PREFER_LOCAL_ALIASES = (*_X86_ARCHITECTURES, "aarch64", "arm", "thumb", "riscv", "loongarch")
 _MERGED_SIZES = (4, 8, 16, 32)
 
 
@@ -115,13 +104,13 @@ def _describe(
     source_checksums = debug_info.source_checksums(module)
     named_bodies = {names[function]: body for function, body in bodies.items()}
     prints = take_fingerprints(bitcode, named_bodies, source_checksums) if aids.cache else None
-    tracing = Tracing()
+    calls = CallGraph()
     if style.for_optimizer:
         # Importing these would cost `split` a hundredth of its time.
-        from rabbet.cutter.survey.call_graph import trace_graph
+        from rabbet.cutter.survey.call_graph import build_call_graph
         from rabbet.cutter.survey.references import find_references
 
-        tracing = trace_graph(found, planned, find_references(found, planned, prints, aids), inflation)
+        calls = build_call_graph(found, planned, find_references(found, planned, prints, aids), inflation)
     aliases = {names[s] for s in module.aliases_and_ifuncs() if s.kind == Kind.ALIAS and not s.has_unnamed_addr}
     significant = [symbol.name_in_parts(style.suffix) for symbol in symbols if symbol.name in aliases]
     # This strips the debug info, so it comes after all that reads it.
@@ -135,7 +124,7 @@ def _describe(
         has_unnamed=bool(unnamed),
         triple=triple,
         is_for_host=Target.of(triple)[:2] == Target.of(HOST_TRIPLE)[:2],
-        graph=tracing.graph,
+        graph=calls.graph,
         fingerprints=prints,
         kept_whole=assembly.kept_whole,
         fittings=Fittings(
@@ -143,8 +132,8 @@ def _describe(
             weak_declarations=assembly.weak_declarations,
             always_inlined=[names[function] for function in bodies if function not in planned],
             bindings=Bindings(locally_bound, significant if is_elf and not is_gpu and style.copies_constants else []),
-            transparent_aliases=tracing.transparent_aliases,
-            never_written=tracing.never_written,
+            transparent_aliases=calls.transparent_aliases,
+            never_written=calls.never_written,
         ),
     )
     return survey, found

@@ -27,6 +27,8 @@ _GPU_SHARED_MEMORY = 3
 
 
 class Ties:
+    """Collects the groups of symbols that must share a part, each with its reason."""
+
     def __init__(self, module: Module, names: Mapping[Global, str], bodies: Mapping[Global, Body]) -> None:
         self.module = module
         self.names = names

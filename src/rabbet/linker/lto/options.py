@@ -13,6 +13,8 @@ from rabbet.system.errors import HandOver
 
 
 class Effect(enum.Enum):
+    """What one of lld's options means for the two links of our LTO."""
+
     BOTH_LINKS = enum.auto()
     """The second link repeats what it does in the first, or only one of them heeds it."""
     REPORTS_RESOLUTION = enum.auto()
@@ -65,6 +67,8 @@ _TABLE = {name.rstrip("="): (effect, name[-1] == "=") for effect, names in _NAME
 
 
 class Option(NamedTuple):
+    """One option or input file of lld's, and the arguments that spell it."""
+
     name: str
     """Without dashes. Empty for an input file."""
     value: str
@@ -73,6 +77,8 @@ class Option(NamedTuple):
 
 
 class LldOptions:
+    """lld's command line, parsed."""
+
     def __init__(self, options: Iterable[Option]) -> None:
         self.all = list(options)
 

@@ -25,17 +25,19 @@ def patch_objects(
     unexported: Iterable[bytes],
 ) -> tuple[list[bytes], list[bytes]]:
     """The native objects among those `loaded`, and the compiled ones."""
-    learnt = _Learnt([item for item in loaded if isinstance(item, LinkerSymbols)], prevailing, unexported)
+    facts = _BitcodeFacts([item for item in loaded if isinstance(item, LinkerSymbols)], prevailing, unexported)
     native = []
     for item in loaded:
         if isinstance(item, LinkerSymbols):
-            learnt.meet_bitcode(item)
+            facts.meet_bitcode(item)
         else:
-            native.append(learnt.without_losers(Relocatable(item)))
-    return native, [learnt.undisplaceable(Relocatable(code)) for code in compiled]
+            native.append(facts.without_losers(Relocatable(item)))
+    return native, [facts.keep_comdats(Relocatable(code)) for code in compiled]
 
 
-class _Learnt:
+class _BitcodeFacts:
+    """What the bitcode's symbol tables have told lld, to be written into the native objects."""
+
     def __init__(self, tables: Sequence[LinkerSymbols], prevailing: Set[bytes], unexported: Iterable[bytes]) -> None:
         self._prevailing = prevailing
         self._strong = {name for table in tables for name in table.strong_references()}
@@ -60,7 +62,7 @@ class _Learnt:
             self._qualify(file, symbol)
         return file.to_bytes()
 
-    def undisplaceable(self, file: Relocatable) -> bytes:
+    def keep_comdats(self, file: Relocatable) -> bytes:
         for comdat in file.comdats():
             # One that has been added since, as by instrumentation, competes as usual.
             if comdat.signature in self._names_in_bitcode:

@@ -20,13 +20,15 @@ DEFAULT_LIMIT = 5 << 30
 
 _FORMAT = "entries-v1"
 _CHECKSUM_BYTES, _LENGTH_BYTES = 32, 8
-# Naming a size spares `open` asking whether this is a terminal.
+# With an explicit buffer size, `open` skips a system call that asks whether the file is a terminal.
 _BUFFER_BYTES = 1 << 14
 # Evicting to well under the limit spares the next builds a scan.
 _SHARE_KEPT = 0.8
 
 
 class Usage(NamedTuple):
+    """How much a cache holds, in entries and in bytes."""
+
     entries: int
     size: int
 
@@ -39,6 +41,8 @@ def parse_size(text: str) -> int:
 
 
 class Store:
+    """A directory of entries, which evicts the least recently used beyond its limit."""
+
     def __init__(self, directory: str, limit: int = DEFAULT_LIMIT) -> None:
         self.directory = directory
         self.limit = limit

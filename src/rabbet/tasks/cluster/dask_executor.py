@@ -11,21 +11,24 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import dask
 
+from rabbet.tasks.cluster.timeouts import Timeouts
+
 if TYPE_CHECKING:
     from distributed import Client
 
 T = TypeVar("T")
 
-_FETCH_SECONDS = 40
 _FETCH_ATTEMPTS = 3
 # Dask's advice, to load the data on the cluster instead, is of no use to someone who compiles a large function.
 _NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": 1 << 62}
 
 
 class DaskExecutor(Executor):
-    def __init__(self, client: "Client", options: Mapping[str, object]) -> None:
+    """Submits to a Dask client, fetches results with a time limit, and can move tasks off a silent worker."""
+
+    def __init__(self, client: "Client", options: Mapping[str, object], timeouts: Timeouts) -> None:
         """`options` are for `Client.submit`."""
-        self.client = client
+        self.client, self.timeouts = client, timeouts
         self.preferred: list[str] | None = None
         """The workers that tasks go to, if not to any."""
         self.may_choose_workers = not (options.get("workers") or options.get("resources"))
@@ -60,7 +63,7 @@ class DaskExecutor(Executor):
             where = {"workers": self.preferred, "allow_other_workers": True} if self.preferred else {}
             with dask.config.set(_NO_SIZE_WARNING):
                 task = self.client.submit(function, *arguments, **keywords, **(self._options | where))
-            attempt: asyncio.Task[T] = asyncio.create_task(_result_of(task))
+            attempt: asyncio.Task[T] = asyncio.create_task(_result_of(task, self.timeouts.fetch))
             self._attempts[task.key] = attempt
             try:
                 return await attempt
@@ -72,15 +75,15 @@ class DaskExecutor(Executor):
                 task.release()
 
 
-async def _result_of(task: Any) -> Any:
+async def _result_of(task: Any, seconds: float) -> Any:
     for _ in range(_FETCH_ATTEMPTS):
         await _end_of(task)
         fetch = asyncio.ensure_future(task)
         fetch.add_done_callback(lambda late: late.cancelled() or late.exception())
         # It is not cancelled when the time is up, since Dask fetches several tasks' results in one request.
-        await asyncio.wait([fetch], timeout=_FETCH_SECONDS)
+        await asyncio.wait([fetch], timeout=seconds)
         if not fetch.done():
-            cause = f"no answer in {_FETCH_SECONDS} seconds"
+            cause = f"no answer in {seconds} seconds"
         elif task.status in ("error", "cancelled") or not (error := fetch.exception()):
             return fetch.result()
         else:

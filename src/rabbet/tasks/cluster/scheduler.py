@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from rabbet.system.errors import RabbetError
 from rabbet.tasks.cluster import hosting
 from rabbet.tasks.cluster.dispatch import Dispatcher, refused
+from rabbet.tasks.cluster.timeouts import Timeouts
 from rabbet.tasks.cluster.watch import Watch, unreachable
 from rabbet.toolchain.tools import Toolchain
 
@@ -19,34 +20,33 @@ if TYPE_CHECKING:
 
     from rabbet.tasks.cluster.dask_executor import DaskExecutor
 
-_CONNECT_SECONDS = 4
-_CHECK_SECONDS = 60
-# Long enough for a worker that was killed to come back.
-_SECONDS_WITHOUT_WORKERS = 30
 
-
-def connect(executor: Executor | None, address: str | None, toolchain: Toolchain) -> AbstractContextManager[Dispatcher]:
+def connect(
+    executor: Executor | None, address: str | None, toolchain: Toolchain, timeouts: Timeouts
+) -> AbstractContextManager[Dispatcher]:
     """To the caller's executor, or else to the Dask scheduler at this address."""
-    return _on_dask(str(address), toolchain) if executor is None else _on_executor(executor, toolchain)
+    return (
+        _on_dask(str(address), toolchain, timeouts) if executor is None else _on_executor(executor, toolchain, timeouts)
+    )
 
 
 @contextmanager
-def _on_dask(address: str, toolchain: Toolchain) -> Iterator[Dispatcher]:
-    client = _new_client(address)
+def _on_dask(address: str, toolchain: Toolchain, timeouts: Timeouts) -> Iterator[Dispatcher]:
+    client = _new_client(address, timeouts.connect)
     try:
         from rabbet.tasks.cluster.dask_executor import DaskExecutor
 
-        executor = DaskExecutor(client, {})
-        watch = Watch(executor, address, _SECONDS_WITHOUT_WORKERS)
+        executor = DaskExecutor(client, {}, timeouts)
+        watch = Watch(executor, address)
         _check_workers(executor, watch, address, toolchain)
         with Dispatcher(executor, toolchain, watch) as dispatcher:
             yield dispatcher
     finally:
         with suppress(Exception):
-            client.close(timeout=_CONNECT_SECONDS)
+            client.close(timeout=timeouts.connect)
 
 
-def _on_executor(executor: Executor, toolchain: Toolchain) -> Dispatcher:
+def _on_executor(executor: Executor, toolchain: Toolchain, timeouts: Timeouts) -> Dispatcher:
     """Of Dask's own executor we take only the client and the options, since its futures may never end."""
     dask_module = sys.modules.get("distributed.cfexecutor")
     if dask_module is None or type(executor) is not dask_module.ClientExecutor:
@@ -57,12 +57,12 @@ def _on_executor(executor: Executor, toolchain: Toolchain) -> Dispatcher:
     client = fields.get("_client")
     if client is None or client.scheduler is None or fields.get("_shutdown"):
         return Dispatcher(executor, toolchain)  # It will say itself why it takes no task.
-    ours = DaskExecutor(client, fields.get("_kwargs", {}))
     # The caller's cluster may be one that scales up from nothing.
-    return Dispatcher(ours, toolchain, Watch(ours, client.scheduler.address, None))
+    ours = DaskExecutor(client, fields.get("_kwargs", {}), timeouts._replace(without_workers=None))
+    return Dispatcher(ours, toolchain, Watch(ours, client.scheduler.address))
 
 
-def _new_client(address: str) -> "Client":
+def _new_client(address: str, seconds: float) -> "Client":
     try:
         from distributed import Client
     except ImportError:
@@ -71,14 +71,14 @@ def _new_client(address: str) -> "Client":
 
     def connect() -> None:
         try:
-            connected.set_result(Client(address, timeout=_CONNECT_SECONDS, set_as_default=False, name="rabbet"))
+            connected.set_result(Client(address, timeout=seconds, set_as_default=False, name="rabbet"))
         except Exception as error:
             connected.set_exception(error)
 
     # Dask's own limit does not cover a server that accepts the connection, and then says nothing.
     threading.Thread(target=connect, daemon=True).start()
     try:
-        return connected.result(timeout=_CONNECT_SECONDS + 2)
+        return connected.result(timeout=seconds + 2)
     except Exception as error:
         connected.add_done_callback(lambda late: late.exception() or late.result().close())
         raise unreachable(address, error) from None
@@ -86,7 +86,8 @@ def _new_client(address: str) -> "Client":
 
 def _check_workers(executor: "DaskExecutor", watch: Watch, address: str, toolchain: Toolchain) -> None:
     """Each task checks its worker too, but a build should not pass or fail by where its tasks happen to go."""
-    software, deadline = hosting.describe(toolchain), time.monotonic() + _CHECK_SECONDS
+    software, seconds = hosting.describe(toolchain), executor.timeouts.check_workers
+    deadline = time.monotonic() + seconds
 
     async def ask(workers: list[str] | None) -> dict[str, object]:
         return dict(await executor.client.run(hosting.check, software, workers=workers, on_error="return"))
@@ -100,7 +101,7 @@ def _check_workers(executor: "DaskExecutor", watch: Watch, address: str, toolcha
                 answer = executor.start(ask(asked := executor.preferred))
             if time.monotonic() > deadline:
                 raise RabbetError(
-                    f"the workers of the Dask scheduler at {address} have not answered it in {_CHECK_SECONDS} seconds; "
+                    f"the workers of the Dask scheduler at {address} have not answered it in {seconds} seconds; "
                     "check that it can reach them"
                 )
     finally:

@@ -19,14 +19,12 @@ T = TypeVar("T")
 Workers = dict[str, dict[str, Any]]
 """What the scheduler says of each, by its address."""
 
-_SECONDS_OF_SILENCE = 30
-
 
 class Watch:
-    def __init__(self, executor: "DaskExecutor", address: str, seconds_without_workers: float | None) -> None:
-        """With None, it waits for as long as the first worker takes to come."""
-        self._executor, self._address = executor, address
-        self._seconds_without_workers = seconds_without_workers
+    """Call it while waiting for tasks: it raises once the cluster has stopped."""
+
+    def __init__(self, executor: "DaskExecutor", address: str) -> None:
+        self._executor, self._address, self._timeouts = executor, address, executor.timeouts
         self._deadline: float | None = None
         self._warned_of: set[str] = set()
         self._signs: dict[str, tuple[object, float]] = {}
@@ -39,15 +37,15 @@ class Watch:
         silent = [address for address, worker in workers.items() if self._is_silent(address, worker)]
         others = [address for address in workers if address not in silent]
         if silent and not others:
-            raise _stopped(silent[0], workers)
+            raise RabbetError(f"{self._describe_silence(silent[0], workers)}; restart it")
         if executor.may_choose_workers:
             executor.preferred = others if silent else None
             for address in sorted(set(silent) - self._warned_of):
                 self._warned_of.add(address)
-                warn(f"{_describe_silence(address, workers)}; the build goes on without it")
+                warn(f"{self._describe_silence(address, workers)}; the build goes on without it")
         if silent and (stuck := self._ask(executor.keys_on(silent))):
             if not executor.may_choose_workers:
-                raise _stopped(min(stuck.values()), workers)
+                raise RabbetError(f"{self._describe_silence(min(stuck.values()), workers)}; restart it")
             self._ask(executor.restart(stuck))
 
     def workers(self) -> Workers:
@@ -55,10 +53,10 @@ class Watch:
         return workers
 
     def _check_for_workers(self, workers: Workers) -> None:
-        if workers or self._seconds_without_workers is None:
+        if workers or self._timeouts.without_workers is None:
             self._deadline = None
         elif self._deadline is None:
-            self._deadline = time.monotonic() + self._seconds_without_workers
+            self._deadline = time.monotonic() + self._timeouts.without_workers
         elif time.monotonic() > self._deadline:
             raise RabbetError(
                 f"the Dask scheduler at {self._address} has no workers; start some with `dask worker {self._address}`"
@@ -68,13 +66,13 @@ class Watch:
         sign, now = None if _is_paused(worker) else worker["last_seen"], time.monotonic()
         if address not in self._signs or self._signs[address][0] != sign:
             self._signs[address] = sign, now
-        return now - self._signs[address][1] > _SECONDS_OF_SILENCE
+        return now - self._signs[address][1] > self._timeouts.silence
 
     def _ask(self, question: Coroutine[Any, Any, T]) -> T:
         try:
             answer = self._executor.start(question)
             try:
-                return answer.result(_SECONDS_OF_SILENCE)
+                return answer.result(self._timeouts.silence)
             finally:
                 answer.cancel()
         except Exception as error:
@@ -84,15 +82,10 @@ class Watch:
         # `Client.scheduler_info` would answer from memory if the scheduler is gone.
         return await self._executor.client.scheduler.identity(n_workers=-1)
 
-
-def _describe_silence(address: str, workers: Workers) -> str:
-    name = hosting.dask_name(address, workers[address].get("name", address))
-    state = "has paused for lack of memory" if _is_paused(workers[address]) else "has not answered"
-    return f"the worker {name} {state} for {_SECONDS_OF_SILENCE} seconds"
-
-
-def _stopped(address: str, workers: Workers) -> RabbetError:
-    return RabbetError(f"{_describe_silence(address, workers)}; restart it")
+    def _describe_silence(self, address: str, workers: Workers) -> str:
+        name = hosting.dask_name(address, workers[address].get("name", address))
+        state = "has paused for lack of memory" if _is_paused(workers[address]) else "has not answered"
+        return f"the worker {name} {state} for {self._timeouts.silence} seconds"
 
 
 def _is_paused(worker: dict[str, Any]) -> bool:

@@ -6,7 +6,7 @@ import pickle
 from contextlib import suppress
 from typing import Any
 
-# Naming a size spares `open` asking whether this is a terminal.
+# With an explicit buffer size, `open` skips a system call that asks whether the file is a terminal.
 _BUFFER_BYTES = 1 << 14
 
 

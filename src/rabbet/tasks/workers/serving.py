@@ -1,4 +1,4 @@
-"""The life of a worker process."""
+"""The main loop of a worker process."""
 
 import fcntl
 import gc

@@ -10,7 +10,7 @@ _HIDDEN_CONSTRUCTORS = f"rabbet.{CONSTRUCTORS}"
 
 
 def mark_as_programs_own(module: Module, names: Collection[str]) -> None:
-    """The optimizer would credit the program's own `malloc` with all that it knows of the C library's."""
+    """Otherwise the optimizer would assume of the program's own `malloc` all that it knows of the C library's."""
     for symbol in module.find_all(names):
         if symbol.kind == Kind.FUNCTION:
             Function(symbol).add_attribute("nobuiltin")
@@ -26,7 +26,7 @@ def reveal_sizes(module: Module, variables: Collection[str]) -> None:
 
 
 def hide_constructors(module: Module) -> None:
-    """The optimizer runs at compile time those that it can, and so ahead of one that calls into another part."""
+    """`globalopt` evaluates what constructors it can, which would put them ahead of one that calls another part."""
     if (table := module.variable(CONSTRUCTORS)) and not table.is_declaration and len(table.initializer.elements()) > 1:
         table.name = _HIDDEN_CONSTRUCTORS
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rabbet.system import relocatable
-from rabbet.system.relocatable import ADDRESS_SIGNIFICANCE, OS_ABI_OFFSET, Relocatable, Section
+from rabbet.system.relocatable import ADDRESS_SIGNIFICANCE, OS_ABI_OFFSET, Relocatable, SectionHeader
 
 _STACK_NOTE = b".note.GNU-stack"
 _MARK = b"\x01rabbet"
@@ -28,7 +28,7 @@ class UniqueSections(NamedTuple):
     of_data: bool = False
 
 
-class Joint:
+class ObjectMerger:
     """Give lld the `inputs`, and its output to `finish`."""
 
     def __init__(self, objects: Sequence[tuple[object, bytes | bytearray]], unique: UniqueSections) -> None:
@@ -82,7 +82,7 @@ class Joint:
         self._kinds |= {s.name: s.kind for s in file.symbols(globals_only=True) if s.kind and not s.is_defined}
         return file.to_bytes()
 
-    def _identity(self, module: object, section: Section, has_namesake: bool) -> object:
+    def _identity(self, module: object, section: SectionHeader, has_namesake: bool) -> object:
         """The same for sections of one name that would be one section, had the module been compiled whole."""
         kind = section.kind, section.flags, section.entry_size
         if section.flags & relocatable.MERGED and not section.flags & relocatable.RETAINED and not has_namesake:
@@ -101,7 +101,7 @@ class Joint:
                 (s.is_section, section_names[s.section] if s.is_section else s.name) for s in symbols
             )
 
-    def _list_significant(self, file: Relocatable, table: Section, has_other_inputs: bool) -> None:
+    def _list_significant(self, file: Relocatable, table: SectionHeader, has_other_inputs: bool) -> None:
         known = None if has_other_inputs else self._significant
         symbols = (s for s in file.symbols() if s.number and (known is None or (s.is_section, s.name) in known))
         file.set_content(table, b"".join(_to_leb128(symbol.number) for symbol in symbols))

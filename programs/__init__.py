@@ -121,7 +121,7 @@ def sqlite_times_ten() -> Path:
 def reference(kind: str, module: Path) -> Path:
     """For twins: `flag` or `always`."""
     output = module.with_suffix(f".{kind}.bc")
-    run(sys.executable, "-m", "benchmarks.references", kind, module, output, cwd=Path(__file__).parent.parent)
+    run(sys.executable, "-m", "programs.twin_references", kind, module, output, cwd=Path(__file__).parent.parent)
     return output
 
 

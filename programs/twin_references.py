@@ -1,6 +1,6 @@
 """What twins are compared with: a program that tests a flag in every block, and one that is always traced.
 
-Each has a single body, and the indices of the twins. Run as `python -m benchmarks.references flag|always IN OUT`,
+Each has a single body, and the indices of the twins. Run as `python -m programs.twin_references flag|always IN OUT`,
 since it loads LLVM.
 """
 

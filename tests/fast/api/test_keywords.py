@@ -1,0 +1,39 @@
+"""Records ignore the keywords that they do not know, so a keyword that none of them knows would be dropped."""
+
+import inspect
+
+import pytest
+
+import rabbet
+from rabbet.api.build import run_build, run_tune
+from rabbet.api.link import run_link
+from rabbet.api.split import run_split
+from rabbet.api.twin import run_clone, run_twin
+from rabbet.builder.options import BuildOptions
+from rabbet.cutter.splitting import SplitOptions
+from rabbet.inputs.source_options import SourceOptions
+from rabbet.layout.options import Features, LayoutOptions
+from rabbet.linker.line import LinkLine
+from rabbet.linker.options import LinkOptions
+from rabbet.tasks.session import SessionOptions
+
+BUILDING = [BuildOptions, SourceOptions, LinkOptions, LinkLine, Features, SessionOptions]
+
+
+@pytest.mark.parametrize(
+    ("public", "inner", "records"),
+    [
+        (rabbet.build, run_build, [*BUILDING, LayoutOptions]),
+        (rabbet.tune, run_tune, BUILDING),
+        (rabbet.split, run_split, [SplitOptions, SessionOptions]),
+        (rabbet.link, run_link, []),
+        (rabbet.twin, run_twin, [SourceOptions]),
+        (rabbet.clone, run_clone, [SourceOptions]),
+    ],
+)
+def test_each_keyword_has_a_taker_with_the_same_default(public, inner, records):
+    takers = [inspect.signature(each).parameters for each in (inner, *(record.from_keywords for record in records))]
+    for name, parameter in inspect.signature(public).parameters.items():
+        defaults = [taker[name].default for taker in takers if name in taker]
+        assert defaults, f"nothing takes `{name}`"
+        assert all(default in (parameter.default, inspect.Parameter.empty) for default in defaults), name
