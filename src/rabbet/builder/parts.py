@@ -6,7 +6,7 @@ only the first.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from rabbet.builder.key_tree import KeyTree
@@ -41,7 +41,7 @@ def compile_module(module: NamedModule, options: PartOptions, session: Session) 
     parts = cut_parts(planned, keys, session)
     if options.optimize:
         optimized = yield from optimize_parts(planned, parts, session)
-        parts = list(map(Promise.of, trim_parts(planned, optimized, keys)))
+        parts = map(Promise.of, trim_parts(planned, optimized, keys))
     objects = yield from generate_objects(planned, parts, session)
     return keys.record_module(planned, objects)
 
@@ -68,10 +68,13 @@ def plan_module(module: NamedModule, options: PartOptions, session: Session) -> 
     return PlannedModule(name, bitcode, checksum_pairs, survey, plan, style, optional, reading, options, counts)
 
 
-def cut_parts(planned: PlannedModule, keys: KeyTree, session: Session) -> list[Promise[ReadyPart]]:
-    """Start to cut the parts that the cache does not know by other means."""
+def cut_parts(planned: PlannedModule, keys: KeyTree, session: Session) -> Iterator[Promise[ReadyPart]]:
+    """Start to cut the parts that the cache does not know by other means.
+
+    The result is an iterator, so that nothing holds a part's bitcode once the next step is done with it.
+    """
     if len(planned.plan) == 1:
-        return [Promise.of(keys.cut_part(planned, 0, planned.bitcode))]
+        return iter([Promise.of(keys.cut_part(planned, 0, planned.bitcode))])
     cutter = Cutter(planned.name, planned.bitcode, planned.survey, planned.plan, planned.style, session)
 
     def cut_group(group: range) -> Flow[list[ReadyPart]]:
@@ -89,7 +92,7 @@ def cut_parts(planned: PlannedModule, keys: KeyTree, session: Session) -> list[P
         return (yield from parts)[position]
 
     started = [(session.start(cut_group(group)), len(group)) for group in cutter.groups]
-    return [session.start(member(parts, position)) for parts, size in started for position in range(size)]
+    return iter([session.start(member(parts, position)) for parts, size in started for position in range(size)])
 
 
 def optimize_parts(

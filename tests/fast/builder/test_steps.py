@@ -51,7 +51,7 @@ def test_each_step(session):
     module = NamedModule("m", assemble(TEXT))
     keys, planned = KeyTree(module, OPTIONS, session), session.wait(plan_module(module, OPTIONS, session))
     assert [share.names for share in planned.plan] == [("small", "first"), ("second",)]
-    parts = cut_parts(planned, keys, session)
+    parts = list(cut_parts(planned, keys, session))
     check(session.wait(parts[1]).bitcode, TEXT, "CUT")
     optimized = session.wait(optimize_parts(planned, parts, session))
     check(optimized[1].bitcode, TEXT, "OPTIMIZED")
