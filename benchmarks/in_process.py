@@ -133,7 +133,7 @@ def _imported(engine: str) -> type[Ours] | type[Llvmlite]:
     if engine == "llvmlite":
         __import__("llvmlite.binding")
         return Llvmlite
-    __import__("rabbet.jit.session")
+    __import__("rabbet.jit.client.jit")
     return Ours
 
 

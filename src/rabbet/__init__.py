@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rabbet.builder.result import BuildResult
     from rabbet.cutter.part import Part
     from rabbet.inputs.sources import IR
-    from rabbet.jit.session import JIT
+    from rabbet.jit.client.jit import JIT
     from rabbet.layout.profile.file import Profile
     from rabbet.layout.tuning import TuneResult
     from rabbet.system.errors import RabbetError, RabbetWarning
@@ -45,7 +45,7 @@ __all__ = [
 
 _HOMES = {
     "IR": "inputs.sources",
-    "JIT": "jit.session",
+    "JIT": "jit.client.jit",
     "BuildResult": "builder.result",
     "Part": "cutter.part",
     "Profile": "layout.profile.file",

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rabbet import RabbetError
-from rabbet.jit.arena import Arena
-from rabbet.jit.guessing import Guesser
-from rabbet.jit.odds import odds_of_blocks
+from rabbet.jit.server.arena import Arena
+from rabbet.jit.server.speculation import Guesser
+from rabbet.jit.worker.call_probability import odds_of_blocks
 
 
 @given(st.lists(st.integers(1, 5) | st.none(), max_size=60))

@@ -269,7 +269,7 @@ def test_what_a_linker_refuses_or_a_running_process_cannot_take(jit):
 
 
 def test_a_full_jit_says_so(monkeypatch):
-    monkeypatch.setattr("rabbet.jit.session.ARENA_BYTES", 1 << 20)
+    monkeypatch.setattr("rabbet.jit.client.jit.ARENA_BYTES", 1 << 20)
     with rabbet.JIT() as jit:
         jit.add(IR("@large = global [2000000 x i8] zeroinitializer"))
         jit.add(IR(returning("f", 1)))

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from rabbet.builder.options import BuildOptions, Optimize
 from rabbet.cli.arguments import Parser
 from rabbet.cli.option_groups import add_code_options, add_link_options, add_source_options, parse_with_inputs
-from rabbet.jit.running import Run, run_program
-from rabbet.jit.server import Settings
+from rabbet.jit.program.driver import Run, run_program
+from rabbet.jit.server.loop import Settings
 from rabbet.linker.line import LinkLine
 from rabbet.system.arguments import as_texts
 from rabbet.system.errors import UsageError

@@ -1,4 +1,4 @@
-// A first call: asking the JIT's server for a function's code, and mapping it. `jit/wire.py` is the other end.
+// A first call: asking the JIT's server for a function's code, and mapping it. `jit/protocol/wire.py` is the other end.
 //
 // This runs on the caller's thread, wherever that is: in a signal handler, on a small stack, in a forked child, or
 // inside the program's own `malloc`. So it makes nothing but system calls, and holds no descriptor between requests.

@@ -1,4 +1,4 @@
-// The JIT's runtime in a Python process: first calls, and what `jit/native.py` asks of it.
+// The JIT's runtime in a Python process: first calls, and what `jit/client/ffi/runtime.py` asks of it.
 #include "first_call.h"
 #include "arch_library.h"
 

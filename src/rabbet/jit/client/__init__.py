@@ -1,0 +1,1 @@
+"""`rabbet.JIT`, in the user's process: it resolves symbols and maps code, and never loads LLVM."""

@@ -1,0 +1,1 @@
+"""Calls from Python to native code and back, over ctypes."""

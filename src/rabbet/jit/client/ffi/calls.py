@@ -1,0 +1,124 @@
+"""Calling native code from Python, so that a first call that fails, or a callback that raises, becomes an exception."""
+
+import ctypes
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+from rabbet.jit.client.ffi.conversions import BadValue, Conversion, as_pointer, check_convention, conversion_of
+from rabbet.jit.client.ffi.runtime import Runtime, enters_native_code
+from rabbet.llvm.shapes import Signature
+from rabbet.system.errors import UsageError
+
+PLAIN_CALL = 1
+
+raised: dict[int, BaseException] = {}
+"""For each thread, what a callback has raised during its call from Python."""
+
+
+class _Entry(ctypes.Structure):
+    """The first argument of `rabbet_enter`."""
+
+    _fields_ = tuple((name, ctypes.c_uint64) for name in ("target", "stack_bytes", "spare", "other_spare"))
+
+
+class Caller:
+    def __init__(
+        self,
+        runtime: Runtime,
+        name: str,
+        address: int,
+        result: Conversion,
+        parameters: Sequence[Conversion],
+        flags: int,
+    ) -> None:
+        types = tuple(parameter.ctype for parameter in parameters)
+        self._runtime, self._name, self._failures = runtime, name, runtime.failures
+        # As if none went in a register.
+        self._entry = _Entry(address, sum(ctypes.sizeof(ctype) + -ctypes.sizeof(ctype) % 16 for ctype in types))
+        self._enter = _entry_point(runtime.enter, result.ctype, types, flags)
+        self._converters = [parameter.to_native for parameter in parameters]
+        self._to_python = result.to_python
+
+    @enters_native_code
+    def __call__(self, arguments: Sequence[object]) -> Any:
+        try:
+            converted = [convert(argument) for convert, argument in zip(self._converters, arguments, strict=True)]
+            result = self._enter(self._entry, *converted)
+        except (ValueError, BadValue, ctypes.ArgumentError) as error:
+            raise self._complaint(arguments, error) from None
+        if self._failures.value or raised:
+            _raise_what_went_wrong(self._runtime)
+        return self._to_python(result) if self._to_python else result
+
+    def _complaint(self, arguments: Sequence[object], error: Exception) -> Exception:
+        if (count := len(self._converters)) != len(arguments):
+            return BadValue(f"'{self._name}' takes {count} argument{'s' * (count != 1)}, not {len(arguments)}")
+        checks = zip(self._converters, self._enter.argtypes[1:], arguments, strict=True)
+        for number, (convert, ctype, argument) in enumerate(checks, 1):
+            try:
+                ctype.from_param(convert(argument))
+            except (TypeError, ValueError) as reason:
+                return BadValue(f"argument {number} of '{self._name}': {reason}")
+        return error
+
+
+def conversions_by_hand(name: str, signature: Any, declared: Signature | None) -> tuple[Conversion, list[Conversion]]:
+    """As ctypes would convert, except that any pointer may also be a buffer."""
+    if not (isinstance(signature, type) and issubclass(signature, ctypes._CFuncPtr)):  # type: ignore[attr-defined]
+        raise UsageError(f"signature must come from ctypes.CFUNCTYPE(result, *parameters), not be {signature!r}")
+    types: Any = signature
+    if declared:
+        check_convention(name, declared)
+        _check_registers(name, (types._restype_, *types._argtypes_), declared)
+    return Conversion(types._restype_, _as_it_is), [Conversion(t, _converter_for(t)) for t in types._argtypes_]
+
+
+@enters_native_code
+def call_void(runtime: Runtime, address: int, *words: int) -> None:
+    _entry_point(runtime.enter, None, (ctypes.c_uint64,) * len(words), PLAIN_CALL)(_Entry(address), *words)
+    _raise_what_went_wrong(runtime)
+
+
+def _raise_what_went_wrong(runtime: Runtime) -> None:
+    error = raised.pop(threading.get_ident(), None)
+    runtime.raise_failure()
+    if error:
+        raise error
+
+
+@cache
+def _entry_point(enter: int, result: Any, parameters: tuple[Any, ...], flags: int) -> Any:
+    """The flags say whether to keep the GIL and `errno`, as `PYFUNCTYPE` and `use_errno` do."""
+    fields = {"_restype_": result, "_argtypes_": (_Entry, *parameters), "_flags_": flags}
+    return type("Entry", (ctypes._CFuncPtr,), fields)(enter)  # type: ignore[attr-defined]
+
+
+def _check_registers(name: str, types: Sequence[Any], declared: Signature) -> None:
+    """Integers and floats travel apart. With a structure among them, the IR's parameters are not C's."""
+    if all(ctype is None or not issubclass(ctype, ctypes.Structure | ctypes.Union) for ctype in types):
+        for ctype, parameter in zip(types, (declared.result, *declared.parameters), strict=False):
+            read = conversion_of(parameter)
+            if ctype and read and read.ctype and _float_kind(ctype) != _float_kind(read.ctype):
+                raise UsageError(f"'{name}' is `{declared}`, and signature has {ctype.__name__} for `{parameter}`")
+
+
+def _float_kind(ctype: Any) -> str:
+    return code if (code := getattr(ctype, "_type_", "")) in ("f", "d", "g") else ""
+
+
+def _converter_for(ctype: Any) -> Callable[[Any], object]:
+    def convert(value: Any) -> object:
+        is_ctypes_own = isinstance(value, ctypes.Array | ctypes.Structure | ctypes._Pointer | ctypes._SimpleCData)
+        if is_ctypes_own and ctype is not ctypes.c_void_p:
+            return value
+        pointer = as_pointer(value)
+        return ctypes.cast(pointer, ctype) if isinstance(pointer, int) else pointer
+
+    is_pointer = ctype in (ctypes.c_void_p, ctypes.c_char_p) or issubclass(ctype, ctypes._Pointer)
+    return convert if is_pointer else _as_it_is
+
+
+def _as_it_is(value: object) -> object:
+    return value

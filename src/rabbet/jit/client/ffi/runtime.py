@@ -1,0 +1,87 @@
+"""The runtime in this process, as `runtimes/library.c` offers it."""
+
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Callable
+from types import CodeType
+from typing import Any, ClassVar, TypeVar
+
+from rabbet.jit.files import ImageFile
+from rabbet.system.errors import RabbetError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_WORD = ctypes.c_uint64
+_entrances: set[CodeType] = set()
+
+
+class Runtime:
+    """There is one for all JITs, and it is never unloaded."""
+
+    loaded: ClassVar["Runtime | None"] = None
+    _loading: ClassVar = threading.Lock()
+
+    @classmethod
+    def load(cls, fetch_image: Callable[[], bytes]) -> "Runtime":
+        with cls._loading:
+            if cls.loaded is None:
+                cls.loaded = cls(ImageFile("rabbet-runtime", fetch_image()).path)
+            return cls.loaded
+
+    def __init__(self, path: str) -> None:
+        try:
+            # Its undefined symbols are looked for among the global ones.
+            ctypes.CDLL("libgcc_s.so.1", os.RTLD_GLOBAL)
+            library = ctypes.CDLL(path)
+        except OSError as error:
+            raise RabbetError(f"cannot load the JIT's runtime: {error}") from None
+        self.first_call = address_of(library["__rabbet_first_call"])
+        self.enter = address_of(library.rabbet_enter)
+        self.thread_atexit = address_of(library.rabbet_thread_atexit)
+        self.destroy_thread_locals = address_of(library.rabbet_destroy_thread_locals)
+        self.failures = ctypes.c_int.in_dll(library, "rabbet_failures")
+        self._may_abandon = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: is_in_our_call())
+        ctypes.c_void_p.in_dll(library, "rabbet_may_abandon").value = address_of(self._may_abandon)
+        self.uninstall = ctypes.CFUNCTYPE(None, _WORD)(("rabbet_uninstall", library))
+        self._take_failure = ctypes.PYFUNCTYPE(ctypes.c_char_p)(("rabbet_take_failure", library))
+        self._fetch = ctypes.CFUNCTYPE(ctypes.c_char_p, _WORD, _WORD)(("rabbet_fetch", library))
+        self._install = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_char_p, _WORD)(("rabbet_install", library))
+        self._write_jump = ctypes.CFUNCTYPE(ctypes.c_long, _WORD, _WORD)(("rabbet_write_jump", library))
+
+    def install(self, message: bytes) -> None:
+        _raise_if(self._install(message, len(message)))
+
+    def fetch(self, home: int, stub: int) -> None:
+        """What a first call does, short of calling."""
+        _raise_if(self._fetch(home, stub))
+
+    def write_jump(self, code: int, target: int) -> None:
+        if status := self._write_jump(code, target):
+            raise RabbetError(f"cannot redirect a function: {os.strerror(-status)}")
+
+    def raise_failure(self) -> None:
+        """If this thread's last call was abandoned."""
+        _raise_if(self._take_failure())
+
+
+def enters_native_code(function: F) -> F:
+    """Marks one that calls through `rabbet_enter`, and then raises what went wrong."""
+    _entrances.add(function.__code__)
+    return function
+
+
+def is_in_our_call() -> bool:
+    """In a function that native code has called: whether no Python stands between that code and one of those."""
+    outer = sys._getframe(1).f_back
+    return outer is not None and outer.f_code in _entrances
+
+
+def address_of(pointer: "ctypes._CData | ctypes._CArgObject") -> int:
+    return ctypes.cast(pointer, ctypes.c_void_p).value or 0
+
+
+def _raise_if(cause: bytes | None) -> None:
+    if cause is not None:
+        raise RabbetError(cause.decode(errors="replace"))

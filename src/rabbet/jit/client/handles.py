@@ -1,0 +1,166 @@
+"""What a JIT hands out: units, functions and variables. Each keeps its JIT alive, and knows when its code has gone."""
+
+import ctypes
+from typing import Any, NamedTuple
+
+from rabbet.jit.client.engine import Engine
+from rabbet.jit.client.ffi.callbacks import Callback
+from rabbet.jit.client.ffi.calls import PLAIN_CALL, Caller, conversions_by_hand
+from rabbet.jit.client.ffi.conversions import BadValue, conversions_of, read_value, writes_of
+from rabbet.jit.client.namespace import Member, Symbol
+from rabbet.jit.protocol.summary import Definition
+from rabbet.llvm.shapes import Shape, Signature
+from rabbet.system.arguments import as_text
+from rabbet.system.errors import RabbetError, UsageError
+
+
+class Found(NamedTuple):
+    address: int
+    type: Shape | Signature | None
+    symbol: Symbol | None
+    definition: Definition | None
+
+
+def look_up(engine: Engine, name: str) -> Found:
+    """The engine must be opened. A thread-local's address is the calling thread's."""
+    if not isinstance(name, str):
+        raise UsageError(f"a symbol's name must be a str, not {name!r}")
+    as_text("name", name)
+    symbol = engine.namespace.symbols.get(name)
+    if symbol and symbol.definition:
+        engine.start([symbol])
+        # A constructor may have done anything.
+        if not (symbol.commitment and symbol.definition and symbol.winner and symbol.winner.placement):
+            raise engine.namespace.undefined(name)
+        is_thread_local = symbol.definition.is_thread_local
+        address = symbol.winner.placed.thread_local(name) if is_thread_local else symbol.commitment.address
+        return Found(address, symbol.definition.type, symbol, symbol.definition)
+    for member in engine.namespace.members:
+        if name in member.left_to_libraries:
+            definition = member.outline.definitions[name]
+            return Found(engine.site.libraries.find(name), definition.type, None, definition)
+    declarations = (member.outline.imports.get(name) for member in engine.namespace.members)
+    declared = next((found.type for found in declarations if found), None)
+    if symbol and symbol.given is not None:
+        address = symbol.given.address_for(declared) if isinstance(symbol.given, Callback) else symbol.given
+        return Found(address, declared, symbol, None)
+    is_internal = any(name in member.outline.internals for member in engine.namespace.members)
+    if symbol or is_internal or not (address := engine.site.libraries.find(name)):
+        raise engine.namespace.undefined(name)
+    return Found(address, declared, None, None)
+
+
+class Unit:
+    """A module that has been added to a JIT."""
+
+    def __init__(self, owner: object, engine: Engine, member: Member) -> None:
+        self._owner, self._engine, self._member = owner, engine, member
+
+    def remove(self) -> None:
+        """Run its destructors and free its memory, as soon as the calls that are running now have returned."""
+        self._engine.remove(self._member)
+
+    def __repr__(self) -> str:
+        return f"<Unit {self._member.name}>"
+
+
+class _Named:
+    def __init__(self, owner: object, engine: Engine, name: str) -> None:
+        self.name, self._owner, self._engine = name, owner, engine
+        with engine.opened():
+            self._found = look_up(engine, name)
+            self._epoch = engine.epoch
+            self._generation = self._found.symbol.generation if self._found.symbol else 0
+
+    @property
+    def address(self) -> int:
+        with self._engine.opened():
+            return self._look_up_again().address
+
+    def _look_up_again(self) -> Found:
+        symbol = self._found.symbol
+        if symbol and symbol.generation != self._generation:
+            raise RabbetError(f"'{self.name}' has been removed, or given another type, since it was looked up")
+        if symbol:
+            return look_up(self._engine, self.name)
+        # A library's thread-local has another address in each thread.
+        return self._found._replace(address=self._engine.site.libraries.find(self.name))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}: {self._found.type}>"
+
+
+class Function(_Named):
+    """Calls a function of a JIT, without the GIL."""
+
+    def __init__(self, owner: object, engine: Engine, name: str, signature: object) -> None:
+        super().__init__(owner, engine, name)
+        declared, cure = self._found.type, "pass signature=ctypes.CFUNCTYPE(result, *parameters)"
+        if isinstance(declared, Shape):
+            raise UsageError(f"'{name}' is a variable, not a function; use `variable`")
+        if signature is not None:
+            self._conversions = conversions_by_hand(name, signature, declared)
+        elif declared:
+            self._conversions = conversions_of(name, declared, cure)
+        else:
+            raise UsageError(f"no IR tells the signature of '{name}'; {cure}")
+        self._flags = getattr(signature, "_flags_", PLAIN_CALL)
+        self._caller = Caller(engine.site.runtime, name, self._found.address, *self._conversions, self._flags)
+
+    def __call__(self, *arguments: object) -> Any:
+        engine = self._engine
+        # First the token and then the check, and removal does the reverse, so that one sees the other.
+        engine.calls.add(token := object())
+        try:
+            if self._epoch != engine.epoch:
+                self._refresh()
+            return self._caller(arguments)
+        finally:
+            engine.calls.discard(token)
+            if engine.doomed:
+                engine.bury()
+
+    def _refresh(self) -> None:
+        with self._engine.opened():
+            address = self._look_up_again().address
+            self._caller = Caller(self._engine.site.runtime, self.name, address, *self._conversions, self._flags)
+            self._epoch = self._engine.epoch
+
+
+class Variable(_Named):
+    """Reads and writes a global variable of a JIT."""
+
+    def __init__(self, owner: object, engine: Engine, name: str) -> None:
+        super().__init__(owner, engine, name)
+        if isinstance(self._found.type, Signature):
+            raise UsageError(f"'{name}' is a function, not a variable; use `function`")
+
+    @property
+    def value(self) -> Any:
+        with self._engine.opened():
+            return read_value(self._shape, self._look_up_again().address)
+
+    @value.setter
+    def value(self, value: object) -> None:
+        with self._engine.opened():
+            found = self._look_up_again()
+            if found.definition and found.definition.is_constant:
+                raise UsageError(f"'{self.name}' is a constant")
+            try:
+                writes = writes_of(self._shape, value, self._engine.site.keep)
+            except BadValue as reason:
+                raise BadValue(f"cannot set '{self.name}': {reason}") from None
+            for offset, content in writes:
+                ctypes.memmove(found.address + offset, content, len(content))
+
+    @property
+    def _shape(self) -> Shape:
+        if not isinstance(self._found.type, Shape):
+            raise UsageError(f"no IR tells the type of '{self.name}'; use its `address`")
+        return self._found.type
+
+
+def pin(named: Function | Variable) -> None:
+    """Have its address stay valid, or its unit stay."""
+    if symbol := named._found.symbol:
+        symbol.is_pinned = True

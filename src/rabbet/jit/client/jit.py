@@ -1,0 +1,189 @@
+"""`rabbet.JIT`."""
+
+import atexit
+import ctypes
+import itertools
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any, Self
+
+from rabbet.builder.options import BuildOptions
+from rabbet.codegen.levels import LEVELS
+from rabbet.inputs.sources import Format, Input, Source, open_input
+from rabbet.jit.client.engine import Engine
+from rabbet.jit.client.ffi.callbacks import Callback
+from rabbet.jit.client.ffi.conversions import as_pointer
+from rabbet.jit.client.ffi.runtime import address_of
+from rabbet.jit.client.handles import Function, Unit, Variable, look_up, pin
+from rabbet.jit.client.libraries import Libraries
+from rabbet.jit.client.placement import Site
+from rabbet.jit.protocol.summary import Intake
+from rabbet.jit.server.arena import ARENA_BYTES
+from rabbet.jit.server.loop import Settings
+from rabbet.system import elf
+from rabbet.system.arguments import as_text, as_texts
+from rabbet.system.errors import RabbetError, UsageError
+from rabbet.tasks.session import Session, SessionOptions
+from rabbet.toolchain.tools import HOST_TRIPLE
+
+StrPath = str | os.PathLike[str]
+
+# Far from all that the kernel places by itself, in this process and in the server.
+_FIRST_ARENA, _ARENA_STRIDE, _ARENAS = 0x3000_0000_0000, 1 << 31, 1 << 13
+_arena_numbers = itertools.count(int.from_bytes(os.urandom(2)))
+
+
+class JIT:
+    """Runs modules in this process, compiling each function when it is first called.
+
+    The options are those of `rabbet run`. IR is compiled as it is, and sources are optimized, unless `optimize` says
+    "whole" or "none" for both.
+    """
+
+    def __init__(
+        self,
+        *,
+        opt_level: int | str = 2,
+        optimize: str | None = None,
+        eager: bool = False,
+        jobs: int | None = None,
+        libraries: Iterable[str | StrPath] = (),
+        library_dirs: Iterable[StrPath] = (),
+        include_dirs: Iterable[StrPath] = (),
+        defines: Iterable[str] | Mapping[str, object] = (),
+        std: str | None = None,
+        debug: bool = False,
+        march: str | None = None,
+        no_cache: bool = False,
+        perf_map: bool = False,
+    ) -> None:
+        if optimize not in (None, "whole", "none"):
+            raise UsageError(f'a JIT optimizes each unit as one, so optimize is "whole" or "none", not {optimize!r}')
+        keywords: dict[str, Any] = dict(locals(), optimize=optimize or "whole", shared=True)
+        del keywords["self"]
+        self._options, self._optimize = BuildOptions.from_keywords(**keywords), optimize
+        settings = Settings.of(SessionOptions.from_keywords(**keywords), self._options.level, perf_map)
+        self._intake = Intake(True, march=self._options.march, march_meaning=self._meaning_of_march(settings))
+        found = Libraries(as_texts("libraries", libraries), as_texts("library_dirs", library_dirs))
+        arena = _FIRST_ARENA + next(_arena_numbers) % _ARENAS * _ARENA_STRIDE
+        self._engine = Engine(Site(settings, found, range(arena, arena + ARENA_BYTES)), eager)
+        self._inputs = itertools.count(1)
+        _engines.add(self._engine)
+
+    def __del__(self) -> None:
+        # Not `weakref.finalize`, whose hold on the callbacks would keep alive any that refers to us.
+        with suppress(RabbetError):
+            if "_engine" in vars(self):
+                self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Run the destructors and free all memory, as soon as the calls that are running now have returned."""
+        self._engine.close()
+
+    def add(self, source: Source, *, expose: Iterable[str] | str = (), replace: bool = False) -> Unit:
+        """Add a module. `expose` names internals to make external, and `replace` lets it redefine functions."""
+        self._engine.check_open()
+        opened = open_input(source, next(self._inputs))
+        if opened.format is Format.NATIVE:
+            raise UsageError(f"{opened.name} is {_native_cure(opened)}")
+        is_source, level = opened.format is Format.SOURCE, self._options.level
+        intake = self._intake._replace(expose=tuple(as_texts("expose", expose)))
+        if self._optimize == "whole" or (is_source and self._optimize is None):
+            intake = intake._replace(optimize=level)
+        elif is_source:
+            # Even unoptimized, a source needs its `always_inline` calls inlined and its coroutines lowered.
+            intake = intake._replace(optimize=LEVELS["0"])
+        content = self._compile_source(opened) if is_source else opened.content
+        return Unit(self, self._engine, self._engine.add(opened.name, content, intake, bool(replace)))
+
+    def define(self, name: str, value: Any) -> None:
+        """Give a name to a Python function, or to an address: an int, a ctypes value or an array."""
+        name = as_text("name", name)
+        with self._engine.opened():
+            if callable(value) and not isinstance(value, Function | ctypes._CFuncPtr):  # type: ignore[attr-defined]
+                self._engine.define(name, Callback(name, value, self._engine.site.keep))
+            else:
+                self._engine.define(name, address_of(as_pointer(value)))  # type: ignore[arg-type]
+                self._engine.site.keep(value)
+        if isinstance(value, Function | Variable):
+            pin(value)
+
+    def function(self, name: str, *, signature: Any = None) -> Function:
+        """Its signature is read from the IR, unless one from `ctypes.CFUNCTYPE` is given."""
+        return Function(self, self._engine, name, signature)
+
+    def variable(self, name: str) -> Variable:
+        return Variable(self, self._engine, name)
+
+    def address(self, name: str) -> int:
+        """It holds until its unit is removed or the JIT is closed, and does not keep the JIT alive."""
+        with self._engine.opened():
+            found = look_up(self._engine, name)
+            # Whoever calls an address cannot be given an exception.
+            if found.symbol and found.symbol.winner and found.definition:
+                self._engine.loader.compile_now(found.symbol.winner, [found.definition.part])
+            return found.address
+
+    @property
+    def stats(self) -> dict[str, int]:
+        """How many `parts` its units have, and how many it has `compiled`, or found `cached`."""
+        with self._engine.opened():
+            compiled, cached = self._engine.site.server.call("counts")
+            parts = sum(len(member.outline.parts) for member in self._engine.namespace.members)
+        return {"parts": parts, "compiled": compiled, "cached": cached}
+
+    def _compile_source(self, source: Input) -> bytes:
+        from rabbet.inputs.loading import load_modules
+
+        settings = self._engine.site.settings
+        with Session(settings.session_options(may_fork=False)._replace(jobs=1)) as session:
+            return session.wait(load_modules([source], session, self._options.clang_flags))[0].bitcode
+
+    def _meaning_of_march(self, settings: Settings) -> object:
+        if self._options.march is None:
+            return None
+        from rabbet.codegen.processors import describe_processor
+
+        return describe_processor(settings.toolchain, HOST_TRIPLE, self._options.march)
+
+
+_engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
+_held_over_fork = threading.local()
+
+
+def _native_cure(native: Input) -> str:
+    with suppress(OSError), open(native.path or "", "rb") as file:
+        if elf.is_shared_library(file.read(elf.HEADER_BYTES)):
+            return "a shared library; give it to the JIT as libraries=[path]"
+    return "native code; build a shared library of it, and give that to the JIT as libraries=[path]"
+
+
+@atexit.register
+def _run_destructors() -> None:
+    """While callbacks still work."""
+    for engine in list(_engines):
+        engine.finish()
+
+
+def _before_fork() -> None:
+    """The child must not find a JIT in the middle of another thread's work."""
+    _held_over_fork.locks = [engine.lock for engine in sorted(_engines, key=id)]
+    for lock in _held_over_fork.locks:
+        lock.acquire()
+
+
+def _after_fork() -> None:
+    while _held_over_fork.locks:
+        _held_over_fork.locks.pop().release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

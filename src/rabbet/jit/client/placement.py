@@ -1,0 +1,180 @@
+"""Putting one module into this process: its stubs, and its resident part.
+
+JITLink links a resident part that is plain data. Any other becomes a shared library, so that thread-locals, sections,
+ifuncs and assembly are what the system's linker and loader make of them.
+"""
+
+import ctypes
+from collections.abc import Mapping
+from functools import cached_property, partial
+
+from rabbet.jit import elf_writer, x86_64
+from rabbet.jit.client.connection import Connection
+from rabbet.jit.client.ffi.runtime import Runtime
+from rabbet.jit.client.libraries import Libraries, Library
+from rabbet.jit.files import ImageFile
+from rabbet.jit.protocol.summary import RESIDENT, Adaptation, Instance, Outline
+from rabbet.jit.protocol.wire import Chunk
+from rabbet.jit.server.loop import Settings
+from rabbet.llvm.module import OVERRIDDEN
+from rabbet.llvm.values import Visibility
+from rabbet.system import elf
+from rabbet.system.errors import RabbetError
+
+# For what the linker adds, and for the kernel, which aligns a large mapping to a huge page.
+_SLACK = 4 << 20
+
+
+class Site:
+    """What all modules of a JIT share."""
+
+    def __init__(self, settings: Settings, libraries: Libraries, arena: range) -> None:
+        self.settings, self.libraries = settings, libraries
+        self.server = Connection(settings, arena, libraries.library_calls(), Runtime.loaded is None)
+        self._kept: dict[int, object] = {}
+
+    def keep(self, value: object) -> None:
+        """Native code has been given its address, and may hold on to that."""
+        if not isinstance(value, int | float | None):
+            self._kept[id(value)] = value
+
+    @cached_property
+    def runtime(self) -> Runtime:
+        """The server compiles it beside the first module."""
+        return Runtime.load(partial(self.server.call, "runtime"))
+
+
+class Stubs:
+    """A block of stubs. It outlives its module while any of them is the address of a symbol."""
+
+    def __init__(self, site: Site, count: int, instance: int, owner: int, home: int) -> None:
+        self.owner, self.home = owner, home
+        self.commitments = 0
+        code = x86_64.stub_block(count, site.server.address.home_data(instance), site.runtime.first_call)
+        site.runtime.install(Chunk(owner, range(home, home + len(code)), code).message())
+
+    def address(self, number: int) -> int:
+        return self.home + x86_64.stub_offset(number)
+
+
+class Placement:
+    def __init__(self, site: Site, name: str, outline: Outline, instance: Instance) -> None:
+        self._site, self._name, self._outline = site, name, outline
+        self.instance, self.owners = instance.number, [instance.number]
+        self.stubs = Stubs(site, len(outline.stubs), *instance)
+        self.constructors: list[int] = []
+        self.destructors: list[int] = []
+        self.dso_handle = 0
+        self._addresses: dict[str, int] = {}
+        self._code = b""
+        self._image = bytearray()
+        self._file: ImageFile | None = None
+        self._library: Library | None = None
+
+    def address_of(self, name: str) -> int:
+        """Of the module's own definition."""
+        stub = self._outline.definitions[name].stub
+        if stub is not None:
+            return self.stubs.address(stub)
+        # A replacement gives its name up, since its own uses are of the address that the function had before.
+        return self._addresses.get(name) or self._addresses.get(name + OVERRIDDEN, 0)
+
+    def thread_local(self, name: str) -> int:
+        assert self._library
+        return self._library.find(name)
+
+    def compile_for_loader(self, foreign: list[str]) -> list[str]:
+        """Comes ahead of `lay_out` for a resident part that is more than data. Returns its undefined symbols."""
+        adaptation = Adaptation(_unversioned(foreign), is_for_library=True)
+        self._code = self._site.server.call("compile_resident", self.instance, adaptation)
+        return elf.undefined_names(self._code)
+
+    def lay_out(self, foreign: list[str], providers: list["Placement"]) -> None:
+        """Find the addresses of the resident part.
+
+        `foreign` is what it uses and is not to take from itself; `providers` have the thread-locals among that.
+        """
+        if self._outline.needs_loader:
+            self._link_library(foreign, providers)
+        elif wanted := self._own(foreign):
+            adaptation = Adaptation([name for name in foreign if name in self._outline.definitions])
+            self._addresses = self._site.server.call("place_data", self.instance, adaptation, wanted)
+
+    def load(self, addresses: Mapping[str, int]) -> None:
+        if self._image:
+            self._load_library(addresses)
+        elif self._addresses and (message := self._site.server.call("link_data", self.instance, [*self._addresses])):
+            self._site.runtime.install(message)
+
+    def unload(self) -> None:
+        """All but the stubs."""
+        if self._library:
+            self._library.close()
+        if self._file:
+            self._file.close()
+        self._site.runtime.uninstall(self.instance)
+
+    def _own(self, foreign: list[str]) -> list[str]:
+        lost = set(foreign)
+        return [
+            name for name, found in self._outline.definitions.items() if found.part == RESIDENT and name not in lost
+        ]
+
+    def _link_library(self, foreign: list[str], providers: list["Placement"]) -> None:
+        # Most modules never come here, and these take a while to import.
+        from rabbet.inputs.sources import Format, Input
+        from rabbet.linker.driver import link_image
+        from rabbet.linker.line import LinkLine, Object
+        from rabbet.linker.options import LinkOptions, Product
+
+        foreign, code, self._code = _unversioned(foreign), self._code, b""
+        owner, base = self._site.server.call("reserve", elf.loaded_size(code) + 4 * len(code) + _SLACK)
+        self.owners.append(owner)
+        line = LinkLine([Object(self._name, code), Object(self._name, self._import_object(foreign))])
+        line += LinkLine.of_flags(
+            [f"--image-base={base:#x}", f"-soname=rabbet-{owner:x}.so", "-znow", "-zdefs", "--as-needed"]
+        )
+        line += LinkLine(Input(provider._name, Format.NATIVE, bytes(provider._image)) for provider in providers)
+        line += LinkLine(Input(path, Format.NATIVE, b"", path) for path in self._site.libraries.paths)
+        image = link_image(line, LinkOptions(Product.SHARED_LIBRARY), self._site.settings.toolchain)
+        self._addresses = {name: address for name, address, _ in elf.defined_symbols(image)}
+        self._image = bytearray(image)
+
+    def _import_object(self, foreign: list[str]) -> bytes:
+        """Foreign symbols get values that the loader reads, and that we fill in once they are known."""
+        known, own = self._outline.definitions | self._outline.imports, self._own(foreign)
+        plain = (name for name in foreign if name not in known or not known[name].is_thread_local)
+        symbols = [elf_writer.Symbol(name, elf.ABSOLUTE) for name in plain]
+        symbols += [elf_writer.Symbol(name, visibility=Visibility.PROTECTED) for name in own]
+        # An ifunc that is reached directly gets an address of its own, which is known before it is resolved.
+        ifuncs = [name for name in own if self._outline.definitions[name].is_ifunc]
+        distances = [elf_writer.Relocation(4 * at, x86_64.RELATIVE_RELOCATION, name) for at, name in enumerate(ifuncs)]
+        section = elf_writer.Section(".rodata", elf_writer.LOADED, bytes(4 * len(ifuncs)), distances)
+        return elf_writer.write_object([section], symbols)
+
+    def _load_library(self, addresses: Mapping[str, int]) -> None:
+        from rabbet.linker.promoted_names import with_original_names
+
+        elf.set_dynamic_values(self._image, addresses)
+        # Constructors are ours to run: the loader would hold its lock, and a failure could not be reported.
+        elf.make_self_reliant(self._image)
+        image = with_original_names(bytes(self._image))
+        self._file = ImageFile(self._name, image, on_disk=self._site.settings.perf_map)
+        try:
+            self._library = Library(self._file.path)
+        except OSError as error:
+            raise RabbetError(f"cannot load {self._name}: {str(error).removeprefix(self._file.path + ': ')}") from None
+        if self._library.dynamic_section != elf.addresses_of(image, ".dynamic").start:
+            raise RabbetError(f"cannot load {self._name}: something else is mapped where the JIT puts its code")
+        self.constructors = _pointers_in(elf.addresses_of(image, ".init_array"))
+        self.destructors = _pointers_in(elf.addresses_of(image, ".fini_array"))[::-1]
+        self.dso_handle = self._addresses.get("__dso_handle", 0)
+
+
+def _unversioned(names: list[str]) -> list[str]:
+    """The loader knows the versions of its own."""
+    return [name for name in names if "@" not in name]
+
+
+def _pointers_in(section: range) -> list[int]:
+    return list((ctypes.c_uint64 * (len(section) // 8)).from_address(section.start)) if section else []

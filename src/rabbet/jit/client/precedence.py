@@ -1,0 +1,90 @@
+"""Whether a new module's definition beats a JIT's present one. It may be a duplicate, or come too late."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from rabbet.jit.protocol.summary import RESIDENT, Binding, Definition, object_name
+from rabbet.system.errors import RabbetError
+
+if TYPE_CHECKING:
+    from rabbet.jit.client.namespace import Commitment, Member, Symbol
+
+
+def wins(symbol: "Symbol", member: "Member", replace: bool, others: Iterable["Member"]) -> bool:
+    old, new = symbol.definition, member.outline.definitions[symbol.name]
+    if symbol.given is not None:
+        if new.binding is Binding.STRONG:
+            raise RabbetError(_duplicate(symbol, member))
+        return False
+    if old and old.is_thread_local != new.is_thread_local:
+        raise RabbetError(f"symbol '{symbol.name}' is {place_of(symbol)} and in {member.name}, and thread-local in one")
+    replaces = old is not None and replace and old.is_function and new.is_function
+    if old and not replaces and not _outranks(symbol, member, old, new):
+        return False
+    if obstacle := (replaces or not old) and _replacing_obstacle(symbol, new, others):
+        raise RabbetError(f"cannot add {member.name}: its '{symbol.name}' {obstacle}")
+    if (held := symbol.commitment) and (obstacle := _redirecting_obstacle(symbol.name, held, member)):
+        raise RabbetError(
+            f"cannot add {member.name}: its '{symbol.name}' would override that of {held.owner.name}, which is in use "
+            f"already and {obstacle}; remove that unit first, or add both before using either"
+        )
+    return True
+
+
+def place_of(symbol: "Symbol") -> str:
+    return f"in {symbol.winner.name}" if symbol.winner else "by `define`"
+
+
+def _duplicate(symbol: "Symbol", member: "Member") -> str:
+    return f"duplicate symbol '{symbol.name}': it is defined {place_of(symbol)} and in {member.name}"
+
+
+def _outranks(symbol: "Symbol", member: "Member", old: Definition, new: Definition) -> bool:
+    if old.binding is new.binding is Binding.STRONG and not (old.is_in_comdat and new.is_in_comdat):
+        cure = "to redefine the function, pass replace=True" if new.is_function else "declare it in one of them"
+        raise RabbetError(f"{_duplicate(symbol, member)}; {cure}")
+    if not old.binding is new.binding is Binding.COMMON:
+        return new.binding.rank > old.binding.rank
+    if new.size <= old.size and new.alignment <= old.alignment:
+        return False
+    if new.size < old.size or new.alignment < old.alignment:
+        raise RabbetError(
+            f"of the common '{symbol.name}' {place_of(symbol)} and that in {member.name}, one is the larger and the "
+            "other the more aligned; join the two with rabbet.link, and add that"
+        )
+    return True
+
+
+def _replacing_obstacle(symbol: "Symbol", new: Definition, others: Iterable["Member"]) -> str:
+    name, held = symbol.name, symbol.commitment
+    old = symbol.definition or (held.definition if held else None)
+    if old is None:
+        return ""
+    if old.type != new.type and (symbol.is_used or any(_refers_to(other, name) for other in others)):
+        return f"is `{new.type}`, but code is already bound to it as `{old.type}`; remove the units that call it first"
+    if old.binding is Binding.EQUIVALENT and new.binding is not Binding.EQUIVALENT:
+        for definer in symbol.definers:
+            if definer.is_optimized:
+                return f"would replace an inline function, which the optimizer may have copied within {definer.name}"
+    return ""
+
+
+def _refers_to(member: "Member", name: str) -> bool:
+    own = member.outline.definitions.get(name)
+    if own is None:
+        return name in member.outline.imports
+    return any(name in part.uses for at, part in enumerate(member.outline.parts) if at != own.part or at == RESIDENT)
+
+
+def _redirecting_obstacle(name: str, held: "Commitment", member: "Member") -> str:
+    old, definitions = held.definition, member.outline.definitions
+    if not (old.is_function and definitions[name].is_function):
+        return "is not a function"
+    if not old.is_redirectable:
+        return "has no room for a jump"
+    # As a C++ constructor's two names do, aliases can move together.
+    neighbours = held.owner.outline.parts[old.part].content if old.stub is not None else []
+    found = ((other, held.owner.outline.definitions.get(other)) for other in map(object_name, neighbours))
+    aliases = [other for other, definition in found if definition and definition.stub == old.stub]
+    left = [alias for alias in aliases if alias not in definitions or definitions[alias].stub != definitions[name].stub]
+    return f"shares its address with '{left[0]}'" if left else ""

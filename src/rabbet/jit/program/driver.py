@@ -1,0 +1,95 @@
+"""`rabbet run`, step by step. It ends with this process becoming the program."""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple, NoReturn
+
+from rabbet.builder.options import BuildOptions, Optimize
+from rabbet.builder.runtimes import trace_runtime
+from rabbet.inputs.sources import Input, needs_rewriting
+from rabbet.jit.files import ImageFile, is_being_debugged
+from rabbet.jit.program.launcher import launch_server
+from rabbet.jit.server.loop import Settings
+from rabbet.linker.line import LinkLine
+from rabbet.system import elf
+from rabbet.system.files import write_file
+from rabbet.tasks.flows import Flow
+from rabbet.tasks.session import Session
+from rabbet.tasks.statistics import Fallback
+from rabbet.toolchain.spawning import become
+
+
+class Run(NamedTuple):
+    options: BuildOptions
+    optimizes_ir: bool
+    """Sources are always treated as the options say."""
+    eager: bool
+    stats: str | None
+    arguments: Sequence[str]
+
+
+def run_program(line: LinkLine, run: Run, settings: Settings) -> NoReturn:
+    """Each session ends here, so that its workers are gone before this process becomes the program."""
+    name = line.inputs[0].name
+    line = line.rewritten(_flag_without_links, _input_without_links)
+    with Session(settings.session_options(may_fork=True)) as session:
+        line = session.wait(_prepare(line + _library_paths(line), run, session))
+    launched = None if run.eager else launch_server(name, line, settings, run.stats)
+    if isinstance(launched, str):
+        path = launched
+    else:
+        image = _build(line, name, run, settings, launched)
+        path = ImageFile(name, image, on_disk=settings.perf_map or is_being_debugged()).path
+    become([name, *run.arguments], path, _original_environment())
+
+
+def _flag_without_links(flag: str) -> str:
+    """lld drops `..` from the paths that it reports, which is wrong after a link to a directory."""
+    return f"-L{os.path.realpath(flag[2:])}" if flag.startswith("-L") else flag
+
+
+def _input_without_links(item: Input) -> Input:
+    if not item.path:
+        return item
+    directory, name = os.path.split(item.path)
+    return item._replace(path=os.path.join(os.path.realpath(directory), name))
+
+
+def _prepare(line: LinkLine, run: Run, session: Session) -> Flow[LinkLine]:
+    """With modules as the code generator is to get them."""
+    is_optimized = run.optimizes_ir and run.options.optimize is not Optimize.NONE
+    if is_optimized or run.options.march or any(map(needs_rewriting, line.code_inputs)):
+        # A warm run of bitcode has no time for this import.
+        from rabbet.jit.program.optimizer import prepare_for_running
+
+        line = yield from prepare_for_running(line, run.options, run.optimizes_ir, session)
+    return line + (yield from trace_runtime(line, session))
+
+
+def _build(line: LinkLine, name: str, run: Run, settings: Settings, fallback: Fallback | None) -> bytes:
+    from rabbet.builder.program import build_program
+
+    with Session(settings.session_options(may_fork=True)) as session:
+        if fallback:
+            session.statistics.fallbacks.append(fallback)
+        image = session.wait(build_program(line, name, run.options.after_optimizer(), session))
+    if run.stats:
+        write_file(run.stats, session.statistics.report(output=name))
+    return image
+
+
+def _library_paths(line: LinkLine) -> LinkLine:
+    """The loader must find the libraries where the linker did."""
+    directories = line.library_dirs
+    for path in (item.path for item in line.native_inputs if item.path):
+        with open(path, "rb") as file:
+            if elf.is_shared_library(file.read(elf.HEADER_BYTES)):
+                directories.append(os.path.dirname(path))
+    return LinkLine.of_flags(f"-rpath={directory}" for directory in dict.fromkeys(directories))
+
+
+def _original_environment() -> dict[bytes, bytes]:
+    """Python adds `LC_CTYPE` to its own where the locale is C."""
+    with open("/proc/self/environ", "rb") as file:
+        entries = (entry.partition(b"=") for entry in file.read().split(b"\0"))
+    return {name: value for name, equals, value in entries if name and equals}

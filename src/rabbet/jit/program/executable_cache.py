@@ -1,0 +1,80 @@
+"""Keeping the executable of `rabbet run`, so that a warm run neither reads a module nor starts a linker."""
+
+import json
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from rabbet.jit.protocol.wire import Address
+from rabbet.linker.line import LinkLine
+from rabbet.system import elf
+from rabbet.tasks.cache.keys import digest
+from rabbet.tasks.cache.results import Entry
+from rabbet.tasks.session import Session
+
+BASE = 0x2000_0000_0000
+"""Where the executable is loaded: far from all that the kernel places by itself, here and in the server."""
+
+STAND_IN = Address(b"\0rabbet-has-no-server-", b"rabbet password.", b"rabbet response.")
+"""Stands in a kept executable for the address of each run's server."""
+
+STUB_SECTION = "rabbet_stubs"
+
+
+class Program(NamedTuple):
+    image: bytes
+    parts: int
+    linked_in: int
+
+    def served_at(self, address: Address) -> bytes:
+        stubs = elf.find_section(self.image, STUB_SECTION) or slice(0, 0)
+        content = self.image[stubs]
+        for stand_in, real in zip(STAND_IN, address, strict=True):
+            content = content.replace(stand_in, real)
+        return self.image[: stubs.start] + content + self.image[stubs.stop :]
+
+
+class ProgramCache:
+    def __init__(self, session: Session, description: object, line: LinkLine) -> None:
+        """`description` stands for the modules, the rest of the line, and all options."""
+        self._session, self._cache, self._line = session, session.cache, line
+        self._key = self._cache.key("program", description, os.environ.get("LIBRARY_PATH"))
+        self._growth_key = self._cache.key("growth", self._key)
+        self._is_marked = False
+
+    def find(self) -> Program | None:
+        """None also if more functions have been compiled since it was linked."""
+        growth = self._cache.find(self._growth_key)
+        if not growth or growth.value or not (entry := self._cache.find(self._key)):
+            return None
+        head, _, image = entry.value.partition(b"\n")
+        files, state, *counts = json.loads(head)
+        return Program(image, *counts) if self._state_of(files) == state else None
+
+    def keep(self, program: Program, files: list[str]) -> None:
+        if self._cache.store:
+            head = json.dumps([files, self._state_of(files), program.parts, program.linked_in])
+            self._session.keep(self._key, Entry(head.encode() + b"\n" + program.image, []))
+            self._session.keep(self._growth_key, Entry(b"", []))
+
+    def note_growth(self) -> None:
+        if not self._is_marked:
+            self._is_marked = True
+            self._session.keep(self._growth_key, Entry(b"grown", []))
+
+    def _state_of(self, files: Sequence[str]) -> str:
+        """The files that the linker read, and any new one that it would find ahead of them."""
+        directories = self._line.library_dirs
+        directories += [*os.environ.get("LIBRARY_PATH", "").split(":"), *dict.fromkeys(map(os.path.dirname, files))]
+        names = [library[1:] for library in self._line.libraries if library.startswith(":")]
+        names += [f"lib{library}{end}" for library in self._line.libraries for end in (".so", ".a")]
+        names += map(os.path.basename, files)
+        present = [os.path.exists(os.path.join(directory, name)) for directory in directories for name in names]
+        return digest(present, *map(_content_of, files)).hex()
+
+
+def _content_of(path: str) -> bytes | None:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read()
+    return None

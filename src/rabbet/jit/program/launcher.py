@@ -1,0 +1,170 @@
+"""The server of `rabbet run`: it makes the executable, and serves it until no process runs it any more."""
+
+import ctypes
+import errno
+import os
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from rabbet.jit.client.connection import listen
+from rabbet.jit.files import ImageFile, is_being_debugged
+from rabbet.jit.program.executable_cache import ProgramCache
+from rabbet.jit.protocol.wire import Address, Chunk
+from rabbet.jit.server.loop import FirstCall, Server, Settings, life_as_server
+from rabbet.linker.line import LinkLine
+from rabbet.runtimes import output_of, start_compiling
+from rabbet.system.errors import RabbetError, warn
+from rabbet.system.files import write_file
+from rabbet.tasks.cache.results import Entry
+from rabbet.tasks.flows import Flow
+from rabbet.tasks.session import Session
+from rabbet.tasks.statistics import Fallback
+from rabbet.tasks.task import Outcome
+from rabbet.tasks.workers import channel
+
+if TYPE_CHECKING:
+    from rabbet.jit.program.lazy_program import ProgramHost
+    from rabbet.jit.server.lazy_compiler import LazyModule
+
+
+_POLL_MILLISECONDS = 100
+_GET_CHILD_SUBREAPER = 37
+
+
+def launch_server(name: str, line: LinkLine, settings: Settings, stats: str | None) -> str | Fallback:
+    """Returns the path of the executable that this process is to become, or why it cannot run lazily."""
+    if _adopts_orphans():
+        return Fallback(name, "its process adopts orphans, so the JIT's server would become its child")
+    reader, writer = channel.new_pipe()
+    program, is_debugged = os.getpid(), is_being_debugged()
+    # Forking twice leaves the program without a child that its `wait` could see.
+    if (child := os.fork()) == 0:
+        if os.fork() == 0:
+            with life_as_server(settings, [writer]) as session:
+                _Launch(name, line, settings, session, stats, program).serve(writer, is_debugged)
+        os._exit(0)
+    os.close(writer)
+    with suppress(ChildProcessError):
+        os.waitpid(child, 0)
+    try:
+        outcome: Outcome = channel.receive(reader)
+    except EOFError:
+        raise RabbetError("the JIT's server died; if memory ran out, lower -j") from None
+    if isinstance(outcome.value, Fallback):
+        return outcome.value
+    for message in outcome.warnings:
+        warn(message)
+    if outcome.error:
+        raise outcome.error
+    return str(outcome.value)
+
+
+class _Launch:
+    def __init__(
+        self, name: str, line: LinkLine, settings: Settings, session: Session, stats: str | None, program: int
+    ) -> None:
+        self._name = name
+        self._line, self._settings, self._session, self._stats, self._process = line, settings, session, stats, program
+        self._keys = [session.cache.key("outline", module.bitcode) for module in line.modules]
+        described = line.with_modules(
+            module._replace(name="", bitcode=key) for module, key in zip(line.modules, self._keys, strict=True)
+        )
+        self._cache = ProgramCache(session, (described.items, settings.level), line)
+        self._address = Address.new()
+        self._file: ImageFile | None = None
+        self._counts, self._found = session.statistics.add_module(), 0
+
+    def serve(self, answer: int, is_debugged: bool) -> None:
+        listener: socket.socket = listen(self._address)
+        server = Server(listener, self._address, self._session, self)
+        try:
+            watched = [os.pidfd_open(self._process)]
+        except OSError:
+            watched = []
+        making = self._session.start(self._make_executable(on_disk=is_debugged or self._settings.perf_map))
+        making.then(lambda outcome: channel.send(answer, outcome))
+        while not making.outcome and not server.serve(watched):
+            pass
+        if self._file is None:
+            return
+        while watched and not server.serve(watched):
+            pass
+        # Its forked children may outlive it.
+        while (not watched and _exists(self._process)) or self._is_running():
+            server.serve((), _POLL_MILLISECONDS)
+        if is_debugged and not self._settings.perf_map:
+            os.unlink(self._file.path)
+
+    def first_call(self, request: FirstCall) -> Flow[Chunk]:
+        self._cache.note_growth()
+        chunk = yield from self._host.first_call(request)
+        with suppress(RabbetError):  # It was written once, and is no reason to stop the program.
+            self._write_stats()
+        return chunk
+
+    @cached_property
+    def _host(self) -> "ProgramHost":
+        # A warm run never gets here.
+        from rabbet.jit.program.lazy_program import ProgramHost
+
+        host = ProgramHost(self._line, self._keys, self._settings, self._session)
+        host.compiler.on_compiled = self._count
+        return host
+
+    def _count(self, module: "LazyModule", part: int) -> None:
+        self._counts.recompiled[len(self._counts.recompiled)] = tuple(module.names_in(part))
+
+    def _make_executable(self, on_disk: bool) -> Flow[str | Fallback]:
+        program = self._cache.find()
+        self._found = program.linked_in if program else 0
+        if program is None:
+            runtime = self._start_runtime()
+            linked = yield from self._host.link_program(self._name, self._cache, runtime)
+            if isinstance(linked, Fallback):
+                return linked
+            program = linked
+        self._file = ImageFile(self._name, program.served_at(self._address), on_disk=on_disk)
+        self._counts.total = program.parts
+        self._write_stats()
+        return self._file.path
+
+    def _start_runtime(self) -> Callable[[], bytes]:
+        """clang has a core to itself while this process imports and loads all else."""
+        cache = self._session.cache
+        if entry := cache.find(key := cache.key("runtime", "program")):
+            return lambda: entry.value
+        compiling = start_compiling("program", self._settings.toolchain)
+
+        def finish() -> bytes:
+            self._session.keep(key, Entry(code := output_of(compiling), []))
+            return code
+
+        return finish
+
+    def _write_stats(self) -> None:
+        if self._stats:
+            cached = self._found + (self._host.compiler.cached if "_host" in vars(self) else 0)
+            write_file(self._stats, self._session.statistics.report(cached=cached))
+
+    def _is_running(self) -> bool:
+        """The kernel lets no one write to a file that a process runs."""
+        try:
+            if self._file:
+                os.close(os.open(self._file.path, os.O_WRONLY))
+        except OSError as error:
+            return error.errno == errno.ETXTBSY
+        return False
+
+
+def _adopts_orphans() -> bool:
+    """As a container's first process does. The server would then be the program's child after all."""
+    is_subreaper = ctypes.c_int()
+    ctypes.CDLL(None).prctl(_GET_CHILD_SUBREAPER, ctypes.byref(is_subreaper))
+    return os.getpid() == 1 or bool(is_subreaper.value)
+
+
+def _exists(process: int) -> bool:
+    return os.path.exists(f"/proc/{process}")

@@ -1,0 +1,134 @@
+"""The server's side of `rabbet run`, where the cache has no executable, or the program makes a first call."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, partial
+
+from rabbet.jit.program import executable
+from rabbet.jit.program.executable_cache import BASE, Program, ProgramCache
+from rabbet.jit.program.fallbacks import obstacle_in_module
+from rabbet.jit.protocol.summary import RESIDENT, Intake
+from rabbet.jit.protocol.wire import Chunk
+from rabbet.jit.server.chunk_linker import ChunkLinker
+from rabbet.jit.server.lazy_compiler import LazyCompiler, LazyModule
+from rabbet.jit.server.loop import FirstCall, Settings
+from rabbet.jit.worker.part_codegen import warm_up
+from rabbet.jit.x86_64 import stub_number
+from rabbet.linker.line import LinkLine, Object
+from rabbet.llvm.context import load_library
+from rabbet.llvm.library_calls import all_library_calls, may_come_to_call
+from rabbet.system.errors import ModuleError
+from rabbet.tasks.flows import Flow
+from rabbet.tasks.session import Session
+from rabbet.tasks.statistics import Fallback
+from rabbet.tasks.task import Task
+
+_ARENA_BYTES = 1 << 30
+
+
+class ProgramHost:
+    def __init__(self, line: LinkLine, keys: Sequence[bytes], settings: Settings, session: Session) -> None:
+        """`keys` stand for the modules of the line."""
+        load_library(settings.toolchain.library)  # The workers are forks, and have it from here.
+        self.compiler = LazyCompiler(session, settings.level, settings.jobs)
+        self._line, self._settings, self._session = line, settings, session
+        self._intakes = [
+            session.start(self.compiler.take_in(*module, Intake(joins_process=False), key))
+            for module, key in zip(line.modules, keys, strict=True)
+        ]
+        self._linker = cache(partial(ChunkLinker, settings))
+        self._lowest = BASE
+        self._places: dict[tuple[int, int], int] = {}
+
+    def link_program(self, name: str, kept: ProgramCache, runtime: Callable[[], bytes]) -> Flow[Program | Fallback]:
+        """Or why the program cannot run lazily."""
+        self._get_ready()
+        modules = yield from self._modules()
+        for module in modules:
+            if obstacle := obstacle_in_module(module.name, module.outline):
+                return obstacle
+        residents = [self.compiler.object_of(module, RESIDENT) for module in modules]
+        compiled = [self._cached_objects(module) for module in modules]
+        if not any(compiled):
+            for module in modules:
+                self.compiler.expect(module, [*module.outline.constructors, "main"])
+        shares = []
+        for number, (module, resident, found) in enumerate(zip(modules, residents, compiled, strict=True)):
+            found[RESIDENT] = yield from resident
+            shares.append(
+                [Object(module.name, code) for code in executable.module_objects(module.outline, number, found)]
+            )
+
+        own = (runtime(), executable.library_call_object())
+        order = self._line.with_code(shares) + LinkLine(Object("the JIT's runtime", code) for code in own)
+        names = [known for module in modules for known in (module.outline.imports, module.outline.definitions)]
+        calls = [call for call in all_library_calls() if may_come_to_call(call, *names)]
+        link = partial(executable.link_executable, name, order, calls)
+        task: Task[executable.LinkedProgram | Fallback] = Task(
+            link, "link", "the program", math.inf, takes_toolchain=True
+        )
+        linked = yield from self._session.run(task)
+        if isinstance(linked, Fallback):
+            return linked
+        program = Program(linked.image, sum(len(m.outline.parts) for m in modules), sum(map(len, compiled)))
+        self.compiler.cached += program.linked_in - len(modules)
+        # With nothing linked in, the program's first call is about to make this executable obsolete.
+        is_worth_keeping = program.linked_in > len(modules) or program.linked_in == program.parts
+        if is_worth_keeping and linked.files is not None and not any(m.outline.reads_files for m in modules):
+            kept.keep(program, linked.files)
+        return program
+
+    def first_call(self, request: FirstCall) -> Flow[Chunk]:
+        modules = yield from self._modules()
+        number = request.instance - 1
+        module = modules[number]
+        part = module.outline.definitions[module.outline.stubs[stub_number(request.stub)]].part
+        compiling = self.compiler.object_of(module, part)
+        linker, (*tables, library_calls) = self._linker(), self._tables
+        code = yield from compiling
+        addresses = memoryview(request.table).cast("Q")
+
+        def resolve(name: str) -> int | None:
+            if name in tables[number]:
+                return addresses[tables[number][name]]
+            return (addresses[library_calls[name]] or None) if name in library_calls else None
+
+        place = partial(self._place, (number, part))
+        return linker.link_lazy_part(module, part, code, resolve, place, request.instance, request.process)
+
+    def _get_ready(self) -> None:
+        """While a module is read, which mostly takes one core."""
+        if any(intake.outcome is None for intake in self._intakes) and self._settings.jobs > 1:
+            self._session.run(Task(partial(warm_up, self._settings.level), "prepare", "the code generator"))
+            self._session.pool.hand_out()
+            self._linker()
+
+    def _modules(self) -> Flow[list[LazyModule]]:
+        modules = []
+        for intake in self._intakes:
+            modules.append((yield from intake))
+        return modules
+
+    def _cached_objects(self, module: LazyModule) -> dict[int, bytes]:
+        parts = (
+            range(RESIDENT + 1, len(module.outline.parts)) if self._session.cache.store and not module.is_new else ()
+        )
+        return {part: code for part in parts if (code := self.compiler.cached_object(module, part))}
+
+    @cached_property
+    def _tables(self) -> list[dict[str, int]]:
+        """Where each name is in the program's table: those of each module, and last the library calls."""
+        outlines = (intake.outcome.value.outline for intake in self._intakes if intake.outcome)
+        tables, start = [], 0
+        for names in (*map(executable.table_of, outlines), all_library_calls()):
+            tables.append({name: position for position, name in enumerate(names, start)})
+            start += len(names)
+        return tables
+
+    def _place(self, part: tuple[int, int], size: int) -> int:
+        """The same for every thread and every forked process that asks."""
+        if part not in self._places:
+            if BASE - self._lowest + size > _ARENA_BYTES:
+                raise ModuleError(f"the JIT has no room for more than {_ARENA_BYTES >> 30} GiB of code; use --eager")
+            self._lowest = self._places[part] = self._lowest - size
+        return self._places[part]

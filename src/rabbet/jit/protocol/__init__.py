@@ -1,0 +1,1 @@
+"""What passes between the JIT's processes, as plain data."""

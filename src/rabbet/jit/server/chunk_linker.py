@@ -1,0 +1,73 @@
+"""From a part's object to a chunk that the runtime can map. This runs in the server."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from rabbet.jit.protocol.summary import ITSELF
+from rabbet.jit.protocol.wire import Chunk
+from rabbet.jit.server.lazy_compiler import LazyModule
+from rabbet.jit.server.loop import Settings
+from rabbet.jit.x86_64 import stub_offset
+from rabbet.linker.promoted_names import SUFFIX, with_original_names
+from rabbet.llvm.orc import Linked, ObjectLinker
+from rabbet.system import elf
+from rabbet.system.errors import ModuleError
+
+Resolve = Callable[[str], int | None]
+Place = Callable[[int], int]
+
+_GOT = "_GLOBAL_OFFSET_TABLE_"
+_LINE_BYTES, _LINES_IN_PAGE, _SCATTER = 64, 64, 25
+
+
+class ChunkLinker:
+    def __init__(self, settings: Settings) -> None:
+        self._linker = ObjectLinker(settings.toolchain.library)
+        self._writes_perf_map = settings.perf_map
+
+    def link_lazy_part(
+        self, module: LazyModule, part: int, code: bytes, resolve: Resolve, place: Place, owner: int, process: int
+    ) -> Chunk:
+        stubs = {number: module.outline.stubs[number] for number in module.outline.parts[part].stubs}
+        # If all functions began a page, they would compete for a few sets of the instruction cache.
+        indent = (1 + part * _SCATTER % (_LINES_IN_PAGE - 1)) * _LINE_BYTES
+        linked = self.link(module.subject(part), code, list(stubs.values()), resolve, place, indent)
+        chunk = chunk_of(linked, owner)
+        if self._writes_perf_map:
+            _add_to_perf_map(process, chunk.debug_object)
+        return chunk._replace(jumps=[(stub_offset(number), linked.symbols[name]) for number, name in stubs.items()])
+
+    def link(
+        self, subject: str, code: bytes, wanted: list[str], resolve: Resolve, place: Place, indent: int = 0
+    ) -> Linked:
+        try:
+            imports = {name: _address_of(name, resolve) for name in elf.undefined_names(code) if name != _GOT}
+            return self._linker.link(code, imports, wanted, place, indent)
+        except ModuleError as error:
+            raise error.in_file(subject) from None
+
+
+def chunk_of(linked: Linked, owner: int) -> Chunk:
+    frames, debug_object = elf.addresses_of(linked.debug_object, ".eh_frame").start, linked.debug_object
+    if SUFFIX.encode() in debug_object:
+        debug_object = with_original_names(debug_object)
+    return Chunk(owner, linked.pages, linked.content, linked.writable, frames, debug_object)
+
+
+def _address_of(name: str, resolve: Resolve) -> int:
+    address = resolve(name.removesuffix(ITSELF))
+    if address is None:
+        raise ModuleError(
+            f"undefined symbol: {name}, which code generation has come to need; add a library that has it"
+        )
+    return address
+
+
+def _add_to_perf_map(process: int, debug_object: bytes) -> None:
+    functions = elf.defined_symbols(debug_object, functions_only=True)
+    lines = "".join(f"{address:x} {size:x} {' '.join(name.split())}\n" for name, address, size in functions)
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW
+    # perf looks nowhere else. A profile without names is no reason to stop the program.
+    with suppress(OSError), open(os.open(f"/tmp/perf-{process}.map", flags, 0o644), "wb") as file:
+        file.write(lines.encode("utf-8", "surrogateescape"))

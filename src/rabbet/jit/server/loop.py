@@ -1,0 +1,141 @@
+"""The JIT's server: a process apart from the one that runs the code, and not its child.
+
+It has no threads. One loop steps the pool of workers, and answers each request as the flow that it started ends.
+"""
+
+import ctypes
+import gc
+import hmac
+import os
+import signal
+import socket
+import struct
+import warnings
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, NamedTuple, Protocol, Self
+
+from rabbet.codegen.levels import Level
+from rabbet.jit.protocol.wire import CONVERSATION, REQUEST, Address, Chunk
+from rabbet.tasks.cache.store import Store
+from rabbet.tasks.flows import Flow
+from rabbet.tasks.pool import usable_cpus
+from rabbet.tasks.session import Session, SessionOptions
+from rabbet.tasks.task import Outcome
+from rabbet.tasks.workers import channel
+from rabbet.toolchain.tools import Toolchain
+
+_LARGEST_FAST_BLOCK = 1
+
+
+class Settings(NamedTuple):
+    toolchain: Toolchain
+    store: Store | None
+    level: Level
+    jobs: int
+    perf_map: bool
+
+    @classmethod
+    def of(cls, session: SessionOptions, level: Level, perf_map: bool) -> Self:
+        return cls(session.toolchain, session.store, level, session.jobs or usable_cpus(), perf_map)
+
+    def session_options(self, *, may_fork: bool) -> SessionOptions:
+        return SessionOptions(self.toolchain, self.store, self.jobs, may_fork=may_fork)
+
+
+class FirstCall(NamedTuple):
+    instance: int
+    stub: int
+    """Its distance from its home."""
+    table: bytes
+    process: int
+
+
+class Host(Protocol):
+    def first_call(self, request: FirstCall) -> Flow[Chunk]: ...
+
+
+class Server:
+    def __init__(self, listener: socket.socket, address: Address, session: Session, host: Host) -> None:
+        self._listener, self._address, self._session, self._host = listener, address, session, host
+        self._readers: dict[int, Callable[[], None]] = {listener.fileno(): self._accept}
+        listener.setblocking(False)
+
+    def serve(self, watched: Collection[int], milliseconds: int | None = None) -> bool:
+        """Take one step. True if one of the `watched` descriptors is readable."""
+        ready = self._session.pool.step_or_read([*self._readers, *watched], milliseconds)
+        for reader in [self._readers[descriptor] for descriptor in ready if descriptor in self._readers]:
+            reader()
+        return not ready.isdisjoint(watched)
+
+    def _accept(self) -> None:
+        with suppress(OSError):
+            connection, _ = self._listener.accept()
+            self._readers[connection.fileno()] = partial(self._greet, connection)
+
+    def _greet(self, connection: socket.socket) -> None:
+        del self._readers[connection.fileno()]
+        try:
+            password, instance, stub, size = REQUEST.unpack(connection.recv(REQUEST.size, socket.MSG_DONTWAIT))
+            if not hmac.compare_digest(password, self._address.password):
+                raise PermissionError
+            if instance == CONVERSATION:
+                connection.sendall(self._address.countersign)
+                self._readers[connection.fileno()] = partial(self._converse, connection)
+                return
+            table = connection.recv(size, socket.MSG_WAITALL) if size else b""
+            process, _, _ = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        except (OSError, struct.error):
+            connection.close()
+            return
+        flow = self._host.first_call(FirstCall(instance, stub, table, process))
+        self._session.start(flow).then(partial(self._send_chunk, connection))
+
+    def _send_chunk(self, connection: socket.socket, outcome: Outcome) -> None:
+        chunk: Chunk = Chunk.of_error(outcome.error) if outcome.error else outcome.value
+        with connection, suppress(OSError):
+            connection.sendall(chunk.message(self._address.countersign))
+
+    def _converse(self, connection: socket.socket) -> None:
+        try:
+            method, arguments = channel.receive(connection.fileno())
+        except (OSError, EOFError):
+            del self._readers[connection.fileno()]
+            connection.close()
+            return
+        self._session.start(self._call(method, arguments)).then(partial(_answer, connection))
+
+    def _call(self, method: str, arguments: tuple[object, ...]) -> Flow[Any]:
+        result = getattr(self._host, method)(*arguments)
+        return (yield from result) if isinstance(result, Iterator) else result
+
+
+def _answer(connection: socket.socket, outcome: Outcome) -> None:
+    with suppress(OSError, ValueError):  # The caller was interrupted, and has hung up.
+        channel.send(connection.fileno(), outcome)
+
+
+@contextmanager
+def life_as_server(settings: Settings, descriptors: Collection[int]) -> Iterator[Session]:
+    """Let go of the terminal, and of all descriptors but these. The process ends with the block."""
+    try:
+        with suppress(PermissionError):
+            os.setsid()
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD):
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        for standard in range(3):
+            os.dup2(nowhere, standard)
+        kept = sorted({2, *descriptors})
+        for low, high in zip(kept, [*kept[1:], os.sysconf("SC_OPEN_MAX")], strict=True):
+            os.closerange(low + 1, high)
+        warnings.simplefilter("ignore")  # Each flow collects its own.
+        gc.set_threshold(20_000)
+        # The workers inherit this. LLVM frees so many small blocks at once that sorting them later costs more.
+        ctypes.CDLL(None).mallopt(_LARGEST_FAST_BLOCK, 0)
+        with Session(settings.session_options(may_fork=True), is_server=True) as session:
+            yield session
+    finally:
+        os._exit(0)

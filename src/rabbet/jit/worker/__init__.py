@@ -1,0 +1,1 @@
+"""What runs in the workers: the only code of the JIT that reads IR."""

@@ -1,0 +1,116 @@
+"""Which functions cannot wait behind a stub. They are compiled before the program starts, with its variables."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from rabbet.cutter.model import is_users
+from rabbet.cutter.survey.ties import Ties
+from rabbet.jit.protocol.summary import is_linkers_own
+from rabbet.jit.x86_64 import STUB_BYTES
+from rabbet.llvm.assembly import read_assembly
+from rabbet.llvm.module import UNORDERED_SECTIONS
+from rabbet.llvm.values import Function, Global, Kind, Linkage
+
+
+class Reading(NamedTuple):
+    """What only the bodies tell."""
+
+    holders: dict[Global, set[int]]
+    """For each symbol that is used, the definitions that do."""
+    annotated: set[int]
+    """The functions that have any of `ANNOTATIONS`."""
+
+
+ANNOTATIONS = ("func_sanitize", "kcfi_type", "pcsections")
+"""Metadata that puts data ahead of a function, or lists it in a section."""
+
+# These put code ahead of the function, list it in a section, or call a runtime by a name that only they know.
+_INSTRUMENTING = {
+    "fentry-call",
+    "function-instrument",
+    "implicit-section-name",
+    "instrument-function-entry-inlined",
+    "instrument-function-exit-inlined",
+    "patchable-function-entry",
+    "patchable-function-prefix",
+    "split-stack",
+    "xray-instruction-threshold",
+}
+_SMALL_CODE_MODEL = 1
+
+
+def able_to_wait(ties: Ties, reading: Reading, joins_process: bool) -> set[Global]:
+    """The functions, and aliases of them, that nothing holds back."""
+    module, holders = ties.module, reading.holders
+    code_model = module.flag("Code Model")
+    if code_model and code_model.integer > _SMALL_CODE_MODEL:
+        return set()
+    # Only the system's linker and loader can reach these.
+    out_of_reach = [
+        symbol
+        for symbol, name in ties.names.items()
+        if symbol not in ties.bodies and (symbol.is_thread_local or (joins_process and is_linkers_own(name)))
+    ]
+    held = {*ties.immobile, *reading.annotated}
+    held.update(holder for symbol in out_of_reach for holder in holders.get(symbol, ()))
+    # An operand of assembly may have to be a constant, which the address of something far away is not.
+    with_operands = {f for f, body in ties.bodies.items() if any("$" in text for text in body.assembly)}
+    for symbol, users in holders.items() if with_operands else ():
+        if symbol.is_declaration and is_users(ties.names[symbol]):
+            held |= users & with_operands
+    instrumenting = _Instrumenting()
+    functions = {
+        function
+        for function, body in ties.bodies.items()
+        if function not in held and _is_plain(Function(function), body.assembly) and not instrumenting(function)
+    }
+    aliases = (alias for alias in module.aliases_and_ifuncs() if alias.kind == Kind.ALIAS and alias not in held)
+    return {s for s in (*functions, *(a for a in aliases if a.initializer in functions)) if not _needs_its_comdat(s)}
+
+
+def comdat_name(ties: Ties, members: list[Global]) -> str | None:
+    """Of the comdat that these are in: empty if there is none, and None if it cannot be told."""
+    comdats = {member.base.comdat for member in members} - {0}
+    if not comdats:
+        return ""
+    guesses = (guess for member in members for guess in _comdat_guesses(ties.names[member]))
+    return next((guess for guess in guesses if {ties.module.comdat_named(guess)} == comdats), None)
+
+
+def _comdat_guesses(name: str) -> Iterator[str]:
+    yield name
+    # The variants of a C++ constructor or destructor share one that is named for none of them.
+    for variant in re.finditer(r"(?<=[CD])[012]", name):
+        yield f"{name[: variant.start()]}5{name[variant.end() :]}"
+
+
+def _is_plain(function: Function, assembly: list[str]) -> bool:
+    if function.has_prefix_data or function.has_collector or function.alignment > STUB_BYTES:
+        return False
+    if (section := function.section) and section not in UNORDERED_SECTIONS:
+        return False
+    return not (assembly and read_assembly(inline=assembly).mentioned)
+
+
+def _needs_its_comdat(symbol: Global) -> bool:
+    """A stub is not discarded with its comdat, which only a weak symbol can bear."""
+    return symbol.linkage == Linkage.EXTERNAL and bool(symbol.base.comdat)
+
+
+class _Instrumenting:
+    """A module has few distinct attributes, so each is read once."""
+
+    def __init__(self) -> None:
+        self._verdicts: dict[Iterable[int], bool] = {}
+
+    def __call__(self, symbol: Global) -> bool:
+        attributes = tuple(symbol.attributes_at(-1))
+        if attributes not in self._verdicts:
+            function = Function(symbol)
+            self._verdicts[attributes] = (
+                not _INSTRUMENTING.isdisjoint(function.string_attribute_names())
+                or function.string_attribute("probe-stack") not in ("", "inline-asm")
+                or function.has_attribute("safestack")
+            )
+        return self._verdicts[attributes]

@@ -1,0 +1,208 @@
+"""From a module to the object of one part, fitted to life behind a stub or in a running process. Runs in a worker.
+
+The cache finds an object in two ways. Its module's key and its part's number lead there without reading the module.
+After an edit elsewhere in the module, the part is cut again, and its own bytes lead there.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from rabbet.codegen.backend import LibraryBackend
+from rabbet.codegen.levels import Level
+from rabbet.codegen.tasks import compile_part
+from rabbet.cutter.extract.hollow_module import Content, HollowModule
+from rabbet.cutter.model import Style, is_users
+from rabbet.jit.protocol.summary import ITSELF, RESIDENT, Adaptation, Binding, Intake, Outline, Recipe, object_name
+from rabbet.jit.worker.call_probability import odds_of_calls
+from rabbet.jit.x86_64 import JUMP_BYTES
+from rabbet.linker import promoted_names
+from rabbet.llvm.context import Context
+from rabbet.llvm.module import Module
+from rabbet.llvm.reading import read_module
+from rabbet.llvm.target import TargetMachine
+from rabbet.llvm.values import Global, Kind, Linkage, Visibility
+from rabbet.tasks.cache.keys import digest
+from rabbet.tasks.cache.store import Store
+from rabbet.tasks.workers.forking import in_fork
+from rabbet.toolchain.tools import Toolchain
+
+STYLE = Style(promoted_names.SUFFIX, final=True, is_pic=False, copies_constants=False)
+
+_GENERAL_DYNAMIC = 1
+
+
+class Tools(NamedTuple):
+    level: Level
+    store: Store | None
+    software: bytes
+
+
+class Job(NamedTuple):
+    content: list[str]
+    operands: list[str] | None
+    adaptation: Adaptation
+    tools: Tools
+    shortcut: bytes | None = None
+    """The key that is to lead to the object without the cut."""
+
+
+class Compiled(NamedTuple):
+    code: bytes
+    was_cached: bool
+    odds: dict[str, float]
+    """How likely it is to call each function that it does not hold."""
+
+
+class _Cut(NamedTuple):
+    bitcode: bytes
+    odds: dict[str, float]
+
+
+def usual_adaptation(outline: Outline, intake: Intake, part: int) -> Adaptation:
+    if part == RESIDENT:
+        return Adaptation([])
+    # What another module or a library may define can be at any distance.
+    far = (
+        outline.recipe.plain_names.get(name, name)
+        for name in outline.parts[part].uses
+        if (found := outline.definitions.get(name)) is None
+        or (intake.joins_process and found.part != part and Binding.LOCAL < found.binding < Binding.STRONG)
+    )
+    return Adaptation(list(far), is_lazy=True)
+
+
+def hollow_maker(bitcode: bytes, recipe: Recipe) -> Callable[[], HollowModule]:
+    return partial(HollowModule, bitcode, recipe.planned, recipe.renaming, recipe.fittings, STYLE)
+
+
+def compile_whole(bitcode: bytes, job: Job) -> Compiled:
+    """For a module that holds the part and nothing else."""
+
+    def generate() -> bytes:
+        with Context(keep_value_names=False) as context:
+            _adapt(module := context.read_bitcode(bitcode), job)
+            return _emit(module, job.tools.level)
+
+    return Compiled(*_through_cache(job, (bitcode, job.adaptation), generate), {})
+
+
+def compile_from_own(make_hollow: Callable[[], HollowModule], job: Job, toolchain: Toolchain) -> Compiled:
+    """For a module so small that it is quicker read again than kept."""
+    hollow = make_hollow()
+    return _compile(_carve(hollow, job) if job.operands is None else _borrow(hollow, job), job, toolchain)
+
+
+def compile_from_resident(hollow: HollowModule, job: Job, toolchain: Toolchain) -> Compiled:
+    return _compile(
+        in_fork(partial(_carve, hollow, job)) if job.operands is None else _borrow(hollow, job), job, toolchain
+    )
+
+
+def warm_up(level: Level) -> None:
+    """A process's first function takes several times as long as later ones."""
+    with Context() as context:
+        _emit(context.read_text(b"define void @f() { call void @f() ret void }"), level)
+
+
+def find_object(store: Store, shortcut: bytes) -> bytes | None:
+    key = store.get(shortcut)
+    entry = key and store.get(key[0])
+    return entry[0] if entry else None
+
+
+def _compile(cut: _Cut, job: Job, toolchain: Toolchain) -> Compiled:
+    def generate() -> bytes:
+        if not job.adaptation.is_lazy:
+            return compile_part(LibraryBackend(job.tools.level), cut.bitcode, toolchain)
+        with Context(keep_value_names=False) as context:
+            # A borrowed function has been verified.
+            module = read_module(context, cut.bitcode) if job.operands is None else context.read_bitcode(cut.bitcode)
+            return _emit(module, job.tools.level)
+
+    return Compiled(*_through_cache(job, [cut.bitcode], generate), cut.odds)
+
+
+def _through_cache(job: Job, description: Sequence[object], generate: Callable[[], bytes]) -> tuple[bytes, bool]:
+    level, store, software = job.tools
+    if store is None:
+        return generate(), False
+    key = digest(software, "lazy part", level.name, *description)
+    entry = store.get(key)
+    code = entry[0] if entry else generate()
+    if not entry:
+        store.put(key, [code])
+    if job.shortcut:
+        store.put(job.shortcut, [key])
+    store.settle()
+    return code, bool(entry)
+
+
+def _emit(module: Module, level: Level) -> bytes:
+    machine = TargetMachine.shared(module, level.code_generation)
+    machine.adopt_module()
+    return machine.emit_object()
+
+
+def _borrow(hollow: HollowModule, job: Job) -> _Cut:
+    (name,), operands, far = job.content, job.operands or [], set(job.adaptation.far)
+    near = {operand for operand in operands if object_name(operand) not in far and is_users(operand)} - {name}
+    with hollow.borrow(name, operands, partial(_declare, name, near)) as module:
+        return _Cut(module.to_bitcode(), odds_of_calls(module))
+
+
+def _declare(borrowed: str, near: Collection[str], module: Module, original: Global) -> Global:
+    declaration, name = module.declare_like(original), original.name
+    declaration.name = name + ITSELF * (name == borrowed)
+    if name in near:
+        declaration.visibility = original.visibility
+        declaration.mark_dso_local()
+    return declaration
+
+
+def _carve(hollow: HollowModule, job: Job) -> _Cut:
+    module = hollow.reduce_to(Content(job.content, []), is_last_cut=True)
+    odds = odds_of_calls(module)
+    _adapt(module, job)
+    return _Cut(module.to_bitcode(), odds)
+
+
+def _adapt(module: Module, job: Job) -> None:
+    if job.adaptation.is_lazy:
+        _refer_to_own_stubs(module, module.find_all(job.content))
+    _redirect(module, job.adaptation.far)
+    if job.adaptation.is_for_library:
+        _fit_for_library(module)
+
+
+def _refer_to_own_stubs(module: Module, own: list[Global]) -> None:
+    """A function has one address, its stub's. Only plain recursion can do without."""
+    for symbol in own:
+        recursion = symbol.calls() if len(own) == 1 else []
+        if len(recursion) < len(symbol.users()):
+            module.redirect_uses(symbol, symbol.name + ITSELF)
+            for call in recursion:
+                call.set_callee(symbol)
+
+
+def _redirect(module: Module, far: Sequence[str]) -> None:
+    for symbol in module.find_all([*far, *(f"\1{name}" for name in far)]):
+        if not symbol.is_declaration:
+            module.redirect_uses(symbol, symbol.name)
+            symbol.linkage = Linkage.INTERNAL  # It has lost its name, but its aliases and its place remain.
+        # A call reaches any distance already.
+        elif symbol.kind != Kind.FUNCTION or symbol.visibility != Visibility.DEFAULT or not symbol.is_only_called:
+            module.redirect_uses(symbol, symbol.name)
+
+
+def _fit_for_library(module: Module) -> None:
+    module.zero_flag("PIE Level")
+    for symbol in module.globals():
+        if symbol.is_thread_local:
+            symbol.thread_local_mode = _GENERAL_DYNAMIC
+            if symbol.linkage not in Linkage.LOCAL:
+                symbol.visibility = Visibility.DEFAULT
+    for function in module.defined_functions():
+        # Room for the jump to a replacement.
+        if function.linkage not in Linkage.LOCAL and not function.string_attribute("patchable-function-entry"):
+            function.set_string_attribute("patchable-function-entry", str(JUMP_BYTES))
