@@ -3,11 +3,12 @@
 import os
 from collections.abc import Sequence
 
+from rabbet import arch
 from rabbet.builder.options import BuildOptions, Optimize
 from rabbet.cli.arguments import Parser
 from rabbet.cli.option_groups import add_code_options, add_link_options, add_source_options, parse_with_inputs
 from rabbet.jit.program.driver import Run, run_program
-from rabbet.jit.server.loop import Settings
+from rabbet.jit.protocol.options import Settings
 from rabbet.linker.line import LinkLine
 from rabbet.system.arguments import as_texts
 from rabbet.system.errors import UsageError
@@ -35,6 +36,8 @@ def run(argv: Sequence[str]) -> None:
     end = argv.index("--") if "--" in argv else len(argv)
     parser = _parser()
     options, items = parse_with_inputs(parser, argv[:end])
+    if not options.eager:
+        arch.host_stubs()  # Refuses another host.
     line = LinkLine.from_keywords(items)
     if other := next((flag for flag in line.flags if not flag.startswith("-l")), None):
         parser.error(f"'{other}' is for the linker, and only `rabbet build` takes such flags")
@@ -45,7 +48,7 @@ def run(argv: Sequence[str]) -> None:
         if options.stats == STANDARD_STREAM or (os.path.exists(options.stats) and not os.path.isfile(options.stats)):
             raise UsageError("--stats is rewritten as the program runs, so it must be a regular file")
     line += LinkLine.of_flags(f"-L{directory}" for directory in as_texts("library_dirs", options.library_dirs))
-    settings = Settings.of(SessionOptions.from_keywords(**vars(options)), chosen.level, options.perf_map)
+    settings = Settings.of(SessionOptions.from_keywords(**vars(options)), chosen.level, perf_map=options.perf_map)
     run_program(line, Run(chosen, optimizes_ir, options.eager, options.stats, argv[end + 1 :]), settings)
 
 

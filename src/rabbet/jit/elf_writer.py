@@ -8,7 +8,7 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rabbet.jit.x86_64 import MACHINE
+from rabbet import arch
 from rabbet.llvm.values import Visibility
 from rabbet.system import elf
 
@@ -86,7 +86,7 @@ def write_object(sections: Sequence[Section], symbols: Sequence[Symbol], comdats
         headers.append(_SECTION.pack(start, kind, flags, 0, len(body), len(content), link, info, alignment, entry_size))
         body += content + bytes(-len(content) % _ALIGNMENT)
     layout = (len(body), 0, _HEADER.size, 0, 0, _SECTION.size, len(headers), table_number + 1)
-    _HEADER.pack_into(body, 0, elf.MAGIC + b"\2\1\1", 1, MACHINE, 1, 0, 0, *layout)
+    _HEADER.pack_into(body, 0, elf.MAGIC + b"\2\1\1", 1, arch.host().elf_machine, 1, 0, 0, *layout)
     return b"".join([body, *headers])
 
 
@@ -103,4 +103,5 @@ def write_dependent_library(needed: Sequence[str]) -> bytes:
     segments = ((_LOAD, 0, start + len(body), _PAGE), (_DYNAMIC, start, len(dynamic), 8), (_STACK, 0, 0, 0))
     table = (_SEGMENT.pack(kind, _READ_AND_WRITE, at, at, at, size, size, align) for kind, at, size, align in segments)
     layout = (_HEADER.size, 0, 0, _HEADER.size, _SEGMENT.size, len(segments), 0, 0, 0)
-    return b"".join([_HEADER.pack(elf.MAGIC + b"\2\1\1", _SHARED_LIBRARY, MACHINE, 1, 0, *layout), *table, body])
+    header = _HEADER.pack(elf.MAGIC + b"\2\1\1", _SHARED_LIBRARY, arch.host().elf_machine, 1, 0, *layout)
+    return b"".join([header, *table, body])

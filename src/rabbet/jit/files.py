@@ -3,22 +3,43 @@
 import os
 from contextlib import suppress
 
-from rabbet.jit.descriptors import Descriptor
+from rabbet.system import elf
 from rabbet.system.errors import cannot
 from rabbet.tasks.workers.channel import above_standard_streams
 
 _MAY_EXECUTE = 0x10
 
 
-class ImageFile:
+class Descriptor:
+    """A descriptor that the application may close, as a daemon does. Its number may then come to mean another file."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self._file: os.stat_result | None = os.fstat(number)
+
+    @property
+    def is_open(self) -> bool:
+        try:
+            return self._file is not None and os.path.samestat(self._file, os.fstat(self.number))
+        except OSError:
+            return False
+
+    def close(self) -> None:
+        was_open, self._file = self.is_open, None
+        if was_open:
+            with suppress(OSError):  # Linux frees the number whatever it reports.
+                os.close(self.number)
+
+
+class ImageFile(Descriptor):
     def __init__(self, name: str, image: bytes | bytearray, *, on_disk: bool = False) -> None:
         """perf, and gdb for an executable, can read symbols only from a file on disk. Such a file stays."""
         try:
             if not on_disk:
-                self._descriptor = Descriptor(above_standard_streams(_memory_file(name)))
+                super().__init__(above_standard_streams(_memory_file(name)))
                 # Not `self`, which a debugger would take for its own.
-                self.path = f"/proc/{os.getpid()}/fd/{self._descriptor.number}"
-                with open(self._descriptor.number, "wb", closefd=False) as file:
+                self.path = f"/proc/{os.getpid()}/fd/{self.number}"
+                with open(self.number, "wb", closefd=False) as file:
                     file.write(image)
             else:
                 import tempfile
@@ -27,12 +48,15 @@ class ImageFile:
                 os.fchmod(descriptor, 0o700)
                 with open(descriptor, "wb") as file:
                     file.write(image)
-                self._descriptor = Descriptor(above_standard_streams(os.open(self.path, os.O_RDONLY)))
+                super().__init__(above_standard_streams(os.open(self.path, os.O_RDONLY)))
         except OSError as error:
             raise cannot(f"make a file for the code of {name}", error) from None
 
-    def close(self) -> None:
-        self._descriptor.close()
+
+def is_shared_library(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return elf.is_shared_library(file.read(elf.HEADER_BYTES))
+    return False
 
 
 def is_being_debugged() -> bool:

@@ -7,7 +7,7 @@ import ctypes
 import struct
 from typing import NamedTuple
 
-from rabbet.jit.x86_64 import CALL_RELOCATION
+from rabbet import arch
 from rabbet.system import elf
 
 _PLTRELSZ, _STRTAB, _SYMTAB, _RELA, _RELASZ, _JMPREL, _RELACOUNT = 2, 5, 6, 7, 8, 23, 0x6FFFFFF9
@@ -37,20 +37,17 @@ def references_of(dynamic_section: int, shift: int) -> dict[str, Reference]:
     # Relative relocations come first, are by far the most, and name nothing.
     for table, size, skipped in ((_RELA, _RELASZ, tags.get(_RELACOUNT, 0) * _RELOCATION.size), (_JMPREL, _PLTRELSZ, 0)):
         if table in tags:
-            for kind, index in _RELOCATION.iter_unpack(
-                ctypes.string_at(address(table) + skipped, tags[size] - skipped)
-            ):
+            entries = ctypes.string_at(address(table) + skipped, tags[size] - skipped)
+            for kind, index in _RELOCATION.iter_unpack(entries):
                 kinds.setdefault(index, set()).add(kind)
 
     is_symbolic = _SYMBOLIC in tags or tags.get(_FLAGS, 0) & _SYMBOLIC_FLAG
-    references = {}
+    references, only_calls = {}, {arch.host().relocations.jump_slot}
     for index, found in kinds.items():
         entry = ctypes.string_at(address(_SYMTAB) + index * elf.FULL_SYMBOL.size, elf.FULL_SYMBOL.size)
         start, info, other, section, _, size = elf.FULL_SYMBOL.unpack(entry)
         binds_to_itself = section and (is_symbolic or other & 3 == elf.PROTECTED)
         if start and not binds_to_itself:
             name = ctypes.string_at(address(_STRTAB) + start).decode("utf-8", "surrogateescape")
-            references[name] = Reference(
-                found == {CALL_RELOCATION}, info & 0xF == _THREAD_LOCAL, size if section else 0
-            )
+            references[name] = Reference(found == only_calls, info & 0xF == _THREAD_LOCAL, size if section else 0)
     return references

@@ -7,10 +7,11 @@ from contextlib import contextmanager, suppress
 from rabbet.jit.client.ffi.callbacks import Callback
 from rabbet.jit.client.interposition import left_to_libraries
 from rabbet.jit.client.loader import Loader, UnforeseenUse
-from rabbet.jit.client.namespace import Defeat, Member, Namespace, Symbol, UndefinedSymbol
+from rabbet.jit.client.namespace import Defeat, Namespace, UndefinedSymbol
 from rabbet.jit.client.placement import Site
 from rabbet.jit.client.reachability import Reach
 from rabbet.jit.client.structors import check_shared_objects, closed_library_guards, run_constructors, run_destructors
+from rabbet.jit.client.symbols import Member, Symbol
 from rabbet.jit.protocol.summary import RESIDENT, Intake
 from rabbet.llvm.library_calls import LIBRARY_CALLS
 from rabbet.system.errors import RabbetError
@@ -19,7 +20,7 @@ _THREAD_ATEXIT = ("__cxa_thread_atexit", "__cxa_thread_atexit_impl")
 
 
 class Engine:
-    def __init__(self, site: Site, eager: bool) -> None:
+    def __init__(self, site: Site, *, eager: bool) -> None:
         self.site, self.namespace, self.loader = site, Namespace(), Loader(site)
         self.epoch = 0
         """Counts the changes after which a function or variable object must look its name up again."""
@@ -41,14 +42,14 @@ class Engine:
         if self._is_closed:
             raise RabbetError("this JIT has been closed")
 
-    def add(self, name: str, content: bytes, intake: Intake, replace: bool) -> Member:
+    def add(self, name: str, content: bytes, intake: Intake, *, replace: bool) -> Member:
         member = self.loader.take_in(name, content, intake)
         with self.opened():
             defeats: list[Defeat] = []
             try:
                 member.left_to_libraries = left_to_libraries(name, member.outline, self.site.libraries)
                 self.site.libraries.shared |= member.left_to_libraries
-                defeats = self.namespace.admit(member, replace)
+                defeats = self.namespace.admit(member, replace=replace)
                 self._offer_helpers(member.outline.definitions)
                 # Code that is running may call these at any moment.
                 if in_use := [defeat.symbol for defeat in defeats if defeat.symbol.commitment]:

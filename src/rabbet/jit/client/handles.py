@@ -7,7 +7,7 @@ from rabbet.jit.client.engine import Engine
 from rabbet.jit.client.ffi.callbacks import Callback
 from rabbet.jit.client.ffi.calls import PLAIN_CALL, Caller, conversions_by_hand
 from rabbet.jit.client.ffi.conversions import BadValue, conversions_of, read_value, writes_of
-from rabbet.jit.client.namespace import Member, Symbol
+from rabbet.jit.client.symbols import Member, Symbol
 from rabbet.jit.protocol.summary import Definition
 from rabbet.llvm.shapes import Shape, Signature
 from rabbet.system.arguments import as_text
@@ -105,7 +105,7 @@ class Function(_Named):
         else:
             raise UsageError(f"no IR tells the signature of '{name}'; {cure}")
         self._flags = getattr(signature, "_flags_", PLAIN_CALL)
-        self._caller = Caller(engine.site.runtime, name, self._found.address, *self._conversions, self._flags)
+        self._caller = Caller(engine.site.runtime, name, self._found.address, self._conversions, self._flags)
 
     def __call__(self, *arguments: object) -> Any:
         engine = self._engine
@@ -123,7 +123,7 @@ class Function(_Named):
     def _refresh(self) -> None:
         with self._engine.opened():
             address = self._look_up_again().address
-            self._caller = Caller(self._engine.site.runtime, self.name, address, *self._conversions, self._flags)
+            self._caller = Caller(self._engine.site.runtime, self.name, address, self._conversions, self._flags)
             self._epoch = self._engine.epoch
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, Self
 
+from rabbet import arch
 from rabbet.builder.options import BuildOptions
 from rabbet.codegen.levels import LEVELS
 from rabbet.inputs.sources import Format, Input, Source, open_input
@@ -20,10 +21,10 @@ from rabbet.jit.client.ffi.runtime import address_of
 from rabbet.jit.client.handles import Function, Unit, Variable, look_up, pin
 from rabbet.jit.client.libraries import Libraries
 from rabbet.jit.client.placement import Site
+from rabbet.jit.files import is_shared_library
+from rabbet.jit.protocol import requests
+from rabbet.jit.protocol.options import Settings
 from rabbet.jit.protocol.summary import Intake
-from rabbet.jit.server.arena import ARENA_BYTES
-from rabbet.jit.server.loop import Settings
-from rabbet.system import elf
 from rabbet.system.arguments import as_text, as_texts
 from rabbet.system.errors import RabbetError, UsageError
 from rabbet.tasks.session import Session, SessionOptions
@@ -33,6 +34,7 @@ StrPath = str | os.PathLike[str]
 
 # Far from all that the kernel places by itself, in this process and in the server.
 _FIRST_ARENA, _ARENA_STRIDE, _ARENAS = 0x3000_0000_0000, 1 << 31, 1 << 13
+_ARENA_BYTES = _ARENA_STRIDE - (1 << 20)
 _arena_numbers = itertools.count(int.from_bytes(os.urandom(2)))
 
 
@@ -60,16 +62,18 @@ class JIT:
         no_cache: bool = False,
         perf_map: bool = False,
     ) -> None:
+        arch.host_stubs()  # Refuses another host.
         if optimize not in (None, "whole", "none"):
             raise UsageError(f'a JIT optimizes each unit as one, so optimize is "whole" or "none", not {optimize!r}')
         keywords: dict[str, Any] = dict(locals(), optimize=optimize or "whole", shared=True)
         del keywords["self"]
         self._options, self._optimize = BuildOptions.from_keywords(**keywords), optimize
-        settings = Settings.of(SessionOptions.from_keywords(**keywords), self._options.level, perf_map)
-        self._intake = Intake(True, march=self._options.march, march_meaning=self._meaning_of_march(settings))
+        settings = Settings.of(SessionOptions.from_keywords(**keywords), self._options.level, perf_map=perf_map)
+        march = self._options.march
+        self._intake = Intake(joins_process=True, march=march, processor=_processor(march, settings))
         found = Libraries(as_texts("libraries", libraries), as_texts("library_dirs", library_dirs))
         arena = _FIRST_ARENA + next(_arena_numbers) % _ARENAS * _ARENA_STRIDE
-        self._engine = Engine(Site(settings, found, range(arena, arena + ARENA_BYTES)), eager)
+        self._engine = Engine(Site(settings, found, range(arena, arena + _ARENA_BYTES)), eager=eager)
         self._inputs = itertools.count(1)
         _engines.add(self._engine)
 
@@ -103,7 +107,7 @@ class JIT:
             # Even unoptimized, a source needs its `always_inline` calls inlined and its coroutines lowered.
             intake = intake._replace(optimize=LEVELS["0"])
         content = self._compile_source(opened) if is_source else opened.content
-        return Unit(self, self._engine, self._engine.add(opened.name, content, intake, bool(replace)))
+        return Unit(self, self._engine, self._engine.add(opened.name, content, intake, replace=bool(replace)))
 
     def define(self, name: str, value: Any) -> None:
         """Give a name to a Python function, or to an address: an int, a ctypes value or an array."""
@@ -137,33 +141,32 @@ class JIT:
     def stats(self) -> dict[str, int]:
         """How many `parts` its units have, and how many it has `compiled`, or found `cached`."""
         with self._engine.opened():
-            compiled, cached = self._engine.site.server.call("counts")
+            compiled, cached = self._engine.site.server.call(requests.GetCounts())
             parts = sum(len(member.outline.parts) for member in self._engine.namespace.members)
         return {"parts": parts, "compiled": compiled, "cached": cached}
 
     def _compile_source(self, source: Input) -> bytes:
         from rabbet.inputs.loading import load_modules
 
-        settings = self._engine.site.settings
-        with Session(settings.session_options(may_fork=False)._replace(jobs=1)) as session:
+        with Session(self._engine.site.settings.session._replace(jobs=1, may_fork=False)) as session:
             return session.wait(load_modules([source], session, self._options.clang_flags))[0].bitcode
-
-    def _meaning_of_march(self, settings: Settings) -> object:
-        if self._options.march is None:
-            return None
-        from rabbet.codegen.processors import describe_processor
-
-        return describe_processor(settings.toolchain, HOST_TRIPLE, self._options.march)
 
 
 _engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
 _held_over_fork = threading.local()
 
 
+def _processor(march: str | None, settings: Settings) -> object:
+    if march is None:
+        return None
+    from rabbet.codegen.processors import describe_processor
+
+    return describe_processor(settings.session.toolchain, HOST_TRIPLE, march)
+
+
 def _native_cure(native: Input) -> str:
-    with suppress(OSError), open(native.path or "", "rb") as file:
-        if elf.is_shared_library(file.read(elf.HEADER_BYTES)):
-            return "a shared library; give it to the JIT as libraries=[path]"
+    if native.path and is_shared_library(native.path):
+        return "a shared library; give it to the JIT as libraries=[path]"
     return "native code; build a shared library of it, and give that to the JIT as libraries=[path]"
 
 

@@ -7,7 +7,8 @@ now and removed later. Where it cannot, the functions are compiled at once, and 
 
 from collections.abc import Iterator
 
-from rabbet.jit.client.namespace import Member, Namespace, Symbol
+from rabbet.jit.client.namespace import Namespace
+from rabbet.jit.client.symbols import Member, Symbol
 from rabbet.llvm.library_calls import LIBRARY_CALLS, STACK_GUARD, may_come_to_call
 from rabbet.llvm.shapes import Shape
 

@@ -9,9 +9,8 @@ from functools import cache, cached_property
 
 from rabbet.jit.client.dynamic_relocations import Reference, references_of
 from rabbet.jit.elf_writer import write_dependent_library
-from rabbet.jit.files import ImageFile
+from rabbet.jit.files import ImageFile, is_shared_library
 from rabbet.llvm.library_calls import all_library_calls
-from rabbet.system import elf
 from rabbet.system.errors import RabbetError
 
 # A static link adds these when they are needed.
@@ -151,11 +150,7 @@ def _load_together(paths: Sequence[str]) -> None:
 
 def _file_of(name: str, directories: Sequence[str]) -> str | None:
     """None for one that the loader must search for."""
-    for path in itertools.takewhile(os.path.isabs, _candidates(name, directories)):
-        with suppress(OSError), open(path, "rb") as file:
-            if elf.is_shared_library(file.read(elf.HEADER_BYTES)):
-                return path
-    return None
+    return next(filter(is_shared_library, itertools.takewhile(os.path.isabs, _candidates(name, directories))), None)
 
 
 def _open(name: str, directories: Sequence[str]) -> Library:

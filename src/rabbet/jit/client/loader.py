@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+from rabbet import arch
 from rabbet.jit.client.ffi.callbacks import Callback
-from rabbet.jit.client.namespace import Commitment, Member, Symbol
 from rabbet.jit.client.placement import Placement, Site, Stubs
 from rabbet.jit.client.reachability import Link, Reach
+from rabbet.jit.client.symbols import Commitment, Member, Symbol
+from rabbet.jit.protocol import requests
 from rabbet.jit.protocol.summary import RESIDENT, Instance, Intake
-from rabbet.jit.x86_64 import JUMP_BYTES, stub_offset
 from rabbet.system.errors import RabbetError
 
 _MOST_UNTOLD = 8
@@ -34,10 +35,11 @@ class Loader:
 
     def take_in(self, name: str, content: bytes, intake: Intake) -> Member:
         """Unlike the other methods, any number of threads may be in this one."""
-        number, outline, instance = self._site.server.call("take_in", name, content, intake, self._take_untold())
-        self._offered[
-            member := Member(name, number, outline, bool(intake.optimize and intake.optimize.name != "0"))
-        ] = instance
+        number, outline, instance = self._site.server.call(
+            requests.AddModule(name, content, intake, self._take_untold())
+        )
+        member = Member(name, number, outline, is_optimized=bool(intake.optimize and intake.optimize.name != "0"))
+        self._offered[member] = instance
         return member
 
     def load(self, reach: Reach, expected: Sequence[Symbol]) -> list[Member]:
@@ -61,7 +63,7 @@ class Loader:
         return fresh
 
     def imports_of(self, parts: Sequence[tuple[Member, int]]) -> list[list[str]]:
-        return list(self._site.server.call("imports_of", [(member.number, part) for member, part in parts]))
+        return self._site.server.call(requests.ListImports([(member.number, part) for member, part in parts]))
 
     def compile_now(self, member: Member, parts: Iterable[int]) -> None:
         stubs = member.placed.stubs
@@ -73,7 +75,7 @@ class Loader:
         for symbol in symbols:
             if (held := symbol.commitment) and held.leads_to is member:
                 if self._dead_end is None:
-                    owner, home = self._site.server.call("reserve", stub_offset(1))
+                    owner, home = self._site.server.call(requests.Reserve(arch.host_stubs().offset_of(1)))
                     self._dead_end = Stubs(self._site, 1, owner, owner, home)
                 self._site.runtime.write_jump(held.address, self._dead_end.address(0))
                 held.leads_to = None
@@ -92,7 +94,7 @@ class Loader:
         is_tiny = len(member.outline.definitions) <= 1 and len(member.outline.parts[RESIDENT].content) == 1
         if (not is_tiny or len(self._untold) > _MOST_UNTOLD) and (untold := self._take_untold()):
             with suppress(RabbetError):  # A server that has died holds nothing.
-                self._site.server.call("release", untold)
+                self._site.server.call(requests.Release(untold))
 
     def free_stubs(self) -> None:
         """Of modules that have gone, unless they are still some symbol's address."""
@@ -116,9 +118,9 @@ class Loader:
     def _instance_for(self, member: Member) -> Instance:
         offered = self._offered.pop(member, None)
         # A forked child may bind names otherwise than its parent does.
-        return (
-            offered if offered and self._site.server.is_ours else self._site.server.call("instantiate", member.number)
-        )
+        if offered and self._site.server.is_ours:
+            return offered
+        return self._site.server.call(requests.Instantiate(member.number))
 
     def _lay_out(self, member: Member, reach: Reach, done: dict[Member, None], waiting: list[Member]) -> None:
         if member in done or member in self.loaded:
@@ -143,8 +145,7 @@ class Loader:
     def _check_object(self, member: Member, reach: Reach, imports: list[str], foreign: list[str]) -> None:
         """The loader would bind what code generation has added to the process, ahead of units and libraries."""
         own = member.outline.definitions.get(_TLS_HELPER)
-        captures = own.part == RESIDENT if own else False
-        if captures or (_TLS_HELPER in foreign and reach.defines(_TLS_HELPER)):
+        if (own and own.part == RESIDENT) or (_TLS_HELPER in foreign and reach.defines(_TLS_HELPER)):
             raise RabbetError(f"cannot load {member.name}: its thread-locals need the system's '{_TLS_HELPER}'")
         bound = {*foreign, *member.outline.parts[RESIDENT].uses, *member.unforeseen, _TLS_HELPER}
         added = (name for name in imports if name not in bound and "@" not in name)
@@ -164,7 +165,7 @@ class Loader:
             for symbol in expected:
                 if symbol.winner:
                     upcoming.setdefault(symbol.winner.placed.instance, []).append(symbol.name)
-            self._site.server.call("bind", {m.placed.instance: more for m, more in addresses.items()}, upcoming)
+            self._site.server.call(requests.Bind({m.placed.instance: more for m, more in addresses.items()}, upcoming))
         return addresses
 
     def _commit(self, reach: Reach) -> None:
@@ -189,7 +190,9 @@ class Loader:
                 if stubs:
                     stubs.commitments += 1
             elif held.leads_to is not winner:
-                self._site.runtime.write_jump(held.address, address + JUMP_BYTES * (address == held.address))
+                if address == held.address:  # Its first owner wins again, so the jump must fall through.
+                    address += arch.host_stubs().jump_bytes
+                self._site.runtime.write_jump(held.address, address)
                 held.leads_to = winner
 
 

@@ -5,92 +5,20 @@ then on a function can still change, through a jump at that address; anything el
 """
 
 import re
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from rabbet.jit.client.ffi.callbacks import Callback
 from rabbet.jit.client.precedence import place_of, wins
-from rabbet.jit.protocol.summary import SECTION_BOUNDS, Binding, Definition, Outline
+from rabbet.jit.client.symbols import Member, Symbol
+from rabbet.jit.protocol.summary import SECTION_BOUNDS, Binding, Definition
 from rabbet.system.errors import RabbetError
 
-if TYPE_CHECKING:
-    from rabbet.jit.client.ffi.callbacks import Callback
-    from rabbet.jit.client.placement import Placement, Stubs
-
-_PINNED = "its '{}' has been given to `define`"
 # All of a process must free with the allocator that it allocates with.
 _ALLOCATOR = re.compile(r"free|realloc|(_Zn[wa]m|_Zd[la]Pvm?)(St11align_val_t)?(RKSt9nothrow_t)?")
 
 
 class UndefinedSymbol(RabbetError):
     pass
-
-
-class Member:
-    """A module in a JIT."""
-
-    def __init__(self, name: str, number: int, outline: Outline, is_optimized: bool) -> None:
-        self.name, self.number, self.outline, self.is_optimized = name, number, outline, is_optimized
-        self.placement: Placement | None = None
-        self.bound: dict[str, Symbol | None] = {}
-        """The names that its code may be using. None is for one outside the JIT."""
-        self.checked: set[int] = set()
-        """Parts from which all that can be reached is bound."""
-        self.open_guards: list[Symbol] = []
-        """Of other modules' static objects, which this one may be the first to construct."""
-        self.open_library_guards: list[str] = []
-        """The same, of libraries' static objects."""
-        self.left_to_libraries: frozenset[str] = frozenset()
-        """Its definitions that count as declarations."""
-        self.unforeseen: list[str] = []
-        """Names that its resident part's object uses, though its IR does not."""
-        self.presumed: set[Symbol] = set()
-        """The helpers that its code may be calling."""
-        self.failure = ""
-        """Of its constructors."""
-
-    @property
-    def placed(self) -> "Placement":
-        assert self.placement
-        return self.placement
-
-
-class Symbol:
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.definers: list[Member] = []
-        """The first wins."""
-        self.given: int | Callback | None = None
-        """By `JIT.define`, which beats them all."""
-        self.users: set[Member] = set()
-        self.presumed_users: set[Member] = set()
-        self.is_pinned = False
-        """Its address has been given another name, by `JIT.define`."""
-        self.generation = 0
-        """Counts the times that it has stopped being what a function or variable object was made for."""
-        self.commitment: Commitment | None = None
-
-    @property
-    def winner(self) -> Member | None:
-        return self.definers[0] if self.definers and self.given is None else None
-
-    @property
-    def is_used(self) -> bool:
-        return bool(self.users) or self.is_pinned
-
-    @property
-    def may_be_used(self) -> bool:
-        return self.is_used or bool(self.presumed_users)
-
-    @property
-    def definition(self) -> Definition | None:
-        return self.winner.outline.definitions[self.name] if self.winner else None
-
-
-class Commitment:
-    """An address that has been given out."""
-
-    def __init__(self, address: int, definition: Definition, owner: Member, stubs: "Stubs | None") -> None:
-        self.address, self.definition, self.owner, self.stubs = address, definition, owner, stubs
-        self.leads_to: Member | None = owner
 
 
 class Defeat(NamedTuple):
@@ -106,13 +34,13 @@ class Namespace:
         self.members: dict[Member, None] = {}
         self.symbols: dict[str, Symbol] = {}
 
-    def admit(self, member: Member, replace: bool) -> list[Defeat]:
+    def admit(self, member: Member, *, replace: bool) -> list[Defeat]:
         self._check_sections(member)
         own = (item for item in member.outline.definitions.items() if item[0] not in member.left_to_libraries)
         exported = {name: definition for name, definition in own if definition.binding is not Binding.LOCAL}
         _check_allocator(member, exported)
         known = (self.symbols[name] for name in exported if name in self.symbols)
-        won = {symbol for symbol in known if wins(symbol, member, replace, self.members)}
+        won = {symbol for symbol in known if wins(symbol, member, self.members, replace=replace)}
         self.members[member] = None
         defeats = []
         for name, definition in exported.items():
@@ -122,13 +50,15 @@ class Namespace:
                 continue
             defeats.append(Defeat(symbol, list(symbol.definers), symbol.generation))
             old = symbol.definition
-            symbol.generation += old is not None and old.type != definition.type
-            # A weak definition stays behind the new one, as it would in a link.
-            is_gone = old is not None and old.binding is Binding.STRONG
-            symbol.definers[: int(is_gone)] = [member]
+            if old and old.type != definition.type:
+                symbol.generation += 1
+            # A weak definition stays behind the new one, as it would in a link. A strong one is gone for good.
+            if old and old.binding is Binding.STRONG:
+                del symbol.definers[0]
+            symbol.definers.insert(0, member)
         return defeats
 
-    def give(self, name: str, value: "int | Callback") -> None:
+    def give(self, name: str, value: int | Callback) -> None:
         symbol = self.symbols.setdefault(name, Symbol(name))
         if symbol.given is not None or (symbol.definition and symbol.definition.binding is Binding.STRONG):
             raise RabbetError(f"duplicate symbol '{name}': it is already defined {place_of(symbol)}")
@@ -141,14 +71,11 @@ class Namespace:
         for symbol in self.symbols_of(member):
             held = symbol.commitment
             if held and held.owner is member and held.stubs is None:
-                users = [user.name for user in self.members if user in symbol.users and user is not member]
-                if users or symbol.is_pinned:
-                    use = (
-                        f"{users[0]} uses its '{symbol.name}'; remove that first"
-                        if users
-                        else _PINNED.format(symbol.name)
-                    )
-                    raise RabbetError(f"cannot remove {member.name}: {use}")
+                refusal = f"cannot remove {member.name}"
+                if users := [user.name for user in self.members if user in symbol.users and user is not member]:
+                    raise RabbetError(f"{refusal}: {users[0]} uses its '{symbol.name}'; remove that first")
+                if symbol.is_pinned:
+                    raise RabbetError(f"{refusal}: its '{symbol.name}' has been given to `define`")
 
     def withdraw(self, member: Member) -> list[Symbol]:
         """Returns the symbols that led to it, and whose addresses remain."""
@@ -160,7 +87,8 @@ class Namespace:
             if member in symbol.definers:
                 old = symbol.definition
                 symbol.definers.remove(member)
-                symbol.generation += old is not None and (not symbol.definition or symbol.definition.type != old.type)
+                if old and (not symbol.definition or symbol.definition.type != old.type):
+                    symbol.generation += 1
             if held := symbol.commitment:
                 if (held.owner is member and held.stubs is None) or not (symbol.definers or symbol.may_be_used):
                     symbol.commitment = None
@@ -173,20 +101,18 @@ class Namespace:
         return remaining
 
     def symbols_of(self, member: Member) -> list[Symbol]:
-        names = dict.fromkeys(
-            (*member.outline.definitions, *member.bound, *(helper.name for helper in member.presumed))
-        )
-        return [self.symbols[name] for name in names if name in self.symbols]
+        names = (*member.outline.definitions, *member.bound, *(helper.name for helper in member.presumed))
+        return [self.symbols[name] for name in dict.fromkeys(names) if name in self.symbols]
 
     def undefined(self, name: str, user: str = "") -> UndefinedSymbol:
-        used = f", which {user} uses" if user else ""
+        used, aside = (f", which {user} uses", f", which {user} uses,") if user else ("", "")
         for member in self.members:
             if name in member.outline.internals:
                 return UndefinedSymbol(
-                    f"the symbol '{name}'{used}{',' * bool(user)} exists in {member.name}, but is internal; "
+                    f"the symbol '{name}'{aside} exists in {member.name}, but is internal; "
                     f"to expose it, add that module with expose=[{name!r}]"
                 )
-        was_removed = " (its unit has been removed)" * (name in self.symbols)
+        was_removed = " (its unit has been removed)" if name in self.symbols else ""
         return UndefinedSymbol(
             f"undefined symbol '{name}'{was_removed}{used}; add a module or library that has it, or `define` it"
         )

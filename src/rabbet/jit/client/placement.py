@@ -8,14 +8,16 @@ import ctypes
 from collections.abc import Mapping
 from functools import cached_property, partial
 
-from rabbet.jit import elf_writer, x86_64
+from rabbet import arch
 from rabbet.jit.client.connection import Connection
 from rabbet.jit.client.ffi.runtime import Runtime
 from rabbet.jit.client.libraries import Libraries, Library
+from rabbet.jit.elf_writer import LOADED, Relocation, Section, Symbol, write_object
 from rabbet.jit.files import ImageFile
+from rabbet.jit.protocol import requests
+from rabbet.jit.protocol.options import Settings
 from rabbet.jit.protocol.summary import RESIDENT, Adaptation, Instance, Outline
 from rabbet.jit.protocol.wire import Chunk
-from rabbet.jit.server.loop import Settings
 from rabbet.llvm.module import OVERRIDDEN
 from rabbet.llvm.values import Visibility
 from rabbet.system import elf
@@ -30,7 +32,8 @@ class Site:
 
     def __init__(self, settings: Settings, libraries: Libraries, arena: range) -> None:
         self.settings, self.libraries = settings, libraries
-        self.server = Connection(settings, arena, libraries.library_calls(), Runtime.loaded is None)
+        needs_runtime = Runtime.loaded is None
+        self.server = Connection(requests.Startup(settings, arena, libraries.library_calls(), needs_runtime))
         self._kept: dict[int, object] = {}
 
     def keep(self, value: object) -> None:
@@ -41,7 +44,7 @@ class Site:
     @cached_property
     def runtime(self) -> Runtime:
         """The server compiles it beside the first module."""
-        return Runtime.load(partial(self.server.call, "runtime"))
+        return Runtime.load(partial(self.server.call, requests.GetRuntime()))
 
 
 class Stubs:
@@ -50,11 +53,11 @@ class Stubs:
     def __init__(self, site: Site, count: int, instance: int, owner: int, home: int) -> None:
         self.owner, self.home = owner, home
         self.commitments = 0
-        code = x86_64.stub_block(count, site.server.address.home_data(instance), site.runtime.first_call)
+        code = arch.host_stubs().block(count, site.server.address.home_data(instance), site.runtime.first_call)
         site.runtime.install(Chunk(owner, range(home, home + len(code)), code).message())
 
     def address(self, number: int) -> int:
-        return self.home + x86_64.stub_offset(number)
+        return self.home + arch.host_stubs().offset_of(number)
 
 
 class Placement:
@@ -86,7 +89,7 @@ class Placement:
     def compile_for_loader(self, foreign: list[str]) -> list[str]:
         """Comes ahead of `lay_out` for a resident part that is more than data. Returns its undefined symbols."""
         adaptation = Adaptation(_unversioned(foreign), is_for_library=True)
-        self._code = self._site.server.call("compile_resident", self.instance, adaptation)
+        self._code = self._site.server.call(requests.CompileEagerPart(self.instance, adaptation))
         return elf.undefined_names(self._code)
 
     def lay_out(self, foreign: list[str], providers: list["Placement"]) -> None:
@@ -98,13 +101,15 @@ class Placement:
             self._link_library(foreign, providers)
         elif wanted := self._own(foreign):
             adaptation = Adaptation([name for name in foreign if name in self._outline.definitions])
-            self._addresses = self._site.server.call("place_data", self.instance, adaptation, wanted)
+            self._addresses = self._site.server.call(requests.PlaceData(self.instance, adaptation, wanted))
 
     def load(self, addresses: Mapping[str, int]) -> None:
         if self._image:
             self._load_library(addresses)
-        elif self._addresses and (message := self._site.server.call("link_data", self.instance, [*self._addresses])):
-            self._site.runtime.install(message)
+        elif self._addresses:
+            request = requests.LinkData(self.instance, [*self._addresses])
+            if message := self._site.server.call(request):
+                self._site.runtime.install(message)
 
     def unload(self) -> None:
         """All but the stubs."""
@@ -115,10 +120,8 @@ class Placement:
         self._site.runtime.uninstall(self.instance)
 
     def _own(self, foreign: list[str]) -> list[str]:
-        lost = set(foreign)
-        return [
-            name for name, found in self._outline.definitions.items() if found.part == RESIDENT and name not in lost
-        ]
+        definitions, lost = self._outline.definitions.items(), set(foreign)
+        return [name for name, found in definitions if found.part == RESIDENT and name not in lost]
 
     def _link_library(self, foreign: list[str], providers: list["Placement"]) -> None:
         # Most modules never come here, and these take a while to import.
@@ -128,15 +131,14 @@ class Placement:
         from rabbet.linker.options import LinkOptions, Product
 
         foreign, code, self._code = _unversioned(foreign), self._code, b""
-        owner, base = self._site.server.call("reserve", elf.loaded_size(code) + 4 * len(code) + _SLACK)
+        owner, base = self._site.server.call(requests.Reserve(elf.loaded_size(code) + 4 * len(code) + _SLACK))
         self.owners.append(owner)
         line = LinkLine([Object(self._name, code), Object(self._name, self._import_object(foreign))])
-        line += LinkLine.of_flags(
-            [f"--image-base={base:#x}", f"-soname=rabbet-{owner:x}.so", "-znow", "-zdefs", "--as-needed"]
-        )
+        flags = [f"--image-base={base:#x}", f"-soname=rabbet-{owner:x}.so", "-znow", "-zdefs", "--as-needed"]
+        line += LinkLine.of_flags(flags)
         line += LinkLine(Input(provider._name, Format.NATIVE, bytes(provider._image)) for provider in providers)
         line += LinkLine(Input(path, Format.NATIVE, b"", path) for path in self._site.libraries.paths)
-        image = link_image(line, LinkOptions(Product.SHARED_LIBRARY), self._site.settings.toolchain)
+        image = link_image(line, LinkOptions(Product.SHARED_LIBRARY), self._site.settings.session.toolchain)
         self._addresses = {name: address for name, address, _ in elf.defined_symbols(image)}
         self._image = bytearray(image)
 
@@ -144,13 +146,12 @@ class Placement:
         """Foreign symbols get values that the loader reads, and that we fill in once they are known."""
         known, own = self._outline.definitions | self._outline.imports, self._own(foreign)
         plain = (name for name in foreign if name not in known or not known[name].is_thread_local)
-        symbols = [elf_writer.Symbol(name, elf.ABSOLUTE) for name in plain]
-        symbols += [elf_writer.Symbol(name, visibility=Visibility.PROTECTED) for name in own]
-        # An ifunc that is reached directly gets an address of its own, which is known before it is resolved.
+        symbols = [Symbol(name, elf.ABSOLUTE) for name in plain]
+        symbols += [Symbol(name, visibility=Visibility.PROTECTED) for name in own]
+        # A PC-relative reference makes lld give an ifunc a PLT entry, whose address is known before it is resolved.
         ifuncs = [name for name in own if self._outline.definitions[name].is_ifunc]
-        distances = [elf_writer.Relocation(4 * at, x86_64.RELATIVE_RELOCATION, name) for at, name in enumerate(ifuncs)]
-        section = elf_writer.Section(".rodata", elf_writer.LOADED, bytes(4 * len(ifuncs)), distances)
-        return elf_writer.write_object([section], symbols)
+        references = [Relocation(4 * at, arch.host().relocations.relative, name) for at, name in enumerate(ifuncs)]
+        return write_object([Section(".rodata", LOADED, bytes(4 * len(ifuncs)), references)], symbols)
 
     def _load_library(self, addresses: Mapping[str, int]) -> None:
         from rabbet.linker.promoted_names import with_original_names

@@ -1,16 +1,13 @@
 """Whether a new module's definition beats a JIT's present one. It may be a duplicate, or come too late."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
+from rabbet.jit.client.symbols import Commitment, Member, Symbol
 from rabbet.jit.protocol.summary import RESIDENT, Binding, Definition, object_name
 from rabbet.system.errors import RabbetError
 
-if TYPE_CHECKING:
-    from rabbet.jit.client.namespace import Commitment, Member, Symbol
 
-
-def wins(symbol: "Symbol", member: "Member", replace: bool, others: Iterable["Member"]) -> bool:
+def wins(symbol: Symbol, member: Member, others: Iterable[Member], *, replace: bool) -> bool:
     old, new = symbol.definition, member.outline.definitions[symbol.name]
     if symbol.given is not None:
         if new.binding is Binding.STRONG:
@@ -31,15 +28,15 @@ def wins(symbol: "Symbol", member: "Member", replace: bool, others: Iterable["Me
     return True
 
 
-def place_of(symbol: "Symbol") -> str:
+def place_of(symbol: Symbol) -> str:
     return f"in {symbol.winner.name}" if symbol.winner else "by `define`"
 
 
-def _duplicate(symbol: "Symbol", member: "Member") -> str:
+def _duplicate(symbol: Symbol, member: Member) -> str:
     return f"duplicate symbol '{symbol.name}': it is defined {place_of(symbol)} and in {member.name}"
 
 
-def _outranks(symbol: "Symbol", member: "Member", old: Definition, new: Definition) -> bool:
+def _outranks(symbol: Symbol, member: Member, old: Definition, new: Definition) -> bool:
     if old.binding is new.binding is Binding.STRONG and not (old.is_in_comdat and new.is_in_comdat):
         cure = "to redefine the function, pass replace=True" if new.is_function else "declare it in one of them"
         raise RabbetError(f"{_duplicate(symbol, member)}; {cure}")
@@ -55,7 +52,7 @@ def _outranks(symbol: "Symbol", member: "Member", old: Definition, new: Definiti
     return True
 
 
-def _replacing_obstacle(symbol: "Symbol", new: Definition, others: Iterable["Member"]) -> str:
+def _replacing_obstacle(symbol: Symbol, new: Definition, others: Iterable[Member]) -> str:
     name, held = symbol.name, symbol.commitment
     old = symbol.definition or (held.definition if held else None)
     if old is None:
@@ -69,14 +66,14 @@ def _replacing_obstacle(symbol: "Symbol", new: Definition, others: Iterable["Mem
     return ""
 
 
-def _refers_to(member: "Member", name: str) -> bool:
+def _refers_to(member: Member, name: str) -> bool:
     own = member.outline.definitions.get(name)
     if own is None:
         return name in member.outline.imports
     return any(name in part.uses for at, part in enumerate(member.outline.parts) if at != own.part or at == RESIDENT)
 
 
-def _redirecting_obstacle(name: str, held: "Commitment", member: "Member") -> str:
+def _redirecting_obstacle(name: str, held: Commitment, member: Member) -> str:
     old, definitions = held.definition, member.outline.definitions
     if not (old.is_function and definitions[name].is_function):
         return "is not a function"

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from rabbet.jit.client.libcalls import can_be_withdrawn, helpers_in, is_open_to
-from rabbet.jit.client.namespace import Member, Namespace, Symbol
+from rabbet.jit.client.namespace import Namespace
+from rabbet.jit.client.symbols import Member, Symbol
 from rabbet.jit.protocol.summary import RESIDENT, Binding, is_linkers_own
-from rabbet.jit.worker.part_codegen import STYLE
+from rabbet.linker.promoted_names import SUFFIX
 from rabbet.system.errors import RabbetError
 
 Link = Symbol | int | None
@@ -119,4 +120,4 @@ class Reach:
 def _describe(member: Member, part: int) -> str:
     if part == RESIDENT:
         return member.name
-    return f"'{member.outline.parts[part].content[0].removesuffix(STYLE.suffix)}' in {member.name}"
+    return f"'{member.outline.parts[part].content[0].removesuffix(SUFFIX)}' in {member.name}"

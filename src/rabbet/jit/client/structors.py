@@ -5,8 +5,8 @@ import itertools
 from collections.abc import Sequence
 
 from rabbet.jit.client.ffi.calls import call_void
-from rabbet.jit.client.namespace import Member, Symbol
 from rabbet.jit.client.placement import Site
+from rabbet.jit.client.symbols import Member, Symbol
 from rabbet.jit.protocol.summary import RESIDENT
 from rabbet.system.errors import RabbetError
 

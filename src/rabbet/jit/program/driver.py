@@ -7,11 +7,10 @@ from typing import NamedTuple, NoReturn
 from rabbet.builder.options import BuildOptions, Optimize
 from rabbet.builder.runtimes import trace_runtime
 from rabbet.inputs.sources import Input, needs_rewriting
-from rabbet.jit.files import ImageFile, is_being_debugged
+from rabbet.jit.files import ImageFile, is_being_debugged, is_shared_library
 from rabbet.jit.program.launcher import launch_server
-from rabbet.jit.server.loop import Settings
+from rabbet.jit.protocol.options import Settings
 from rabbet.linker.line import LinkLine
-from rabbet.system import elf
 from rabbet.system.files import write_file
 from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session
@@ -32,7 +31,7 @@ def run_program(line: LinkLine, run: Run, settings: Settings) -> NoReturn:
     """Each session ends here, so that its workers are gone before this process becomes the program."""
     name = line.inputs[0].name
     line = line.rewritten(_flag_without_links, _input_without_links)
-    with Session(settings.session_options(may_fork=True)) as session:
+    with Session(settings.session) as session:
         line = session.wait(_prepare(line + _library_paths(line), run, session))
     launched = None if run.eager else launch_server(name, line, settings, run.stats)
     if isinstance(launched, str):
@@ -60,16 +59,16 @@ def _prepare(line: LinkLine, run: Run, session: Session) -> Flow[LinkLine]:
     is_optimized = run.optimizes_ir and run.options.optimize is not Optimize.NONE
     if is_optimized or run.options.march or any(map(needs_rewriting, line.code_inputs)):
         # A warm run of bitcode has no time for this import.
-        from rabbet.jit.program.optimizer import prepare_for_running
+        from rabbet.jit.program.optimizer import prepare_to_run
 
-        line = yield from prepare_for_running(line, run.options, run.optimizes_ir, session)
+        line = yield from prepare_to_run(line, run.options, session, optimizes_ir=run.optimizes_ir)
     return line + (yield from trace_runtime(line, session))
 
 
 def _build(line: LinkLine, name: str, run: Run, settings: Settings, fallback: Fallback | None) -> bytes:
     from rabbet.builder.program import build_program
 
-    with Session(settings.session_options(may_fork=True)) as session:
+    with Session(settings.session) as session:
         if fallback:
             session.statistics.fallbacks.append(fallback)
         image = session.wait(build_program(line, name, run.options.after_optimizer(), session))
@@ -80,11 +79,8 @@ def _build(line: LinkLine, name: str, run: Run, settings: Settings, fallback: Fa
 
 def _library_paths(line: LinkLine) -> LinkLine:
     """The loader must find the libraries where the linker did."""
-    directories = line.library_dirs
-    for path in (item.path for item in line.native_inputs if item.path):
-        with open(path, "rb") as file:
-            if elf.is_shared_library(file.read(elf.HEADER_BYTES)):
-                directories.append(os.path.dirname(path))
+    libraries = (item.path for item in line.native_inputs if item.path and is_shared_library(item.path))
+    directories = [*line.library_dirs, *map(os.path.dirname, libraries)]
     return LinkLine.of_flags(f"-rpath={directory}" for directory in dict.fromkeys(directories))
 
 

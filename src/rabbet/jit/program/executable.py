@@ -12,8 +12,8 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from rabbet.jit import elf_writer, x86_64
-from rabbet.jit.elf_writer import Relocation, Section, Symbol, write_object
+from rabbet import arch
+from rabbet.jit.elf_writer import EXECUTABLE, LOADED, MOST_SECTIONS, WRITABLE, Relocation, Section, Symbol, write_object
 from rabbet.jit.program.executable_cache import BASE, STAND_IN, STUB_SECTION
 from rabbet.jit.program.fallbacks import obstacle_in_link
 from rabbet.jit.protocol.summary import ITSELF, RESIDENT, Binding, Outline
@@ -88,7 +88,7 @@ def link_executable(
 
 
 def _stub_object(outline: Outline, instance: int, compiled: Mapping[int, bytes]) -> bytes:
-    symbols = {_RUNTIME: Symbol(_RUNTIME)}
+    symbols, stubs = {_RUNTIME: Symbol(_RUNTIME)}, arch.host_stubs()
     table = table_of(outline)
     for name in table:
         found = outline.imports.get(name)
@@ -96,22 +96,22 @@ def _stub_object(outline: Outline, instance: int, compiled: Mapping[int, bytes])
     for name, (part, binding, visibility, stub, *_) in outline.definitions.items():
         if stub is not None and part not in compiled:
             is_weak = binding in (Binding.WEAK, Binding.EQUIVALENT)
-            symbols[name] = Symbol(name, _STUBS, x86_64.stub_offset(stub), is_weak, visibility, x86_64.STUB_BYTES)
-    code = x86_64.stub_block(len(outline.stubs), STAND_IN.home_data(instance))
-    call = Relocation(x86_64.HOME_DISTANCE_AT, x86_64.RELATIVE_RELOCATION, _RUNTIME, -4)
-    stubs = Section(STUB_SECTION, elf_writer.LOADED | elf_writer.EXECUTABLE, code, [call])
-    return write_object([stubs, _table(table)], list(symbols.values()))
+            symbols[name] = Symbol(name, _STUBS, stubs.offset_of(stub), is_weak, visibility, stubs.stub_bytes)
+    code = stubs.block(len(outline.stubs), STAND_IN.home_data(instance))
+    offset, kind, addend = stubs.home_relocation
+    section = Section(STUB_SECTION, LOADED | EXECUTABLE, code, [Relocation(offset, kind, _RUNTIME, addend)])
+    return write_object([section, _table(table)], list(symbols.values()))
 
 
 def _comdat_objects(outline: Outline) -> Iterator[bytes]:
-    for start in range(0, len(outline.comdats), elf_writer.MOST_SECTIONS):
-        names = outline.comdats[start : start + elf_writer.MOST_SECTIONS]
+    for start in range(0, len(outline.comdats), MOST_SECTIONS):
+        names = outline.comdats[start : start + MOST_SECTIONS]
         yield write_object([], [Symbol(name, is_weak=True) for name in names], names)
 
 
 def _table(names: Iterable[str]) -> Section:
-    entries = [Relocation(8 * at, x86_64.ABSOLUTE_RELOCATION, name) for at, name in enumerate(names)]
-    return Section("rabbet_table", elf_writer.LOADED | elf_writer.WRITABLE, bytes(8 * len(entries)), entries)
+    entries = [Relocation(8 * at, arch.host().relocations.absolute, name) for at, name in enumerate(names)]
+    return Section("rabbet_table", LOADED | WRITABLE, bytes(8 * len(entries)), entries)
 
 
 def _without_marks(code: bytes) -> bytes:

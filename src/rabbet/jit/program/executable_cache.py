@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from rabbet.codegen.levels import Level
+from rabbet.inputs.sources import NamedModule
 from rabbet.jit.protocol.wire import Address
 from rabbet.linker.line import LinkLine
 from rabbet.system import elf
@@ -36,10 +38,10 @@ class Program(NamedTuple):
 
 
 class ProgramCache:
-    def __init__(self, session: Session, description: object, line: LinkLine) -> None:
-        """`description` stands for the modules, the rest of the line, and all options."""
+    def __init__(self, session: Session, line: LinkLine, module_keys: Sequence[bytes], level: Level) -> None:
         self._session, self._cache, self._line = session, session.cache, line
-        self._key = self._cache.key("program", description, os.environ.get("LIBRARY_PATH"))
+        described = line.with_modules(NamedModule("", key) for key in module_keys)
+        self._key = self._cache.key("program", described.items, level, os.environ.get("LIBRARY_PATH"))
         self._growth_key = self._cache.key("growth", self._key)
         self._is_marked = False
 

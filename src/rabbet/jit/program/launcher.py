@@ -3,23 +3,21 @@
 import ctypes
 import errno
 import os
-import socket
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from rabbet.jit.client.connection import listen
 from rabbet.jit.files import ImageFile, is_being_debugged
 from rabbet.jit.program.executable_cache import ProgramCache
-from rabbet.jit.protocol.wire import Address, Chunk
-from rabbet.jit.server.loop import FirstCall, Server, Settings, life_as_server
+from rabbet.jit.protocol.options import Settings
+from rabbet.jit.protocol.wire import Address, Chunk, FirstCall, listen, value_of
+from rabbet.jit.server.loop import Server, life_as_server
 from rabbet.linker.line import LinkLine
 from rabbet.runtimes import output_of, start_compiling
-from rabbet.system.errors import RabbetError, warn
+from rabbet.system.errors import RabbetError
 from rabbet.system.files import write_file
-from rabbet.tasks.cache.results import Entry
-from rabbet.tasks.flows import Flow
+from rabbet.tasks.flows import Flow, Promise
 from rabbet.tasks.session import Session
 from rabbet.tasks.statistics import Fallback
 from rabbet.tasks.task import Outcome
@@ -43,8 +41,8 @@ def launch_server(name: str, line: LinkLine, settings: Settings, stats: str | No
     # Forking twice leaves the program without a child that its `wait` could see.
     if (child := os.fork()) == 0:
         if os.fork() == 0:
-            with life_as_server(settings, [writer]) as session:
-                _Launch(name, line, settings, session, stats, program).serve(writer, is_debugged)
+            with life_as_server(settings.session, [writer]) as session:
+                _Launch(name, line, settings, session, stats).serve(program, writer, is_debugged=is_debugged)
         os._exit(0)
     os.close(writer)
     with suppress(ChildProcessError):
@@ -53,35 +51,24 @@ def launch_server(name: str, line: LinkLine, settings: Settings, stats: str | No
         outcome: Outcome = channel.receive(reader)
     except EOFError:
         raise RabbetError("the JIT's server died; if memory ran out, lower -j") from None
-    if isinstance(outcome.value, Fallback):
-        return outcome.value
-    for message in outcome.warnings:
-        warn(message)
-    if outcome.error:
-        raise outcome.error
-    return str(outcome.value)
+    # After a fallback, the build gives the warnings.
+    return outcome.value if isinstance(outcome.value, Fallback) else str(value_of(outcome))
 
 
 class _Launch:
-    def __init__(
-        self, name: str, line: LinkLine, settings: Settings, session: Session, stats: str | None, program: int
-    ) -> None:
-        self._name = name
-        self._line, self._settings, self._session, self._stats, self._process = line, settings, session, stats, program
+    def __init__(self, name: str, line: LinkLine, settings: Settings, session: Session, stats: str | None) -> None:
+        self._name, self._line, self._settings, self._session, self._stats = name, line, settings, session, stats
         self._keys = [session.cache.key("outline", module.bitcode) for module in line.modules]
-        described = line.with_modules(
-            module._replace(name="", bitcode=key) for module, key in zip(line.modules, self._keys, strict=True)
-        )
-        self._cache = ProgramCache(session, (described.items, settings.level), line)
+        self._cache = ProgramCache(session, line, self._keys, settings.level)
         self._address = Address.new()
         self._file: ImageFile | None = None
         self._counts, self._found = session.statistics.add_module(), 0
 
-    def serve(self, answer: int, is_debugged: bool) -> None:
-        listener: socket.socket = listen(self._address)
-        server = Server(listener, self._address, self._session, self)
+    def serve(self, process: int, answer: int, *, is_debugged: bool) -> None:
+        """Writes the executable's path to the pipe `answer`, and then serves `process` and its forks."""
+        server = Server(self._address, listen(self._address), self._session, self.first_call)
         try:
-            watched = [os.pidfd_open(self._process)]
+            watched = [os.pidfd_open(process)]
         except OSError:
             watched = []
         making = self._session.start(self._make_executable(on_disk=is_debugged or self._settings.perf_map))
@@ -93,7 +80,7 @@ class _Launch:
         while watched and not server.serve(watched):
             pass
         # Its forked children may outlive it.
-        while (not watched and _exists(self._process)) or self._is_running():
+        while (not watched and os.path.exists(f"/proc/{process}")) or self._is_running():
             server.serve((), _POLL_MILLISECONDS)
         if is_debugged and not self._settings.perf_map:
             os.unlink(self._file.path)
@@ -117,7 +104,7 @@ class _Launch:
     def _count(self, module: "LazyModule", part: int) -> None:
         self._counts.recompiled[len(self._counts.recompiled)] = tuple(module.names_in(part))
 
-    def _make_executable(self, on_disk: bool) -> Flow[str | Fallback]:
+    def _make_executable(self, *, on_disk: bool) -> Flow[str | Fallback]:
         program = self._cache.find()
         self._found = program.linked_in if program else 0
         if program is None:
@@ -133,15 +120,18 @@ class _Launch:
 
     def _start_runtime(self) -> Callable[[], bytes]:
         """clang has a core to itself while this process imports and loads all else."""
-        cache = self._session.cache
-        if entry := cache.find(key := cache.key("runtime", "program")):
-            return lambda: entry.value
-        compiling = start_compiling("program", self._settings.toolchain)
+        needed = Promise[None]()
+
+        def compile_runtime() -> Flow[bytes]:
+            compiling = start_compiling("program", self._session.toolchain)
+            yield from needed  # Waiting for clang blocks the server, so that comes as late as it can.
+            return output_of(compiling)
 
         def finish() -> bytes:
-            self._session.keep(key, Entry(code := output_of(compiling), []))
-            return code
+            needed.settle(Outcome(None, None, []))
+            return runtime.result()
 
+        runtime = self._session.cached(self._session.cache.key("runtime", "program"), compile_runtime())
         return finish
 
     def _write_stats(self) -> None:
@@ -164,7 +154,3 @@ def _adopts_orphans() -> bool:
     is_subreaper = ctypes.c_int()
     ctypes.CDLL(None).prctl(_GET_CHILD_SUBREAPER, ctypes.byref(is_subreaper))
     return os.getpid() == 1 or bool(is_subreaper.value)
-
-
-def _exists(process: int) -> bool:
-    return os.path.exists(f"/proc/{process}")

@@ -7,13 +7,12 @@ from functools import cache, cached_property, partial
 from rabbet.jit.program import executable
 from rabbet.jit.program.executable_cache import BASE, Program, ProgramCache
 from rabbet.jit.program.fallbacks import obstacle_in_module
+from rabbet.jit.protocol.options import Settings
 from rabbet.jit.protocol.summary import RESIDENT, Intake
-from rabbet.jit.protocol.wire import Chunk
+from rabbet.jit.protocol.wire import Chunk, FirstCall
 from rabbet.jit.server.chunk_linker import ChunkLinker
 from rabbet.jit.server.lazy_compiler import LazyCompiler, LazyModule
-from rabbet.jit.server.loop import FirstCall, Settings
 from rabbet.jit.worker.part_codegen import warm_up
-from rabbet.jit.x86_64 import stub_number
 from rabbet.linker.line import LinkLine, Object
 from rabbet.llvm.context import load_library
 from rabbet.llvm.library_calls import all_library_calls, may_come_to_call
@@ -29,8 +28,8 @@ _ARENA_BYTES = 1 << 30
 class ProgramHost:
     def __init__(self, line: LinkLine, keys: Sequence[bytes], settings: Settings, session: Session) -> None:
         """`keys` stand for the modules of the line."""
-        load_library(settings.toolchain.library)  # The workers are forks, and have it from here.
-        self.compiler = LazyCompiler(session, settings.level, settings.jobs)
+        load_library(session.toolchain.library)  # The workers are forks, and have it from here.
+        self.compiler = LazyCompiler(session, settings)
         self._line, self._settings, self._session = line, settings, session
         self._intakes = [
             session.start(self.compiler.take_in(*module, Intake(joins_process=False), key))
@@ -55,19 +54,15 @@ class ProgramHost:
         shares = []
         for number, (module, resident, found) in enumerate(zip(modules, residents, compiled, strict=True)):
             found[RESIDENT] = yield from resident
-            shares.append(
-                [Object(module.name, code) for code in executable.module_objects(module.outline, number, found)]
-            )
+            codes = executable.module_objects(module.outline, number, found)
+            shares.append([Object(module.name, code) for code in codes])
 
         own = (runtime(), executable.library_call_object())
         order = self._line.with_code(shares) + LinkLine(Object("the JIT's runtime", code) for code in own)
         names = [known for module in modules for known in (module.outline.imports, module.outline.definitions)]
         calls = [call for call in all_library_calls() if may_come_to_call(call, *names)]
         link = partial(executable.link_executable, name, order, calls)
-        task: Task[executable.LinkedProgram | Fallback] = Task(
-            link, "link", "the program", math.inf, takes_toolchain=True
-        )
-        linked = yield from self._session.run(task)
+        linked = yield from self._session.run(Task(link, "link", "the program", math.inf, takes_toolchain=True))
         if isinstance(linked, Fallback):
             return linked
         program = Program(linked.image, sum(len(m.outline.parts) for m in modules), sum(map(len, compiled)))
@@ -82,7 +77,7 @@ class ProgramHost:
         modules = yield from self._modules()
         number = request.instance - 1
         module = modules[number]
-        part = module.outline.definitions[module.outline.stubs[stub_number(request.stub)]].part
+        part = module.part_behind(request.stub)
         compiling = self.compiler.object_of(module, part)
         linker, (*tables, library_calls) = self._linker(), self._tables
         code = yield from compiling
@@ -94,11 +89,11 @@ class ProgramHost:
             return (addresses[library_calls[name]] or None) if name in library_calls else None
 
         place = partial(self._place, (number, part))
-        return linker.link_lazy_part(module, part, code, resolve, place, request.instance, request.process)
+        return linker.link_lazy_part(module, part, code, resolve, place, request)
 
     def _get_ready(self) -> None:
         """While a module is read, which mostly takes one core."""
-        if any(intake.outcome is None for intake in self._intakes) and self._settings.jobs > 1:
+        if not all(intake.is_settled for intake in self._intakes) and self.compiler.jobs > 1:
             self._session.run(Task(partial(warm_up, self._settings.level), "prepare", "the code generator"))
             self._session.pool.hand_out()
             self._linker()
@@ -110,15 +105,15 @@ class ProgramHost:
         return modules
 
     def _cached_objects(self, module: LazyModule) -> dict[int, bytes]:
-        parts = (
-            range(RESIDENT + 1, len(module.outline.parts)) if self._session.cache.store and not module.is_new else ()
-        )
+        if module.is_new or not self._session.cache.store:
+            return {}
+        parts = range(RESIDENT + 1, len(module.outline.parts))
         return {part: code for part in parts if (code := self.compiler.cached_object(module, part))}
 
     @cached_property
     def _tables(self) -> list[dict[str, int]]:
         """Where each name is in the program's table: those of each module, and last the library calls."""
-        outlines = (intake.outcome.value.outline for intake in self._intakes if intake.outcome)
+        outlines = (intake.result().outline for intake in self._intakes)
         tables, start = [], 0
         for names in (*map(executable.table_of, outlines), all_library_calls()):
             tables.append({name: position for position, name in enumerate(names, start)})

@@ -24,7 +24,7 @@ from rabbet.tasks.session import Session
 from rabbet.tasks.task import Task
 
 
-def prepare_for_running(line: LinkLine, options: BuildOptions, optimizes_ir: bool, session: Session) -> Flow[LinkLine]:
+def prepare_to_run(line: LinkLine, options: BuildOptions, session: Session, *, optimizes_ir: bool) -> Flow[LinkLine]:
     def prepare(item: Input) -> Flow[NamedModule]:
         if item.format is not Format.SOURCE and not optimizes_ir:
             return (yield from prepare_module(item, options._replace(optimize=Optimize.NONE), session))
@@ -41,9 +41,8 @@ def _optimize_in_parts(module: NamedModule, options: PartOptions, session: Sessi
     keys = KeyTree(module, options, session, goal="rejoined")
     if not (optimized := keys.find_module()):
         planned = yield from plan_module(module, options, session)
-        parts = trim_parts(
-            planned, (yield from optimize_parts(planned, cut_parts(planned, keys, session), session)), keys
-        )
+        optimized_parts = yield from optimize_parts(planned, cut_parts(planned, keys, session), session)
+        parts = trim_parts(planned, optimized_parts, keys)
         key = session.cache.key("rejoined", *(part.key for part in parts))
         joined = yield from session.cached(key, Task(partial(_rejoin, module.name, parts), "join", module.name))
         optimized = keys.record_module(planned, [Result(key, joined)])

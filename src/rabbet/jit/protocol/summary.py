@@ -2,14 +2,10 @@
 
 import enum
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from rabbet.codegen.levels import Level
-
-if TYPE_CHECKING:
-    from rabbet.cutter.extract.hollow_module import Renaming
-    from rabbet.cutter.model import Fittings
-    from rabbet.llvm.shapes import Shape, Signature
+from rabbet.llvm.shapes import Shape, Signature
 
 RESIDENT = 0
 """The part that is compiled before anything runs: the variables, and the functions that cannot wait behind a stub."""
@@ -17,12 +13,10 @@ RESIDENT = 0
 ITSELF = ".rabbet.itself"
 """Ends the name by which a function refers to its own address, which is its stub's."""
 
-_LINKERS_OWN = frozenset(
-    (
-        *("atexit", "at_quick_exit", "pthread_atfork", "__stack_chk_fail_local", "__dso_handle", "__ehdr_start"),
-        *("__cpu_model", "__cpu_features2", "__cpu_indicator_init", "_GLOBAL_OFFSET_TABLE_", "_DYNAMIC"),
-    )
-)
+_LINKERS_OWN = {
+    *("atexit", "at_quick_exit", "pthread_atfork", "__stack_chk_fail_local", "__dso_handle", "__ehdr_start"),
+    *("__cpu_model", "__cpu_features2", "__cpu_indicator_init", "_GLOBAL_OFFSET_TABLE_", "_DYNAMIC"),
+}
 SECTION_BOUNDS = ("__start_", "__stop_")
 
 
@@ -33,6 +27,10 @@ class Binding(enum.IntEnum):
     WEAK = enum.auto()
     COMMON = enum.auto()
     STRONG = enum.auto()
+
+    @property
+    def may_be_overridden(self) -> bool:
+        return Binding.LOCAL < self < Binding.STRONG
 
     @property
     def rank(self) -> int:
@@ -46,7 +44,7 @@ class Definition(NamedTuple):
     visibility: int
     stub: int | None
     """The number of its stub. An alias shares its aliasee's."""
-    type: "Shape | Signature | None" = None
+    type: Shape | Signature | None = None
     size: int = 0
     alignment: int = 0
     is_function: bool = False
@@ -62,7 +60,7 @@ class Import(NamedTuple):
     is_weak: bool
     visibility: int = 0
     is_thread_local: bool = False
-    type: "Shape | Signature | None" = None
+    type: Shape | Signature | None = None
 
 
 class PartOutline(NamedTuple):
@@ -75,17 +73,6 @@ class PartOutline(NamedTuple):
     """None if it is cut straight from the module."""
     operands: list[str] | None
     """For a function that can be borrowed rather than cut: all that it refers to, as the cutter calls them."""
-
-
-class Recipe(NamedTuple):
-    """What the cutter needs beside the bitcode."""
-
-    planned: list[str]
-    renaming: "Renaming"
-    fittings: "Fittings"
-    shards: list[list[int]]
-    plain_names: dict[str, str]
-    """Of the imports that `.symver` gives a version."""
 
 
 class Outline(NamedTuple):
@@ -110,7 +97,8 @@ class Outline(NamedTuple):
     reads_files: bool
     kept_whole: str
     """Why the cutter has tied all of its symbols together."""
-    recipe: Recipe
+    plain_names: dict[str, str]
+    """For each import that `.symver` gives a version: its name in the IR."""
 
 
 class Intake(NamedTuple):
@@ -121,7 +109,7 @@ class Intake(NamedTuple):
     expose: Sequence[str] = ()
     optimize: Level | None = None
     march: str | None = None
-    march_meaning: object = None
+    processor: object = None
     """What `native` is here, for cache keys."""
 
 
@@ -132,12 +120,6 @@ class Instance(NamedTuple):
     stubs_owner: int
     """Its stubs may outlive it."""
     home: int
-
-
-class Added(NamedTuple):
-    number: int
-    outline: Outline
-    instance: Instance
 
 
 class Adaptation(NamedTuple):

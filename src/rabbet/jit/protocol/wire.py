@@ -1,14 +1,22 @@
 """What passes between the server and the runtime, as `runtimes/first_call.h` lays it out."""
 
 import os
+import socket
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
+
+from rabbet.system.errors import warn
+from rabbet.tasks.task import Outcome
+from rabbet.tasks.workers import channel
 
 REQUEST = struct.Struct("<16s3Q")
 """The password, the instance, the stub's distance from its home, and the size of the table that follows."""
 CONVERSATION = 0
 """In the place of an instance: the connection stays, and carries calls of the server's methods."""
+
+LISTENER, LIFELINE = 3, 4
+"""The descriptors that the server of a `rabbet.JIT` starts with. It ends when the lifeline, a pipe, is closed."""
 
 _UNIX_FAMILY = b"\1\0"
 _CHUNK = struct.Struct("<104x16s10Q")
@@ -27,6 +35,17 @@ class Address(NamedTuple):
 
     def home_data(self, instance: int) -> bytes:
         return _UNIX_FAMILY + self.name + REQUEST.pack(self.password, instance, 0, 0) + self.countersign
+
+
+class FirstCall(NamedTuple):
+    """The runtime's request for the code behind a stub. The reply is a `Chunk`."""
+
+    instance: int
+    stub: int
+    """The stub's offset in its block."""
+    table: bytes
+    """For `rabbet run`: the executable's table of addresses."""
+    process: int
 
 
 class Chunk(NamedTuple):
@@ -50,3 +69,25 @@ class Chunk(NamedTuple):
         size = _CHUNK.size + sum(map(len, tail))
         counts = (len(self.jumps), len(self.debug_object), len(self.content))
         return b"".join([_CHUNK.pack(countersign, size, self.owner, *places, *counts), *tail])
+
+
+def listen(address: Address) -> socket.socket:
+    listener = new_socket()
+    listener.bind(address.name)
+    listener.listen(socket.SOMAXCONN)
+    return listener
+
+
+def new_socket() -> socket.socket:
+    created = socket.socket(fileno=channel.above_standard_streams(socket.socket(socket.AF_UNIX).detach()))
+    created.setblocking(True)  # Whatever default timeout the application has set.
+    return created
+
+
+def value_of(outcome: Outcome) -> Any:
+    """Gives the warnings of a server's outcome in this process, and raises its error."""
+    for message in outcome.warnings:
+        warn(message)
+    if outcome.error:
+        raise outcome.error
+    return outcome.value

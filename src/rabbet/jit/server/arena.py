@@ -6,8 +6,6 @@ from operator import attrgetter
 
 from rabbet.system.errors import RabbetError
 
-ARENA_BYTES = (2 << 30) - (1 << 20)
-
 _START = attrgetter("start")
 
 

@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 
+from rabbet import arch
+from rabbet.jit.protocol.options import Settings
 from rabbet.jit.protocol.summary import ITSELF
-from rabbet.jit.protocol.wire import Chunk
+from rabbet.jit.protocol.wire import Chunk, FirstCall
 from rabbet.jit.server.lazy_compiler import LazyModule
-from rabbet.jit.server.loop import Settings
-from rabbet.jit.x86_64 import stub_offset
 from rabbet.linker.promoted_names import SUFFIX, with_original_names
 from rabbet.llvm.orc import Linked, ObjectLinker
 from rabbet.system import elf
@@ -23,20 +23,20 @@ _LINE_BYTES, _LINES_IN_PAGE, _SCATTER = 64, 64, 25
 
 class ChunkLinker:
     def __init__(self, settings: Settings) -> None:
-        self._linker = ObjectLinker(settings.toolchain.library)
+        self._linker = ObjectLinker(settings.session.toolchain.library)
         self._writes_perf_map = settings.perf_map
 
     def link_lazy_part(
-        self, module: LazyModule, part: int, code: bytes, resolve: Resolve, place: Place, owner: int, process: int
+        self, module: LazyModule, part: int, code: bytes, resolve: Resolve, place: Place, call: FirstCall
     ) -> Chunk:
         stubs = {number: module.outline.stubs[number] for number in module.outline.parts[part].stubs}
         # If all functions began a page, they would compete for a few sets of the instruction cache.
         indent = (1 + part * _SCATTER % (_LINES_IN_PAGE - 1)) * _LINE_BYTES
         linked = self.link(module.subject(part), code, list(stubs.values()), resolve, place, indent)
-        chunk = chunk_of(linked, owner)
+        chunk, offset_of = chunk_of(linked, call.instance), arch.host_stubs().offset_of
         if self._writes_perf_map:
-            _add_to_perf_map(process, chunk.debug_object)
-        return chunk._replace(jumps=[(stub_offset(number), linked.symbols[name]) for number, name in stubs.items()])
+            _add_to_perf_map(call.process, chunk.debug_object)
+        return chunk._replace(jumps=[(offset_of(number), linked.symbols[name]) for number, name in stubs.items()])
 
     def link(
         self, subject: str, code: bytes, wanted: list[str], resolve: Resolve, place: Place, indent: int = 0
@@ -56,12 +56,9 @@ def chunk_of(linked: Linked, owner: int) -> Chunk:
 
 
 def _address_of(name: str, resolve: Resolve) -> int:
-    address = resolve(name.removesuffix(ITSELF))
-    if address is None:
-        raise ModuleError(
-            f"undefined symbol: {name}, which code generation has come to need; add a library that has it"
-        )
-    return address
+    if (address := resolve(name.removesuffix(ITSELF))) is not None:
+        return address
+    raise ModuleError(f"undefined symbol: {name}, which code generation has come to need; add a library that has it")
 
 
 def _add_to_perf_map(process: int, debug_object: bytes) -> None:

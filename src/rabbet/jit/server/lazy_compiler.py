@@ -7,25 +7,17 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 
-from rabbet.codegen.levels import Level
+from rabbet import arch
 from rabbet.cutter.extract.hollow_module import Content, HollowModule, Renaming
 from rabbet.cutter.model import is_users
-from rabbet.jit.protocol.summary import RESIDENT, Adaptation, Binding, Intake, Outline
+from rabbet.jit.protocol.options import Settings
+from rabbet.jit.protocol.summary import RESIDENT, Adaptation, Binding, Intake
 from rabbet.jit.server.speculation import Guesser
-from rabbet.jit.worker.input_module import TakenIn, take_in, take_in_and_compile
-from rabbet.jit.worker.part_codegen import (
-    STYLE,
-    Compiled,
-    Job,
-    Tools,
-    compile_from_own,
-    compile_from_resident,
-    find_object,
-    hollow_maker,
-    usual_adaptation,
-)
-from rabbet.system.errors import RabbetError, warn
-from rabbet.tasks.cache.results import Entry
+from rabbet.jit.worker import part_codegen
+from rabbet.jit.worker.input_module import TakenIn, read_and_compile, read_input
+from rabbet.linker.promoted_names import SUFFIX
+from rabbet.system.errors import RabbetError
+from rabbet.tasks.cache.results import ResultCache
 from rabbet.tasks.flows import Flow, Promise
 from rabbet.tasks.session import Session
 from rabbet.tasks.task import Resident, Task
@@ -44,29 +36,33 @@ Part = tuple[int, int]
 
 
 class LazyModule:
-    def __init__(self, number: int, name: str, key: bytes, bitcode: bytes, outline: Outline, intake: Intake) -> None:
-        self.number, self.name, self.key, self.outline, self.intake = number, name, key, outline, intake
-        self.make_hollow = hollow_maker(bitcode, outline.recipe)
+    def __init__(self, number: int, name: str, key: bytes, content: bytes, taken: TakenIn, intake: Intake) -> None:
+        self.number, self.name, self.key, self.intake = number, name, key, intake
+        self.outline, self.recipe, bitcode = taken.outline, taken.recipe, taken.bitcode or content
+        self.make_hollow = self.recipe.hollow_maker(bitcode)
         self.hollow = Resident(self.make_hollow) if len(bitcode) >= _WORTH_A_RESIDENT else None
         self.is_new = False
         """The cache has not seen it, and so has no shortcut to any of its parts."""
         self.shards: dict[int, Promise[bytes]] = {}
         self.objects: dict[int, Promise[bytes]] = {}
 
+    def part_behind(self, stub_offset: int) -> int:
+        return self.outline.definitions[self.outline.stubs[arch.host_stubs().number_at(stub_offset)]].part
+
     def names_in(self, part: int) -> list[str]:
-        return [name.removesuffix(STYLE.suffix) for name in self.outline.parts[part].content if is_users(name)]
+        return [name.removesuffix(SUFFIX) for name in self.outline.parts[part].content if is_users(name)]
 
     def subject(self, part: int) -> str:
         return self.name if part == RESIDENT else f"{self.name} (function '{self.names_in(part)[0]}')"
 
 
 class LazyCompiler:
-    def __init__(self, session: Session, level: Level, jobs: int) -> None:
+    def __init__(self, session: Session, options: Settings) -> None:
         self.compiled = self.cached = 0
         self.on_compiled: Callable[[LazyModule, int], None] = lambda module, part: None
         self.modules: dict[int, LazyModule] = {}
-        self._session, self._cache, self._level, self._jobs = session, session.cache, level, jobs
-        self._tools = Tools(level, session.cache.store, session.cache.software if session.cache.store else b"")
+        self._session, self._cache, self._level = session, session.cache, options.level
+        self.jobs = options.session.jobs or 1
         self._numbers = itertools.count()
         self._exporters: dict[str, LazyModule] = {}
         self._guesser: Guesser[Part] = Guesser(self._count_callers)
@@ -75,41 +71,28 @@ class LazyCompiler:
 
     def take_in(self, name: str, content: bytes, intake: Intake, key: bytes) -> Flow[LazyModule]:
         is_kept = self._cache.store is not None and len(content) >= _WORTH_KEEPING
-        entry = self._cache.find(key) if is_kept else None
-        if entry:
-            outline, bitcode, compiled = pickle.loads(entry.value)
-            for message in entry.warnings:
-                warn(message)
-        else:
-            outline, bitcode, compiled = taken = yield from (
-                reading := self._session.start(self._read(name, content, intake))
-            )
-            if is_kept and reading.outcome:
-                self._session.keep(key, Entry(pickle.dumps(taken), reading.outcome.warnings))
-        module = LazyModule(next(self._numbers), name, key, bitcode or content, outline, intake)
-        module.is_new = is_kept and not entry
-        if compiled:
-            module.objects[RESIDENT + 1] = Promise.of(self._count(module, RESIDENT + 1, compiled))
+        reading = self._session.cached(key if is_kept else None, self._read(name, content, intake))
+        is_new = is_kept and not reading.is_settled
+        taken: TakenIn = pickle.loads((yield from reading))
+        module = LazyModule(next(self._numbers), name, key, content, taken, intake)
+        module.is_new = is_new
+        if taken.compiled:
+            module.objects[RESIDENT + 1] = Promise.of(self._count(module, RESIDENT + 1, taken.compiled))
         self.modules[module.number] = module
-        for exported, definition in outline.definitions.items():
+        for exported, definition in module.outline.definitions.items():
             if definition.binding is Binding.STRONG:
                 self._exporters[exported] = module
             elif definition.binding is not Binding.LOCAL:
                 self._exporters.setdefault(exported, module)
         return module
 
-    def _read(self, name: str, content: bytes, intake: Intake) -> Flow[TakenIn]:
-        task = Task(partial(take_in, content, intake, self._jobs), "read", name, math.inf, takes_toolchain=True)
+    def _read(self, name: str, content: bytes, intake: Intake) -> Flow[bytes]:
+        task = Task(partial(read_input, content, intake, self.jobs), "read", name, math.inf, takes_toolchain=True)
         if intake.joins_process and len(content) <= _SURE_TO_BE_CALLED:
-            with suppress(RabbetError):  # The code generator's errors are for the first call.
-                return TakenIn(
-                    *(
-                        yield from self._session.run(
-                            task._replace(call=partial(take_in_and_compile, content, intake, self._tools))
-                        )
-                    )
-                )
-        return TakenIn(*(yield from self._session.run(task)))
+            both = partial(read_and_compile, content, intake, self._level, self._cache)
+            with suppress(RabbetError):  # An error of the code generator is for the first call to report.
+                return (yield from self._session.run(task._replace(call=both)))
+        return (yield from self._session.run(task))
 
     def drop(self, number: int) -> None:
         module = self.modules.pop(number)
@@ -126,10 +109,8 @@ class LazyCompiler:
         self._being_guessed.discard((module.number, part))
         self._guesser.note_call((module.number, part))
         if part not in module.objects or module.objects[part].has_failed:
-            module.objects[part] = self._session.start(
-                self.compile(module, part, usual_adaptation(module.outline, module.intake, part))
-            )
-        if part != RESIDENT and module.objects[part].outcome is None:
+            self._start(module, part)
+        if part != RESIDENT and not module.objects[part].is_settled:
             self.expect(module, module.outline.parts[part].uses, _ODDS_OF_ANY_CALLEE)
         self._guess()
         return module.objects[part]
@@ -140,34 +121,42 @@ class LazyCompiler:
         self._guess()
 
     def cached_object(self, module: LazyModule, part: int) -> bytes | None:
-        return find_object(self._cache.store, self._shortcut(module, part)) if self._cache.store else None
+        return part_codegen.find_object(self._cache, self._shortcut(module, part))
 
     def compile(self, module: LazyModule, part: int, adaptation: Adaptation) -> Flow[bytes]:
         # No key covers a file that assembly text includes. A unit's resident part depends on the other units.
-        store = None if part == RESIDENT and module.outline.reads_files else self._cache.store
-        # A program is linked from what its shortcuts lead to.
-        has_shortcut = store and (not module.intake.joins_process or (part != RESIDENT and module.hollow))
+        is_uncovered = part == RESIDENT and module.outline.reads_files
+        cache = ResultCache(self._session.toolchain, None) if is_uncovered else self._cache
+        # `rabbet run` needs a shortcut to every part, to link it into the next executable.
+        has_shortcut = cache.store and (not module.intake.joins_process or (part != RESIDENT and module.hollow))
         shortcut = self._shortcut(module, part) if has_shortcut else None
-        if store and shortcut and not module.is_new and (code := find_object(store, shortcut)):
+        if shortcut and not module.is_new and (code := part_codegen.find_object(cache, shortcut)):
             self.cached += 1
             return code
         outline = module.outline.parts[part]
-        job = Job(outline.content, outline.operands, adaptation, self._tools._replace(store=store), shortcut)
-        task = Task(partial(compile_from_resident, job=job), "compile", module.subject(part), takes_toolchain=True)
-        if module.hollow is None:
-            task = task._replace(call=partial(compile_from_own, module.make_hollow, job))
-        elif outline.shard is None:
-            task = task._replace(resident=module.hollow)
+        job = part_codegen.Job(outline.content, outline.operands, adaptation, self._level, cache, shortcut)
+        if module.hollow and outline.shard is None:
+            call, resident = partial(part_codegen.compile_from_resident, job=job), module.hollow
         else:
-            task = task._replace(call=partial(compile_from_own, (yield from self._shard(module, outline.shard)), job))
-        compiled: Compiled = yield from self._session.run(task)
+            make_hollow = module.make_hollow
+            if module.hollow and outline.shard is not None:
+                make_hollow = yield from self._shard(module, outline.shard)
+            call, resident = partial(part_codegen.compile_from_own, make_hollow, job), None
+        task = Task(call, "compile", module.subject(part), resident=resident, takes_toolchain=True)
+        compiled = yield from self._session.run(task)
         self._guesser.note_callees((module.number, part), self._parts_of(module, compiled.odds))
         self._guess()
         return self._count(module, part, compiled)
 
-    def _count(self, module: LazyModule, part: int, compiled: Compiled) -> bytes:
-        self.cached += compiled.was_cached
-        if not compiled.was_cached:
+    def _start(self, module: LazyModule, part: int) -> Promise[bytes]:
+        adaptation = part_codegen.usual_adaptation(module.outline, module.intake, part)
+        module.objects[part] = self._session.start(self.compile(module, part, adaptation))
+        return module.objects[part]
+
+    def _count(self, module: LazyModule, part: int, compiled: part_codegen.Compiled) -> bytes:
+        if compiled.was_cached:
+            self.cached += 1
+        else:
             self.compiled += 1
             self.on_compiled(module, part)
         return compiled.code
@@ -176,13 +165,12 @@ class LazyCompiler:
         return self._cache.key(module.key, self._level.name, part)
 
     def _shard(self, module: LazyModule, shard: int) -> Flow[Callable[[], HollowModule]]:
-        recipe = module.outline.recipe
-        names = [name for member in recipe.shards[shard] for name in module.outline.parts[member].content]
+        names = [name for member in module.recipe.shards[shard] for name in module.outline.parts[member].content]
         if shard not in module.shards or module.shards[shard].has_failed:
             extract = partial(HollowModule.extract, content=Content(names, []), is_last_cut=False)
             module.shards[shard] = self._session.run(Task(extract, "cut", module.name, resident=module.hollow))
         bitcode = yield from module.shards[shard]
-        return partial(HollowModule, bitcode, names, Renaming(False, {}, set(names)), recipe.fittings, STYLE)
+        return module.recipe._replace(planned=names, renaming=Renaming(False, {}, set(names))).hollow_maker(bitcode)
 
     def _count_callers(self, part: Part) -> int:
         module = self.modules.get(part[0])
@@ -198,13 +186,11 @@ class LazyCompiler:
 
     def _guess(self) -> None:
         # One core is kept free, so that a first call never waits for a guess.
-        while len(self._being_guessed) < min(self._jobs - 1, _MOST_GUESSES_AT_ONCE) and (guess := self._guesser.take()):
+        while len(self._being_guessed) < min(self.jobs - 1, _MOST_GUESSES_AT_ONCE) and (guess := self._guesser.take()):
             module, part = self.modules.get(guess[0]), guess[1]
             if module and part != RESIDENT and part not in module.objects:
-                promise = module.objects[part] = self._session.start(
-                    self.compile(module, part, usual_adaptation(module.outline, module.intake, part))
-                )
-                if promise.outcome is None:
+                promise = self._start(module, part)
+                if not promise.is_settled:
                     self._being_guessed.add(guess)
                     promise.then(partial(self._guess_is_done, guess))
 

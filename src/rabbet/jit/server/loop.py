@@ -14,51 +14,29 @@ import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any
 
-from rabbet.codegen.levels import Level
-from rabbet.jit.protocol.wire import CONVERSATION, REQUEST, Address, Chunk
-from rabbet.tasks.cache.store import Store
+from rabbet.jit.protocol.wire import CONVERSATION, REQUEST, Address, Chunk, FirstCall
 from rabbet.tasks.flows import Flow
-from rabbet.tasks.pool import usable_cpus
 from rabbet.tasks.session import Session, SessionOptions
 from rabbet.tasks.task import Outcome
 from rabbet.tasks.workers import channel
-from rabbet.toolchain.tools import Toolchain
 
 _LARGEST_FAST_BLOCK = 1
 
 
-class Settings(NamedTuple):
-    toolchain: Toolchain
-    store: Store | None
-    level: Level
-    jobs: int
-    perf_map: bool
-
-    @classmethod
-    def of(cls, session: SessionOptions, level: Level, perf_map: bool) -> Self:
-        return cls(session.toolchain, session.store, level, session.jobs or usable_cpus(), perf_map)
-
-    def session_options(self, *, may_fork: bool) -> SessionOptions:
-        return SessionOptions(self.toolchain, self.store, self.jobs, may_fork=may_fork)
-
-
-class FirstCall(NamedTuple):
-    instance: int
-    stub: int
-    """Its distance from its home."""
-    table: bytes
-    process: int
-
-
-class Host(Protocol):
-    def first_call(self, request: FirstCall) -> Flow[Chunk]: ...
-
-
 class Server:
-    def __init__(self, listener: socket.socket, address: Address, session: Session, host: Host) -> None:
-        self._listener, self._address, self._session, self._host = listener, address, session, host
+    def __init__(
+        self,
+        address: Address,
+        listener: socket.socket,
+        session: Session,
+        first_call: Callable[[FirstCall], Flow[Chunk]],
+        answer: Callable[[Any], Flow[object]] | None = None,
+    ) -> None:
+        """`answer` is for the typed requests, which only a `rabbet.JIT` makes."""
+        self._address, self._listener, self._session = address, listener, session
+        self._first_call, self._answer = first_call, answer
         self._readers: dict[int, Callable[[], None]] = {listener.fileno(): self._accept}
         listener.setblocking(False)
 
@@ -89,7 +67,7 @@ class Server:
         except (OSError, struct.error):
             connection.close()
             return
-        flow = self._host.first_call(FirstCall(instance, stub, table, process))
+        flow = self._first_call(FirstCall(instance, stub, table, process))
         self._session.start(flow).then(partial(self._send_chunk, connection))
 
     def _send_chunk(self, connection: socket.socket, outcome: Outcome) -> None:
@@ -99,25 +77,22 @@ class Server:
 
     def _converse(self, connection: socket.socket) -> None:
         try:
-            method, arguments = channel.receive(connection.fileno())
+            request = channel.receive(connection.fileno())
         except (OSError, EOFError):
             del self._readers[connection.fileno()]
             connection.close()
             return
-        self._session.start(self._call(method, arguments)).then(partial(_answer, connection))
-
-    def _call(self, method: str, arguments: tuple[object, ...]) -> Flow[Any]:
-        result = getattr(self._host, method)(*arguments)
-        return (yield from result) if isinstance(result, Iterator) else result
+        assert self._answer
+        self._session.start(self._answer(request)).then(partial(_send_reply, connection))
 
 
-def _answer(connection: socket.socket, outcome: Outcome) -> None:
+def _send_reply(connection: socket.socket, outcome: Outcome) -> None:
     with suppress(OSError, ValueError):  # The caller was interrupted, and has hung up.
         channel.send(connection.fileno(), outcome)
 
 
 @contextmanager
-def life_as_server(settings: Settings, descriptors: Collection[int]) -> Iterator[Session]:
+def life_as_server(options: SessionOptions, descriptors: Collection[int]) -> Iterator[Session]:
     """Let go of the terminal, and of all descriptors but these. The process ends with the block."""
     try:
         with suppress(PermissionError):
@@ -135,7 +110,7 @@ def life_as_server(settings: Settings, descriptors: Collection[int]) -> Iterator
         gc.set_threshold(20_000)
         # The workers inherit this. LLVM frees so many small blocks at once that sorting them later costs more.
         ctypes.CDLL(None).mallopt(_LARGEST_FAST_BLOCK, 0)
-        with Session(settings.session_options(may_fork=True), is_server=True) as session:
+        with Session(options, is_server=True) as session:
             yield session
     finally:
         os._exit(0)

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from rabbet import arch
 from rabbet.cutter.model import is_users
 from rabbet.cutter.survey.ties import Ties
 from rabbet.jit.protocol.summary import is_linkers_own
-from rabbet.jit.x86_64 import STUB_BYTES
 from rabbet.llvm.assembly import read_assembly
 from rabbet.llvm.module import UNORDERED_SECTIONS
 from rabbet.llvm.values import Function, Global, Kind, Linkage
@@ -40,7 +40,7 @@ _INSTRUMENTING = {
 _SMALL_CODE_MODEL = 1
 
 
-def able_to_wait(ties: Ties, reading: Reading, joins_process: bool) -> set[Global]:
+def able_to_wait(ties: Ties, reading: Reading, *, joins_process: bool) -> set[Global]:
     """The functions, and aliases of them, that nothing holds back."""
     module, holders = ties.module, reading.holders
     code_model = module.flag("Code Model")
@@ -86,7 +86,7 @@ def _comdat_guesses(name: str) -> Iterator[str]:
 
 
 def _is_plain(function: Function, assembly: list[str]) -> bool:
-    if function.has_prefix_data or function.has_collector or function.alignment > STUB_BYTES:
+    if function.has_prefix_data or function.has_collector or function.alignment > arch.host_stubs().stub_bytes:
         return False
     if (section := function.section) and section not in UNORDERED_SECTIONS:
         return False

@@ -8,22 +8,21 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from rabbet import arch
 from rabbet.codegen.backend import LibraryBackend
 from rabbet.codegen.levels import Level
 from rabbet.codegen.tasks import compile_part
-from rabbet.cutter.extract.hollow_module import Content, HollowModule
-from rabbet.cutter.model import Style, is_users
-from rabbet.jit.protocol.summary import ITSELF, RESIDENT, Adaptation, Binding, Intake, Outline, Recipe, object_name
+from rabbet.cutter.extract.hollow_module import Content, HollowModule, Renaming
+from rabbet.cutter.model import Fittings, Style, is_users
+from rabbet.jit.protocol.summary import ITSELF, RESIDENT, Adaptation, Intake, Outline, object_name
 from rabbet.jit.worker.call_probability import odds_of_calls
-from rabbet.jit.x86_64 import JUMP_BYTES
 from rabbet.linker import promoted_names
 from rabbet.llvm.context import Context
 from rabbet.llvm.module import Module
 from rabbet.llvm.reading import read_module
 from rabbet.llvm.target import TargetMachine
 from rabbet.llvm.values import Global, Kind, Linkage, Visibility
-from rabbet.tasks.cache.keys import digest
-from rabbet.tasks.cache.store import Store
+from rabbet.tasks.cache.results import Entry, ResultCache
 from rabbet.tasks.workers.forking import in_fork
 from rabbet.toolchain.tools import Toolchain
 
@@ -32,17 +31,25 @@ STYLE = Style(promoted_names.SUFFIX, final=True, is_pic=False, copies_constants=
 _GENERAL_DYNAMIC = 1
 
 
-class Tools(NamedTuple):
-    level: Level
-    store: Store | None
-    software: bytes
+class Recipe(NamedTuple):
+    """What the cutter needs to know of a module, beside its bitcode."""
+
+    planned: list[str]
+    renaming: Renaming
+    fittings: Fittings
+    shards: list[list[int]]
+    """Groups of the parts that cannot be borrowed. A group is cut out once, and each of its parts from that."""
+
+    def hollow_maker(self, bitcode: bytes) -> Callable[[], HollowModule]:
+        return partial(HollowModule, bitcode, self.planned, self.renaming, self.fittings, STYLE)
 
 
 class Job(NamedTuple):
     content: list[str]
     operands: list[str] | None
     adaptation: Adaptation
-    tools: Tools
+    level: Level
+    cache: ResultCache
     shortcut: bytes | None = None
     """The key that is to lead to the object without the cut."""
 
@@ -64,16 +71,12 @@ def usual_adaptation(outline: Outline, intake: Intake, part: int) -> Adaptation:
         return Adaptation([])
     # What another module or a library may define can be at any distance.
     far = (
-        outline.recipe.plain_names.get(name, name)
+        outline.plain_names.get(name, name)
         for name in outline.parts[part].uses
         if (found := outline.definitions.get(name)) is None
-        or (intake.joins_process and found.part != part and Binding.LOCAL < found.binding < Binding.STRONG)
+        or (intake.joins_process and found.part != part and found.binding.may_be_overridden)
     )
     return Adaptation(list(far), is_lazy=True)
-
-
-def hollow_maker(bitcode: bytes, recipe: Recipe) -> Callable[[], HollowModule]:
-    return partial(HollowModule, bitcode, recipe.planned, recipe.renaming, recipe.fittings, STYLE)
 
 
 def compile_whole(bitcode: bytes, job: Job) -> Compiled:
@@ -82,9 +85,9 @@ def compile_whole(bitcode: bytes, job: Job) -> Compiled:
     def generate() -> bytes:
         with Context(keep_value_names=False) as context:
             _adapt(module := context.read_bitcode(bitcode), job)
-            return _emit(module, job.tools.level)
+            return _emit(module, job.level)
 
-    return Compiled(*_through_cache(job, (bitcode, job.adaptation), generate), {})
+    return _through_cache(job, (bitcode, job.adaptation), generate)
 
 
 def compile_from_own(make_hollow: Callable[[], HollowModule], job: Job, toolchain: Toolchain) -> Compiled:
@@ -94,9 +97,9 @@ def compile_from_own(make_hollow: Callable[[], HollowModule], job: Job, toolchai
 
 
 def compile_from_resident(hollow: HollowModule, job: Job, toolchain: Toolchain) -> Compiled:
-    return _compile(
-        in_fork(partial(_carve, hollow, job)) if job.operands is None else _borrow(hollow, job), job, toolchain
-    )
+    """For a module that the worker keeps. Carving destroys it, so that happens in a fork."""
+    cut = in_fork(partial(_carve, hollow, job)) if job.operands is None else _borrow(hollow, job)
+    return _compile(cut, job, toolchain)
 
 
 def warm_up(level: Level) -> None:
@@ -105,37 +108,35 @@ def warm_up(level: Level) -> None:
         _emit(context.read_text(b"define void @f() { call void @f() ret void }"), level)
 
 
-def find_object(store: Store, shortcut: bytes) -> bytes | None:
-    key = store.get(shortcut)
-    entry = key and store.get(key[0])
-    return entry[0] if entry else None
+def find_object(cache: ResultCache, shortcut: bytes) -> bytes | None:
+    key = cache.find(shortcut)
+    entry = cache.find(key.value) if key else None
+    return entry.value if entry else None
 
 
 def _compile(cut: _Cut, job: Job, toolchain: Toolchain) -> Compiled:
     def generate() -> bytes:
         if not job.adaptation.is_lazy:
-            return compile_part(LibraryBackend(job.tools.level), cut.bitcode, toolchain)
+            return compile_part(LibraryBackend(job.level), cut.bitcode, toolchain)
         with Context(keep_value_names=False) as context:
             # A borrowed function has been verified.
             module = read_module(context, cut.bitcode) if job.operands is None else context.read_bitcode(cut.bitcode)
-            return _emit(module, job.tools.level)
+            return _emit(module, job.level)
 
-    return Compiled(*_through_cache(job, [cut.bitcode], generate), cut.odds)
+    return _through_cache(job, [cut.bitcode], generate)._replace(odds=cut.odds)
 
 
-def _through_cache(job: Job, description: Sequence[object], generate: Callable[[], bytes]) -> tuple[bytes, bool]:
-    level, store, software = job.tools
-    if store is None:
-        return generate(), False
-    key = digest(software, "lazy part", level.name, *description)
-    entry = store.get(key)
-    code = entry[0] if entry else generate()
+def _through_cache(job: Job, description: Sequence[object], generate: Callable[[], bytes]) -> Compiled:
+    """Only the worker has the cut's bytes, so it asks the cache itself, and not through `Session.cached`."""
+    key = job.cache.key("lazy part", job.level.name, *description)
+    entry = job.cache.find(key)
+    code = entry.value if entry else generate()
     if not entry:
-        store.put(key, [code])
+        job.cache.keep(key, Entry(code, []))
     if job.shortcut:
-        store.put(job.shortcut, [key])
-    store.settle()
-    return code, bool(entry)
+        job.cache.keep(job.shortcut, Entry(key, []))
+    job.cache.settle()
+    return Compiled(code, was_cached=bool(entry), odds={})
 
 
 def _emit(module: Module, level: Level) -> bytes:
@@ -153,7 +154,7 @@ def _borrow(hollow: HollowModule, job: Job) -> _Cut:
 
 def _declare(borrowed: str, near: Collection[str], module: Module, original: Global) -> Global:
     declaration, name = module.declare_like(original), original.name
-    declaration.name = name + ITSELF * (name == borrowed)
+    declaration.name = name + ITSELF if name == borrowed else name
     if name in near:
         declaration.visibility = original.visibility
         declaration.mark_dso_local()
@@ -205,4 +206,4 @@ def _fit_for_library(module: Module) -> None:
     for function in module.defined_functions():
         # Room for the jump to a replacement.
         if function.linkage not in Linkage.LOCAL and not function.string_attribute("patchable-function-entry"):
-            function.set_string_attribute("patchable-function-entry", str(JUMP_BYTES))
+            function.set_string_attribute("patchable-function-entry", str(arch.host_stubs().jump_bytes))

@@ -11,9 +11,9 @@ from rabbet.cutter.extract.hollow_module import Renaming
 from rabbet.cutter.model import ANCHOR, Survey, SurveyedSymbol, is_users
 from rabbet.cutter.plan.runs import tied_groups
 from rabbet.cutter.survey.ties import Ties
-from rabbet.jit.protocol.summary import RESIDENT, Binding, Definition, Import, Outline, PartOutline, Recipe, object_name
+from rabbet.jit.protocol.summary import RESIDENT, Binding, Definition, Import, Intake, Outline, PartOutline, object_name
 from rabbet.jit.worker.eager_functions import Reading, able_to_wait, comdat_name
-from rabbet.jit.worker.part_codegen import STYLE
+from rabbet.jit.worker.part_codegen import STYLE, Recipe
 from rabbet.llvm.assembly import read_assembly
 from rabbet.llvm.library_calls import LIBRARY_CALLS
 from rabbet.llvm.module import STRUCTOR_LISTS, UNEMITTED_SECTION, UNORDERED_SECTIONS
@@ -36,19 +36,15 @@ _PLAIN_METADATA = ("llvm.experimental.noalias.scope.decl", "llvm.experimental.co
 _STRUCTOR_SECTIONS = tuple(prefix for prefixes in STRUCTOR_LISTS.values() for prefix in prefixes)
 
 
-def outline_module(survey: Survey, ties: Ties, reading: Reading, joins_process: bool) -> Outline:
-    return _Outliner(survey, ties, reading, joins_process).outline()
-
-
-class _Outliner:
-    def __init__(self, survey: Survey, ties: Ties, reading: Reading, joins_process: bool) -> None:
+class Summarizer:
+    def __init__(self, survey: Survey, ties: Ties, reading: Reading, intake: Intake) -> None:
         self._holders = reading.holders
         self._comdats: list[str] = []
         self._survey, self._ties, self._module = survey, ties, ties.module
         if not self._module.data_layout:
             self._module.data_layout = layout_of(self._module.triple)
-        self._describer = Describer(self._module) if joins_process else None
-        self._groups = self._group(able_to_wait(ties, reading, joins_process))
+        self._describer = Describer(self._module) if intake.joins_process else None
+        self._groups = self._group(able_to_wait(ties, reading, joins_process=intake.joins_process))
         self._names = {symbol: object_name(name) for symbol, name in ties.names.items()}
         self._parts: dict[int, int] = {}
         for part, group in enumerate(self._groups):
@@ -59,7 +55,7 @@ class _Outliner:
         self._assembly = ties.assembly.whole
         self._versions = dict(_versions(survey.fittings.shared_assembly))
 
-    def outline(self) -> Outline:
+    def summarize(self) -> tuple[Outline, Recipe]:
         ties, survey = self._ties, self._survey
         functions = [Global(symbol) for symbol, part in self._parts.items() if part and symbol in ties.bodies]
         definitions = self._definitions({function: number for number, function in enumerate(functions)})
@@ -85,9 +81,11 @@ class _Outliner:
         promotions = {s.name: s.name_in_parts(STYLE.suffix) for s in survey.symbols if s.promoted}
         sections = frozenset(ties.sections) - UNORDERED_SECTIONS
         named = self._assembly.mentioned - self._assembly.defined - {self._names[Global(s)] for s in self._parts}
+        own_libcalls = ((name, definitions[name]) for name in sorted(definitions.keys() & LIBRARY_CALLS))
+        libcalls = [name for name, own in own_libcalls if own.part == RESIDENT and own.binding.may_be_overridden]
         table = self._module.variable("llvm.global_ctors")
         constructors = table.initializer.globals_within() if table and not table.is_declaration else []
-        return Outline(
+        outline = Outline(
             parts=parts,
             stubs=[self._names[function] for function in functions],
             definitions=definitions,
@@ -96,20 +94,16 @@ class _Outliner:
             constructors=[self._names[symbol] for symbol in constructors],
             has_structors=bool(self._module.find_all(STRUCTOR_LISTS))
             or any(s.startswith(_STRUCTOR_SECTIONS) for s in sections),
-            may_use=[*_weak_resident_helpers(definitions), *sorted(named)],
+            may_use=[*libcalls, *sorted(named)],
             sections=sections,
             comdats=self._comdats,
             needs_loader=bool(sections) or not self._is_plain_data(definitions),
             reads_files=bool(survey.reads_files),
             kept_whole=survey.kept_whole,
-            recipe=Recipe(
-                [symbol.name for symbol in survey.symbols],
-                Renaming(survey.has_unnamed, promotions),
-                survey.fittings,
-                shards,
-                {versioned: plain for plain, versioned in self._versions.items()},
-            ),
+            plain_names={versioned: plain for plain, versioned in self._versions.items()},
         )
+        planned = [symbol.name for symbol in survey.symbols]
+        return outline, Recipe(planned, Renaming(survey.has_unnamed, promotions), survey.fittings, shards)
 
     def _group(self, able: set[Global]) -> list[list[SurveyedSymbol]]:
         by_name, groups = self._ties.by_name, list[list[SurveyedSymbol]]([[]])
@@ -118,7 +112,8 @@ class _Outliner:
             can_wait = own and all(by_name.get(symbol.name) in able for symbol in own)
             if can_wait and (comdat := comdat_name(self._ties, [by_name[s.name] for s in own])) is not None:
                 groups.append(own)
-                self._comdats += [comdat] * bool(comdat)
+                if comdat:
+                    self._comdats.append(comdat)
             else:
                 groups[RESIDENT] += own
         return groups
@@ -143,19 +138,18 @@ class _Outliner:
                 binding = Binding.LOCAL if is_promoted else _BINDINGS[linkage]
                 visibility = Visibility.HIDDEN if is_promoted else symbol.visibility
                 found = Definition(part, binding, visibility, stubs.get(base) if part else None)
-                definitions[name] = self._in_detail(symbol, found, base not in aliased) if self._describer else found
+                definitions[name] = self._in_detail(symbol, base, found, aliased) if self._describer else found
         for name in sorted(self._assembly.defined & self._assembly.exported - definitions.keys()):
             declared = self._ties.by_name.get(name)
             type_ = self._describer.describe(declared) if self._describer and declared else None
             definitions[name] = Definition(RESIDENT, Binding.STRONG, Visibility.DEFAULT, None, type_)
         return definitions
 
-    def _in_detail(self, symbol: Global, definition: Definition, has_own_address: bool) -> Definition:
+    def _in_detail(self, symbol: Global, base: Global, definition: Definition, aliased: set[Global]) -> Definition:
         assert self._describer
         type_ = None if definition.binding is Binding.LOCAL else self._describer.describe(symbol)
-        base = symbol if symbol in self._ties.bodies else symbol.base
         is_variable = symbol.kind == Kind.VARIABLE
-        has_room = base in self._ties.bodies and has_own_address and not Function(base).has_prologue_data
+        has_room = base in self._ties.bodies and base not in aliased and not Function(base).has_prologue_data
         return Definition(
             *definition[:4],
             type_,
@@ -223,12 +217,6 @@ class _Outliner:
         if sum(definition.size for definition in definitions.values()) > _LARGEST_PLAIN_DATA:
             return False
         return all(member.base.kind == Kind.VARIABLE and not member.is_thread_local for member in members)
-
-
-def _weak_resident_helpers(definitions: dict[str, Definition]) -> Iterator[str]:
-    for name in sorted(definitions.keys() & LIBRARY_CALLS):
-        if definitions[name].part == RESIDENT and Binding.LOCAL < definitions[name].binding < Binding.STRONG:
-            yield name
 
 
 def _versions(assembly: str) -> Iterator[tuple[str, str]]:

@@ -6,7 +6,14 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from rabbet.jit.client.ffi.conversions import BadValue, Conversion, as_pointer, check_convention, conversion_of
+from rabbet.jit.client.ffi.conversions import (
+    BadValue,
+    Conversion,
+    Conversions,
+    as_pointer,
+    check_convention,
+    conversion_of,
+)
 from rabbet.jit.client.ffi.runtime import Runtime, enters_native_code
 from rabbet.llvm.shapes import Signature
 from rabbet.system.errors import UsageError
@@ -24,15 +31,8 @@ class _Entry(ctypes.Structure):
 
 
 class Caller:
-    def __init__(
-        self,
-        runtime: Runtime,
-        name: str,
-        address: int,
-        result: Conversion,
-        parameters: Sequence[Conversion],
-        flags: int,
-    ) -> None:
+    def __init__(self, runtime: Runtime, name: str, address: int, conversions: Conversions, flags: int) -> None:
+        result, parameters = conversions
         types = tuple(parameter.ctype for parameter in parameters)
         self._runtime, self._name, self._failures = runtime, name, runtime.failures
         # As if none went in a register.
@@ -54,7 +54,8 @@ class Caller:
 
     def _complaint(self, arguments: Sequence[object], error: Exception) -> Exception:
         if (count := len(self._converters)) != len(arguments):
-            return BadValue(f"'{self._name}' takes {count} argument{'s' * (count != 1)}, not {len(arguments)}")
+            noun = "argument" if count == 1 else "arguments"
+            return BadValue(f"'{self._name}' takes {count} {noun}, not {len(arguments)}")
         checks = zip(self._converters, self._enter.argtypes[1:], arguments, strict=True)
         for number, (convert, ctype, argument) in enumerate(checks, 1):
             try:
@@ -64,7 +65,7 @@ class Caller:
         return error
 
 
-def conversions_by_hand(name: str, signature: Any, declared: Signature | None) -> tuple[Conversion, list[Conversion]]:
+def conversions_by_hand(name: str, signature: Any, declared: Signature | None) -> Conversions:
     """As ctypes would convert, except that any pointer may also be a buffer."""
     if not (isinstance(signature, type) and issubclass(signature, ctypes._CFuncPtr)):  # type: ignore[attr-defined]
         raise UsageError(f"signature must come from ctypes.CFUNCTYPE(result, *parameters), not be {signature!r}")

@@ -30,6 +30,10 @@ class Conversion(NamedTuple):
     to_python: Callable[[Any], object] | None = None
 
 
+Conversions = tuple[Conversion, list[Conversion]]
+"""For a function's result, and for each of its parameters."""
+
+
 @cache
 def conversion_of(parameter: Parameter) -> Conversion | None:
     """None if the IR does not say how C passes it."""
@@ -47,8 +51,8 @@ def conversion_of(parameter: Parameter) -> Conversion | None:
     return Conversion(None, lambda _: None) if shape.form is Form.VOID else None
 
 
-def conversions_of(name: str, signature: Signature, cure: str) -> tuple[Conversion, list[Conversion]]:
-    """For the result, and for each parameter."""
+def conversions_of(name: str, signature: Signature, cure: str) -> Conversions:
+    """`cure` is the advice for a signature that Python cannot use."""
     check_convention(name, signature)
     found = [conversion_of(parameter) for parameter in (signature.result, *signature.parameters)]
     if signature.is_variadic or None in found:
@@ -136,13 +140,13 @@ def _scalar_type(shape: Shape) -> Any:
     return _FLOATS[shape.form]
 
 
-def _integer_reader(bits: int, is_signed: bool) -> Callable[[int], int]:
-    mask, sign = (1 << bits) - 1, is_signed << bits - 1
+def _integer_reader(bits: int, *, is_signed: bool) -> Callable[[int], int]:
+    mask, sign = (1 << bits) - 1, 1 << bits - 1 if is_signed else 0
     return (lambda raw: bool(raw & 1)) if bits == 1 else (lambda raw: ((raw & mask) ^ sign) - sign)
 
 
-def _integer_writer(bits: int, is_signed: bool) -> Callable[[Any], int]:
-    return partial(_as_integer, -(1 << bits - 1), (1 << bits) - 1, is_signed << bits - 1)
+def _integer_writer(bits: int, *, is_signed: bool) -> Callable[[Any], int]:
+    return partial(_as_integer, -(1 << bits - 1), (1 << bits) - 1, 1 << bits - 1 if is_signed else 0)
 
 
 def _as_integer(least: int, mask: int, sign: int, value: Any) -> int:
