@@ -8,7 +8,7 @@ from rabbet.builder.options import BuildOptions, Optimize
 from rabbet.cli.arguments import Parser
 from rabbet.cli.option_groups import add_code_options, add_link_options, add_source_options, parse_with_inputs
 from rabbet.jit.program.driver import Run, run_program
-from rabbet.jit.protocol.options import Settings
+from rabbet.jit.protocol.settings import JitSettings
 from rabbet.linker.line import LinkLine
 from rabbet.system.arguments import as_texts
 from rabbet.system.errors import UsageError
@@ -48,7 +48,7 @@ def run(argv: Sequence[str]) -> None:
         if options.stats == STANDARD_STREAM or (os.path.exists(options.stats) and not os.path.isfile(options.stats)):
             raise UsageError("--stats is rewritten as the program runs, so it must be a regular file")
     line += LinkLine.of_flags(f"-L{directory}" for directory in as_texts("library_dirs", options.library_dirs))
-    settings = Settings.of(SessionOptions.from_keywords(**vars(options)), chosen.level, perf_map=options.perf_map)
+    settings = JitSettings.of(SessionOptions.from_keywords(**vars(options)), chosen.level, perf_map=options.perf_map)
     run_program(line, Run(chosen, optimizes_ir, options.eager, options.stats, argv[end + 1 :]), settings)
 
 

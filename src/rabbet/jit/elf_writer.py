@@ -29,7 +29,9 @@ _LOAD, _DYNAMIC, _STACK = 1, 2, 0x6474E551
 _NEEDED, _STRTAB, _SYMTAB = 1, 5, 6
 
 
-class Symbol(NamedTuple):
+class ObjectSymbol(NamedTuple):
+    """A global or weak symbol of an object that is to be written."""
+
     name: str
     section: int = elf.UNDEFINED
     """Sections are numbered from 1."""
@@ -40,20 +42,26 @@ class Symbol(NamedTuple):
 
 
 class Relocation(NamedTuple):
+    """An `Elf64_Rela`, with its symbol given by name."""
+
     offset: int
     kind: int
     symbol: str
     addend: int = 0
 
 
-class Section(NamedTuple):
+class ObjectSection(NamedTuple):
+    """A section of type `SHT_PROGBITS`, with its relocations."""
+
     name: str
     flags: int
     content: bytes
     relocations: Sequence[Relocation] = ()
 
 
-def write_object(sections: Sequence[Section], symbols: Sequence[Symbol], comdats: Sequence[str] = ()) -> bytes:
+def write_object(
+    sections: Sequence[ObjectSection], symbols: Sequence[ObjectSymbol], comdats: Sequence[str] = ()
+) -> bytes:
     """`comdats` name symbols. Each is an empty group, which makes the linker discard later ones of that name."""
     strings = bytearray(1)
 
@@ -68,7 +76,7 @@ def write_object(sections: Sequence[Section], symbols: Sequence[Symbol], comdats
         kind = (_WEAK if is_weak else _GLOBAL) | (_FUNCTION if size else 0)
         table.append(elf.FULL_SYMBOL.pack(spelled(name), kind, _VISIBILITIES[visibility], section, value, size))
 
-    # Name, type, flags, content, link, info and entry size.
+    # Each section's name, type, flags, content, sh_link, sh_info and sh_entsize.
     entries = [(spelled(name), _PROGRAM_BITS, flags, content, 0, 0, 0) for name, flags, content, _ in sections]
     table_number = len(entries) + 1
     entries.append((spelled(".symtab"), _SYMBOLS, 0, b"".join(table), table_number + 1, 1, elf.FULL_SYMBOL.size))

@@ -1,4 +1,4 @@
-"""Files for the kernel or the loader to map, which leave nothing behind."""
+"""Files that the JIT holds open in a process that is not its own, and ELF images for the kernel or loader to map."""
 
 import os
 from contextlib import suppress
@@ -7,7 +7,7 @@ from rabbet.system import elf
 from rabbet.system.errors import cannot
 from rabbet.tasks.workers.channel import above_standard_streams
 
-_MAY_EXECUTE = 0x10
+_MFD_EXEC = 0x10
 
 
 class Descriptor:
@@ -32,12 +32,14 @@ class Descriptor:
 
 
 class ImageFile(Descriptor):
+    """An executable or a shared library, under a `path`. It is a memfd, which leaves nothing behind."""
+
     def __init__(self, name: str, image: bytes | bytearray, *, on_disk: bool = False) -> None:
-        """perf, and gdb for an executable, can read symbols only from a file on disk. Such a file stays."""
+        """perf, and gdb for an executable, can read symbols only from a file on disk. Such a file is not removed."""
         try:
             if not on_disk:
                 super().__init__(above_standard_streams(_memory_file(name)))
-                # Not `self`, which a debugger would take for its own.
+                # Not /proc/self, which a debugger would resolve to its own process.
                 self.path = f"/proc/{os.getpid()}/fd/{self.number}"
                 with open(self.number, "wb", closefd=False) as file:
                     file.write(image)
@@ -67,5 +69,5 @@ def is_being_debugged() -> bool:
 def _memory_file(name: str) -> int:
     label = os.fsencode(os.path.basename(name))[:64].decode("ascii", "ignore")
     with suppress(OSError):  # Kernels before 6.3 know no such flag, and need none.
-        return os.memfd_create(label, os.MFD_CLOEXEC | _MAY_EXECUTE)
+        return os.memfd_create(label, os.MFD_CLOEXEC | _MFD_EXEC)
     return os.memfd_create(label)

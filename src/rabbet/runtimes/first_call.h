@@ -12,7 +12,7 @@
 enum { UNIX_SOCKET = 1, STREAM_CLOSED_ON_EXEC = 1 | 02000000, NO_SIGPIPE = 0x4000, WHOLE = 0x100, SET_MASK = 2 };
 enum { READABLE = 1, IGNORED = 1, TICK_NANOSECONDS = 50000000 };
 
-struct home {
+struct home {  // The start of a block of stubs: their call of the runtime, and how to reach the server.
   char code[16];
   struct { uint16_t family; char name[22]; } server;
   struct request { uint64_t password[2], instance, stub, table_size; } request;
@@ -25,14 +25,14 @@ struct { uint32_t version, action; struct debug_entry *changed, *first; } __jit_
 __attribute__((noinline)) void __jit_debug_register_code(void);
 enum { ADDED = 1, REMOVED };
 
-// Linked code or data. The message that brought it stays as its record.
+// Linked code or data. The server's message stays in memory, as the record of the mapping.
 struct chunk {
   struct debug_entry debug;
   struct chunk *next;
   uint64_t unwinders_own[8];
   uint64_t countersign[2], message_size, owner, address, size, writable, writable_size, frames;
   uint64_t jump_count, debug_size, content_size;
-  struct { uintptr_t stub, target; } jumps[];  // A stub goes by its distance from its home.
+  struct { uintptr_t stub, target; } jumps[];  // `stub` is an offset from the home.
   // The debug object follows, and then the content. Without a size, the content is an error's text.
 };
 
@@ -101,13 +101,13 @@ static int is_installed(const struct chunk *chunk) {
 
 // Returns 1 if it is mapped now, 0 if another thread was first, or minus an error's number.
 static long map(struct chunk *chunk) {
-  // A fork may have come in the middle of this.
+  // A child that was forked in the middle of this finds the pages half filled, and maps over them.
   int placement = being_installed == chunk->address ? MAP_FIXED : MAP_FIXED_NOREPLACE;
   long mapped = new_pages(chunk->address, chunk->size, placement);
   if (mapped != (long)chunk->address) return is_installed(chunk) ? 0 : mapped < 0 ? mapped : -EEXIST;
   being_installed = chunk->address;
   copy((void *)mapped, content_of(chunk), chunk->content_size);
-  // With constants as executable as code, neighbours merge; a process may have only 65,530 mappings.
+  // Constants are executable too, so that adjacent mappings merge: a process may have only 65,530.
   long status = SYSTEM(mprotect, mapped, chunk->size, PROT_READ | PROT_EXEC);
   if (!status && chunk->writable_size)
     status = SYSTEM(mprotect, chunk->writable, chunk->writable_size, PROT_READ | PROT_WRITE);
@@ -120,7 +120,7 @@ static long map(struct chunk *chunk) {
   return 1;
 }
 
-// Takes the message over. Signals must be blocked. Returns the cause of a failure.
+// Takes ownership of the message. Signals must be blocked. Returns the cause of a failure.
 static const char *install(struct chunk *chunk, const struct home *home) {
   take_lock();
   long status = map(chunk);
@@ -162,7 +162,7 @@ static int deliver_unhandled_signals(uint64_t mask) {
 struct exchange {
   const struct home *home;
   uintptr_t stub;
-  uint64_t mask;      // The caller's.
+  uint64_t mask;      // The caller's signal mask.
   uint64_t patience;  // How many ticks a signal's handler must wait.
   struct chunk *reply;
   long socket;
@@ -195,7 +195,7 @@ static void ask(struct exchange *exchange) {
       transfer(SYS_sendto, socket, &request, sizeof request, NO_SIGPIPE) &&
       transfer(SYS_sendto, socket, table_start(), request.table_size, NO_SIGPIPE) && await_reply(exchange) &&
       transfer(SYS_recvfrom, socket, &head, sizeof head, WHOLE) &&
-      // Anyone may take a socket's name once it is free.
+      // Check that this is our server: any process may take the socket's name once it is free.
       head.countersign[0] == home->countersign[0] && head.countersign[1] == home->countersign[1] &&
       (reply = new_pages(0, head.message_size, 0)) > 0) {
     copy((void *)reply, &head, sizeof head);
@@ -221,7 +221,7 @@ static const char *fetch(const struct home *home, uintptr_t stub, uint64_t mask)
     exchange.is_interrupted = 0;
     exchange.patience *= 2;
   }
-  // Code that reports a lack of descriptors is usually called for the first time just then.
+  // Out of descriptors, ask from a child: the program's code for that error is usually not compiled yet.
   long child = exchange.socket == -EMFILE ? call_in_child(ask_with_a_spare_descriptor, &exchange) : 0;
   if (child > 0) SYSTEM(wait4, child, 0, __WCLONE, 0);
   if (!exchange.reply)
@@ -230,7 +230,7 @@ static const char *fetch(const struct home *home, uintptr_t stub, uint64_t mask)
   return exchange.reply->size ? install(exchange.reply, home) : content_of(exchange.reply);
 }
 
-// Returns where to go on.
+// Returns where to continue: at the stub, which now jumps to the code.
 __attribute__((used)) static uintptr_t on_first_call(const char *in_home, uintptr_t in_stub) {
   uint64_t mask = block_signals();
   const char *cause = fetch((const struct home *)(in_home - HOME_RETURN), in_stub - STUB_RETURN, mask);

@@ -8,7 +8,7 @@ int __cxa_thread_atexit_impl(void (*)(void *), void *, void *library);
 void *malloc(size_t), free(void *), abort(void) __attribute__((noreturn));
 extern char __ehdr_start[];
 
-// The server knows every address already.
+// No table of addresses goes with a first call: the client has sent them already.
 static const char *table_start(void) { return 0; }
 static const char *table_end(void) { return 0; }
 
@@ -18,10 +18,10 @@ static void add_frames(struct chunk *chunk) {
   restore_vectors();
 }
 
-// How many threads have a failure to take, so that a call need not ask for its own.
+// How many threads have a failure waiting. While it is zero, a call from Python need not check its thread's.
 int rabbet_failures;
 static THREAD_LOCAL const char *failure;
-// Not across Python's frames, which any callback may have put in between.
+// Whether a failed first call may jump back to `rabbet_enter`. It must not jump over a callback's Python frames.
 int (*rabbet_may_abandon)(void);
 
 static void fail(const char *cause, uint64_t mask) {
@@ -96,7 +96,7 @@ long rabbet_write_jump(uintptr_t code, uintptr_t target) {
   return status;
 }
 
-// A thread-local object's destructor waits for its thread to end, which may be after its unit has gone.
+// A pending destructor of a thread-local. Its thread may outlive its unit, so it must be possible to cancel it.
 struct farewell { struct farewell *next, **link; void (*destructor)(void *); void *object, *thread; uintptr_t unit; };
 static struct farewell *farewells;
 
@@ -137,7 +137,7 @@ int rabbet_thread_atexit(void (*destructor)(void *), void *object, uintptr_t uni
   return __cxa_thread_atexit_impl(at_end_of_thread, farewell, __ehdr_start);
 }
 
-// Strikes out the unit's farewells up to this thread's next, which it copies.
+// Cancels the unit's pending destructors up to the next one of this thread, which it copies into `wanted`.
 static void take_next(struct farewell *wanted) {
   wanted->destructor = 0;
   for (struct farewell *farewell = farewells; farewell && !wanted->destructor; farewell = farewell->next)

@@ -18,7 +18,7 @@ struct frame { uint32_t size, parent; int32_t start, code_size; };
 struct bases { void *text, *data; uintptr_t function; };
 typedef const struct frame *finder(uintptr_t, struct bases *);
 
-// Compiled code lies just below the program. These are its frames, by pages downwards.
+// Compiled code lies just below the executable. `frames` has the `.eh_frame` for each page, counting downwards.
 extern const char __ehdr_start[];
 static const struct frame *frames[ARENA_PAGES];
 static finder *find_in_libraries;

@@ -1,4 +1,4 @@
-"""Starting the server of a `rabbet.JIT`, and calling its methods from any thread."""
+"""Starting the server of a `rabbet.JIT`, and sending it requests from any thread."""
 
 import os
 import socket
@@ -13,11 +13,13 @@ from rabbet.tasks.workers import channel
 from rabbet.tasks.workers.process import python_command
 
 _SERVE = "import rabbet.jit.server.service as s; s.serve()"
-# The shell leaves at once, so the server is no child of ours, and `wait` never sees it.
+# The shell exits at once, so the server is not our child, and the application's `wait` never sees it.
 _DETACHED = ("/bin/sh", "-c", '"$@" &', "rabbet")
 
 
 class Connection:
+    """The client's end. Each request takes an idle socket or opens one, so threads never wait for each other."""
+
     def __init__(self, startup: Startup) -> None:
         """This does not wait for the server to start."""
         self.address = Address.new()
@@ -32,7 +34,7 @@ class Connection:
 
     @property
     def is_ours(self) -> bool:
-        """False in a forked child, which must leave to its parent what they share."""
+        """False in a forked child, which shares the server with its parent."""
         return self._starter == os.getpid()
 
     def call(self, request: Request[R]) -> R:

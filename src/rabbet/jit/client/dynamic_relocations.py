@@ -17,6 +17,8 @@ _THREAD_LOCAL = 6
 
 
 class Reference(NamedTuple):
+    """How a library's dynamic relocations use a name."""
+
     is_only_called: bool
     is_thread_local: bool
     size: int
@@ -24,13 +26,14 @@ class Reference(NamedTuple):
 
 
 def references_of(dynamic_section: int, shift: int) -> dict[str, Reference]:
+    """`shift` is the library's load bias."""
     tags: dict[int, int] = {}
     while 0 not in tags:
         tag, tags[tag] = _DYNAMIC_ENTRY.unpack(ctypes.string_at(dynamic_section, _DYNAMIC_ENTRY.size))
         dynamic_section += _DYNAMIC_ENTRY.size
 
     def address(tag: int) -> int:
-        """glibc shifts them in place, unless the section is read-only."""
+        """glibc adds the bias in place, unless the section is read-only."""
         return tags[tag] + shift if tags[tag] < shift else tags[tag]
 
     kinds: dict[int, set[int]] = {}

@@ -7,12 +7,12 @@ from contextlib import contextmanager, suppress
 from rabbet.jit.client.ffi.callbacks import Callback
 from rabbet.jit.client.interposition import left_to_libraries
 from rabbet.jit.client.loader import Loader, UnforeseenUse
-from rabbet.jit.client.namespace import Defeat, Namespace, UndefinedSymbol
-from rabbet.jit.client.placement import Site
-from rabbet.jit.client.reachability import Reach
+from rabbet.jit.client.namespace import Namespace, Override, UndefinedSymbol
+from rabbet.jit.client.placement import JitContext
+from rabbet.jit.client.reachability import Reachability
 from rabbet.jit.client.structors import check_shared_objects, closed_library_guards, run_constructors, run_destructors
-from rabbet.jit.client.symbols import Member, Symbol
-from rabbet.jit.protocol.summary import RESIDENT, Intake
+from rabbet.jit.client.symbols import JitModule, JitSymbol
+from rabbet.jit.protocol.summary import EAGER, ReadOptions
 from rabbet.llvm.library_calls import LIBRARY_CALLS
 from rabbet.system.errors import RabbetError
 
@@ -20,20 +20,23 @@ _THREAD_ATEXIT = ("__cxa_thread_atexit", "__cxa_thread_atexit_impl")
 
 
 class Engine:
-    def __init__(self, site: Site, *, eager: bool) -> None:
-        self.site, self.namespace, self.loader = site, Namespace(), Loader(site)
+    """The state of one JIT. Its lock guards all but calls of compiled code, which only leave a token in `calls`."""
+
+    def __init__(self, context: JitContext, *, eager: bool) -> None:
+        self.context, self.namespace, self.loader = context, Namespace(), Loader(context)
         self.epoch = 0
         """Counts the changes after which a function or variable object must look its name up again."""
         self.calls: set[object] = set()
         """A token for each call from Python that is running."""
-        self.doomed: list[tuple[set[object], Member | None]] = []
-        """Each removed module, or None for all, with the calls that may still be in it."""
+        self.removals: list[tuple[set[object], JitModule | None]] = []
+        """The calls that may still be in a removed module, and that module. None stands for all, at `close`."""
         self._eager, self._is_closed, self._is_finished = eager, False, False
         self.lock = threading.RLock()
-        self._awaiting_constructors: dict[Member, None] = {}
+        self._awaiting_constructors: dict[JitModule, None] = {}
 
     @contextmanager
     def opened(self) -> Iterator[None]:
+        """Holds the lock, and refuses a closed JIT."""
         with self.lock:
             self.check_open()
             yield
@@ -42,156 +45,158 @@ class Engine:
         if self._is_closed:
             raise RabbetError("this JIT has been closed")
 
-    def add(self, name: str, content: bytes, intake: Intake, *, replace: bool) -> Member:
-        member = self.loader.take_in(name, content, intake)
+    def add(self, name: str, content: bytes, options: ReadOptions, *, replace: bool) -> JitModule:
+        module = self.loader.add_module(name, content, options)
         with self.opened():
-            defeats: list[Defeat] = []
+            overrides: list[Override] = []
             try:
-                member.left_to_libraries = left_to_libraries(name, member.outline, self.site.libraries)
-                self.site.libraries.shared |= member.left_to_libraries
-                defeats = self.namespace.admit(member, replace=replace)
-                self._offer_helpers(member.outline.definitions)
+                module.left_to_libraries = left_to_libraries(name, module.summary, self.context.libraries)
+                self.context.libraries.shared |= module.left_to_libraries
+                overrides = self.namespace.admit(module, replace=replace)
+                self._offer_libcalls(module.summary.definitions)
                 # Code that is running may call these at any moment.
-                if in_use := [defeat.symbol for defeat in defeats if defeat.symbol.commitment]:
+                if in_use := [override.symbol for override in overrides if override.symbol.fixed]:
                     self._forget_checks()
                     self.start(in_use)
-                if member.outline.has_structors:
-                    self._awaiting_constructors[member] = None
-                self._run_waiting_constructors(member)
+                if module.summary.has_structors:
+                    self._awaiting_constructors[module] = None
+                self._run_waiting_constructors(module)
             except BaseException:
-                for symbol, definers, _ in defeats:
-                    symbol.definers = [member, *definers]
+                for symbol, definers, _ in overrides:
+                    symbol.definers = [module, *definers]
                 try:
-                    self._discard(member)
+                    self._discard(module)
                 finally:
-                    for symbol, _, generation in defeats:
+                    for symbol, _, generation in overrides:
                         symbol.generation = generation
                 raise
-        return member
+        return module
 
     def define(self, name: str, value: int | Callback) -> None:
         with self.opened():
             self.namespace.give(name, value)
-            self._offer_helpers([name])
+            self._offer_libcalls([name])
             self._run_waiting_constructors()
 
-    def remove(self, member: Member) -> None:
+    def remove(self, module: JitModule) -> None:
         with self.lock:
-            if not self._is_closed and member in self.namespace.members:
-                self.namespace.check_removal(member)
-                check_shared_objects(self.site, member)
-                self._discard(member)
+            if not self._is_closed and module in self.namespace.modules:
+                self.namespace.check_removal(module)
+                check_shared_objects(self.context, module)
+                self._discard(module)
 
     def close(self) -> None:
         with self.lock:
             if not self._is_closed and not self._is_finished:
                 self._is_closed = True
-                self._doom(None)
+                self._schedule_removal(None)
 
     def finish(self) -> None:
-        """At the interpreter's exit, other threads may still run the code, so it stays."""
+        """For the interpreter's exit: run the destructors, but leave the code, which other threads may still run."""
         with self.lock:
             self._is_finished = True
-            if not self._is_closed and any(member.outline.needs_loader for member in self.loader.loaded):
+            if not self._is_closed and any(module.summary.needs_loader for module in self.loader.loaded):
                 self._is_closed = True
                 self.epoch += 1
-                run_destructors(self.site, list(self.loader.loaded))
+                run_destructors(self.context, list(self.loader.loaded))
 
-    def start(self, symbols: Sequence[Symbol] = (), members: Sequence[Member] = ()) -> None:
-        """Make these ready to run, with all that they can reach."""
-        reach, fresh = self._load(symbols, members)
+    def start(self, symbols: Sequence[JitSymbol] = (), modules: Sequence[JitModule] = ()) -> None:
+        """Bind and load all that these symbols and modules can reach, and run its constructors."""
+        reach, fresh = self._load(symbols, modules)
         self.calls.add(token := object())
         try:
             try:
-                for member, parts in reach.parts.items() if self._eager else ():
-                    self.loader.compile_now(member, parts)
+                for module, parts in reach.parts.items() if self._eager else ():
+                    self.loader.compile_now(module, parts)
             finally:
-                run_constructors(self.site, fresh)
+                run_constructors(self.context, fresh)
         except BaseException:
             self._forget_checks()
             raise
         finally:
             self.calls.discard(token)
 
-    def bury(self) -> None:
+    def free_removed(self) -> None:
         """Free the removed modules that no call can be in any more."""
         with self.lock:
             # In order, since an earlier one's destructors may use a later one.
-            while self.doomed and self.doomed[0][0].isdisjoint(self.calls):
-                _, member = self.doomed.pop(0)
-                # A destructor's callback may remove or close in its turn.
+            while self.removals and self.removals[0][0].isdisjoint(self.calls):
+                _, module = self.removals.pop(0)
+                # A destructor counts as a call, since a callback of it may remove a unit or close the JIT.
                 self.calls.add(token := object())
                 try:
-                    run_destructors(self.site, [member] if member else list(self.loader.loaded))
+                    run_destructors(self.context, [module] if module else list(self.loader.loaded))
                 finally:
                     self.calls.discard(token)
-                    self._free(member)
+                    self._free(module)
 
-    def _load(self, symbols: Sequence[Symbol], members: Sequence[Member]) -> tuple[Reach, list[Member]]:
+    def _load(self, symbols: Sequence[JitSymbol], modules: Sequence[JitModule]) -> tuple[Reachability, list[JitModule]]:
         while True:
-            reach = Reach(self.namespace, self._find_outside, self.loader.imports_of)
+            reach = Reachability(self.namespace, self._find_outside, self.loader.imports_of)
             for symbol in symbols:
                 reach.from_symbol(symbol)
-            for member in members:
-                reach.from_part(member, RESIDENT)
+            for module in modules:
+                reach.from_part(module, EAGER)
             with suppress(UnforeseenUse):
                 return reach, self.loader.load(reach, symbols)
 
-    def _offer_helpers(self, names: Iterable[str]) -> None:
-        """Functions that have been looked up but not called can still be bound to them."""
+    def _offer_libcalls(self, names: Iterable[str]) -> None:
+        """If any name is a libcall, have functions that are looked up but not yet called bound again, to find it."""
         if not LIBRARY_CALLS.isdisjoint(names):
             self._forget_checks()
 
-    def _free(self, member: Member | None) -> None:
-        if member is None:
-            guards = [guard for loaded in self.loader.loaded for guard in closed_library_guards(self.site, loaded)]
+    def _free(self, module: JitModule | None) -> None:
+        if module is None:
+            guards = [guard for loaded in self.loader.loaded for guard in closed_library_guards(self.context, loaded)]
             if guards:
-                self.site.libraries.abandon(guards)
+                self.context.libraries.abandon(guards)
             self.loader.unload(list(self.loader.loaded))
             self.loader.shut_down()
             return
-        self.loader.cut_off(self.namespace.symbols_of(member), member)
-        self.loader.unload([member])
-        if not self.doomed:
+        self.loader.cut_off(self.namespace.symbols_of(module), module)
+        self.loader.unload([module])
+        if not self.removals:
             self.loader.free_stubs()
-        self.loader.forget(member)
+        self.loader.forget(module)
 
-    def _discard(self, member: Member) -> None:
-        self._awaiting_constructors.pop(member, None)
-        remaining = self.namespace.withdraw(member) if member in self.namespace.members else []
+    def _discard(self, module: JitModule) -> None:
+        """Take a module out of the namespace, and send its symbols' callers to any other definition."""
+        self._awaiting_constructors.pop(module, None)
+        remaining = self.namespace.withdraw(module) if module in self.namespace.modules else []
         if remaining:
             self._forget_checks()
         for symbol in remaining:
             with suppress(RabbetError):
                 self.start([symbol])
-        if member in self.loader.loaded:
-            self._doom(member)
+        if module in self.loader.loaded:
+            self._schedule_removal(module)
         else:
-            self.loader.forget(member)
+            self.loader.forget(module)
 
-    def _doom(self, member: Member | None) -> None:
+    def _schedule_removal(self, module: JitModule | None) -> None:
         self.epoch += 1
-        self.doomed.append((self.calls.copy(), member))
-        self.bury()
+        self.removals.append((self.calls.copy(), module))
+        self.free_removed()
 
     def _find_outside(self, name: str) -> int:
-        return self.site.runtime.thread_atexit if name in _THREAD_ATEXIT else self.site.libraries.find(name)
+        return self.context.runtime.thread_atexit if name in _THREAD_ATEXIT else self.context.libraries.find(name)
 
-    def _run_waiting_constructors(self, newcomer: Member | None = None) -> None:
+    def _run_waiting_constructors(self, newcomer: JitModule | None = None) -> None:
         """Constructors run as soon as all that they can reach is defined."""
-        for member in list(self._awaiting_constructors):
+        for module in list(self._awaiting_constructors):
             try:
-                if member in self._awaiting_constructors:
-                    self.start(members=[member])
+                if module in self._awaiting_constructors:
+                    self.start(modules=[module])
             except UndefinedSymbol:
                 continue
             except Exception:
-                # It comes up again when that module is used.
-                if member is newcomer:
+                # Another module's error is raised again when that module is used.
+                if module is newcomer:
                     raise
-            self._awaiting_constructors.pop(member, None)
+            self._awaiting_constructors.pop(module, None)
 
     def _forget_checks(self) -> None:
+        """Have the next look-ups walk all that they reach again."""
         self.epoch += 1
-        for member in self.loader.loaded:
-            member.checked.clear()
+        for module in self.loader.loaded:
+            module.checked.clear()

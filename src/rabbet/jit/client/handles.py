@@ -7,7 +7,7 @@ from rabbet.jit.client.engine import Engine
 from rabbet.jit.client.ffi.callbacks import Callback
 from rabbet.jit.client.ffi.calls import PLAIN_CALL, Caller, conversions_by_hand
 from rabbet.jit.client.ffi.conversions import BadValue, conversions_of, read_value, writes_of
-from rabbet.jit.client.symbols import Member, Symbol
+from rabbet.jit.client.symbols import JitModule, JitSymbol
 from rabbet.jit.protocol.summary import Definition
 from rabbet.llvm.shapes import Shape, Signature
 from rabbet.system.arguments import as_text
@@ -15,37 +15,39 @@ from rabbet.system.errors import RabbetError, UsageError
 
 
 class Found(NamedTuple):
+    """What a name stands for. A library's symbol has no `symbol`, and only a module's has a `definition`."""
+
     address: int
     type: Shape | Signature | None
-    symbol: Symbol | None
+    symbol: JitSymbol | None
     definition: Definition | None
 
 
 def look_up(engine: Engine, name: str) -> Found:
-    """The engine must be opened. A thread-local's address is the calling thread's."""
+    """Call it within `engine.opened()`. A thread-local's address is the calling thread's."""
     if not isinstance(name, str):
         raise UsageError(f"a symbol's name must be a str, not {name!r}")
     as_text("name", name)
     symbol = engine.namespace.symbols.get(name)
     if symbol and symbol.definition:
         engine.start([symbol])
-        # A constructor may have done anything.
-        if not (symbol.commitment and symbol.definition and symbol.winner and symbol.winner.placement):
+        # A constructor has run, and its callbacks may have removed the symbol.
+        if not (symbol.fixed and symbol.definition and symbol.winner and symbol.winner.placement):
             raise engine.namespace.undefined(name)
         is_thread_local = symbol.definition.is_thread_local
-        address = symbol.winner.placed.thread_local(name) if is_thread_local else symbol.commitment.address
+        address = symbol.winner.placed.thread_local(name) if is_thread_local else symbol.fixed.address
         return Found(address, symbol.definition.type, symbol, symbol.definition)
-    for member in engine.namespace.members:
-        if name in member.left_to_libraries:
-            definition = member.outline.definitions[name]
-            return Found(engine.site.libraries.find(name), definition.type, None, definition)
-    declarations = (member.outline.imports.get(name) for member in engine.namespace.members)
+    for module in engine.namespace.modules:
+        if name in module.left_to_libraries:
+            definition = module.summary.definitions[name]
+            return Found(engine.context.libraries.find(name), definition.type, None, definition)
+    declarations = (module.summary.imports.get(name) for module in engine.namespace.modules)
     declared = next((found.type for found in declarations if found), None)
     if symbol and symbol.given is not None:
         address = symbol.given.address_for(declared) if isinstance(symbol.given, Callback) else symbol.given
         return Found(address, declared, symbol, None)
-    is_internal = any(name in member.outline.internals for member in engine.namespace.members)
-    if symbol or is_internal or not (address := engine.site.libraries.find(name)):
+    is_internal = any(name in module.summary.internals for module in engine.namespace.modules)
+    if symbol or is_internal or not (address := engine.context.libraries.find(name)):
         raise engine.namespace.undefined(name)
     return Found(address, declared, None, None)
 
@@ -53,8 +55,8 @@ def look_up(engine: Engine, name: str) -> Found:
 class Unit:
     """A module that has been added to a JIT."""
 
-    def __init__(self, owner: object, engine: Engine, member: Member) -> None:
-        self._owner, self._engine, self._member = owner, engine, member
+    def __init__(self, owner: object, engine: Engine, module: JitModule) -> None:
+        self._owner, self._engine, self._member = owner, engine, module
 
     def remove(self) -> None:
         """Run its destructors and free its memory, as soon as the calls that are running now have returned."""
@@ -65,6 +67,8 @@ class Unit:
 
 
 class _Named:
+    """A symbol that has been looked up. `owner` is the JIT, which it keeps alive."""
+
     def __init__(self, owner: object, engine: Engine, name: str) -> None:
         self.name, self._owner, self._engine = name, owner, engine
         with engine.opened():
@@ -84,7 +88,7 @@ class _Named:
         if symbol:
             return look_up(self._engine, self.name)
         # A library's thread-local has another address in each thread.
-        return self._found._replace(address=self._engine.site.libraries.find(self.name))
+        return self._found._replace(address=self._engine.context.libraries.find(self.name))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}: {self._found.type}>"
@@ -105,11 +109,11 @@ class Function(_Named):
         else:
             raise UsageError(f"no IR tells the signature of '{name}'; {cure}")
         self._flags = getattr(signature, "_flags_", PLAIN_CALL)
-        self._caller = Caller(engine.site.runtime, name, self._found.address, self._conversions, self._flags)
+        self._caller = Caller(engine.context.runtime, name, self._found.address, self._conversions, self._flags)
 
     def __call__(self, *arguments: object) -> Any:
         engine = self._engine
-        # First the token and then the check, and removal does the reverse, so that one sees the other.
+        # No lock: this adds its token and then reads the epoch, and removal does the reverse, so one sees the other.
         engine.calls.add(token := object())
         try:
             if self._epoch != engine.epoch:
@@ -117,13 +121,13 @@ class Function(_Named):
             return self._caller(arguments)
         finally:
             engine.calls.discard(token)
-            if engine.doomed:
-                engine.bury()
+            if engine.removals:
+                engine.free_removed()
 
     def _refresh(self) -> None:
         with self._engine.opened():
             address = self._look_up_again().address
-            self._caller = Caller(self._engine.site.runtime, self.name, address, self._conversions, self._flags)
+            self._caller = Caller(self._engine.context.runtime, self.name, address, self._conversions, self._flags)
             self._epoch = self._engine.epoch
 
 
@@ -147,7 +151,7 @@ class Variable(_Named):
             if found.definition and found.definition.is_constant:
                 raise UsageError(f"'{self.name}' is a constant")
             try:
-                writes = writes_of(self._shape, value, self._engine.site.keep)
+                writes = writes_of(self._shape, value, self._engine.context.keep)
             except BadValue as reason:
                 raise BadValue(f"cannot set '{self.name}': {reason}") from None
             for offset, content in writes:
@@ -161,6 +165,6 @@ class Variable(_Named):
 
 
 def pin(named: Function | Variable) -> None:
-    """Have its address stay valid, or its unit stay."""
+    """Mark the symbol as used, so that its address stays valid, or else its unit cannot be removed."""
     if symbol := named._found.symbol:
         symbol.is_pinned = True

@@ -8,17 +8,17 @@ Any other such definition is refused.
 import re
 
 from rabbet.jit.client.libraries import Libraries, Library
-from rabbet.jit.protocol.summary import Binding, Definition, Outline
+from rabbet.jit.protocol.summary import Binding, Definition, ModuleSummary
 from rabbet.llvm.values import Visibility
 from rabbet.system.errors import RabbetError
 
 _OF_THE_CXX_LIBRARY = re.compile(r"_Z(GV)?Z?NK?S")
 
 
-def left_to_libraries(unit: str, outline: Outline, libraries: Libraries) -> frozenset[str]:
+def left_to_libraries(unit: str, summary: ModuleSummary, libraries: Libraries) -> frozenset[str]:
     """The unit's definitions that are to give way to a library's."""
     shared = set()
-    for name, definition in outline.definitions.items():
+    for name, definition in summary.definitions.items():
         if definition.binding is Binding.LOCAL or definition.visibility == Visibility.HIDDEN:
             continue
         if users := libraries.users_of(name):
@@ -41,6 +41,7 @@ def _must_be_one(name: str, definition: Definition, users: list[Library]) -> boo
 
 
 def _obstacle(name: str, definition: Definition, users: list[Library]) -> str:
+    """Why the unit cannot use the library's definition, or nothing."""
     addresses = {user.binding_of(name) for user in users}
     if definition.binding is not Binding.EQUIVALENT or 0 in addresses:
         return "that library is bound already"
@@ -54,6 +55,6 @@ def _obstacle(name: str, definition: Definition, users: list[Library]) -> str:
 
 
 def _is_state_of_cxx_library(name: str, definition: Definition) -> bool:
-    """Such as a facet's `id`. A link adds that library unasked."""
+    """Such as a facet's `id`. libstdc++ counts although it was not given, since a link would add it."""
     is_state = definition.binding is Binding.EQUIVALENT and not (definition.is_function or definition.is_constant)
     return is_state and bool(_OF_THE_CXX_LIBRARY.match(name))

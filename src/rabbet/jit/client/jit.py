@@ -20,11 +20,11 @@ from rabbet.jit.client.ffi.conversions import as_pointer
 from rabbet.jit.client.ffi.runtime import address_of
 from rabbet.jit.client.handles import Function, Unit, Variable, look_up, pin
 from rabbet.jit.client.libraries import Libraries
-from rabbet.jit.client.placement import Site
+from rabbet.jit.client.placement import JitContext
 from rabbet.jit.files import is_shared_library
 from rabbet.jit.protocol import requests
-from rabbet.jit.protocol.options import Settings
-from rabbet.jit.protocol.summary import Intake
+from rabbet.jit.protocol.settings import JitSettings
+from rabbet.jit.protocol.summary import ReadOptions
 from rabbet.system.arguments import as_text, as_texts
 from rabbet.system.errors import RabbetError, UsageError
 from rabbet.tasks.session import Session, SessionOptions
@@ -68,17 +68,17 @@ class JIT:
         keywords: dict[str, Any] = dict(locals(), optimize=optimize or "whole", shared=True)
         del keywords["self"]
         self._options, self._optimize = BuildOptions.from_keywords(**keywords), optimize
-        settings = Settings.of(SessionOptions.from_keywords(**keywords), self._options.level, perf_map=perf_map)
+        settings = JitSettings.of(SessionOptions.from_keywords(**keywords), self._options.level, perf_map=perf_map)
         march = self._options.march
-        self._intake = Intake(joins_process=True, march=march, processor=_processor(march, settings))
+        self._read_options = ReadOptions(is_unit=True, march=march, processor=_processor(march, settings))
         found = Libraries(as_texts("libraries", libraries), as_texts("library_dirs", library_dirs))
         arena = _FIRST_ARENA + next(_arena_numbers) % _ARENAS * _ARENA_STRIDE
-        self._engine = Engine(Site(settings, found, range(arena, arena + _ARENA_BYTES)), eager=eager)
+        self._engine = Engine(JitContext(settings, found, range(arena, arena + _ARENA_BYTES)), eager=eager)
         self._inputs = itertools.count(1)
         _engines.add(self._engine)
 
     def __del__(self) -> None:
-        # Not `weakref.finalize`, whose hold on the callbacks would keep alive any that refers to us.
+        # `weakref.finalize` would hold the callbacks, and so keep this JIT alive if one of them refers to it.
         with suppress(RabbetError):
             if "_engine" in vars(self):
                 self._engine.close()
@@ -100,24 +100,24 @@ class JIT:
         if opened.format is Format.NATIVE:
             raise UsageError(f"{opened.name} is {_native_cure(opened)}")
         is_source, level = opened.format is Format.SOURCE, self._options.level
-        intake = self._intake._replace(expose=tuple(as_texts("expose", expose)))
+        options = self._read_options._replace(expose=tuple(as_texts("expose", expose)))
         if self._optimize == "whole" or (is_source and self._optimize is None):
-            intake = intake._replace(optimize=level)
+            options = options._replace(optimize=level)
         elif is_source:
             # Even unoptimized, a source needs its `always_inline` calls inlined and its coroutines lowered.
-            intake = intake._replace(optimize=LEVELS["0"])
+            options = options._replace(optimize=LEVELS["0"])
         content = self._compile_source(opened) if is_source else opened.content
-        return Unit(self, self._engine, self._engine.add(opened.name, content, intake, replace=bool(replace)))
+        return Unit(self, self._engine, self._engine.add(opened.name, content, options, replace=bool(replace)))
 
     def define(self, name: str, value: Any) -> None:
         """Give a name to a Python function, or to an address: an int, a ctypes value or an array."""
         name = as_text("name", name)
         with self._engine.opened():
             if callable(value) and not isinstance(value, Function | ctypes._CFuncPtr):  # type: ignore[attr-defined]
-                self._engine.define(name, Callback(name, value, self._engine.site.keep))
+                self._engine.define(name, Callback(name, value, self._engine.context.keep))
             else:
                 self._engine.define(name, address_of(as_pointer(value)))  # type: ignore[arg-type]
-                self._engine.site.keep(value)
+                self._engine.context.keep(value)
         if isinstance(value, Function | Variable):
             pin(value)
 
@@ -132,7 +132,7 @@ class JIT:
         """It holds until its unit is removed or the JIT is closed, and does not keep the JIT alive."""
         with self._engine.opened():
             found = look_up(self._engine, name)
-            # Whoever calls an address cannot be given an exception.
+            # Compile now: a call through a bare address could not raise an exception.
             if found.symbol and found.symbol.winner and found.definition:
                 self._engine.loader.compile_now(found.symbol.winner, [found.definition.part])
             return found.address
@@ -141,14 +141,14 @@ class JIT:
     def stats(self) -> dict[str, int]:
         """How many `parts` its units have, and how many it has `compiled`, or found `cached`."""
         with self._engine.opened():
-            compiled, cached = self._engine.site.server.call(requests.GetCounts())
-            parts = sum(len(member.outline.parts) for member in self._engine.namespace.members)
+            compiled, cached = self._engine.context.server.call(requests.GetCounts())
+            parts = sum(len(module.summary.parts) for module in self._engine.namespace.modules)
         return {"parts": parts, "compiled": compiled, "cached": cached}
 
     def _compile_source(self, source: Input) -> bytes:
         from rabbet.inputs.loading import load_modules
 
-        with Session(self._engine.site.settings.session._replace(jobs=1, may_fork=False)) as session:
+        with Session(self._engine.context.settings.session._replace(jobs=1, may_fork=False)) as session:
             return session.wait(load_modules([source], session, self._options.clang_flags))[0].bitcode
 
 
@@ -156,7 +156,7 @@ _engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
 _held_over_fork = threading.local()
 
 
-def _processor(march: str | None, settings: Settings) -> object:
+def _processor(march: str | None, settings: JitSettings) -> object:
     if march is None:
         return None
     from rabbet.codegen.processors import describe_processor
@@ -172,7 +172,7 @@ def _native_cure(native: Input) -> str:
 
 @atexit.register
 def _run_destructors() -> None:
-    """While callbacks still work."""
+    """At the interpreter's exit, while Python callbacks still work."""
     for engine in list(_engines):
         engine.finish()
 

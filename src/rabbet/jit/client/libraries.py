@@ -18,7 +18,7 @@ _IMPLIED = ("libm.so.6", "libgcc_s.so.1", "libstdc++.so.6", "libatomic.so.1")
 _LINK_MAP = 2  # For `dlinfo` and `dladdr1` alike.
 
 _process = ctypes.CDLL(None)
-# What the loader holds outlives any JIT, and so must what we know of it.
+# These two are global, since loaded libraries outlive any JIT.
 _abandoned: set[str] = set()
 _scopes: dict[int, int] = {}
 """For the handle of a library that was loaded with others, the handle that searches them all."""
@@ -31,10 +31,14 @@ _dlclose = ctypes.CFUNCTYPE(ctypes.c_int, _WORD)(("dlclose", _process))
 
 
 class _LinkMap(ctypes.Structure):
+    """The start of glibc's `struct link_map`."""
+
     _fields_ = (("shift", _WORD), ("path", _TEXT), ("dynamic_section", _WORD))
 
 
 class Library:
+    """A shared library that has been opened with `dlopen`."""
+
     def __init__(self, path: str) -> None:
         """Raises OSError."""
         self._handle = ctypes.CDLL(path)._handle
@@ -58,7 +62,7 @@ class Library:
         return references_of(self.dynamic_section, self._shift)
 
     def binding_of(self, name: str) -> int:
-        """What the loader has made of a reference of the library's: it looks in the process first."""
+        """The address that the loader has bound the library's reference to. It looks in the process first."""
         return _find(_process._handle, name) or _find(_scopes.get(self._handle, self._handle), name)
 
     def close(self) -> None:
@@ -66,11 +70,13 @@ class Library:
 
 
 class Libraries:
+    """The libraries that one JIT was given, in order."""
+
     def __init__(self, names: Sequence[str], directories: Sequence[str]) -> None:
         _load_together([path for name in names if (path := _file_of(name, directories))])
         self._given = [_open(name, directories) for name in names]
         self.shared: set[str] = set()
-        """Names that units have left to the libraries, and that must mean what they mean there."""
+        """Names that units have left to the libraries, and that must resolve as they do in those libraries."""
 
     @property
     def paths(self) -> list[str]:
@@ -82,7 +88,7 @@ class Libraries:
         # As for the loader, what a library depends on comes after all that were named.
         indirect = (library.find(name) for library in self._given)
         for address in (self.find_given(name), *indirect):
-            # A look-up also searches libc, whose variables the process may have moved, as it does `stdout`.
+            # `dlsym` also searches libc, whose variables, such as `stdout`, may have moved by a copy relocation.
             if address and address != _implied(_IMPLIED[0]).find(name):
                 return address
         return _find_in_process(name)
@@ -135,21 +141,21 @@ def _implied(path: str) -> Library:
 
 
 def _load_together(paths: Sequence[str]) -> None:
-    """In one scope, as a program's libraries are. Loaded one by one, each would keep its own copy of a singleton."""
+    """Load them in one scope, as a program's are. One by one, each would keep its own copy of a singleton."""
     if len(paths) < 2 or not (fresh := [path for path in paths if not _loaded(path)]):
         return
     # The file stays open, since the loader knows a library by its path.
     file = ImageFile("rabbet-libraries", write_dependent_library(paths))
     try:
         scope = ctypes.CDLL(file.path)._handle
-    except OSError:  # Each is about to be opened, and the one at fault then says why.
+    except OSError:  # Each is about to be opened alone, which gives a better message.
         file.close()
     else:
         _scopes.update(dict.fromkeys(map(_loaded, fresh), scope))
 
 
 def _file_of(name: str, directories: Sequence[str]) -> str | None:
-    """None for one that the loader must search for."""
+    """The library's path, or None if the loader must search for it."""
     return next(filter(is_shared_library, itertools.takewhile(os.path.isabs, _candidates(name, directories))), None)
 
 
@@ -177,7 +183,7 @@ def _check_not_abandoned(path: str) -> None:
 
 
 def _loaded(path: str) -> int:
-    """Its handle, for comparing only."""
+    """The library's handle, for comparing only. Zero if it is not loaded."""
     try:
         handle = ctypes.CDLL(path, os.RTLD_NOLOAD)._handle
     except OSError:

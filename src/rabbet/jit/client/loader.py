@@ -1,213 +1,225 @@
-"""Bringing all that has been reached into this process, and taking modules out again."""
+"""Loading all that a look-up has reached into this process, and unloading modules again."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from rabbet import arch
 from rabbet.jit.client.ffi.callbacks import Callback
-from rabbet.jit.client.placement import Placement, Site, Stubs
-from rabbet.jit.client.reachability import Link, Reach
-from rabbet.jit.client.symbols import Commitment, Member, Symbol
+from rabbet.jit.client.placement import JitContext, Placement, StubBlock
+from rabbet.jit.client.reachability import Reachability, Referent
+from rabbet.jit.client.symbols import FixedAddress, JitModule, JitSymbol
 from rabbet.jit.protocol import requests
-from rabbet.jit.protocol.summary import RESIDENT, Instance, Intake
+from rabbet.jit.protocol.summary import EAGER, Instance, ReadOptions
 from rabbet.system.errors import RabbetError
 
-_MOST_UNTOLD = 8
-# A linker turns its calls in an executable into offsets, so a program never calls its own.
-_TLS_HELPER = "__tls_get_addr"
+_MOST_UNRELEASED = 8
+# In an executable, a linker relaxes the calls of this away, so a program never calls its own definition.
+_TLS_GET_ADDR = "__tls_get_addr"
 
 
 class UnforeseenUse(Exception):
-    """A module's object needs more than was bound for it. The module has taken note, so the next try goes further."""
+    """An eager part's object uses a name that its IR does not. That is now recorded, so the load can be tried again."""
 
 
 class Loader:
-    def __init__(self, site: Site) -> None:
-        self.loaded: dict[Member, None] = {}
+    """Places modules, binds their names, and tells the server what it may forget."""
+
+    def __init__(self, context: JitContext) -> None:
+        self.loaded: dict[JitModule, None] = {}
         """In the order of their constructors."""
-        self._site = site
-        self._offered: dict[Member, Instance] = {}
-        """Places that the server has made unasked."""
-        self._untold: list[int] = []
-        """What the server may forget, once we tell it."""
-        self._orphans: list[Stubs] = []
-        self._dead_end: Stubs | None = None
+        self._context, self._server = context, context.server
+        self._offered: dict[JitModule, Instance] = {}
+        """The instance that came with each added module, until it is used."""
+        self._to_release: list[int] = []
+        """The numbers for the next `Release`."""
+        self._orphans: list[StubBlock] = []
+        """The stubs of unloaded modules."""
+        self._dead_end: StubBlock | None = None
+        """A stub of no module, whose first call is an error."""
 
-    def take_in(self, name: str, content: bytes, intake: Intake) -> Member:
+    def add_module(self, name: str, content: bytes, options: ReadOptions) -> JitModule:
         """Unlike the other methods, any number of threads may be in this one."""
-        number, outline, instance = self._site.server.call(
-            requests.AddModule(name, content, intake, self._take_untold())
-        )
-        member = Member(name, number, outline, is_optimized=bool(intake.optimize and intake.optimize.name != "0"))
-        self._offered[member] = instance
-        return member
+        request = requests.AddModule(name, content, options, self._take_releases())
+        number, summary, instance = self._server.call(request)
+        module = JitModule(name, number, summary, is_optimized=bool(options.optimize and options.optimize.name != "0"))
+        self._offered[module] = instance
+        return module
 
-    def load(self, reach: Reach, expected: Sequence[Symbol]) -> list[Member]:
+    def load(self, reach: Reachability, expected: Sequence[JitSymbol]) -> list[JitModule]:
         """Returns the modules that were not there before. If it fails, nothing has changed."""
-        fresh = sorted((member for member in reach.parts if member not in self.loaded), key=lambda m: m.number)
+        fresh = sorted((module for module in reach.parts if module not in self.loaded), key=lambda m: m.number)
         try:
-            laid_out: dict[Member, None] = {}
-            for member in fresh:
-                member.placement = Placement(self._site, member.name, member.outline, self._instance_for(member))
-            for member in fresh:
-                self._lay_out(member, reach, laid_out, waiting=[])
+            laid_out: dict[JitModule, None] = {}
+            for module in fresh:
+                module.placement = Placement(self._context, module.name, module.summary, self._instance_for(module))
+            for module in fresh:
+                self._lay_out(module, reach, laid_out, waiting=[])
             addresses = self._bind(reach, fresh, expected)
             # An ifunc's resolver runs as its library is loaded, and may read any data.
-            for member in sorted(laid_out, key=lambda member: member.outline.needs_loader):
-                member.placed.load(addresses[member])
+            for module in sorted(laid_out, key=lambda module: module.summary.needs_loader):
+                module.placed.load(addresses[module])
         except BaseException:
-            self.unload([member for member in fresh if member.placement])
+            self.unload([module for module in fresh if module.placement])
             raise
         self._commit(reach)
         self.loaded.update(dict.fromkeys(fresh))
         return fresh
 
-    def imports_of(self, parts: Sequence[tuple[Member, int]]) -> list[list[str]]:
-        return self._site.server.call(requests.ListImports([(member.number, part) for member, part in parts]))
+    def imports_of(self, parts: Sequence[tuple[JitModule, int]]) -> list[list[str]]:
+        return self._server.call(requests.ListImports([(module.number, part) for module, part in parts]))
 
-    def compile_now(self, member: Member, parts: Iterable[int]) -> None:
-        stubs = member.placed.stubs
-        for first in (number for part in parts for number in member.outline.parts[part].stubs[:1]):
-            self._site.runtime.fetch(stubs.home, stubs.address(first))
+    def compile_now(self, module: JitModule, parts: Iterable[int]) -> None:
+        stubs = module.placed.stubs
+        for first in (number for part in parts for number in module.summary.parts[part].stubs[:1]):
+            self._context.runtime.fetch(stubs.home, stubs.address(first))
 
-    def cut_off(self, symbols: Iterable[Symbol], member: Member) -> None:
-        """Those that still lead to the member are to lead to an error."""
+    def cut_off(self, symbols: Iterable[JitSymbol], module: JitModule) -> None:
+        """Make the addresses that still lead to a removed module lead to an error."""
         for symbol in symbols:
-            if (held := symbol.commitment) and held.leads_to is member:
+            if (fixed := symbol.fixed) and fixed.leads_to is module:
                 if self._dead_end is None:
-                    owner, home = self._site.server.call(requests.Reserve(arch.host_stubs().offset_of(1)))
-                    self._dead_end = Stubs(self._site, 1, owner, owner, home)
-                self._site.runtime.write_jump(held.address, self._dead_end.address(0))
-                held.leads_to = None
+                    owner, home = self._server.call(requests.Reserve(arch.host_stubs().offset_of(1)))
+                    self._dead_end = StubBlock(self._context, 1, owner, owner, home)
+                self._context.runtime.write_jump(fixed.address, self._dead_end.address(0))
+                fixed.leads_to = None
 
-    def unload(self, members: Sequence[Member]) -> None:
-        for member in reversed(members):
-            placement, member.placement = member.placed, None
-            self.loaded.pop(member, None)
+    def unload(self, modules: Sequence[JitModule]) -> None:
+        for module in reversed(modules):
+            placement, module.placement = module.placed, None
+            self.loaded.pop(module, None)
             placement.unload()
             self._orphans.append(placement.stubs)
-            self._untold += placement.owners
+            self._to_release += placement.owners
 
-    def forget(self, member: Member) -> None:
-        self._untold += (member.number, *self._offered.pop(member, ())[:2])
-        # Word of a tiny module can wait for the next one.
-        is_tiny = len(member.outline.definitions) <= 1 and len(member.outline.parts[RESIDENT].content) == 1
-        if (not is_tiny or len(self._untold) > _MOST_UNTOLD) and (untold := self._take_untold()):
+    def forget(self, module: JitModule) -> None:
+        self._to_release += (module.number, *self._offered.pop(module, ())[:2])
+        # Batch the removals of tiny modules: a message for each would cost more than the module.
+        is_tiny = len(module.summary.definitions) <= 1 and len(module.summary.parts[EAGER].content) == 1
+        if (not is_tiny or len(self._to_release) > _MOST_UNRELEASED) and (releases := self._take_releases()):
             with suppress(RabbetError):  # A server that has died holds nothing.
-                self._site.server.call(requests.Release(untold))
+                self._server.call(requests.Release(releases))
 
     def free_stubs(self) -> None:
-        """Of modules that have gone, unless they are still some symbol's address."""
-        for stubs in [stubs for stubs in self._orphans if not stubs.commitments]:
+        """Free the stubs of unloaded modules, unless one of them is still a symbol's address."""
+        for stubs in [stubs for stubs in self._orphans if not stubs.fixed_count]:
             self._orphans.remove(stubs)
-            self._site.runtime.uninstall(stubs.owner)
-            self._untold.append(stubs.owner)
+            self._context.runtime.uninstall(stubs.owner)
+            self._to_release.append(stubs.owner)
 
     def shut_down(self) -> None:
         for stubs in filter(None, (*self._orphans, self._dead_end)):
-            self._site.runtime.uninstall(stubs.owner)
-        self._site.server.close()
+            self._context.runtime.uninstall(stubs.owner)
+        self._server.close()
 
-    def _take_untold(self) -> list[int]:
+    def _take_releases(self) -> list[int]:
+        """Needs no lock. A forked child releases nothing, since its parent may still use it."""
         taken = []
         with suppress(IndexError):
             while True:
-                taken.append(self._untold.pop())
-        return taken if self._site.server.is_ours else []
+                taken.append(self._to_release.pop())
+        return taken if self._server.is_ours else []
 
-    def _instance_for(self, member: Member) -> Instance:
-        offered = self._offered.pop(member, None)
+    def _instance_for(self, module: JitModule) -> Instance:
+        offered = self._offered.pop(module, None)
         # A forked child may bind names otherwise than its parent does.
-        if offered and self._site.server.is_ours:
+        if offered and self._server.is_ours:
             return offered
-        return self._site.server.call(requests.Instantiate(member.number))
+        return self._server.call(requests.Instantiate(module.number))
 
-    def _lay_out(self, member: Member, reach: Reach, done: dict[Member, None], waiting: list[Member]) -> None:
-        if member in done or member in self.loaded:
+    def _lay_out(
+        self, module: JitModule, reach: Reachability, done: dict[JitModule, None], waiting: list[JitModule]
+    ) -> None:
+        """Find the eager part's addresses, after those of the modules whose thread-locals it uses."""
+        if module in done or module in self.loaded:
             return
-        if member in waiting:
+        if module in waiting:
             raise RabbetError(
-                f"cannot load {member.name} and {waiting[-1].name}: each uses a thread-local of the other's; "
+                f"cannot load {module.name} and {waiting[-1].name}: each uses a thread-local of the other's; "
                 "join the two with rabbet.link, and add that"
             )
-        links, providers = reach.links[member], []
-        used = dict.fromkeys((*member.outline.parts[RESIDENT].uses, *member.outline.may_use, *member.unforeseen))
-        foreign = [name for name in used if name in links and not _is_own_resident(member, name, links[name])]
+        links, providers = reach.links[module], []
+        used = dict.fromkeys((*module.summary.parts[EAGER].uses, *module.summary.may_use, *module.unforeseen))
+        foreign = [name for name in used if name in links and not _is_own_eager(module, name, links[name])]
         for link in map(links.get, foreign):
-            if isinstance(link, Symbol) and link.winner and link.definition and link.definition.is_thread_local:
-                self._lay_out(link.winner, reach, done, [*waiting, member])
+            if isinstance(link, JitSymbol) and link.winner and link.definition and link.definition.is_thread_local:
+                self._lay_out(link.winner, reach, done, [*waiting, module])
                 providers.append(link.winner.placed)
-        if member.outline.needs_loader:
-            self._check_object(member, reach, member.placed.compile_for_loader(foreign), foreign)
-        member.placed.lay_out(foreign, providers)
-        done[member] = None
+        if module.summary.needs_loader:
+            self._check_object(module, reach, module.placed.compile_for_loader(foreign), foreign)
+        module.placed.lay_out(foreign, providers)
+        done[module] = None
 
-    def _check_object(self, member: Member, reach: Reach, imports: list[str], foreign: list[str]) -> None:
-        """The loader would bind what code generation has added to the process, ahead of units and libraries."""
-        own = member.outline.definitions.get(_TLS_HELPER)
-        if (own and own.part == RESIDENT) or (_TLS_HELPER in foreign and reach.defines(_TLS_HELPER)):
-            raise RabbetError(f"cannot load {member.name}: its thread-locals need the system's '{_TLS_HELPER}'")
-        bound = {*foreign, *member.outline.parts[RESIDENT].uses, *member.unforeseen, _TLS_HELPER}
+    def _check_object(self, module: JitModule, reach: Reachability, imports: list[str], foreign: list[str]) -> None:
+        """Find the libcalls of an eager part, which the dynamic loader would bind to the process ahead of the JIT."""
+        own = module.summary.definitions.get(_TLS_GET_ADDR)
+        if (own and own.part == EAGER) or (_TLS_GET_ADDR in foreign and reach.defines(_TLS_GET_ADDR)):
+            raise RabbetError(f"cannot load {module.name}: its thread-locals need the system's '{_TLS_GET_ADDR}'")
+        bound = {*foreign, *module.summary.parts[EAGER].uses, *module.unforeseen, _TLS_GET_ADDR}
         added = (name for name in imports if name not in bound and "@" not in name)
-        if unforeseen := [name for name in added if reach.defines(name) or self._site.libraries.find_given(name)]:
-            member.unforeseen += unforeseen
+        if unforeseen := [name for name in added if reach.defines(name) or self._context.libraries.find_given(name)]:
+            module.unforeseen += unforeseen
             raise UnforeseenUse
 
-    def _bind(self, reach: Reach, fresh: list[Member], expected: Sequence[Symbol]) -> dict[Member, dict[str, int]]:
+    def _bind(
+        self, reach: Reachability, fresh: list[JitModule], expected: Sequence[JitSymbol]
+    ) -> dict[JitModule, dict[str, int]]:
+        """Send the server the addresses for each module's names, and return them."""
         addresses = {
-            member: {name: _address_for(member, name, link) for name, link in links.items()}
-            for member, links in reach.links.items()
+            module: {name: _address_for(module, name, link) for name, link in links.items()}
+            for module, links in reach.links.items()
         }
-        for member, helpers in reach.presumed.items():
-            addresses[member].update((helper.name, _address_for(member, helper.name, helper)) for helper in helpers)
+        for module, libcalls in reach.presumed.items():
+            addresses[module] |= {libcall.name: _address_for(module, libcall.name, libcall) for libcall in libcalls}
         if any(addresses.values()):
-            upcoming = {member.placed.instance: list(member.outline.constructors) for member in fresh}
+            upcoming = {module.placed.instance: list(module.summary.constructors) for module in fresh}
             for symbol in expected:
                 if symbol.winner:
                     upcoming.setdefault(symbol.winner.placed.instance, []).append(symbol.name)
-            self._site.server.call(requests.Bind({m.placed.instance: more for m, more in addresses.items()}, upcoming))
+            self._server.call(requests.Bind({m.placed.instance: more for m, more in addresses.items()}, upcoming))
         return addresses
 
-    def _commit(self, reach: Reach) -> None:
-        for member, links in reach.links.items():
-            member.checked |= reach.parts[member]
+    def _commit(self, reach: Reachability) -> None:
+        """Record what the load has bound, and redirect the addresses whose definition has changed."""
+        for module, links in reach.links.items():
+            module.checked |= reach.parts[module]
             for name, link in links.items():
-                if link is not None:
-                    member.bound[name] = link if isinstance(link, Symbol) else None
-                if isinstance(link, Symbol):
-                    link.users.add(member)
-        for member, helpers in reach.presumed.items():
-            member.presumed.update(helpers)
-            for helper in helpers:
-                helper.presumed_users.add(member)
+                if isinstance(link, JitSymbol):
+                    module.bound[name] = link
+                    link.users.add(module)
+                elif link is not None:
+                    module.bound[name] = None
+        for module, libcalls in reach.presumed.items():
+            module.presumed.update(libcalls)
+            for libcall in libcalls:
+                libcall.presumed_users.add(module)
         for symbol in reach.symbols:
-            winner, definition, held = symbol.winner, symbol.definition, symbol.commitment
+            winner, definition, fixed = symbol.winner, symbol.definition, symbol.fixed
             assert winner and definition
             address = winner.placed.address_of(symbol.name)
-            if held is None:
+            if fixed is None:
                 stubs = None if definition.stub is None else winner.placed.stubs
-                symbol.commitment = Commitment(address, definition, winner, stubs)
+                symbol.fixed = FixedAddress(address, definition, winner, stubs)
                 if stubs:
-                    stubs.commitments += 1
-            elif held.leads_to is not winner:
-                if address == held.address:  # Its first owner wins again, so the jump must fall through.
+                    stubs.fixed_count += 1
+            elif fixed.leads_to is not winner:
+                if address == fixed.address:  # Its first owner wins again, so the jump must fall through.
                     address += arch.host_stubs().jump_bytes
-                self._site.runtime.write_jump(held.address, address)
-                held.leads_to = winner
+                self._context.runtime.write_jump(fixed.address, address)
+                fixed.leads_to = winner
 
 
-def _is_own_resident(member: Member, name: str, link: Link) -> bool:
-    own = member.outline.definitions.get(name)
-    is_own = link is None or (isinstance(link, Symbol) and link.winner is member and not link.commitment)
-    return is_own and own is not None and own.part == RESIDENT
+def _is_own_eager(module: JitModule, name: str, link: Referent) -> bool:
+    own = module.summary.definitions.get(name)
+    is_own = link is None or (isinstance(link, JitSymbol) and link.winner is module and not link.fixed)
+    return is_own and own is not None and own.part == EAGER
 
 
-def _address_for(member: Member, name: str, link: Link) -> int:
-    if not isinstance(link, Symbol):
-        return member.placed.address_of(name) if link is None else link
+def _address_for(module: JitModule, name: str, link: Referent) -> int:
+    if not isinstance(link, JitSymbol):
+        return module.placed.address_of(name) if link is None else link
     if link.winner:
-        return link.commitment.address if link.commitment else link.winner.placed.address_of(name)
+        return link.fixed.address if link.fixed else link.winner.placed.address_of(name)
     if isinstance(link.given, Callback):
-        return link.given.address_for((member.outline.imports.get(name) or member.outline.definitions[name]).type)
+        return link.given.address_for((module.summary.imports.get(name) or module.summary.definitions[name]).type)
     assert link.given is not None
     return link.given

@@ -1,6 +1,6 @@
-"""Putting one module into this process: its stubs, and its resident part.
+"""Putting one module into this process: its stubs, and its eager part.
 
-JITLink links a resident part that is plain data. Any other becomes a shared library, so that thread-locals, sections,
+JITLink links an eager part that is plain data. Any other becomes a shared library, so that thread-locals, sections,
 ifuncs and assembly are what the system's linker and loader make of them.
 """
 
@@ -12,11 +12,11 @@ from rabbet import arch
 from rabbet.jit.client.connection import Connection
 from rabbet.jit.client.ffi.runtime import Runtime
 from rabbet.jit.client.libraries import Libraries, Library
-from rabbet.jit.elf_writer import LOADED, Relocation, Section, Symbol, write_object
+from rabbet.jit.elf_writer import LOADED, ObjectSection, ObjectSymbol, Relocation, write_object
 from rabbet.jit.files import ImageFile
 from rabbet.jit.protocol import requests
-from rabbet.jit.protocol.options import Settings
-from rabbet.jit.protocol.summary import RESIDENT, Adaptation, Instance, Outline
+from rabbet.jit.protocol.settings import JitSettings
+from rabbet.jit.protocol.summary import EAGER, Adaptation, Instance, ModuleSummary
 from rabbet.jit.protocol.wire import Chunk
 from rabbet.llvm.module import OVERRIDDEN
 from rabbet.llvm.values import Visibility
@@ -27,17 +27,17 @@ from rabbet.system.errors import RabbetError
 _SLACK = 4 << 20
 
 
-class Site:
-    """What all modules of a JIT share."""
+class JitContext:
+    """What all modules of a JIT share: its server, its libraries and the C runtime."""
 
-    def __init__(self, settings: Settings, libraries: Libraries, arena: range) -> None:
+    def __init__(self, settings: JitSettings, libraries: Libraries, arena: range) -> None:
         self.settings, self.libraries = settings, libraries
         needs_runtime = Runtime.loaded is None
         self.server = Connection(requests.Startup(settings, arena, libraries.library_calls(), needs_runtime))
         self._kept: dict[int, object] = {}
 
     def keep(self, value: object) -> None:
-        """Native code has been given its address, and may hold on to that."""
+        """Keep a value alive as long as the JIT, since native code has been given its address."""
         if not isinstance(value, int | float | None):
             self._kept[id(value)] = value
 
@@ -47,24 +47,26 @@ class Site:
         return Runtime.load(partial(self.server.call, requests.GetRuntime()))
 
 
-class Stubs:
+class StubBlock:
     """A block of stubs. It outlives its module while any of them is the address of a symbol."""
 
-    def __init__(self, site: Site, count: int, instance: int, owner: int, home: int) -> None:
+    def __init__(self, context: JitContext, count: int, instance: int, owner: int, home: int) -> None:
         self.owner, self.home = owner, home
-        self.commitments = 0
-        code = arch.host_stubs().block(count, site.server.address.home_data(instance), site.runtime.first_call)
-        site.runtime.install(Chunk(owner, range(home, home + len(code)), code).message())
+        self.fixed_count = 0
+        code = arch.host_stubs().block(count, context.server.address.home_data(instance), context.runtime.first_call)
+        context.runtime.install(Chunk(owner, range(home, home + len(code)), code).message())
 
     def address(self, number: int) -> int:
         return self.home + arch.host_stubs().offset_of(number)
 
 
 class Placement:
-    def __init__(self, site: Site, name: str, outline: Outline, instance: Instance) -> None:
-        self._site, self._name, self._outline = site, name, outline
+    """One module's memory in this process."""
+
+    def __init__(self, context: JitContext, name: str, summary: ModuleSummary, instance: Instance) -> None:
+        self._context, self._name, self._summary = context, name, summary
         self.instance, self.owners = instance.number, [instance.number]
-        self.stubs = Stubs(site, len(outline.stubs), *instance)
+        self.stubs = StubBlock(context, len(summary.stubs), *instance)
         self.constructors: list[int] = []
         self.destructors: list[int] = []
         self.dso_handle = 0
@@ -75,11 +77,11 @@ class Placement:
         self._library: Library | None = None
 
     def address_of(self, name: str) -> int:
-        """Of the module's own definition."""
-        stub = self._outline.definitions[name].stub
+        """The address of the module's own definition, whether or not that prevails."""
+        stub = self._summary.definitions[name].stub
         if stub is not None:
             return self.stubs.address(stub)
-        # A replacement gives its name up, since its own uses are of the address that the function had before.
+        # A replacement is renamed, since even its own module must use the address that the function had before.
         return self._addresses.get(name) or self._addresses.get(name + OVERRIDDEN, 0)
 
     def thread_local(self, name: str) -> int:
@@ -87,41 +89,39 @@ class Placement:
         return self._library.find(name)
 
     def compile_for_loader(self, foreign: list[str]) -> list[str]:
-        """Comes ahead of `lay_out` for a resident part that is more than data. Returns its undefined symbols."""
+        """Comes ahead of `lay_out` for an eager part that is more than data. Returns its undefined symbols."""
         adaptation = Adaptation(_unversioned(foreign), is_for_library=True)
-        self._code = self._site.server.call(requests.CompileEagerPart(self.instance, adaptation))
+        self._code = self._context.server.call(requests.CompileEagerPart(self.instance, adaptation))
         return elf.undefined_names(self._code)
 
     def lay_out(self, foreign: list[str], providers: list["Placement"]) -> None:
-        """Find the addresses of the resident part.
+        """Find the addresses of the eager part.
 
         `foreign` is what it uses and is not to take from itself; `providers` have the thread-locals among that.
         """
-        if self._outline.needs_loader:
+        if self._summary.needs_loader:
             self._link_library(foreign, providers)
         elif wanted := self._own(foreign):
-            adaptation = Adaptation([name for name in foreign if name in self._outline.definitions])
-            self._addresses = self._site.server.call(requests.PlaceData(self.instance, adaptation, wanted))
+            adaptation = Adaptation([name for name in foreign if name in self._summary.definitions])
+            self._addresses = self._context.server.call(requests.PlaceData(self.instance, adaptation, wanted))
 
     def load(self, addresses: Mapping[str, int]) -> None:
         if self._image:
             self._load_library(addresses)
-        elif self._addresses:
-            request = requests.LinkData(self.instance, [*self._addresses])
-            if message := self._site.server.call(request):
-                self._site.runtime.install(message)
+        elif self._addresses and (message := self._context.server.call(requests.LinkData(self.instance))):
+            self._context.runtime.install(message)
 
     def unload(self) -> None:
-        """All but the stubs."""
+        """Unmap all but the stubs."""
         if self._library:
             self._library.close()
         if self._file:
             self._file.close()
-        self._site.runtime.uninstall(self.instance)
+        self._context.runtime.uninstall(self.instance)
 
     def _own(self, foreign: list[str]) -> list[str]:
-        definitions, lost = self._outline.definitions.items(), set(foreign)
-        return [name for name, found in definitions if found.part == RESIDENT and name not in lost]
+        definitions, lost = self._summary.definitions.items(), set(foreign)
+        return [name for name, found in definitions if found.part == EAGER and name not in lost]
 
     def _link_library(self, foreign: list[str], providers: list["Placement"]) -> None:
         # Most modules never come here, and these take a while to import.
@@ -131,36 +131,36 @@ class Placement:
         from rabbet.linker.options import LinkOptions, Product
 
         foreign, code, self._code = _unversioned(foreign), self._code, b""
-        owner, base = self._site.server.call(requests.Reserve(elf.loaded_size(code) + 4 * len(code) + _SLACK))
+        owner, base = self._context.server.call(requests.Reserve(elf.loaded_size(code) + 4 * len(code) + _SLACK))
         self.owners.append(owner)
         line = LinkLine([Object(self._name, code), Object(self._name, self._import_object(foreign))])
         flags = [f"--image-base={base:#x}", f"-soname=rabbet-{owner:x}.so", "-znow", "-zdefs", "--as-needed"]
         line += LinkLine.of_flags(flags)
         line += LinkLine(Input(provider._name, Format.NATIVE, bytes(provider._image)) for provider in providers)
-        line += LinkLine(Input(path, Format.NATIVE, b"", path) for path in self._site.libraries.paths)
-        image = link_image(line, LinkOptions(Product.SHARED_LIBRARY), self._site.settings.session.toolchain)
+        line += LinkLine(Input(path, Format.NATIVE, b"", path) for path in self._context.libraries.paths)
+        image = link_image(line, LinkOptions(Product.SHARED_LIBRARY), self._context.settings.session.toolchain)
         self._addresses = {name: address for name, address, _ in elf.defined_symbols(image)}
         self._image = bytearray(image)
 
     def _import_object(self, foreign: list[str]) -> bytes:
-        """Foreign symbols get values that the loader reads, and that we fill in once they are known."""
-        known, own = self._outline.definitions | self._outline.imports, self._own(foreign)
+        """An object that defines foreign symbols as absolute. Their values are patched in before the library loads."""
+        known, own = self._summary.definitions | self._summary.imports, self._own(foreign)
         plain = (name for name in foreign if name not in known or not known[name].is_thread_local)
-        symbols = [Symbol(name, elf.ABSOLUTE) for name in plain]
-        symbols += [Symbol(name, visibility=Visibility.PROTECTED) for name in own]
+        symbols = [ObjectSymbol(name, elf.ABSOLUTE) for name in plain]
+        symbols += [ObjectSymbol(name, visibility=Visibility.PROTECTED) for name in own]
         # A PC-relative reference makes lld give an ifunc a PLT entry, whose address is known before it is resolved.
-        ifuncs = [name for name in own if self._outline.definitions[name].is_ifunc]
+        ifuncs = [name for name in own if self._summary.definitions[name].is_ifunc]
         references = [Relocation(4 * at, arch.host().relocations.relative, name) for at, name in enumerate(ifuncs)]
-        return write_object([Section(".rodata", LOADED, bytes(4 * len(ifuncs)), references)], symbols)
+        return write_object([ObjectSection(".rodata", LOADED, bytes(4 * len(ifuncs)), references)], symbols)
 
     def _load_library(self, addresses: Mapping[str, int]) -> None:
         from rabbet.linker.promoted_names import with_original_names
 
         elf.set_dynamic_values(self._image, addresses)
-        # Constructors are ours to run: the loader would hold its lock, and a failure could not be reported.
+        # We run the constructors: the dynamic loader would hold its lock, and could not report a failure.
         elf.make_self_reliant(self._image)
         image = with_original_names(bytes(self._image))
-        self._file = ImageFile(self._name, image, on_disk=self._site.settings.perf_map)
+        self._file = ImageFile(self._name, image, on_disk=self._context.settings.perf_map)
         try:
             self._library = Library(self._file.path)
         except OSError as error:
@@ -173,7 +173,7 @@ class Placement:
 
 
 def _unversioned(names: list[str]) -> list[str]:
-    """The loader knows the versions of its own."""
+    """Versioned names are left to the dynamic loader."""
     return [name for name in names if "@" not in name]
 
 

@@ -1,60 +1,63 @@
-"""Whether a new module's definition beats a JIT's present one. It may be a duplicate, or come too late."""
+"""Whether a new module's definition prevails over a JIT's present one. It may be a duplicate, or come too late."""
 
 from collections.abc import Iterable
 
-from rabbet.jit.client.symbols import Commitment, Member, Symbol
-from rabbet.jit.protocol.summary import RESIDENT, Binding, Definition, object_name
+from rabbet.jit.client.symbols import FixedAddress, JitModule, JitSymbol
+from rabbet.jit.protocol.summary import EAGER, Binding, Definition, object_name
 from rabbet.system.errors import RabbetError
 
 
-def wins(symbol: Symbol, member: Member, others: Iterable[Member], *, replace: bool) -> bool:
-    old, new = symbol.definition, member.outline.definitions[symbol.name]
+def wins(symbol: JitSymbol, module: JitModule, others: Iterable[JitModule], *, replace: bool) -> bool:
+    """Raises if the module must be refused. `others` are the JIT's modules."""
+    old, new = symbol.definition, module.summary.definitions[symbol.name]
     if symbol.given is not None:
         if new.binding is Binding.STRONG:
-            raise RabbetError(_duplicate(symbol, member))
+            raise RabbetError(_duplicate(symbol, module))
         return False
     if old and old.is_thread_local != new.is_thread_local:
-        raise RabbetError(f"symbol '{symbol.name}' is {place_of(symbol)} and in {member.name}, and thread-local in one")
+        raise RabbetError(f"symbol '{symbol.name}' is {place_of(symbol)} and in {module.name}, and thread-local in one")
     replaces = old is not None and replace and old.is_function and new.is_function
-    if old and not replaces and not _outranks(symbol, member, old, new):
+    if old and not replaces and not _outranks(symbol, module, old, new):
         return False
     if obstacle := (replaces or not old) and _replacing_obstacle(symbol, new, others):
-        raise RabbetError(f"cannot add {member.name}: its '{symbol.name}' {obstacle}")
-    if (held := symbol.commitment) and (obstacle := _redirecting_obstacle(symbol.name, held, member)):
+        raise RabbetError(f"cannot add {module.name}: its '{symbol.name}' {obstacle}")
+    if (fixed := symbol.fixed) and (obstacle := _redirecting_obstacle(symbol.name, fixed, module)):
         raise RabbetError(
-            f"cannot add {member.name}: its '{symbol.name}' would override that of {held.owner.name}, which is in use "
+            f"cannot add {module.name}: its '{symbol.name}' would override that of {fixed.owner.name}, which is in use "
             f"already and {obstacle}; remove that unit first, or add both before using either"
         )
     return True
 
 
-def place_of(symbol: Symbol) -> str:
+def place_of(symbol: JitSymbol) -> str:
     return f"in {symbol.winner.name}" if symbol.winner else "by `define`"
 
 
-def _duplicate(symbol: Symbol, member: Member) -> str:
-    return f"duplicate symbol '{symbol.name}': it is defined {place_of(symbol)} and in {member.name}"
+def _duplicate(symbol: JitSymbol, module: JitModule) -> str:
+    return f"duplicate symbol '{symbol.name}': it is defined {place_of(symbol)} and in {module.name}"
 
 
-def _outranks(symbol: Symbol, member: Member, old: Definition, new: Definition) -> bool:
+def _outranks(symbol: JitSymbol, module: JitModule, old: Definition, new: Definition) -> bool:
+    """By the static linker's rules."""
     if old.binding is new.binding is Binding.STRONG and not (old.is_in_comdat and new.is_in_comdat):
         cure = "to redefine the function, pass replace=True" if new.is_function else "declare it in one of them"
-        raise RabbetError(f"{_duplicate(symbol, member)}; {cure}")
+        raise RabbetError(f"{_duplicate(symbol, module)}; {cure}")
     if not old.binding is new.binding is Binding.COMMON:
         return new.binding.rank > old.binding.rank
     if new.size <= old.size and new.alignment <= old.alignment:
         return False
     if new.size < old.size or new.alignment < old.alignment:
         raise RabbetError(
-            f"of the common '{symbol.name}' {place_of(symbol)} and that in {member.name}, one is the larger and the "
+            f"of the common '{symbol.name}' {place_of(symbol)} and that in {module.name}, one is the larger and the "
             "other the more aligned; join the two with rabbet.link, and add that"
         )
     return True
 
 
-def _replacing_obstacle(symbol: Symbol, new: Definition, others: Iterable[Member]) -> str:
-    name, held = symbol.name, symbol.commitment
-    old = symbol.definition or (held.definition if held else None)
+def _replacing_obstacle(symbol: JitSymbol, new: Definition, others: Iterable[JitModule]) -> str:
+    """Why the symbol cannot be replaced, or nothing."""
+    name, fixed = symbol.name, symbol.fixed
+    old = symbol.definition or (fixed.definition if fixed else None)
     if old is None:
         return ""
     if old.type != new.type and (symbol.is_used or any(_refers_to(other, name) for other in others)):
@@ -66,22 +69,23 @@ def _replacing_obstacle(symbol: Symbol, new: Definition, others: Iterable[Member
     return ""
 
 
-def _refers_to(member: Member, name: str) -> bool:
-    own = member.outline.definitions.get(name)
+def _refers_to(module: JitModule, name: str) -> bool:
+    own = module.summary.definitions.get(name)
     if own is None:
-        return name in member.outline.imports
-    return any(name in part.uses for at, part in enumerate(member.outline.parts) if at != own.part or at == RESIDENT)
+        return name in module.summary.imports
+    return any(name in part.uses for at, part in enumerate(module.summary.parts) if at != own.part or at == EAGER)
 
 
-def _redirecting_obstacle(name: str, held: Commitment, member: Member) -> str:
-    old, definitions = held.definition, member.outline.definitions
+def _redirecting_obstacle(name: str, fixed: FixedAddress, module: JitModule) -> str:
+    """Why an address that is in use cannot jump to the module's definition, or nothing."""
+    old, definitions = fixed.definition, module.summary.definitions
     if not (old.is_function and definitions[name].is_function):
         return "is not a function"
     if not old.is_redirectable:
         return "has no room for a jump"
-    # As a C++ constructor's two names do, aliases can move together.
-    neighbours = held.owner.outline.parts[old.part].content if old.stub is not None else []
-    found = ((other, held.owner.outline.definitions.get(other)) for other in map(object_name, neighbours))
+    # Aliases share a stub, so all must be replaced together, as a C++ constructor's two names are.
+    neighbours = fixed.owner.summary.parts[old.part].content if old.stub is not None else []
+    found = ((other, fixed.owner.summary.definitions.get(other)) for other in map(object_name, neighbours))
     aliases = [other for other, definition in found if definition and definition.stub == old.stub]
     left = [alias for alias in aliases if alias not in definitions or definitions[alias].stub != definitions[name].stub]
     return f"shares its address with '{left[0]}'" if left else ""

@@ -1,32 +1,32 @@
 """The records of a JIT's symbol table: its modules, its symbols, and the addresses that it has given out."""
 
 from rabbet.jit.client.ffi.callbacks import Callback
-from rabbet.jit.client.placement import Placement, Stubs
-from rabbet.jit.protocol.summary import Definition, Outline
+from rabbet.jit.client.placement import Placement, StubBlock
+from rabbet.jit.protocol.summary import Definition, ModuleSummary
 
 
-class Member:
-    """A module in a JIT."""
+class JitModule:
+    """A module that has been added to a JIT."""
 
-    def __init__(self, name: str, number: int, outline: Outline, *, is_optimized: bool) -> None:
-        self.name, self.number, self.outline, self.is_optimized = name, number, outline, is_optimized
+    def __init__(self, name: str, number: int, summary: ModuleSummary, *, is_optimized: bool) -> None:
+        self.name, self.number, self.summary, self.is_optimized = name, number, summary, is_optimized
         self.placement: Placement | None = None
-        self.bound: dict[str, Symbol | None] = {}
-        """The names that its code may be using. None is for one outside the JIT."""
+        self.bound: dict[str, JitSymbol | None] = {}
+        """The names that its code may be using. None stands for a symbol outside the JIT."""
         self.checked: set[int] = set()
         """Parts from which all that can be reached is bound."""
-        self.open_guards: list[Symbol] = []
-        """Of other modules' static objects, which this one may be the first to construct."""
+        self.open_guards: list[JitSymbol] = []
+        """The guard variables of other modules' C++ statics, which this module may be the first to construct."""
         self.open_library_guards: list[str] = []
-        """The same, of libraries' static objects."""
+        """The same, for the statics of libraries."""
         self.left_to_libraries: frozenset[str] = frozenset()
-        """Its definitions that count as declarations."""
+        """Its definitions that give way to a library's, and so count as declarations."""
         self.unforeseen: list[str] = []
-        """Names that its resident part's object uses, though its IR does not."""
-        self.presumed: set[Symbol] = set()
-        """The helpers that its code may be calling."""
+        """Names that its eager part's object uses, though its IR does not."""
+        self.presumed: set[JitSymbol] = set()
+        """The libcalls that code generation may have added to it."""
         self.failure = ""
-        """Of its constructors."""
+        """Why a constructor of it failed, if one did."""
 
     @property
     def placed(self) -> Placement:
@@ -34,23 +34,25 @@ class Member:
         return self.placement
 
 
-class Symbol:
+class JitSymbol:
+    """A name in a JIT, with the modules that define it and use it."""
+
     def __init__(self, name: str) -> None:
         self.name = name
-        self.definers: list[Member] = []
-        """The first wins."""
+        self.definers: list[JitModule] = []
+        """The first one's definition prevails."""
         self.given: int | Callback | None = None
-        """By `JIT.define`, which beats them all."""
-        self.users: set[Member] = set()
-        self.presumed_users: set[Member] = set()
+        """The value from `JIT.define`, which prevails over any module's."""
+        self.users: set[JitModule] = set()
+        self.presumed_users: set[JitModule] = set()
         self.is_pinned = False
         """Its address has been given another name, by `JIT.define`."""
         self.generation = 0
-        """Counts the times that it has stopped being what a function or variable object was made for."""
-        self.commitment: Commitment | None = None
+        """Goes up when it is removed or changes its type, which makes its `Function` and `Variable` objects stale."""
+        self.fixed: FixedAddress | None = None
 
     @property
-    def winner(self) -> Member | None:
+    def winner(self) -> JitModule | None:
         return self.definers[0] if self.definers and self.given is None else None
 
     @property
@@ -63,12 +65,13 @@ class Symbol:
 
     @property
     def definition(self) -> Definition | None:
-        return self.winner.outline.definitions[self.name] if self.winner else None
+        return self.winner.summary.definitions[self.name] if self.winner else None
 
 
-class Commitment:
-    """An address that has been given out."""
+class FixedAddress:
+    """A symbol's address, once code or Python has been given it. It cannot change, but a jump can be written there."""
 
-    def __init__(self, address: int, definition: Definition, owner: Member, stubs: Stubs | None) -> None:
+    def __init__(self, address: int, definition: Definition, owner: JitModule, stubs: StubBlock | None) -> None:
         self.address, self.definition, self.owner, self.stubs = address, definition, owner, stubs
-        self.leads_to: Member | None = owner
+        self.leads_to: JitModule | None = owner
+        """The module whose definition a call of the address now runs. None once that has been removed."""

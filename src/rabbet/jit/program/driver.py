@@ -9,7 +9,7 @@ from rabbet.builder.runtimes import trace_runtime
 from rabbet.inputs.sources import Input, needs_rewriting
 from rabbet.jit.files import ImageFile, is_being_debugged, is_shared_library
 from rabbet.jit.program.launcher import launch_server
-from rabbet.jit.protocol.options import Settings
+from rabbet.jit.protocol.settings import JitSettings
 from rabbet.linker.line import LinkLine
 from rabbet.system.files import write_file
 from rabbet.tasks.flows import Flow
@@ -19,15 +19,17 @@ from rabbet.toolchain.spawning import become
 
 
 class Run(NamedTuple):
+    """The options of `rabbet run`."""
+
     options: BuildOptions
     optimizes_ir: bool
-    """Sources are always treated as the options say."""
+    """Whether `options.optimize` applies to IR too, and not only to sources."""
     eager: bool
     stats: str | None
     arguments: Sequence[str]
 
 
-def run_program(line: LinkLine, run: Run, settings: Settings) -> NoReturn:
+def run_program(line: LinkLine, run: Run, settings: JitSettings) -> NoReturn:
     """Each session ends here, so that its workers are gone before this process becomes the program."""
     name = line.inputs[0].name
     line = line.rewritten(_flag_without_links, _input_without_links)
@@ -43,7 +45,7 @@ def run_program(line: LinkLine, run: Run, settings: Settings) -> NoReturn:
 
 
 def _flag_without_links(flag: str) -> str:
-    """lld drops `..` from the paths that it reports, which is wrong after a link to a directory."""
+    """lld drops `..` from the paths that it reports, which is wrong after a symbolic link to a directory."""
     return f"-L{os.path.realpath(flag[2:])}" if flag.startswith("-L") else flag
 
 
@@ -55,7 +57,7 @@ def _input_without_links(item: Input) -> Input:
 
 
 def _prepare(line: LinkLine, run: Run, session: Session) -> Flow[LinkLine]:
-    """With modules as the code generator is to get them."""
+    """The same line, with each source and file of IR as the bitcode that code generation is to get."""
     is_optimized = run.optimizes_ir and run.options.optimize is not Optimize.NONE
     if is_optimized or run.options.march or any(map(needs_rewriting, line.code_inputs)):
         # A warm run of bitcode has no time for this import.
@@ -65,7 +67,8 @@ def _prepare(line: LinkLine, run: Run, session: Session) -> Flow[LinkLine]:
     return line + (yield from trace_runtime(line, session))
 
 
-def _build(line: LinkLine, name: str, run: Run, settings: Settings, fallback: Fallback | None) -> bytes:
+def _build(line: LinkLine, name: str, run: Run, settings: JitSettings, fallback: Fallback | None) -> bytes:
+    """Compile the whole program, for `--eager` or after a fallback."""
     from rabbet.builder.program import build_program
 
     with Session(settings.session) as session:
@@ -78,14 +81,14 @@ def _build(line: LinkLine, name: str, run: Run, settings: Settings, fallback: Fa
 
 
 def _library_paths(line: LinkLine) -> LinkLine:
-    """The loader must find the libraries where the linker did."""
+    """`-rpath` flags, so that the loader finds the libraries where the linker did."""
     libraries = (item.path for item in line.native_inputs if item.path and is_shared_library(item.path))
     directories = [*line.library_dirs, *map(os.path.dirname, libraries)]
     return LinkLine.of_flags(f"-rpath={directory}" for directory in dict.fromkeys(directories))
 
 
 def _original_environment() -> dict[bytes, bytes]:
-    """Python adds `LC_CTYPE` to its own where the locale is C."""
+    """Not `os.environ`, to which Python adds `LC_CTYPE` where the locale is C."""
     with open("/proc/self/environ", "rb") as file:
         entries = (entry.partition(b"=") for entry in file.read().split(b"\0"))
     return {name: value for name, equals, value in entries if name and equals}

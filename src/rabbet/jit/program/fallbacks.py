@@ -4,7 +4,7 @@ import ctypes
 import os
 from collections.abc import Collection, Iterable
 
-from rabbet.jit.protocol.summary import Outline
+from rabbet.jit.protocol.summary import ModuleSummary
 from rabbet.system import archives, elf
 from rabbet.tasks.statistics import Fallback
 
@@ -14,11 +14,11 @@ _OTHER_UNWINDER = "it has an unwinder other than libgcc's, which would not find 
 _OWN_DEFINITIONS = {_UNWINDER: _OTHER_UNWINDER, "dlvsym": "it defines 'dlvsym', which the JIT's runtime calls"}
 
 
-def obstacle_in_module(name: str, outline: Outline) -> Fallback | None:
-    if outline.kept_whole:
-        return Fallback(name, outline.kept_whole)
+def obstacle_in_module(name: str, summary: ModuleSummary) -> Fallback | None:
+    if summary.kept_whole:
+        return Fallback(name, summary.kept_whole)
     # We always load libm and libgcc_s, which would satisfy a weak reference that a build may leave null.
-    weak = [symbol for symbol, found in outline.imports.items() if found.is_weak and symbol.isascii()]
+    weak = [symbol for symbol, found in summary.imports.items() if found.is_weak and symbol.isascii()]
     if not weak:
         return None
     libc, *ours = map(ctypes.CDLL, ("libc.so.6", "libm.so.6", "libgcc_s.so.1"))

@@ -1,4 +1,4 @@
-"""The server of `rabbet run`: it makes the executable, and serves it until no process runs it any more."""
+"""The server of `rabbet run`: it makes the executable, and serves its first calls until no process runs it."""
 
 import ctypes
 import errno
@@ -9,10 +9,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from rabbet.jit.files import ImageFile, is_being_debugged
-from rabbet.jit.program.executable_cache import ProgramCache
-from rabbet.jit.protocol.options import Settings
+from rabbet.jit.program.executable_cache import Executable, ExecutableCache
+from rabbet.jit.protocol.settings import JitSettings
 from rabbet.jit.protocol.wire import Address, Chunk, FirstCall, listen, value_of
-from rabbet.jit.server.loop import Server, life_as_server
+from rabbet.jit.server.loop import ServerLoop, server_process
 from rabbet.linker.line import LinkLine
 from rabbet.runtimes import output_of, start_compiling
 from rabbet.system.errors import RabbetError
@@ -24,7 +24,7 @@ from rabbet.tasks.task import Outcome
 from rabbet.tasks.workers import channel
 
 if TYPE_CHECKING:
-    from rabbet.jit.program.lazy_program import ProgramHost
+    from rabbet.jit.program.lazy_program import LazyProgram
     from rabbet.jit.server.lazy_compiler import LazyModule
 
 
@@ -32,7 +32,7 @@ _POLL_MILLISECONDS = 100
 _GET_CHILD_SUBREAPER = 37
 
 
-def launch_server(name: str, line: LinkLine, settings: Settings, stats: str | None) -> str | Fallback:
+def launch_server(name: str, line: LinkLine, settings: JitSettings, stats: str | None) -> str | Fallback:
     """Returns the path of the executable that this process is to become, or why it cannot run lazily."""
     if _adopts_orphans():
         return Fallback(name, "its process adopts orphans, so the JIT's server would become its child")
@@ -41,7 +41,7 @@ def launch_server(name: str, line: LinkLine, settings: Settings, stats: str | No
     # Forking twice leaves the program without a child that its `wait` could see.
     if (child := os.fork()) == 0:
         if os.fork() == 0:
-            with life_as_server(settings.session, [writer]) as session:
+            with server_process(settings.session, [writer]) as session:
                 _Launch(name, line, settings, session, stats).serve(program, writer, is_debugged=is_debugged)
         os._exit(0)
     os.close(writer)
@@ -56,17 +56,19 @@ def launch_server(name: str, line: LinkLine, settings: Settings, stats: str | No
 
 
 class _Launch:
-    def __init__(self, name: str, line: LinkLine, settings: Settings, session: Session, stats: str | None) -> None:
+    """One run, in the server. With the executable in the cache, it loads no LLVM unless a first call comes."""
+
+    def __init__(self, name: str, line: LinkLine, settings: JitSettings, session: Session, stats: str | None) -> None:
         self._name, self._line, self._settings, self._session, self._stats = name, line, settings, session, stats
-        self._keys = [session.cache.key("outline", module.bitcode) for module in line.modules]
-        self._cache = ProgramCache(session, line, self._keys, settings.level)
+        self._keys = [session.cache.key("summary", module.bitcode) for module in line.modules]
+        self._cache = ExecutableCache(session, line, self._keys, settings.level)
         self._address = Address.new()
         self._file: ImageFile | None = None
         self._counts, self._found = session.statistics.add_module(), 0
 
     def serve(self, process: int, answer: int, *, is_debugged: bool) -> None:
         """Writes the executable's path to the pipe `answer`, and then serves `process` and its forks."""
-        server = Server(self._address, listen(self._address), self._session, self.first_call)
+        server = ServerLoop(self._address, listen(self._address), self._session, self.first_call)
         try:
             watched = [os.pidfd_open(process)]
         except OSError:
@@ -87,39 +89,39 @@ class _Launch:
 
     def first_call(self, request: FirstCall) -> Flow[Chunk]:
         self._cache.note_growth()
-        chunk = yield from self._host.first_call(request)
-        with suppress(RabbetError):  # It was written once, and is no reason to stop the program.
+        chunk = yield from self._program.first_call(request)
+        with suppress(RabbetError):  # The file could be written at the start; a failure now must not stop the program.
             self._write_stats()
         return chunk
 
     @cached_property
-    def _host(self) -> "ProgramHost":
+    def _program(self) -> "LazyProgram":
         # A warm run never gets here.
-        from rabbet.jit.program.lazy_program import ProgramHost
+        from rabbet.jit.program.lazy_program import LazyProgram
 
-        host = ProgramHost(self._line, self._keys, self._settings, self._session)
-        host.compiler.on_compiled = self._count
-        return host
+        program = LazyProgram(self._line, self._keys, self._settings, self._session)
+        program.compiler.on_compiled = self._count
+        return program
 
     def _count(self, module: "LazyModule", part: int) -> None:
         self._counts.recompiled[len(self._counts.recompiled)] = tuple(module.names_in(part))
 
     def _make_executable(self, *, on_disk: bool) -> Flow[str | Fallback]:
-        program = self._cache.find()
-        self._found = program.linked_in if program else 0
-        if program is None:
+        executable: Executable | Fallback | None = self._cache.find()
+        if isinstance(executable, Executable):
+            self._found = executable.linked_in
+        else:
             runtime = self._start_runtime()
-            linked = yield from self._host.link_program(self._name, self._cache, runtime)
-            if isinstance(linked, Fallback):
-                return linked
-            program = linked
-        self._file = ImageFile(self._name, program.served_at(self._address), on_disk=on_disk)
-        self._counts.total = program.parts
+            executable = yield from self._program.link(self._name, self._cache, runtime)
+            if isinstance(executable, Fallback):
+                return executable
+        self._file = ImageFile(self._name, executable.served_at(self._address), on_disk=on_disk)
+        self._counts.total = executable.parts
         self._write_stats()
         return self._file.path
 
     def _start_runtime(self) -> Callable[[], bytes]:
-        """clang has a core to itself while this process imports and loads all else."""
+        """Start clang, which has a core to itself while this process loads all else. Call the result for the object."""
         needed = Promise[None]()
 
         def compile_runtime() -> Flow[bytes]:
@@ -136,11 +138,11 @@ class _Launch:
 
     def _write_stats(self) -> None:
         if self._stats:
-            cached = self._found + (self._host.compiler.cached if "_host" in vars(self) else 0)
+            cached = self._found + (self._program.compiler.cached if "_program" in vars(self) else 0)
             write_file(self._stats, self._session.statistics.report(cached=cached))
 
     def _is_running(self) -> bool:
-        """The kernel lets no one write to a file that a process runs."""
+        """Whether any process runs the executable: the kernel then lets no one open it for writing."""
         try:
             if self._file:
                 os.close(os.open(self._file.path, os.O_WRONLY))
@@ -150,7 +152,7 @@ class _Launch:
 
 
 def _adopts_orphans() -> bool:
-    """As a container's first process does. The server would then be the program's child after all."""
+    """Whether this is a subreaper or a container's first process, whose child the server would become."""
     is_subreaper = ctypes.c_int()
     ctypes.CDLL(None).prctl(_GET_CHILD_SUBREAPER, ctypes.byref(is_subreaper))
     return os.getpid() == 1 or bool(is_subreaper.value)

@@ -1,14 +1,14 @@
-"""The server's side of `rabbet run`, where the cache has no executable, or the program makes a first call."""
+"""The compiling side of `rabbet run`'s server. It is needed if the cache has no executable, or for a first call."""
 
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
 
 from rabbet.jit.program import executable
-from rabbet.jit.program.executable_cache import BASE, Program, ProgramCache
+from rabbet.jit.program.executable_cache import BASE, Executable, ExecutableCache
 from rabbet.jit.program.fallbacks import obstacle_in_module
-from rabbet.jit.protocol.options import Settings
-from rabbet.jit.protocol.summary import RESIDENT, Intake
+from rabbet.jit.protocol.settings import JitSettings
+from rabbet.jit.protocol.summary import EAGER, ReadOptions
 from rabbet.jit.protocol.wire import Chunk, FirstCall
 from rabbet.jit.server.chunk_linker import ChunkLinker
 from rabbet.jit.server.lazy_compiler import LazyCompiler, LazyModule
@@ -25,51 +25,53 @@ from rabbet.tasks.task import Task
 _ARENA_BYTES = 1 << 30
 
 
-class ProgramHost:
-    def __init__(self, line: LinkLine, keys: Sequence[bytes], settings: Settings, session: Session) -> None:
+class LazyProgram:
+    """A program's modules. It links them with stubs, and then links each function at its first call."""
+
+    def __init__(self, line: LinkLine, keys: Sequence[bytes], settings: JitSettings, session: Session) -> None:
         """`keys` stand for the modules of the line."""
-        load_library(session.toolchain.library)  # The workers are forks, and have it from here.
+        load_library(session.toolchain.library)  # The workers are forks, and inherit it.
         self.compiler = LazyCompiler(session, settings)
         self._line, self._settings, self._session = line, settings, session
-        self._intakes = [
-            session.start(self.compiler.take_in(*module, Intake(joins_process=False), key))
+        self._readings = [
+            session.start(self.compiler.add_module(*module, ReadOptions(is_unit=False), key))
             for module, key in zip(line.modules, keys, strict=True)
         ]
         self._linker = cache(partial(ChunkLinker, settings))
         self._lowest = BASE
         self._places: dict[tuple[int, int], int] = {}
 
-    def link_program(self, name: str, kept: ProgramCache, runtime: Callable[[], bytes]) -> Flow[Program | Fallback]:
-        """Or why the program cannot run lazily."""
+    def link(self, name: str, kept: ExecutableCache, runtime: Callable[[], bytes]) -> Flow[Executable | Fallback]:
+        """The executable, or why the program cannot run lazily. `runtime` gives the object of `runtimes/program.c`."""
         self._get_ready()
         modules = yield from self._modules()
         for module in modules:
-            if obstacle := obstacle_in_module(module.name, module.outline):
+            if obstacle := obstacle_in_module(module.name, module.summary):
                 return obstacle
-        residents = [self.compiler.object_of(module, RESIDENT) for module in modules]
+        eager_objects = [self.compiler.object_of(module, EAGER) for module in modules]
         compiled = [self._cached_objects(module) for module in modules]
         if not any(compiled):
             for module in modules:
-                self.compiler.expect(module, [*module.outline.constructors, "main"])
+                self.compiler.expect(module, [*module.summary.constructors, "main"])
         shares = []
-        for number, (module, resident, found) in enumerate(zip(modules, residents, compiled, strict=True)):
-            found[RESIDENT] = yield from resident
-            codes = executable.module_objects(module.outline, number, found)
+        for number, (module, eager, found) in enumerate(zip(modules, eager_objects, compiled, strict=True)):
+            found[EAGER] = yield from eager
+            codes = executable.module_objects(module.summary, number, found)
             shares.append([Object(module.name, code) for code in codes])
 
         own = (runtime(), executable.library_call_object())
         order = self._line.with_code(shares) + LinkLine(Object("the JIT's runtime", code) for code in own)
-        names = [known for module in modules for known in (module.outline.imports, module.outline.definitions)]
+        names = [known for module in modules for known in (module.summary.imports, module.summary.definitions)]
         calls = [call for call in all_library_calls() if may_come_to_call(call, *names)]
         link = partial(executable.link_executable, name, order, calls)
         linked = yield from self._session.run(Task(link, "link", "the program", math.inf, takes_toolchain=True))
         if isinstance(linked, Fallback):
             return linked
-        program = Program(linked.image, sum(len(m.outline.parts) for m in modules), sum(map(len, compiled)))
+        program = Executable(linked.image, sum(len(m.summary.parts) for m in modules), sum(map(len, compiled)))
         self.compiler.cached += program.linked_in - len(modules)
         # With nothing linked in, the program's first call is about to make this executable obsolete.
         is_worth_keeping = program.linked_in > len(modules) or program.linked_in == program.parts
-        if is_worth_keeping and linked.files is not None and not any(m.outline.reads_files for m in modules):
+        if is_worth_keeping and linked.files is not None and not any(m.summary.reads_files for m in modules):
             kept.keep(program, linked.files)
         return program
 
@@ -92,36 +94,36 @@ class ProgramHost:
         return linker.link_lazy_part(module, part, code, resolve, place, request)
 
     def _get_ready(self) -> None:
-        """While a module is read, which mostly takes one core."""
-        if not all(intake.is_settled for intake in self._intakes) and self.compiler.jobs > 1:
+        """Warm up a worker and JITLink while the modules are being read, which mostly takes one core."""
+        if not all(reading.is_settled for reading in self._readings) and self.compiler.jobs > 1:
             self._session.run(Task(partial(warm_up, self._settings.level), "prepare", "the code generator"))
             self._session.pool.hand_out()
             self._linker()
 
     def _modules(self) -> Flow[list[LazyModule]]:
         modules = []
-        for intake in self._intakes:
-            modules.append((yield from intake))
+        for reading in self._readings:
+            modules.append((yield from reading))
         return modules
 
     def _cached_objects(self, module: LazyModule) -> dict[int, bytes]:
         if module.is_new or not self._session.cache.store:
             return {}
-        parts = range(RESIDENT + 1, len(module.outline.parts))
+        parts = range(EAGER + 1, len(module.summary.parts))
         return {part: code for part in parts if (code := self.compiler.cached_object(module, part))}
 
     @cached_property
     def _tables(self) -> list[dict[str, int]]:
         """Where each name is in the program's table: those of each module, and last the library calls."""
-        outlines = (intake.result().outline for intake in self._intakes)
+        summaries = (reading.result().summary for reading in self._readings)
         tables, start = [], 0
-        for names in (*map(executable.table_of, outlines), all_library_calls()):
+        for names in (*map(executable.table_of, summaries), all_library_calls()):
             tables.append({name: position for position, name in enumerate(names, start)})
             start += len(names)
         return tables
 
     def _place(self, part: tuple[int, int], size: int) -> int:
-        """The same for every thread and every forked process that asks."""
+        """Parts go downwards from the executable. Each keeps its address, whichever thread or fork asks for it."""
         if part not in self._places:
             if BASE - self._lowest + size > _ARENA_BYTES:
                 raise ModuleError(f"the JIT has no room for more than {_ARENA_BYTES >> 30} GiB of code; use --eager")

@@ -6,8 +6,8 @@ First calls do not come this way: the C runtime makes them, in the format of `wi
 from collections.abc import Mapping, Sequence
 from typing import Generic, NamedTuple, NewType, TypeVar, dataclass_transform
 
-from rabbet.jit.protocol.options import Settings
-from rabbet.jit.protocol.summary import Adaptation, Instance, Intake, Outline
+from rabbet.jit.protocol.settings import JitSettings
+from rabbet.jit.protocol.summary import Adaptation, Instance, ModuleSummary, ReadOptions
 
 R = TypeVar("R")
 Reply = NewType("Reply", object)
@@ -16,7 +16,7 @@ Reply = NewType("Reply", object)
 class Startup(NamedTuple):
     """The first message, which the server reads from its lifeline."""
 
-    options: Settings
+    settings: JitSettings
     arena: range
     library_calls: Mapping[str, int]
     """The address of each libcall in the client, for where no module defines it."""
@@ -42,12 +42,12 @@ class GetCounts(Request[tuple[int, int]]):
     """Get how many parts have been compiled, and how many were found in the cache."""
 
 
-class AddModule(Request[tuple[int, Outline, Instance]]):
+class AddModule(Request[tuple[int, ModuleSummary, Instance]]):
     """Read a module and give it a number. It includes a `Release` and an `Instantiate`, to save two round trips."""
 
     name: str
     content: bytes
-    intake: Intake
+    options: ReadOptions
     released: Sequence[int]
 
 
@@ -91,7 +91,6 @@ class LinkData(Request[bytes]):
     """Link placed data, once its names are bound. The reply is a chunk's message, or empty if it has no pages."""
 
     instance: int
-    wanted: list[str]
 
 
 class Bind(Request[None]):

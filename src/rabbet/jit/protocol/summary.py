@@ -1,4 +1,8 @@
-"""The JIT's plain data: the outline of a module, which is all that is known of it before anything is compiled."""
+"""The summary of a module: all that is known of it before any of it is compiled.
+
+A module is cut into parts. Each function that can wait behind a stub for its first call is a lazy part. All else is the
+module's one eager part.
+"""
 
 import enum
 from collections.abc import Sequence
@@ -7,11 +11,11 @@ from typing import NamedTuple
 from rabbet.codegen.levels import Level
 from rabbet.llvm.shapes import Shape, Signature
 
-RESIDENT = 0
-"""The part that is compiled before anything runs: the variables, and the functions that cannot wait behind a stub."""
+EAGER = 0
+"""The number of the part that is compiled before anything runs: the variables, and the functions that cannot wait."""
 
 ITSELF = ".rabbet.itself"
-"""Ends the name by which a function refers to its own address, which is its stub's."""
+"""The suffix of the symbol through which a function takes its own address, so that it gets its stub's."""
 
 _LINKERS_OWN = {
     *("atexit", "at_quick_exit", "pthread_atfork", "__stack_chk_fail_local", "__dso_handle", "__ehdr_start"),
@@ -21,9 +25,11 @@ SECTION_BOUNDS = ("__start_", "__stop_")
 
 
 class Binding(enum.IntEnum):
+    """A definition's linkage, as far as symbol resolution cares."""
+
     LOCAL = enum.auto()
     EQUIVALENT = enum.auto()
-    """Weak, and promised to be as good as any other definition."""
+    """`linkonce_odr` or `weak_odr`: as good as any other definition of the name."""
     WEAK = enum.auto()
     COMMON = enum.auto()
     STRONG = enum.auto()
@@ -39,6 +45,8 @@ class Binding(enum.IntEnum):
 
 
 class Definition(NamedTuple):
+    """A symbol that a module defines. The fields from `type` on are filled in only for a unit of `rabbet.JIT`."""
+
     part: int
     binding: Binding
     visibility: int
@@ -56,77 +64,84 @@ class Definition(NamedTuple):
     """There is room at its address for a jump elsewhere."""
 
 
-class Import(NamedTuple):
+class Declaration(NamedTuple):
+    """A symbol that a module uses and does not define."""
+
     is_weak: bool
     visibility: int = 0
     is_thread_local: bool = False
     type: Shape | Signature | None = None
 
 
-class PartOutline(NamedTuple):
+class PartSummary(NamedTuple):
+    """What one part defines and uses, and how a worker is to cut it out."""
+
     content: list[str]
-    """Its definitions, as the cutter calls them."""
+    """Its definitions, by their names in the cut IR."""
     uses: list[str]
     user_count: int
+    """How many parts use it."""
     stubs: range
     shard: int | None
-    """None if it is cut straight from the module."""
+    """The group of parts that it is cut from, or None if it comes straight from the module."""
     operands: list[str] | None
-    """For a function that can be borrowed rather than cut: all that it refers to, as the cutter calls them."""
+    """For a function whose body can be moved into a new module without a cut: the IR names of all that it uses."""
 
 
-class Outline(NamedTuple):
-    """Unless it says otherwise, a name here is the one in object files."""
+class ModuleSummary(NamedTuple):
+    """A module's parts and symbols. Unless a field says otherwise, a name is spelled as in object files."""
 
-    parts: list[PartOutline]
+    parts: list[PartSummary]
     stubs: list[str]
-    """The function behind each."""
+    """The function behind each stub."""
     definitions: dict[str, Definition]
-    imports: dict[str, Import]
+    imports: dict[str, Declaration]
     internals: frozenset[str]
-    """The locals, as the user knows them."""
+    """The symbols with local linkage, by their names in the user's IR."""
     constructors: list[str]
     has_structors: bool
     may_use: list[str]
-    """By the resident part: what assembly text may name, and its own helpers, which may lose to another module's."""
+    """What else the eager part may use: names in assembly text, and its weak libcalls, which others may override."""
     sections: frozenset[str]
     comdats: list[str]
-    """Of the parts that wait."""
+    """Those of the lazy parts."""
     needs_loader: bool
-    """The resident part holds more than plain data, and so takes the system's linker and loader."""
+    """The eager part is more than plain data, and so needs lld and the dynamic loader."""
     reads_files: bool
+    """Its assembly includes files, which no cache key covers."""
     kept_whole: str
-    """Why the cutter has tied all of its symbols together."""
+    """Why the cutter could not cut it, if that is so."""
     plain_names: dict[str, str]
     """For each import that `.symver` gives a version: its name in the IR."""
 
 
-class Intake(NamedTuple):
-    """What is done to a module as it comes in."""
+class ReadOptions(NamedTuple):
+    """What is done to a module when it is read, before it is summarized."""
 
-    joins_process: bool
+    is_unit: bool
     """It goes into a running process, as a unit of `rabbet.JIT`, and not into a program of its own."""
     expose: Sequence[str] = ()
     optimize: Level | None = None
     march: str | None = None
     processor: object = None
-    """What `native` is here, for cache keys."""
+    """What `march` resolves to, so that `native` has another cache key on another machine."""
 
 
 class Instance(NamedTuple):
-    """A place for a module in one process."""
+    """One placement of a module in a process. A forked child that loads the module makes its own."""
 
     number: int
     stubs_owner: int
-    """Its stubs may outlive it."""
+    """The number by which its stubs are released. It is not the instance's own, since they may outlive it."""
     home: int
+    """The address of its block of stubs."""
 
 
 class Adaptation(NamedTuple):
-    """What is done to a part before it is compiled."""
+    """How a part's IR is changed before code generation, to fit where it will be linked."""
 
     far: Sequence[str]
-    """Symbols that may be at any distance. If the part defines one, that definition has lost to another."""
+    """Symbols that must not be `dso_local`. If the part defines one, that definition has been overridden."""
     is_lazy: bool = False
     is_for_library: bool = False
 
@@ -137,4 +152,5 @@ def is_linkers_own(name: str) -> bool:
 
 
 def object_name(name: str) -> str:
+    """An IR name as object files spell it. A leading 0x01 only tells LLVM not to mangle it."""
     return name.removeprefix("\1")

@@ -1,4 +1,4 @@
-"""What passes between the server and the runtime, as `runtimes/first_call.h` lays it out."""
+"""The server's socket, and the first calls that pass over it. `runtimes/first_call.h` has the same layouts in C."""
 
 import os
 import socket
@@ -11,9 +11,9 @@ from rabbet.tasks.task import Outcome
 from rabbet.tasks.workers import channel
 
 REQUEST = struct.Struct("<16s3Q")
-"""The password, the instance, the stub's distance from its home, and the size of the table that follows."""
+"""What opens each connection: the password, the instance, the stub's offset, and the size of the table that follows."""
 CONVERSATION = 0
-"""In the place of an instance: the connection stays, and carries calls of the server's methods."""
+"""In the place of an instance: the connection stays open, and carries the pickled records of `requests.py`."""
 
 LISTENER, LIFELINE = 3, 4
 """The descriptors that the server of a `rabbet.JIT` starts with. It ends when the lifeline, a pipe, is closed."""
@@ -34,6 +34,7 @@ class Address(NamedTuple):
         return cls(b"\0rabbet-" + os.urandom(7).hex().encode(), os.urandom(16), os.urandom(16))
 
     def home_data(self, instance: int) -> bytes:
+        """The end of `struct home`, which a block of stubs starts with."""
         return _UNIX_FAMILY + self.name + REQUEST.pack(self.password, instance, 0, 0) + self.countersign
 
 
@@ -52,12 +53,15 @@ class Chunk(NamedTuple):
     """Linked code or data, for the runtime to map."""
 
     owner: int
+    """The number by which it is unmapped."""
     pages: range
     content: bytes
     writable: range = range(0)
     frames: int = 0
+    """The address of its `.eh_frame`."""
     debug_object: bytes = b""
     jumps: Sequence[tuple[int, int]] = ()
+    """The offset of each stub that is now to jump into it, and the target."""
 
     @classmethod
     def of_error(cls, error: object) -> Self:

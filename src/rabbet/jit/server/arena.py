@@ -10,11 +10,13 @@ _START = attrgetter("start")
 
 
 class Arena:
+    """Allocates pages of a range of addresses, and frees them by owner. It maps nothing."""
+
     def __init__(self, addresses: range) -> None:
         self._addresses = addresses
         self._taken = [range(addresses.stop, addresses.stop)]
         self._owned: dict[int, list[range]] = {}
-        # What is freed is used again last: a stale pointer then faults, and a forked child may still have it mapped.
+        # Freed pages are reused last, so that a stale pointer faults, and since a forked child may still map them.
         self._next = addresses.start
 
     def allocate(self, owner: int, size: int) -> int:

@@ -1,11 +1,11 @@
-"""From a part's object to a chunk that the runtime can map. This runs in the server."""
+"""From a part's object to a chunk that the runtime can map."""
 
 import os
 from collections.abc import Callable
 from contextlib import suppress
 
 from rabbet import arch
-from rabbet.jit.protocol.options import Settings
+from rabbet.jit.protocol.settings import JitSettings
 from rabbet.jit.protocol.summary import ITSELF
 from rabbet.jit.protocol.wire import Chunk, FirstCall
 from rabbet.jit.server.lazy_compiler import LazyModule
@@ -15,21 +15,25 @@ from rabbet.system import elf
 from rabbet.system.errors import ModuleError
 
 Resolve = Callable[[str], int | None]
+"""Gives the address of an undefined symbol."""
 Place = Callable[[int], int]
+"""Gives the address for a chunk of a size."""
 
 _GOT = "_GLOBAL_OFFSET_TABLE_"
 _LINE_BYTES, _LINES_IN_PAGE, _SCATTER = 64, 64, 25
 
 
 class ChunkLinker:
-    def __init__(self, settings: Settings) -> None:
+    """Links objects with JITLink, at the addresses that they will have in the process that runs them."""
+
+    def __init__(self, settings: JitSettings) -> None:
         self._linker = ObjectLinker(settings.session.toolchain.library)
         self._writes_perf_map = settings.perf_map
 
     def link_lazy_part(
         self, module: LazyModule, part: int, code: bytes, resolve: Resolve, place: Place, call: FirstCall
     ) -> Chunk:
-        stubs = {number: module.outline.stubs[number] for number in module.outline.parts[part].stubs}
+        stubs = {number: module.summary.stubs[number] for number in module.summary.parts[part].stubs}
         # If all functions began a page, they would compete for a few sets of the instruction cache.
         indent = (1 + part * _SCATTER % (_LINES_IN_PAGE - 1)) * _LINE_BYTES
         linked = self.link(module.subject(part), code, list(stubs.values()), resolve, place, indent)

@@ -1,6 +1,6 @@
-"""The JIT's server: a process apart from the one that runs the code, and not its child.
+"""The event loop of the JIT's server: a process apart from the one that runs the code, and not its child.
 
-It has no threads. One loop steps the pool of workers, and answers each request as the flow that it started ends.
+It has no threads. One loop steps the pool of workers, and answers each request when the flow that it started ends.
 """
 
 import ctypes
@@ -22,10 +22,12 @@ from rabbet.tasks.session import Session, SessionOptions
 from rabbet.tasks.task import Outcome
 from rabbet.tasks.workers import channel
 
-_LARGEST_FAST_BLOCK = 1
+_M_MXFAST = 1
 
 
-class Server:
+class ServerLoop:
+    """Accepts connections, checks their password, and starts a flow for each request."""
+
     def __init__(
         self,
         address: Address,
@@ -53,6 +55,7 @@ class Server:
             self._readers[connection.fileno()] = partial(self._greet, connection)
 
     def _greet(self, connection: socket.socket) -> None:
+        """A first call is the only request on its connection. A conversation stays open for many."""
         del self._readers[connection.fileno()]
         try:
             password, instance, stub, size = REQUEST.unpack(connection.recv(REQUEST.size, socket.MSG_DONTWAIT))
@@ -92,8 +95,8 @@ def _send_reply(connection: socket.socket, outcome: Outcome) -> None:
 
 
 @contextmanager
-def life_as_server(options: SessionOptions, descriptors: Collection[int]) -> Iterator[Session]:
-    """Let go of the terminal, and of all descriptors but these. The process ends with the block."""
+def server_process(options: SessionOptions, descriptors: Collection[int]) -> Iterator[Session]:
+    """Make this process a daemon, which keeps no descriptors but these. The process ends with the block."""
     try:
         with suppress(PermissionError):
             os.setsid()
@@ -108,8 +111,8 @@ def life_as_server(options: SessionOptions, descriptors: Collection[int]) -> Ite
             os.closerange(low + 1, high)
         warnings.simplefilter("ignore")  # Each flow collects its own.
         gc.set_threshold(20_000)
-        # The workers inherit this. LLVM frees so many small blocks at once that sorting them later costs more.
-        ctypes.CDLL(None).mallopt(_LARGEST_FAST_BLOCK, 0)
+        # No fastbins, here or in the workers: LLVM frees so many small blocks that consolidating them later costs more.
+        ctypes.CDLL(None).mallopt(_M_MXFAST, 0)
         with Session(options, is_server=True) as session:
             yield session
     finally:

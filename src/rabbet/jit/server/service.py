@@ -1,4 +1,4 @@
-"""The server of a `rabbet.JIT`. It compiles and links; what each name means is the caller's to say."""
+"""The server of a `rabbet.JIT`. It compiles and links, and leaves symbol resolution to the client."""
 
 import itertools
 import socket
@@ -8,12 +8,12 @@ from functools import cached_property, partial
 
 from rabbet import arch
 from rabbet.jit.protocol import requests
-from rabbet.jit.protocol.summary import RESIDENT, Instance
+from rabbet.jit.protocol.summary import EAGER, Instance
 from rabbet.jit.protocol.wire import LIFELINE, LISTENER, Chunk, FirstCall
 from rabbet.jit.server.arena import Arena
 from rabbet.jit.server.chunk_linker import ChunkLinker, Resolve, chunk_of
 from rabbet.jit.server.lazy_compiler import LazyCompiler, LazyModule
-from rabbet.jit.server.loop import Server, life_as_server
+from rabbet.jit.server.loop import ServerLoop, server_process
 from rabbet.llvm.context import load_library
 from rabbet.llvm.orc import Linked
 from rabbet.runtimes import compile_library
@@ -26,29 +26,32 @@ from rabbet.tasks.workers import channel
 
 
 def serve() -> None:
+    """The server's `main`."""
     address, startup = channel.receive(LIFELINE)
-    with life_as_server(startup.options.session, (LISTENER, LIFELINE)) as session:
+    with server_process(startup.settings.session, (LISTENER, LIFELINE)) as session:
         service = Service(startup, session)
-        server = Server(address, socket.socket(fileno=LISTENER), session, service.first_call, service.answer)
+        server = ServerLoop(address, socket.socket(fileno=LISTENER), session, service.first_call, service.answer)
         while not server.serve([LIFELINE]):
             pass
 
 
 class _Placed:
-    """A module as one process has placed it."""
+    """One instance of a module: the addresses that its names are bound to, and those of its linked parts."""
 
     def __init__(self, module: LazyModule) -> None:
         self.module = module
         self.addresses: dict[str, int] = {}
         self.places: dict[int, int] = {}
-        self.data = b""
+        self.data, self.data_symbols = b"", list[str]()
 
 
 class Service:
+    """Answers one JIT's requests and first calls."""
+
     def __init__(self, startup: requests.Startup, session: Session) -> None:
         self._startup, self._cache, self._arena = startup, session.cache, Arena(startup.arena)
-        self._compiler = LazyCompiler(session, startup.options)
-        # One runtime serves all JITs of a process, so these must be unique among them. No module's is so high.
+        self._compiler = LazyCompiler(session, startup.settings)
+        # Instances and owners must be unique among a process's JITs, which share a runtime, and above modules' numbers.
         self._numbers = itertools.count(startup.arena.start)
         self._instances: dict[int, _Placed] = {}
         with suppress(RabbetError):  # Each worker then fails alike, and says so.
@@ -61,9 +64,9 @@ class Service:
         match request:
             case requests.AddModule():
                 self._release(request.released)
-                key = self._cache.key("outline", request.intake, request.content)
-                module = yield from self._compiler.take_in(request.name, request.content, request.intake, key)
-                return request.reply((module.number, module.outline, self._instantiate(module.number)))
+                key = self._cache.key("summary", request.options, request.content)
+                module = yield from self._compiler.add_module(request.name, request.content, request.options, key)
+                return request.reply((module.number, module.summary, self._instantiate(module.number)))
             case requests.Bind():
                 for instance, more in request.addresses.items():
                     self._instances[instance].addresses.update(more)
@@ -79,14 +82,15 @@ class Service:
                 return request.reply(self._reserve(request.size))
             case requests.CompileEagerPart():
                 module = self._instances[request.instance].module
-                return request.reply((yield from self._compiler.compile(module, RESIDENT, request.adaptation)))
+                return request.reply((yield from self._compiler.compile(module, EAGER, request.adaptation)))
             case requests.PlaceData():
                 placed = self._instances[request.instance]
-                placed.data = yield from self._compiler.compile(placed.module, RESIDENT, request.adaptation)
+                placed.data = yield from self._compiler.compile(placed.module, EAGER, request.adaptation)
+                placed.data_symbols = request.wanted
                 # This link only finds the addresses, so any address will do for an import.
-                return request.reply(self._link_data(request, lambda _: request.instance).symbols)
+                return request.reply(self._link_data(request.instance, lambda _: request.instance).symbols)
             case requests.LinkData():
-                linked = self._link_data(request, self._instances[request.instance].addresses.get)
+                linked = self._link_data(request.instance, self._instances[request.instance].addresses.get)
                 return request.reply(chunk_of(linked, request.instance).message() if linked.pages else b"")
             case requests.ListImports():
                 return request.reply((yield from self._imports_of(request.parts)))
@@ -112,7 +116,7 @@ class Service:
         if (module := self._compiler.modules.get(number)) is None:
             raise RabbetError("the unit has been removed by the process that this one was forked from")
         self._instances[instance := next(self._numbers)] = _Placed(module)
-        return Instance(instance, *self._reserve(arch.host_stubs().offset_of(len(module.outline.stubs))))
+        return Instance(instance, *self._reserve(arch.host_stubs().offset_of(len(module.summary.stubs))))
 
     def _reserve(self, size: int) -> tuple[int, int]:
         return (owner := next(self._numbers)), self._arena.allocate(owner, size)
@@ -133,16 +137,16 @@ class Service:
                 imports.append([])
         return imports
 
-    def _link_data(self, request: requests.PlaceData | requests.LinkData, resolve: Resolve) -> Linked:
-        placed, place = self._instances[request.instance], partial(self._place, request.instance, RESIDENT)
-        return self._linker.link(placed.module.name, placed.data, request.wanted, resolve, place)
+    def _link_data(self, instance: int, resolve: Resolve) -> Linked:
+        placed, place = self._instances[instance], partial(self._place, instance, EAGER)
+        return self._linker.link(placed.module.name, placed.data, placed.data_symbols, resolve, place)
 
     @cached_property
     def _linker(self) -> ChunkLinker:
-        return ChunkLinker(self._startup.options)
+        return ChunkLinker(self._startup.settings)
 
     def _place(self, instance: int, part: int, size: int) -> int:
-        """The same for every thread and every forked process that asks."""
+        """A part keeps its address, whichever thread or forked process asks for it."""
         places = self._instances[instance].places
         if part not in places:
             places[part] = self._arena.allocate(instance, size)

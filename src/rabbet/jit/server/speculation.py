@@ -1,4 +1,4 @@
-"""Guessing which part will be called next. Plain data: parts are any keys, and nothing here compiles."""
+"""Guessing which part will be called next, so that an idle core can compile it. Plain data: a part is any key."""
 
 import heapq
 import itertools
@@ -8,17 +8,19 @@ from typing import Generic, TypeVar
 
 P = TypeVar("P", bound=Hashable)
 
-_LEAST_ODDS = 0.03
+_LEAST_PROBABILITY = 0.03
 # A callee is never as sure as its caller, so that a chain of guesses ends, and nearer calls come first.
 _DOUBT = 0.9
-# A guess counts for this much less with each first call that has not been of it.
+# Each first call makes all earlier guesses count for this much less.
 _FADING = 0.9
 
 
-class Guesser(Generic[P]):
+class Speculator(Generic[P]):
+    """A queue of parts, ordered by how likely each is to be called, and how recently that became known."""
+
     def __init__(self, count_callers: Callable[[P], int]) -> None:
         self._count_callers = count_callers
-        self._odds: dict[P, float] = {}
+        self._probabilities: dict[P, float] = {}
         self._callees: dict[P, Mapping[P, float]] = {}
         self._queue: list[tuple[float, int, P]] = []
         self._arrivals, self._first_calls = itertools.count(), 0
@@ -28,15 +30,17 @@ class Guesser(Generic[P]):
         self.expect(part, 1)
 
     def note_callees(self, part: P, callees: Mapping[P, float]) -> None:
-        """How likely it is to call each, if it runs."""
+        """How likely the part is to call each of these, if it runs."""
         self._callees[part] = callees
         self._pass_on(part)
 
-    def expect(self, part: P, odds: float) -> None:
-        if odds >= _LEAST_ODDS and odds > self._odds.get(part, 0):
-            self._odds[part] = odds
+    def expect(self, part: P, probability: float) -> None:
+        """Raise the part's probability to this, and its callees' with it."""
+        if probability >= _LEAST_PROBABILITY and probability > self._probabilities.get(part, 0):
+            self._probabilities[part] = probability
             # What many functions call is likely to be wanted, if not by this one.
-            urgency = math.log(odds * math.sqrt(self._count_callers(part) or 1)) - self._first_calls * math.log(_FADING)
+            weight = probability * math.sqrt(self._count_callers(part) or 1)
+            urgency = math.log(weight) - self._first_calls * math.log(_FADING)
             heapq.heappush(self._queue, (-urgency, next(self._arrivals), part))
             self._pass_on(part)
 
@@ -45,9 +49,11 @@ class Guesser(Generic[P]):
         return heapq.heappop(self._queue)[-1] if self._queue else None
 
     def forget(self, is_gone: Callable[[P], bool]) -> None:
-        self._odds = {part: odds for part, odds in self._odds.items() if not is_gone(part)}
+        self._probabilities = {
+            part: probability for part, probability in self._probabilities.items() if not is_gone(part)
+        }
         self._callees = {
-            part: {callee: odds for callee, odds in callees.items() if not is_gone(callee)}
+            part: {callee: probability for callee, probability in callees.items() if not is_gone(callee)}
             for part, callees in self._callees.items()
             if not is_gone(part)
         }
@@ -55,4 +61,4 @@ class Guesser(Generic[P]):
 
     def _pass_on(self, part: P) -> None:
         for callee, chance in self._callees.get(part, {}).items():
-            self.expect(callee, self._odds.get(part, 0) * chance * _DOUBT)
+            self.expect(callee, self._probabilities.get(part, 0) * chance * _DOUBT)

@@ -1,4 +1,4 @@
-"""How likely a function is to call each of its callees, from its branches alone. This runs in a worker."""
+"""How likely a function is to call each of its callees, estimated from its control-flow graph alone."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,32 +7,35 @@ from rabbet.jit.protocol.summary import object_name
 from rabbet.llvm.module import Module
 
 
-def odds_of_calls(module: Module) -> dict[str, float]:
+def call_probabilities(module: Module) -> dict[str, float]:
+    """For each declared function that the module's definitions may call."""
     functions = module.functions()
     declared = ((function, object_name(function.name)) for function in functions if function.is_declaration)
     callees = {name: set(function.using_blocks()) for function, name in declared if is_users(name)}
     blocks: dict[int, float] = {}
     for function in functions if callees else ():
         if not function.is_declaration:
-            blocks |= odds_of_blocks(function.successors())
-    odds = {name: min(sum(blocks.get(block, 0) for block in using), 1) for name, using in callees.items()}
-    return {name: chance for name, chance in odds.items() if chance}
+            blocks |= block_probabilities(function.successors())
+    chances = {name: min(sum(blocks.get(block, 0) for block in using), 1) for name, using in callees.items()}
+    return {name: chance for name, chance in chances.items() if chance}
 
 
-def odds_of_blocks(successors: Mapping[int, Sequence[int]]) -> dict[int, float]:
-    """Every way on is as likely as any other, and every loop is left. The first block is the entry."""
-    order = _forwards(successors)
+def block_probabilities(successors: Mapping[int, Sequence[int]]) -> dict[int, float]:
+    """How likely each block is to run. Forward edges are equally likely, and back edges do not count.
+
+    The first block is the entry.
+    """
+    order = _reverse_postorder(successors)
     positions = {block: position for position, block in enumerate(order)}
-    odds = dict.fromkeys(order, 0.0) | {order[0]: 1.0}
+    chances = dict.fromkeys(order, 0.0) | {order[0]: 1.0}
     for position, block in enumerate(order):
         ahead = {following for following in successors[block] if positions.get(following, -1) > position}
         for following in ahead:
-            odds[following] += odds[block] / len(ahead)
-    return odds
+            chances[following] += chances[block] / len(ahead)
+    return chances
 
 
-def _forwards(successors: Mapping[int, Sequence[int]]) -> list[int]:
-    """Reverse postorder."""
+def _reverse_postorder(successors: Mapping[int, Sequence[int]]) -> list[int]:
     entry = next(iter(successors))
     finished, seen, path = [], {entry}, [(entry, iter(successors[entry]))]
     while path:

@@ -1,4 +1,4 @@
-"""Which functions cannot wait behind a stub. They are compiled before the program starts, with its variables."""
+"""Which functions cannot wait behind a stub. They go into the eager part, with the module's variables."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -13,11 +13,11 @@ from rabbet.llvm.module import UNORDERED_SECTIONS
 from rabbet.llvm.values import Function, Global, Kind, Linkage
 
 
-class Reading(NamedTuple):
-    """What only the bodies tell."""
+class BodyFacts(NamedTuple):
+    """What is known only once the function bodies have been materialized."""
 
     holders: dict[Global, set[int]]
-    """For each symbol that is used, the definitions that do."""
+    """For each symbol that is used, the definitions that use it."""
     annotated: set[int]
     """The functions that have any of `ANNOTATIONS`."""
 
@@ -40,21 +40,21 @@ _INSTRUMENTING = {
 _SMALL_CODE_MODEL = 1
 
 
-def able_to_wait(ties: Ties, reading: Reading, *, joins_process: bool) -> set[Global]:
-    """The functions, and aliases of them, that nothing holds back."""
-    module, holders = ties.module, reading.holders
+def able_to_wait(ties: Ties, facts: BodyFacts, *, is_unit: bool) -> set[Global]:
+    """The functions, and aliases of them, that can be compiled at their first call."""
+    module, holders = ties.module, facts.holders
     code_model = module.flag("Code Model")
     if code_model and code_model.integer > _SMALL_CODE_MODEL:
         return set()
-    # Only the system's linker and loader can reach these.
+    # Only lld and the dynamic loader can resolve these.
     out_of_reach = [
         symbol
         for symbol, name in ties.names.items()
-        if symbol not in ties.bodies and (symbol.is_thread_local or (joins_process and is_linkers_own(name)))
+        if symbol not in ties.bodies and (symbol.is_thread_local or (is_unit and is_linkers_own(name)))
     ]
-    held = {*ties.immobile, *reading.annotated}
+    held = {*ties.immobile, *facts.annotated}
     held.update(holder for symbol in out_of_reach for holder in holders.get(symbol, ()))
-    # An operand of assembly may have to be a constant, which the address of something far away is not.
+    # An operand of inline assembly may have to be an immediate, which the address of a far symbol is not.
     with_operands = {f for f, body in ties.bodies.items() if any("$" in text for text in body.assembly)}
     for symbol, users in holders.items() if with_operands else ():
         if symbol.is_declaration and is_users(ties.names[symbol]):
@@ -70,7 +70,10 @@ def able_to_wait(ties: Ties, reading: Reading, *, joins_process: bool) -> set[Gl
 
 
 def comdat_name(ties: Ties, members: list[Global]) -> str | None:
-    """Of the comdat that these are in: empty if there is none, and None if it cannot be told."""
+    """The name of the comdat that these are in: empty if there is none, and None if it cannot be told.
+
+    LLVM's C API does not give a comdat's name, so likely names are looked up.
+    """
     comdats = {member.base.comdat for member in members} - {0}
     if not comdats:
         return ""
@@ -80,12 +83,13 @@ def comdat_name(ties: Ties, members: list[Global]) -> str | None:
 
 def _comdat_guesses(name: str) -> Iterator[str]:
     yield name
-    # The variants of a C++ constructor or destructor share one that is named for none of them.
+    # The variants of a C++ constructor or destructor share a comdat, which is named with C5 or D5.
     for variant in re.finditer(r"(?<=[CD])[012]", name):
         yield f"{name[: variant.start()]}5{name[variant.end() :]}"
 
 
 def _is_plain(function: Function, assembly: list[str]) -> bool:
+    """Whether nothing depends on where its code lies, and its inline assembly names no symbol."""
     if function.has_prefix_data or function.has_collector or function.alignment > arch.host_stubs().stub_bytes:
         return False
     if (section := function.section) and section not in UNORDERED_SECTIONS:
@@ -94,12 +98,12 @@ def _is_plain(function: Function, assembly: list[str]) -> bool:
 
 
 def _needs_its_comdat(symbol: Global) -> bool:
-    """A stub is not discarded with its comdat, which only a weak symbol can bear."""
+    """A stub is not discarded with its function's comdat, so the stub of a strong symbol could be a duplicate."""
     return symbol.linkage == Linkage.EXTERNAL and bool(symbol.base.comdat)
 
 
 class _Instrumenting:
-    """A module has few distinct attributes, so each is read once."""
+    """Tells whether a function's attributes ask for instrumentation. Each distinct set of them is read only once."""
 
     def __init__(self) -> None:
         self._verdicts: dict[Iterable[int], bool] = {}

@@ -1,4 +1,4 @@
-"""Taking a module in, in a worker: exposing, optimizing, and outlining it."""
+"""Reading a module that is added to a JIT: retargeting it, exposing internals, optimizing, and summarizing it."""
 
 import pickle
 from collections.abc import Sequence
@@ -11,17 +11,10 @@ from rabbet.codegen.processors import retarget
 from rabbet.cutter.model import ANCHOR, SurveyAids
 from rabbet.cutter.survey.surveying import surveyed
 from rabbet.cutter.survey.ties import Ties
-from rabbet.jit.protocol.summary import RESIDENT, Intake, Outline
-from rabbet.jit.worker.eager_functions import ANNOTATIONS, Reading
-from rabbet.jit.worker.part_codegen import (
-    STYLE,
-    Compiled,
-    Job,
-    Recipe,
-    compile_from_own,
-    compile_whole,
-    usual_adaptation,
-)
+from rabbet.jit.protocol.summary import EAGER, ModuleSummary, ReadOptions
+from rabbet.jit.worker import part_codegen
+from rabbet.jit.worker.eager_functions import ANNOTATIONS, BodyFacts
+from rabbet.jit.worker.part_codegen import STYLE, CompiledPart, CutRecipe, PartJob
 from rabbet.jit.worker.summarizer import Summarizer
 from rabbet.llvm import bitstream
 from rabbet.llvm.context import Context
@@ -37,64 +30,71 @@ from rabbet.toolchain.tools import HOST_TRIPLE, Toolchain
 _WORTH_A_FORK, _MOST_FORKS = 200 << 10, 8
 
 
-class TakenIn(NamedTuple):
-    outline: Outline
-    recipe: Recipe
-    bitcode: bytes | None
-    """What is to be cut, unless that is the content as it came."""
-    compiled: Compiled | None = None
-    """Its one function."""
+class SummarizedInput(NamedTuple):
+    """A module that has been read."""
+
+    summary: ModuleSummary
+    recipe: CutRecipe
+    bitcode: bytes
+    """What parts are to be cut from. Empty if that is the input as it came, which the server has."""
+    compiled: CompiledPart | None = None
+    """Its only function, if that was compiled at the same time."""
 
 
-def read_input(content: bytes, intake: Intake, cores: int, toolchain: Toolchain) -> bytes:
-    """A pickled `TakenIn`, which the server can put in the cache as it is."""
-    return pickle.dumps(summarize_input(content, intake, cores, toolchain))
+def read_input(content: bytes, options: ReadOptions, cores: int, toolchain: Toolchain) -> bytes:
+    """A pickled `SummarizedInput`, which the server can put in the cache as it is."""
+    return pickle.dumps(summarize_input(content, options, cores, toolchain))
 
 
-def read_and_compile(content: bytes, intake: Intake, level: Level, cache: ResultCache, toolchain: Toolchain) -> bytes:
+def read_and_compile(
+    content: bytes, options: ReadOptions, level: Level, cache: ResultCache, toolchain: Toolchain
+) -> bytes:
     """Like `read_input`, but a module's only function is compiled too: a second task would take longer than that."""
-    taken = summarize_input(content, intake, 1, toolchain)
-    outline, recipe, bitcode = taken.outline, taken.recipe, taken.bitcode or content
-    eager, *lazy = outline.parts
+    summarized = summarize_input(content, options, 1, toolchain)
+    summary, recipe, bitcode = summarized.summary, summarized.recipe, summarized.bitcode or content
+    eager, *lazy = summary.parts
     if len(lazy) != 1 or len(lazy[0].content) != 1:
-        return pickle.dumps(taken)
-    job = Job(lazy[0].content, lazy[0].operands, usual_adaptation(outline, intake, RESIDENT + 1), level, cache)
-    if eager.content == [ANCHOR] and not (outline.needs_loader or recipe.renaming.promotions):
-        return pickle.dumps(taken._replace(compiled=compile_whole(bitcode, job)))
-    return pickle.dumps(taken._replace(compiled=compile_from_own(recipe.hollow_maker(bitcode), job, toolchain)))
+        return pickle.dumps(summarized)
+    adaptation = part_codegen.usual_adaptation(summary, options, EAGER + 1)
+    job = PartJob(lazy[0].content, lazy[0].operands, adaptation, level, cache)
+    if eager.content == [ANCHOR] and not (summary.needs_loader or recipe.renaming.promotions):
+        compiled = part_codegen.compile_whole(bitcode, job)
+    else:
+        compiled = part_codegen.compile_from_own(recipe.hollow_maker(bitcode), job, toolchain)
+    return pickle.dumps(summarized._replace(compiled=compiled))
 
 
-def summarize_input(content: bytes, intake: Intake, cores: int, toolchain: Toolchain) -> TakenIn:
+def summarize_input(content: bytes, options: ReadOptions, cores: int, toolchain: Toolchain) -> SummarizedInput:
     bitcode = content
     is_current = bitstream.is_bitcode(bitcode) and bitstream.producer_major(bitcode) == version.MAJOR
-    if intake.march:
-        bitcode, is_current = retarget(intake.march, bitcode if is_current else rewrite(bitcode), toolchain), True
+    if options.march:
+        bitcode, is_current = retarget(options.march, bitcode if is_current else rewrite(bitcode), toolchain), True
     internals: set[str] = set()
-    if rewritten := bool(not is_current or intake.expose or intake.optimize):
-        # Text may refer to its values by name.
+    if rewritten := bool(not is_current or options.expose or options.optimize):
+        # Textual IR cannot be parsed in a context that discards value names.
         with Context(keep_value_names=not is_current) as context:
             module = read_module(context, bitcode)
-            _expose(module, intake.expose)
-            if intake.optimize:
+            _expose(module, options.expose)
+            if options.optimize:
                 internals = {symbol.name for symbol in module.globals() if symbol.linkage in Linkage.LOCAL}
-                _optimize_for_replacing(module, LibraryBackend(intake.optimize), toolchain)
+                _optimize_for_replacing(module, LibraryBackend(options.optimize), toolchain)
             bitcode = module.to_bitcode()
     forks = min(cores, len(bitcode) // _WORTH_A_FORK, _MOST_FORKS)
     with surveyed(bitcode, STYLE, SurveyAids()) as (survey, ties, repaired):
         if not survey.is_for_host:
             raise ModuleError(f"it is for {survey.triple}, and only code for this machine ({HOST_TRIPLE}) can run")
         # A program's functions are verified as they are compiled, but `JIT.add` is where Python expects the error.
-        reading = _read_bodies(ties, forks, verifies=intake.joins_process and not rewritten)
-        # It has traps call a function that nothing else in the IR shows.
+        facts = _read_bodies(ties, forks, verifies=options.is_unit and not rewritten)
+        # This attribute turns traps into calls of a function that the IR need not declare.
         if bitstream.may_have_attribute(bitcode, "trap-func-name"):
-            reading.annotated.update(ties.bodies)
-        outline, recipe = Summarizer(survey, ties, reading, intake).summarize()
-    outline, bitcode = outline._replace(internals=outline.internals | internals), repaired or bitcode
-    return TakenIn(outline, recipe, None if bitcode is content else bitcode)
+            facts.annotated.update(ties.bodies)
+        summary, recipe = Summarizer(survey, ties, facts, is_unit=options.is_unit).summarize()
+    summary, bitcode = summary._replace(internals=summary.internals | internals), repaired or bitcode
+    return SummarizedInput(summary, recipe, b"" if bitcode is content else bitcode)
 
 
-def _read_bodies(ties: Ties, forks: int, *, verifies: bool) -> Reading:
-    """Forks share this out, and also spare the time that freeing the bodies would take."""
+def _read_bodies(ties: Ties, forks: int, *, verifies: bool) -> BodyFacts:
+    """Forks share the work, and exit without spending time on freeing the bodies."""
 
     def read(functions: list[Global]) -> tuple[dict[int, set[int]], set[int]]:
         ties.module.materialize(functions)
@@ -107,7 +107,7 @@ def _read_bodies(ties: Ties, forks: int, *, verifies: bool) -> Reading:
     bodies = list(ties.bodies)
     shares = side_by_side([partial(read, bodies[start::forks]) for start in range(forks)]) if forks else [read(bodies)]
     used = (symbol for symbol in ties.names if any(symbol in holders for holders, _ in shares))
-    return Reading(
+    return BodyFacts(
         {symbol: {holder for holders, _ in shares for holder in holders.get(symbol, ())} for symbol in used},
         {function for _, annotated in shares for function in annotated},
     )
@@ -123,7 +123,7 @@ def _expose(module: Module, names: Sequence[str]) -> None:
 
 
 def _optimize_for_replacing(module: Module, backend: LibraryBackend, toolchain: Toolchain) -> None:
-    """No caller may learn anything of a function that can be replaced, so those are weak for the while."""
+    """Exported functions are weak during the pipeline, so that no caller inlines or analyzes what can be replaced."""
     exported = (f for f in module.defined_functions() if f.linkage == Linkage.EXTERNAL)
     shielded: list[Function] = [f for f in exported if not f.has_attribute("alwaysinline")]
     for function in shielded:

@@ -1,7 +1,7 @@
-"""From a module to the object of one part, fitted to life behind a stub or in a running process. Runs in a worker.
+"""From a module to the object of one part, adapted to run behind a stub or in a process that is already running.
 
-The cache finds an object in two ways. Its module's key and its part's number lead there without reading the module.
-After an edit elsewhere in the module, the part is cut again, and its own bytes lead there.
+The cache finds an object in two ways. A shortcut, made of the module's key and the part's number, leads there without
+reading the module. After an edit elsewhere in the module, the part is cut again, and its own bitcode is the key.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -14,8 +14,8 @@ from rabbet.codegen.levels import Level
 from rabbet.codegen.tasks import compile_part
 from rabbet.cutter.extract.hollow_module import Content, HollowModule, Renaming
 from rabbet.cutter.model import Fittings, Style, is_users
-from rabbet.jit.protocol.summary import ITSELF, RESIDENT, Adaptation, Intake, Outline, object_name
-from rabbet.jit.worker.call_probability import odds_of_calls
+from rabbet.jit.protocol.summary import EAGER, ITSELF, Adaptation, ModuleSummary, ReadOptions, object_name
+from rabbet.jit.worker.call_probability import call_probabilities
 from rabbet.linker import promoted_names
 from rabbet.llvm.context import Context
 from rabbet.llvm.module import Module
@@ -31,7 +31,7 @@ STYLE = Style(promoted_names.SUFFIX, final=True, is_pic=False, copies_constants=
 _GENERAL_DYNAMIC = 1
 
 
-class Recipe(NamedTuple):
+class CutRecipe(NamedTuple):
     """What the cutter needs to know of a module, beside its bitcode."""
 
     planned: list[str]
@@ -44,7 +44,9 @@ class Recipe(NamedTuple):
         return partial(HollowModule, bitcode, self.planned, self.renaming, self.fittings, STYLE)
 
 
-class Job(NamedTuple):
+class PartJob(NamedTuple):
+    """One part to compile. `content` and `operands` are those of its summary."""
+
     content: list[str]
     operands: list[str] | None
     adaptation: Adaptation
@@ -54,32 +56,37 @@ class Job(NamedTuple):
     """The key that is to lead to the object without the cut."""
 
 
-class Compiled(NamedTuple):
+class CompiledPart(NamedTuple):
+    """A part's object."""
+
     code: bytes
     was_cached: bool
-    odds: dict[str, float]
+    callees: dict[str, float]
     """How likely it is to call each function that it does not hold."""
 
 
 class _Cut(NamedTuple):
+    """A part as a module of its own, with the probability of each of its calls."""
+
     bitcode: bytes
-    odds: dict[str, float]
+    callees: dict[str, float]
 
 
-def usual_adaptation(outline: Outline, intake: Intake, part: int) -> Adaptation:
-    if part == RESIDENT:
+def usual_adaptation(summary: ModuleSummary, options: ReadOptions, part: int) -> Adaptation:
+    """For any part but the eager one of a unit, which depends on the other units."""
+    if part == EAGER:
         return Adaptation([])
     # What another module or a library may define can be at any distance.
     far = (
-        outline.plain_names.get(name, name)
-        for name in outline.parts[part].uses
-        if (found := outline.definitions.get(name)) is None
-        or (intake.joins_process and found.part != part and found.binding.may_be_overridden)
+        summary.plain_names.get(name, name)
+        for name in summary.parts[part].uses
+        if (found := summary.definitions.get(name)) is None
+        or (options.is_unit and found.part != part and found.binding.may_be_overridden)
     )
     return Adaptation(list(far), is_lazy=True)
 
 
-def compile_whole(bitcode: bytes, job: Job) -> Compiled:
+def compile_whole(bitcode: bytes, job: PartJob) -> CompiledPart:
     """For a module that holds the part and nothing else."""
 
     def generate() -> bytes:
@@ -90,20 +97,20 @@ def compile_whole(bitcode: bytes, job: Job) -> Compiled:
     return _through_cache(job, (bitcode, job.adaptation), generate)
 
 
-def compile_from_own(make_hollow: Callable[[], HollowModule], job: Job, toolchain: Toolchain) -> Compiled:
-    """For a module so small that it is quicker read again than kept."""
+def compile_from_own(make_hollow: Callable[[], HollowModule], job: PartJob, toolchain: Toolchain) -> CompiledPart:
+    """For a module or shard so small that it is quicker read again than kept."""
     hollow = make_hollow()
     return _compile(_carve(hollow, job) if job.operands is None else _borrow(hollow, job), job, toolchain)
 
 
-def compile_from_resident(hollow: HollowModule, job: Job, toolchain: Toolchain) -> Compiled:
+def compile_from_resident(hollow: HollowModule, job: PartJob, toolchain: Toolchain) -> CompiledPart:
     """For a module that the worker keeps. Carving destroys it, so that happens in a fork."""
     cut = in_fork(partial(_carve, hollow, job)) if job.operands is None else _borrow(hollow, job)
     return _compile(cut, job, toolchain)
 
 
 def warm_up(level: Level) -> None:
-    """A process's first function takes several times as long as later ones."""
+    """Compile a dummy, since a process's first function takes several times as long as later ones."""
     with Context() as context:
         _emit(context.read_text(b"define void @f() { call void @f() ret void }"), level)
 
@@ -114,7 +121,7 @@ def find_object(cache: ResultCache, shortcut: bytes) -> bytes | None:
     return entry.value if entry else None
 
 
-def _compile(cut: _Cut, job: Job, toolchain: Toolchain) -> Compiled:
+def _compile(cut: _Cut, job: PartJob, toolchain: Toolchain) -> CompiledPart:
     def generate() -> bytes:
         if not job.adaptation.is_lazy:
             return compile_part(LibraryBackend(job.level), cut.bitcode, toolchain)
@@ -123,10 +130,10 @@ def _compile(cut: _Cut, job: Job, toolchain: Toolchain) -> Compiled:
             module = read_module(context, cut.bitcode) if job.operands is None else context.read_bitcode(cut.bitcode)
             return _emit(module, job.level)
 
-    return _through_cache(job, [cut.bitcode], generate)._replace(odds=cut.odds)
+    return _through_cache(job, [cut.bitcode], generate)._replace(callees=cut.callees)
 
 
-def _through_cache(job: Job, description: Sequence[object], generate: Callable[[], bytes]) -> Compiled:
+def _through_cache(job: PartJob, description: Sequence[object], generate: Callable[[], bytes]) -> CompiledPart:
     """Only the worker has the cut's bytes, so it asks the cache itself, and not through `Session.cached`."""
     key = job.cache.key("lazy part", job.level.name, *description)
     entry = job.cache.find(key)
@@ -136,7 +143,7 @@ def _through_cache(job: Job, description: Sequence[object], generate: Callable[[
     if job.shortcut:
         job.cache.keep(job.shortcut, Entry(key, []))
     job.cache.settle()
-    return Compiled(code, was_cached=bool(entry), odds={})
+    return CompiledPart(code, was_cached=bool(entry), callees={})
 
 
 def _emit(module: Module, level: Level) -> bytes:
@@ -145,11 +152,12 @@ def _emit(module: Module, level: Level) -> bytes:
     return machine.emit_object()
 
 
-def _borrow(hollow: HollowModule, job: Job) -> _Cut:
+def _borrow(hollow: HollowModule, job: PartJob) -> _Cut:
+    """Move the function's body into a new module for a moment, which leaves the hollow module usable."""
     (name,), operands, far = job.content, job.operands or [], set(job.adaptation.far)
     near = {operand for operand in operands if object_name(operand) not in far and is_users(operand)} - {name}
     with hollow.borrow(name, operands, partial(_declare, name, near)) as module:
-        return _Cut(module.to_bitcode(), odds_of_calls(module))
+        return _Cut(module.to_bitcode(), call_probabilities(module))
 
 
 def _declare(borrowed: str, near: Collection[str], module: Module, original: Global) -> Global:
@@ -161,14 +169,15 @@ def _declare(borrowed: str, near: Collection[str], module: Module, original: Glo
     return declaration
 
 
-def _carve(hollow: HollowModule, job: Job) -> _Cut:
+def _carve(hollow: HollowModule, job: PartJob) -> _Cut:
+    """Delete all else from the module."""
     module = hollow.reduce_to(Content(job.content, []), is_last_cut=True)
-    odds = odds_of_calls(module)
+    callees = call_probabilities(module)
     _adapt(module, job)
-    return _Cut(module.to_bitcode(), odds)
+    return _Cut(module.to_bitcode(), callees)
 
 
-def _adapt(module: Module, job: Job) -> None:
+def _adapt(module: Module, job: PartJob) -> None:
     if job.adaptation.is_lazy:
         _refer_to_own_stubs(module, module.find_all(job.content))
     _redirect(module, job.adaptation.far)
@@ -177,7 +186,7 @@ def _adapt(module: Module, job: Job) -> None:
 
 
 def _refer_to_own_stubs(module: Module, own: list[Global]) -> None:
-    """A function has one address, its stub's. Only plain recursion can do without."""
+    """A function's only address is its stub's, even within the function. Only plain recursion skips the stub."""
     for symbol in own:
         recursion = symbol.calls() if len(own) == 1 else []
         if len(recursion) < len(symbol.users()):
@@ -187,16 +196,18 @@ def _refer_to_own_stubs(module: Module, own: list[Global]) -> None:
 
 
 def _redirect(module: Module, far: Sequence[str]) -> None:
+    """Point the uses of these names at new declarations that are not `dso_local`."""
     for symbol in module.find_all([*far, *(f"\1{name}" for name in far)]):
         if not symbol.is_declaration:
             module.redirect_uses(symbol, symbol.name)
-            symbol.linkage = Linkage.INTERNAL  # It has lost its name, but its aliases and its place remain.
-        # A call reaches any distance already.
+            symbol.linkage = Linkage.INTERNAL  # Overridden, but its aliases and its place in a section remain.
+        # A mere call needs no change: the linker adds a PLT entry if the callee is far.
         elif symbol.kind != Kind.FUNCTION or symbol.visibility != Visibility.DEFAULT or not symbol.is_only_called:
             module.redirect_uses(symbol, symbol.name)
 
 
 def _fit_for_library(module: Module) -> None:
+    """The IR may have been made for an executable, and is now to be linked as a shared library."""
     module.zero_flag("PIE Level")
     for symbol in module.globals():
         if symbol.is_thread_local:

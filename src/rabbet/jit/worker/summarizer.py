@@ -1,6 +1,6 @@
-"""Outlining a surveyed module: its parts, and what each defines and uses. This runs in a worker.
+"""From a surveyed module to its summary: its parts, and what each defines and uses.
 
-Each function that can wait is a part of its own, with whatever is tied to it. All else is the resident part.
+Each function that can wait is a lazy part, with whatever the cutter has tied to it. All else is the eager part.
 """
 
 import itertools
@@ -11,9 +11,9 @@ from rabbet.cutter.extract.hollow_module import Renaming
 from rabbet.cutter.model import ANCHOR, Survey, SurveyedSymbol, is_users
 from rabbet.cutter.plan.runs import tied_groups
 from rabbet.cutter.survey.ties import Ties
-from rabbet.jit.protocol.summary import RESIDENT, Binding, Definition, Import, Intake, Outline, PartOutline, object_name
-from rabbet.jit.worker.eager_functions import Reading, able_to_wait, comdat_name
-from rabbet.jit.worker.part_codegen import STYLE, Recipe
+from rabbet.jit.protocol.summary import EAGER, Binding, Declaration, Definition, ModuleSummary, PartSummary, object_name
+from rabbet.jit.worker.eager_functions import BodyFacts, able_to_wait, comdat_name
+from rabbet.jit.worker.part_codegen import STYLE, CutRecipe
 from rabbet.llvm.assembly import read_assembly
 from rabbet.llvm.library_calls import LIBRARY_CALLS
 from rabbet.llvm.module import STRUCTOR_LISTS, UNEMITTED_SECTION, UNORDERED_SECTIONS
@@ -21,9 +21,9 @@ from rabbet.llvm.reading import layout_of
 from rabbet.llvm.shapes import Describer
 from rabbet.llvm.values import Function, Global, Kind, Linkage, Visibility
 
-# Cutting a part costs in proportion to what it is cut from, and cutting a shard in proportion to the module.
+# A cut takes time in proportion to what it is cut from. So parts are cut from shards, and only shards from the module.
 _SHARD_PARTS, _SHARD_COST = 64, 96 << 10
-# JITLink would write every byte of it.
+# JITLink would write every byte of larger data, where the dynamic loader maps zeroed pages.
 _LARGEST_PLAIN_DATA = 8 << 20
 _BINDINGS = {
     Linkage.EXTERNAL: Binding.STRONG,
@@ -37,14 +37,16 @@ _STRUCTOR_SECTIONS = tuple(prefix for prefixes in STRUCTOR_LISTS.values() for pr
 
 
 class Summarizer:
-    def __init__(self, survey: Survey, ties: Ties, reading: Reading, intake: Intake) -> None:
-        self._holders = reading.holders
+    """Sorts one module's symbols into parts, and describes them."""
+
+    def __init__(self, survey: Survey, ties: Ties, facts: BodyFacts, *, is_unit: bool) -> None:
+        self._holders = facts.holders
         self._comdats: list[str] = []
         self._survey, self._ties, self._module = survey, ties, ties.module
         if not self._module.data_layout:
             self._module.data_layout = layout_of(self._module.triple)
-        self._describer = Describer(self._module) if intake.joins_process else None
-        self._groups = self._group(able_to_wait(ties, reading, joins_process=intake.joins_process))
+        self._describer = Describer(self._module) if is_unit else None
+        self._groups = self._group(able_to_wait(ties, facts, is_unit=is_unit))
         self._names = {symbol: object_name(name) for symbol, name in ties.names.items()}
         self._parts: dict[int, int] = {}
         for part, group in enumerate(self._groups):
@@ -55,20 +57,20 @@ class Summarizer:
         self._assembly = ties.assembly.whole
         self._versions = dict(_versions(survey.fittings.shared_assembly))
 
-    def summarize(self) -> tuple[Outline, Recipe]:
+    def summarize(self) -> tuple[ModuleSummary, CutRecipe]:
         ties, survey = self._ties, self._survey
         functions = [Global(symbol) for symbol, part in self._parts.items() if part and symbol in ties.bodies]
         definitions = self._definitions({function: number for number, function in enumerate(functions)})
         users = self._users()
         uses, imports = self._references(users, definitions)
         operands = self._operands(users)
-        shards = list(self._shards([part for part in range(RESIDENT + 1, len(self._groups)) if part not in operands]))
+        shards = list(self._shards([part for part in range(EAGER + 1, len(self._groups)) if part not in operands]))
         shard_of = {part: number for number, shard in enumerate(shards) for part in shard}
         user_counts = Counter({self._parts[s]: len(parts) for s, parts in users.items() if s in self._parts})
         stub_counts = Counter(self._parts[function] for function in functions)
         first_stubs = [0, *itertools.accumulate(stub_counts[part] for part in range(len(self._groups)))]
         parts = [
-            PartOutline(
+            PartSummary(
                 [member.name_in_parts(STYLE.suffix) for member in group],
                 uses[part],
                 user_counts[part],
@@ -82,10 +84,10 @@ class Summarizer:
         sections = frozenset(ties.sections) - UNORDERED_SECTIONS
         named = self._assembly.mentioned - self._assembly.defined - {self._names[Global(s)] for s in self._parts}
         own_libcalls = ((name, definitions[name]) for name in sorted(definitions.keys() & LIBRARY_CALLS))
-        libcalls = [name for name, own in own_libcalls if own.part == RESIDENT and own.binding.may_be_overridden]
+        libcalls = [name for name, own in own_libcalls if own.part == EAGER and own.binding.may_be_overridden]
         table = self._module.variable("llvm.global_ctors")
         constructors = table.initializer.globals_within() if table and not table.is_declaration else []
-        outline = Outline(
+        summary = ModuleSummary(
             parts=parts,
             stubs=[self._names[function] for function in functions],
             definitions=definitions,
@@ -103,9 +105,10 @@ class Summarizer:
             plain_names={versioned: plain for plain, versioned in self._versions.items()},
         )
         planned = [symbol.name for symbol in survey.symbols]
-        return outline, Recipe(planned, Renaming(survey.has_unnamed, promotions), survey.fittings, shards)
+        return summary, CutRecipe(planned, Renaming(survey.has_unnamed, promotions), survey.fittings, shards)
 
     def _group(self, able: set[Global]) -> list[list[SurveyedSymbol]]:
+        """The symbols of each part, the eager one first."""
         by_name, groups = self._ties.by_name, list[list[SurveyedSymbol]]([[]])
         for tied in tied_groups(self._survey):
             own = [s for s in tied if s.name == ANCHOR or by_name[s.name].linkage != Linkage.AVAILABLE_EXTERNALLY]
@@ -115,7 +118,7 @@ class Summarizer:
                 if comdat:
                     self._comdats.append(comdat)
             else:
-                groups[RESIDENT] += own
+                groups[EAGER] += own
         return groups
 
     def _shards(self, parts: list[int]) -> Iterator[list[int]]:
@@ -142,10 +145,11 @@ class Summarizer:
         for name in sorted(self._assembly.defined & self._assembly.exported - definitions.keys()):
             declared = self._ties.by_name.get(name)
             type_ = self._describer.describe(declared) if self._describer and declared else None
-            definitions[name] = Definition(RESIDENT, Binding.STRONG, Visibility.DEFAULT, None, type_)
+            definitions[name] = Definition(EAGER, Binding.STRONG, Visibility.DEFAULT, None, type_)
         return definitions
 
     def _in_detail(self, symbol: Global, base: Global, definition: Definition, aliased: set[Global]) -> Definition:
+        """With what `rabbet.JIT` needs to resolve the symbol, and to convert its values."""
         assert self._describer
         type_ = None if definition.binding is Binding.LOCAL else self._describer.describe(symbol)
         is_variable = symbol.kind == Kind.VARIABLE
@@ -164,12 +168,13 @@ class Summarizer:
         )
 
     def _users(self) -> dict[Global, set[int]]:
-        """For each symbol that is used, the parts that do."""
+        """For each symbol that is used, the parts that use it."""
         unemitted = set(self._ties.sections.get(UNEMITTED_SECTION, ()))
         parts = {symbol: part for symbol, part in self._parts.items() if symbol not in unemitted}
         return {symbol: {parts[h] for h in holders if h in parts} for symbol, holders in self._holders.items()}
 
     def _operands(self, users: dict[Global, set[int]]) -> dict[int, list[str]]:
+        """For each part whose function can be borrowed, which is quicker than a cut: the symbols that it uses."""
         if self._module.has_debug_info or self._module.named_metadata("llvm.dbg.cu") or self._versions:
             return {}
         singles = ((part, group[0]) for part, group in enumerate(self._groups) if part and len(group) == 1)
@@ -177,7 +182,7 @@ class Summarizer:
         operands: dict[int, list[str]] = {p: [] for p, s in singles if not Function(by_name[s.name]).has_prologue_data}
         for symbol, parts in users.items():
             name = self._names[symbol] if self._names[symbol].endswith(STYLE.suffix) else self._ties.names[symbol]
-            # Such an argument may hold any symbol, unseen.
+            # A metadata argument may refer to a symbol without being on its use list.
             is_opaque = name.startswith("llvm.") and symbol.kind == Kind.FUNCTION and symbol.value_type.takes_metadata
             for part in filter(operands.__contains__, parts):
                 if is_opaque and not name.startswith(_PLAIN_METADATA):
@@ -188,12 +193,13 @@ class Summarizer:
 
     def _references(
         self, users: dict[Global, set[int]], definitions: dict[str, Definition]
-    ) -> tuple[list[list[str]], dict[str, Import]]:
+    ) -> tuple[list[list[str]], dict[str, Declaration]]:
+        """The names that each part uses, and the module's imports."""
         uses: list[list[str]] = [[] for _ in self._groups]
         imports = {}
         for symbol, parts in users.items():
             name = self._names[symbol]
-            # What is defined here and has no definition for others is local to the resident part's object.
+            # What the module defines but does not list in `definitions` is local to the eager part's object.
             is_private = name not in definitions and (symbol in self._parts or name in self._assembly.defined)
             if is_private or not is_users(name):
                 continue
@@ -203,15 +209,15 @@ class Summarizer:
             if parts and name not in definitions:
                 type_ = self._describer.describe(symbol) if self._describer else None
                 is_weak = symbol.linkage == Linkage.EXTERNAL_WEAK or name in self._assembly.exported
-                imports[name] = Import(is_weak, symbol.visibility, bool(symbol.is_thread_local), type_)
-        # Any part may come to call one of these.
+                imports[name] = Declaration(is_weak, symbol.visibility, bool(symbol.is_thread_local), type_)
+        # Code generation may add a call of a versioned name to any part.
         for name in sorted(set(self._versions.values()) - imports.keys()):
-            imports[name] = Import(is_weak=True)
-            uses[RESIDENT].append(name)
+            imports[name] = Declaration(is_weak=True)
+            uses[EAGER].append(name)
         return uses, imports
 
     def _is_plain_data(self, definitions: dict[str, Definition]) -> bool:
-        members = [self._ties.by_name[symbol.name] for symbol in self._groups[RESIDENT] if symbol.name != ANCHOR]
+        members = [self._ties.by_name[symbol.name] for symbol in self._groups[EAGER] if symbol.name != ANCHOR]
         if self._module.assembly or any(map(self._module.variable, STRUCTOR_LISTS)):
             return False
         if sum(definition.size for definition in definitions.values()) > _LARGEST_PLAIN_DATA:

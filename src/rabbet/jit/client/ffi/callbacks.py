@@ -14,12 +14,14 @@ from rabbet.system.errors import UsageError
 
 
 class Callback:
+    """A Python function from `JIT.define`, with a ctypes closure for each signature that modules declare it with."""
+
     def __init__(self, name: str, function: Callable[..., object], keep: Callable[[object], None]) -> None:
         self._name, self._function, self._keep = name, function, keep
         self._closures: dict[Signature, Any] = {}
 
     def address_for(self, declared: Shape | Signature | None) -> int:
-        """Its signature is the one that its caller declares."""
+        """`declared` is its type in the module that calls it."""
         if not isinstance(declared, Signature):
             raise UsageError(f"'{self._name}' is defined as a Python function, but no module declares it as a function")
         if declared not in self._closures:
@@ -31,7 +33,7 @@ class Callback:
         readers = [parameter.to_python for parameter in parameters]
 
         def call(*arguments: Any) -> object:
-            # A call from within the callback must not take the error for its own.
+            # Set an earlier callback's error aside, or a native call from within this one would raise it.
             error = raised.pop(threading.get_ident(), None) if raised else None
             try:
                 values = [read(raw) if read else raw for read, raw in zip(readers, arguments, strict=True)]

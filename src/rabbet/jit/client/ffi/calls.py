@@ -6,14 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from rabbet.jit.client.ffi.conversions import (
-    BadValue,
-    Conversion,
-    Conversions,
-    as_pointer,
-    check_convention,
-    conversion_of,
-)
+from rabbet.jit.client.ffi import conversions
+from rabbet.jit.client.ffi.conversions import BadValue, Conversion, Conversions
 from rabbet.jit.client.ffi.runtime import Runtime, enters_native_code
 from rabbet.llvm.shapes import Signature
 from rabbet.system.errors import UsageError
@@ -31,11 +25,13 @@ class _Entry(ctypes.Structure):
 
 
 class Caller:
-    def __init__(self, runtime: Runtime, name: str, address: int, conversions: Conversions, flags: int) -> None:
-        result, parameters = conversions
+    """Calls one address through `rabbet_enter`, converting the arguments and the result."""
+
+    def __init__(self, runtime: Runtime, name: str, address: int, signature: Conversions, flags: int) -> None:
+        result, parameters = signature
         types = tuple(parameter.ctype for parameter in parameters)
         self._runtime, self._name, self._failures = runtime, name, runtime.failures
-        # As if none went in a register.
+        # An upper bound on the arguments' stack space: as if none went in a register.
         self._entry = _Entry(address, sum(ctypes.sizeof(ctype) + -ctypes.sizeof(ctype) % 16 for ctype in types))
         self._enter = _entry_point(runtime.enter, result.ctype, types, flags)
         self._converters = [parameter.to_native for parameter in parameters]
@@ -53,6 +49,7 @@ class Caller:
         return self._to_python(result) if self._to_python else result
 
     def _complaint(self, arguments: Sequence[object], error: Exception) -> Exception:
+        """An error that names the argument at fault. It is worked out only now, to keep good calls fast."""
         if (count := len(self._converters)) != len(arguments):
             noun = "argument" if count == 1 else "arguments"
             return BadValue(f"'{self._name}' takes {count} {noun}, not {len(arguments)}")
@@ -66,12 +63,12 @@ class Caller:
 
 
 def conversions_by_hand(name: str, signature: Any, declared: Signature | None) -> Conversions:
-    """As ctypes would convert, except that any pointer may also be a buffer."""
+    """For a signature from `ctypes.CFUNCTYPE`. They are those of ctypes, except that a pointer may be a buffer."""
     if not (isinstance(signature, type) and issubclass(signature, ctypes._CFuncPtr)):  # type: ignore[attr-defined]
         raise UsageError(f"signature must come from ctypes.CFUNCTYPE(result, *parameters), not be {signature!r}")
     types: Any = signature
     if declared:
-        check_convention(name, declared)
+        conversions.check_convention(name, declared)
         _check_registers(name, (types._restype_, *types._argtypes_), declared)
     return Conversion(types._restype_, _as_it_is), [Conversion(t, _converter_for(t)) for t in types._argtypes_]
 
@@ -97,10 +94,13 @@ def _entry_point(enter: int, result: Any, parameters: tuple[Any, ...], flags: in
 
 
 def _check_registers(name: str, types: Sequence[Any], declared: Signature) -> None:
-    """Integers and floats travel apart. With a structure among them, the IR's parameters are not C's."""
+    """Refuse a signature that has a float for the IR's integer, or the reverse: they use different registers.
+
+    With a structure in it, the IR's parameters do not line up with C's, and nothing is checked.
+    """
     if all(ctype is None or not issubclass(ctype, ctypes.Structure | ctypes.Union) for ctype in types):
         for ctype, parameter in zip(types, (declared.result, *declared.parameters), strict=False):
-            read = conversion_of(parameter)
+            read = conversions.conversion_of(parameter)
             if ctype and read and read.ctype and _float_kind(ctype) != _float_kind(read.ctype):
                 raise UsageError(f"'{name}' is `{declared}`, and signature has {ctype.__name__} for `{parameter}`")
 
@@ -114,7 +114,7 @@ def _converter_for(ctype: Any) -> Callable[[Any], object]:
         is_ctypes_own = isinstance(value, ctypes.Array | ctypes.Structure | ctypes._Pointer | ctypes._SimpleCData)
         if is_ctypes_own and ctype is not ctypes.c_void_p:
             return value
-        pointer = as_pointer(value)
+        pointer = conversions.as_pointer(value)
         return ctypes.cast(pointer, ctype) if isinstance(pointer, int) else pointer
 
     is_pointer = ctype in (ctypes.c_void_p, ctypes.c_char_p) or issubclass(ctype, ctypes._Pointer)

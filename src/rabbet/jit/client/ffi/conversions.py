@@ -1,4 +1,4 @@
-"""Between Python's values and the machine's, by their types in IR."""
+"""Converting between Python's values and native ones, by their types in IR."""
 
 import ctypes
 import operator
@@ -25,6 +25,8 @@ class BadValue(UsageError, TypeError):
 
 
 class Conversion(NamedTuple):
+    """How one parameter or result passes through ctypes."""
+
     ctype: Any
     to_native: Callable[[Any], object]
     to_python: Callable[[Any], object] | None = None
@@ -41,7 +43,7 @@ def conversion_of(parameter: Parameter) -> Conversion | None:
     if attribute not in ("", "zeroext", "signext"):
         return None
     if shape.form is Form.INTEGER and shape.length <= _WORD_BITS:
-        # Whole words, extended here: that is right for any width, and for what the other side may assume.
+        # Pass a whole word, extended here: that suits any width, and a callee that relies on `zeroext` or `signext`.
         read = _integer_reader(shape.length, is_signed=attribute != "zeroext")
         return Conversion(ctypes.c_int64, _integer_writer(shape.length, is_signed=attribute == "signext"), read)
     if shape.form in _FLOATS:

@@ -1,4 +1,4 @@
-"""The runtime in this process, as `runtimes/library.c` offers it."""
+"""The JIT's C runtime in this process: Python's side of `runtimes/library.c`."""
 
 import ctypes
 import os
@@ -18,7 +18,7 @@ _entrances: set[CodeType] = set()
 
 
 class Runtime:
-    """There is one for all JITs, and it is never unloaded."""
+    """The loaded runtime. All JITs of a process share it, and it is never unloaded."""
 
     loaded: ClassVar["Runtime | None"] = None
     _loading: ClassVar = threading.Lock()
@@ -51,10 +51,11 @@ class Runtime:
         self._write_jump = ctypes.CFUNCTYPE(ctypes.c_long, _WORD, _WORD)(("rabbet_write_jump", library))
 
     def install(self, message: bytes) -> None:
+        """Map a chunk."""
         _raise_if(self._install(message, len(message)))
 
     def fetch(self, home: int, stub: int) -> None:
-        """What a first call does, short of calling."""
+        """Compile and map the code behind a stub, without calling it."""
         _raise_if(self._fetch(home, stub))
 
     def write_jump(self, code: int, target: int) -> None:
@@ -62,18 +63,18 @@ class Runtime:
             raise RabbetError(f"cannot redirect a function: {os.strerror(-status)}")
 
     def raise_failure(self) -> None:
-        """If this thread's last call was abandoned."""
+        """Raise the error of a first call that failed, if this thread's last call was abandoned for one."""
         _raise_if(self._take_failure())
 
 
 def enters_native_code(function: F) -> F:
-    """Marks one that calls through `rabbet_enter`, and then raises what went wrong."""
+    """Marks a function that calls through `rabbet_enter`, and afterwards raises what went wrong in the call."""
     _entrances.add(function.__code__)
     return function
 
 
 def is_in_our_call() -> bool:
-    """In a function that native code has called: whether no Python stands between that code and one of those."""
+    """In a callback: whether the nearest Python frame below it is of a function marked by `enters_native_code`."""
     outer = sys._getframe(1).f_back
     return outer is not None and outer.f_code in _entrances
 

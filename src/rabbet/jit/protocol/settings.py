@@ -7,7 +7,7 @@ from rabbet.tasks.pool import usable_cpus
 from rabbet.tasks.session import SessionOptions
 
 
-class Settings(NamedTuple):
+class JitSettings(NamedTuple):
     """The options of `rabbet.JIT` or `rabbet run` that the server needs."""
 
     session: SessionOptions
