@@ -268,14 +268,15 @@ def test_what_a_linker_refuses_or_a_running_process_cannot_take(jit):
             jit.add(source)
 
 
-def test_a_full_jit_says_so(monkeypatch):
-    monkeypatch.setattr("rabbet.jit.client.jit.ARENA_BYTES", 1 << 20)
-    with rabbet.JIT() as jit:
-        jit.add(IR("@large = global [2000000 x i8] zeroinitializer"))
-        jit.add(IR(returning("f", 1)))
-        with pytest.raises(RabbetError, match="no room"):
-            jit.address("large")
-        assert jit.function("f")() == 1
+def test_a_full_jit_says_so(jit):
+    """The filler takes all but about 1 MiB of the addresses, and no memory, since nothing touches it."""
+    jit.add(IR(f"@filler = global [{(2 << 30) - (6 << 20)} x i8] zeroinitializer"))
+    jit.address("filler")
+    jit.add(IR("@large = global [2000000 x i8] zeroinitializer"))
+    jit.add(IR(returning("f", 1)))
+    with pytest.raises(RabbetError, match="no room"):
+        jit.address("large")
+    assert jit.function("f")() == 1
 
 
 def test_a_function_under_a_second_name_is_not_left_dangling(jit):

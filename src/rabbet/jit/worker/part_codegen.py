@@ -91,7 +91,7 @@ def compile_whole(bitcode: bytes, job: PartJob) -> CompiledPart:
 
     def generate() -> bytes:
         with Context(keep_value_names=False) as context:
-            _adapt(module := context.read_bitcode(bitcode), job)
+            adapt(module := context.read_bitcode(bitcode), job.content, job.adaptation)
             return _emit(module, job.level)
 
     return _through_cache(job, (bitcode, job.adaptation), generate)
@@ -173,15 +173,16 @@ def _carve(hollow: HollowModule, job: PartJob) -> _Cut:
     """Delete all else from the module."""
     module = hollow.reduce_to(Content(job.content, []), is_last_cut=True)
     callees = call_probabilities(module)
-    _adapt(module, job)
+    adapt(module, job.content, job.adaptation)
     return _Cut(module.to_bitcode(), callees)
 
 
-def _adapt(module: Module, job: PartJob) -> None:
-    if job.adaptation.is_lazy:
-        _refer_to_own_stubs(module, module.find_all(job.content))
-    _redirect(module, job.adaptation.far)
-    if job.adaptation.is_for_library:
+def adapt(module: Module, content: Sequence[str], adaptation: Adaptation) -> None:
+    """`content` names the part's definitions."""
+    if adaptation.is_lazy:
+        _refer_to_own_stubs(module, module.find_all(content))
+    _redirect(module, adaptation.far)
+    if adaptation.is_for_library:
         _fit_for_library(module)
 
 

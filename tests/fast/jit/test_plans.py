@@ -1,4 +1,4 @@
-"""The JIT's decisions, which are plain data."""
+"""The server's decisions: where code goes, and what is compiled ahead of its call."""
 
 import pytest
 from hypothesis import given
@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from rabbet import RabbetError
 from rabbet.jit.server.arena import Arena
-from rabbet.jit.server.speculation import Guesser
-from rabbet.jit.worker.call_probability import odds_of_blocks
+from rabbet.jit.server.speculation import Speculator
+from rabbet.jit.worker.call_probability import block_probabilities
 
 
 @given(st.lists(st.integers(1, 5) | st.none(), max_size=60))
@@ -30,18 +30,18 @@ def test_the_arena_never_hands_out_an_address_twice_and_gets_all_back(steps):
         arena.allocate(1, 1)
 
 
-def test_branches_share_odds_out_and_loops_are_left():
+def test_branches_share_the_probability_and_loops_are_left():
     """Block 9 cannot return, so it is not listed."""
     successors = {0: [1, 2], 1: [3, 9], 2: [3], 3: [4], 4: [3, 5], 5: []}
-    assert odds_of_blocks(successors) == {0: 1, 1: 0.5, 2: 0.5, 3: 1, 4: 1, 5: 1}
+    assert block_probabilities(successors) == {0: 1, 1: 0.5, 2: 0.5, 3: 1, 4: 1, 5: 1}
 
 
 def test_likely_and_recent_callees_are_guessed_first():
-    guesser = Guesser(lambda _: 1)
-    guesser.note_call("main")
-    guesser.note_callees("main", {"seldom": 0.001, "sometimes": 0.5, "always": 1})
-    guesser.note_callees("always", {"deeper": 0.9})
-    guesser.note_call("other")
-    guesser.note_callees("other", {"recent": 0.5})
-    guesses = [part for part in iter(guesser.take, None) if part not in ("main", "other")]
+    speculator = Speculator(lambda _: 1)
+    speculator.note_call("main")
+    speculator.note_callees("main", {"seldom": 0.001, "sometimes": 0.5, "always": 1})
+    speculator.note_callees("always", {"deeper": 0.9})
+    speculator.note_call("other")
+    speculator.note_callees("other", {"recent": 0.5})
+    guesses = [part for part in iter(speculator.take, None) if part not in ("main", "other")]
     assert guesses == ["always", "deeper", "recent", "sometimes"]
