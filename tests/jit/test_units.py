@@ -424,3 +424,12 @@ def test_any_history_gives_what_a_fresh_link_would(history):
                     assert "duplicate" in str(error) if is_duplicate else None in winners[1:]
                     continue
                 own[slice(0, bool(own and own[0][1])) if is_strong else slice(len(own), None)] = [entry]
+
+
+def test_an_unwritable_cache_is_a_warning(monkeypatch):
+    with rabbet.JIT() as first:  # It loads the runtime, so that the module is the first thing to be kept.
+        first.add(IR(returning("f", 1)))
+        first.function("f")
+    monkeypatch.setenv("RABBET_CACHE_DIR", str(write("a file", "").absolute()))
+    with rabbet.JIT() as jit, pytest.warns(rabbet.RabbetWarning, match="cannot write to the cache"):
+        jit.add(IR("".join(returning(f"f{number}", number) for number in range(400))))
