@@ -268,14 +268,15 @@ def test_what_a_linker_refuses_or_a_running_process_cannot_take(jit):
             jit.add(source)
 
 
-def test_a_full_jit_says_so(monkeypatch):
-    monkeypatch.setattr("rabbet.jit.session.ARENA_BYTES", 1 << 20)
-    with rabbet.JIT() as jit:
-        jit.add(IR("@large = global [2000000 x i8] zeroinitializer"))
-        jit.add(IR(returning("f", 1)))
-        with pytest.raises(RabbetError, match="no room"):
-            jit.address("large")
-        assert jit.function("f")() == 1
+def test_a_full_jit_says_so(jit):
+    """The filler takes all but about 1 MiB of the addresses, and no memory, since nothing touches it."""
+    jit.add(IR(f"@filler = global [{(2 << 30) - (6 << 20)} x i8] zeroinitializer"))
+    jit.address("filler")
+    jit.add(IR("@large = global [2000000 x i8] zeroinitializer"))
+    jit.add(IR(returning("f", 1)))
+    with pytest.raises(RabbetError, match="no room"):
+        jit.address("large")
+    assert jit.function("f")() == 1
 
 
 def test_a_function_under_a_second_name_is_not_left_dangling(jit):
@@ -423,3 +424,12 @@ def test_any_history_gives_what_a_fresh_link_would(history):
                     assert "duplicate" in str(error) if is_duplicate else None in winners[1:]
                     continue
                 own[slice(0, bool(own and own[0][1])) if is_strong else slice(len(own), None)] = [entry]
+
+
+def test_an_unwritable_cache_is_a_warning(monkeypatch):
+    with rabbet.JIT() as first:  # It loads the runtime, so that the module is the first thing to be kept.
+        first.add(IR(returning("f", 1)))
+        first.function("f")
+    monkeypatch.setenv("RABBET_CACHE_DIR", str(write("a file", "").absolute()))
+    with rabbet.JIT() as jit, pytest.warns(rabbet.RabbetWarning, match="cannot write to the cache"):
+        jit.add(IR("".join(returning(f"f{number}", number) for number in range(400))))

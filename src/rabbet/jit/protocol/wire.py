@@ -1,0 +1,97 @@
+"""The server's socket, and the first calls that pass over it. `runtimes/first_call.h` has the same layouts in C."""
+
+import os
+import socket
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+from rabbet.system.errors import warn
+from rabbet.tasks.task import Outcome
+from rabbet.tasks.workers import channel
+
+REQUEST = struct.Struct("<16s3Q")
+"""What opens each connection: the password, the instance, the stub's offset, and the size of the table that follows."""
+CONVERSATION = 0
+"""In the place of an instance: the connection stays open, and carries the pickled records of `requests.py`."""
+
+LISTENER, LIFELINE = 3, 4
+"""The descriptors that the server of a `rabbet.JIT` starts with. It ends when the lifeline, a pipe, is closed."""
+
+_UNIX_FAMILY = b"\1\0"
+_CHUNK = struct.Struct("<104x16s10Q")
+
+
+class Address(NamedTuple):
+    """How to reach a server. Any process can find its socket, so each side proves itself with a secret."""
+
+    name: bytes
+    password: bytes
+    countersign: bytes
+
+    @classmethod
+    def new(cls) -> Self:
+        return cls(b"\0rabbet-" + os.urandom(7).hex().encode(), os.urandom(16), os.urandom(16))
+
+    def home_data(self, instance: int) -> bytes:
+        """The end of `struct home`, which a block of stubs starts with."""
+        return _UNIX_FAMILY + self.name + REQUEST.pack(self.password, instance, 0, 0) + self.countersign
+
+
+class FirstCall(NamedTuple):
+    """The runtime's request for the code behind a stub. The reply is a `Chunk`."""
+
+    instance: int
+    stub: int
+    """The stub's offset in its block."""
+    table: bytes
+    """For `rabbet run`: the executable's table of addresses."""
+    process: int
+
+
+class Chunk(NamedTuple):
+    """Linked code or data, for the runtime to map."""
+
+    owner: int
+    """The number by which it is unmapped."""
+    pages: range
+    content: bytes
+    writable: range = range(0)
+    frames: int = 0
+    """The address of its `.eh_frame`."""
+    debug_object: bytes = b""
+    jumps: Sequence[tuple[int, int]] = ()
+    """The offset of each stub that is now to jump into it, and the target."""
+
+    @classmethod
+    def of_error(cls, error: object) -> Self:
+        return cls(0, range(0), str(error).encode("utf-8", "backslashreplace").replace(b"\0", b" ") + b"\0")
+
+    def message(self, countersign: bytes = b"") -> bytes:
+        tail = [*(struct.pack("<2Q", *jump) for jump in self.jumps), self.debug_object, self.content]
+        places = (self.pages.start, len(self.pages), self.writable.start, len(self.writable), self.frames)
+        size = _CHUNK.size + sum(map(len, tail))
+        counts = (len(self.jumps), len(self.debug_object), len(self.content))
+        return b"".join([_CHUNK.pack(countersign, size, self.owner, *places, *counts), *tail])
+
+
+def listen(address: Address) -> socket.socket:
+    listener = new_socket()
+    listener.bind(address.name)
+    listener.listen(socket.SOMAXCONN)
+    return listener
+
+
+def new_socket() -> socket.socket:
+    created = socket.socket(fileno=channel.above_standard_streams(socket.socket(socket.AF_UNIX).detach()))
+    created.setblocking(True)  # Whatever default timeout the application has set.
+    return created
+
+
+def value_of(outcome: Outcome) -> Any:
+    """Gives the warnings of a server's outcome in this process, and raises its error."""
+    for message in outcome.warnings:
+        warn(message)
+    if outcome.error:
+        raise outcome.error
+    return outcome.value

@@ -1,0 +1,214 @@
+"""Compiling each part when it is needed, and speculatively, on idle cores, those that probably will be."""
+
+import itertools
+import math
+import pickle
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+
+from rabbet import arch
+from rabbet.cutter.extract.hollow_module import Content, HollowModule, Renaming
+from rabbet.cutter.model import is_users
+from rabbet.jit.protocol.settings import JitSettings
+from rabbet.jit.protocol.summary import EAGER, Adaptation, Binding, ReadOptions
+from rabbet.jit.server.speculation import Speculator
+from rabbet.jit.worker import part_codegen
+from rabbet.jit.worker.input_module import SummarizedInput, read_and_compile, read_input
+from rabbet.linker.promoted_names import SUFFIX
+from rabbet.system.errors import RabbetError
+from rabbet.tasks.cache.results import Entry, ResultCache
+from rabbet.tasks.flows import Flow, Promise
+from rabbet.tasks.session import Session
+from rabbet.tasks.task import Resident, Task
+
+# Below this many bytes, reading a module again costs less than caching its summary.
+_WORTH_KEEPING = 8 << 10
+# A module of so few bytes is a REPL's line or a single kernel, so its function is compiled as it is added.
+_SURE_TO_BE_CALLED = 4 << 10
+_WORTH_A_RESIDENT = 16 << 10
+_MOST_GUESSES_AT_ONCE = 8
+# Until a part is compiled, this is all that is known of its calls.
+_ANY_CALLEE_PROBABILITY = 0.3
+
+PartId = tuple[int, int]
+"""A module's number, and a part's in it."""
+
+
+class LazyModule:
+    """A module in the server, with the objects of those parts that are compiled or being compiled."""
+
+    def __init__(self, number: int, name: str, key: bytes, read: SummarizedInput, options: ReadOptions) -> None:
+        self.number, self.name, self.key, self.options = number, name, key, options
+        self.summary, self.recipe, bitcode, _ = read
+        self.make_hollow = self.recipe.hollow_maker(bitcode)
+        self.hollow = Resident(self.make_hollow) if len(bitcode) >= _WORTH_A_RESIDENT else None
+        self.is_new = False
+        """The cache has not seen it, and so has no shortcut to any of its parts."""
+        self.shards: dict[int, Promise[bytes]] = {}
+        self.objects: dict[int, Promise[bytes]] = {}
+
+    def part_behind(self, stub_offset: int) -> int:
+        return self.summary.definitions[self.summary.stubs[arch.host_stubs().number_at(stub_offset)]].part
+
+    def names_in(self, part: int) -> list[str]:
+        return [name.removesuffix(SUFFIX) for name in self.summary.parts[part].content if is_users(name)]
+
+    def subject(self, part: int) -> str:
+        """What an error calls the part."""
+        return self.name if part == EAGER else f"{self.name} (function '{self.names_in(part)[0]}')"
+
+
+class LazyCompiler:
+    """Holds the server's modules, and has workers compile their parts."""
+
+    def __init__(self, session: Session, settings: JitSettings) -> None:
+        self.compiled = self.cached = 0
+        self.on_compiled: Callable[[LazyModule, int], None] = lambda module, part: None
+        self.modules: dict[int, LazyModule] = {}
+        self._session, self._cache, self._level = session, session.cache, settings.level
+        self.jobs = settings.session.jobs or 1
+        self._numbers = itertools.count()
+        self._exporters: dict[str, LazyModule] = {}
+        self._speculator: Speculator[PartId] = Speculator(self._count_callers)
+        self._being_guessed: set[PartId] = set()
+        self._dropped = 0
+
+    def add_module(self, name: str, content: bytes, options: ReadOptions, key: bytes) -> Flow[LazyModule]:
+        """`key` stands for the content and the options."""
+        is_kept = self._cache.store is not None and len(content) >= _WORTH_KEEPING
+        # Not `Session.cached`: it writes outside any flow, where a server loses the warning of an unwritable cache.
+        entry = self._cache.find(key) if is_kept else None
+        reading = Promise.of(*entry) if entry else self._session.start(self._read(name, content, options))
+        summarized: SummarizedInput = pickle.loads((yield from reading))
+        if (is_new := is_kept and not entry) and reading.outcome:
+            self._session.keep(key, Entry(reading.result(), reading.outcome.warnings))
+        bitcode = summarized.bitcode or content
+        module = LazyModule(next(self._numbers), name, key, summarized._replace(bitcode=bitcode), options)
+        module.is_new = is_new
+        if summarized.compiled:
+            module.objects[EAGER + 1] = Promise.of(self._count(module, EAGER + 1, summarized.compiled))
+        self.modules[module.number] = module
+        for exported, definition in module.summary.definitions.items():
+            if definition.binding is Binding.STRONG:
+                self._exporters[exported] = module
+            elif definition.binding is not Binding.LOCAL:
+                self._exporters.setdefault(exported, module)
+        return module
+
+    def _read(self, name: str, content: bytes, options: ReadOptions) -> Flow[bytes]:
+        task = Task(partial(read_input, content, options, self.jobs), "read", name, math.inf, takes_toolchain=True)
+        if options.is_unit and len(content) <= _SURE_TO_BE_CALLED:
+            both = partial(read_and_compile, content, options, self._level, self._cache)
+            with suppress(RabbetError):  # An error of the code generator is for the first call to report.
+                return (yield from self._session.run(task._replace(call=both)))
+        return (yield from self._session.run(task))
+
+    def drop(self, number: int) -> None:
+        module = self.modules.pop(number)
+        for name in module.summary.definitions:
+            if self._exporters.get(name) is module:
+                del self._exporters[name]
+        self._dropped += len(module.summary.parts)
+        if self._dropped > len(self._exporters):  # Pruning visits all parts, so it is done seldom.
+            self._dropped = 0
+            self._speculator.forget(lambda part: part[0] not in self.modules)
+
+    def object_of(self, module: LazyModule, part: int) -> Promise[bytes]:
+        """For a part that is needed now."""
+        self._being_guessed.discard((module.number, part))
+        self._speculator.note_call((module.number, part))
+        if part not in module.objects or module.objects[part].has_failed:
+            self._start(module, part)
+        if part != EAGER and not module.objects[part].is_settled:
+            self.expect(module, module.summary.parts[part].uses, _ANY_CALLEE_PROBABILITY)
+        self._speculate()
+        return module.objects[part]
+
+    def expect(self, module: LazyModule, names: Iterable[str], probability: float = 0.99) -> None:
+        """Say that these functions are likely to be called soon."""
+        for part in self._parts_of(module, dict.fromkeys(names, probability)):
+            self._speculator.expect(part, probability)
+        self._speculate()
+
+    def cached_object(self, module: LazyModule, part: int) -> bytes | None:
+        return part_codegen.find_object(self._cache, self._shortcut(module, part))
+
+    def compile(self, module: LazyModule, part: int, adaptation: Adaptation) -> Flow[bytes]:
+        # No key covers a file that assembly text includes.
+        is_uncovered = part == EAGER and module.summary.reads_files
+        cache = ResultCache(self._session.toolchain, None) if is_uncovered else self._cache
+        # `rabbet run` links what the shortcuts lead to. A unit's eager part has none, as it depends on other units.
+        has_shortcut = cache.store and (not module.options.is_unit or (part != EAGER and module.hollow))
+        shortcut = self._shortcut(module, part) if has_shortcut else None
+        if shortcut and not module.is_new and (code := part_codegen.find_object(cache, shortcut)):
+            self.cached += 1
+            return code
+        summary = module.summary.parts[part]
+        job = part_codegen.PartJob(summary.content, summary.operands, adaptation, self._level, cache, shortcut)
+        if module.hollow is None:
+            call, resident = partial(part_codegen.compile_from_own, module.make_hollow, job), None
+        elif summary.shard is None:
+            call, resident = partial(part_codegen.compile_from_resident, job=job), module.hollow
+        else:
+            shard = yield from self._shard(module, summary.shard)
+            call, resident = partial(part_codegen.compile_from_own, shard, job), None
+        task = Task(call, "compile", module.subject(part), resident=resident, takes_toolchain=True)
+        compiled = yield from self._session.run(task)
+        self._speculator.note_callees((module.number, part), self._parts_of(module, compiled.callees))
+        self._speculate()
+        return self._count(module, part, compiled)
+
+    def _start(self, module: LazyModule, part: int) -> Promise[bytes]:
+        adaptation = part_codegen.usual_adaptation(module.summary, module.options, part)
+        module.objects[part] = self._session.start(self.compile(module, part, adaptation))
+        return module.objects[part]
+
+    def _count(self, module: LazyModule, part: int, compiled: part_codegen.CompiledPart) -> bytes:
+        if compiled.was_cached:
+            self.cached += 1
+        else:
+            self.compiled += 1
+            self.on_compiled(module, part)
+        return compiled.code
+
+    def _shortcut(self, module: LazyModule, part: int) -> bytes:
+        return self._cache.key(module.key, self._level.name, part)
+
+    def _shard(self, module: LazyModule, shard: int) -> Flow[Callable[[], HollowModule]]:
+        """Cuts the shard out, once. Returns what a worker calls to open it."""
+        names = [name for member in module.recipe.shards[shard] for name in module.summary.parts[member].content]
+        if shard not in module.shards or module.shards[shard].has_failed:
+            extract = partial(HollowModule.extract, content=Content(names, []), is_last_cut=False)
+            module.shards[shard] = self._session.run(Task(extract, "cut", module.name, resident=module.hollow))
+        bitcode = yield from module.shards[shard]
+        return module.recipe._replace(planned=names, renaming=Renaming(False, {}, set(names))).hollow_maker(bitcode)
+
+    def _count_callers(self, part: PartId) -> int:
+        module = self.modules.get(part[0])
+        return module.summary.parts[part[1]].user_count if module else 0
+
+    def _parts_of(self, caller: LazyModule, callees: Mapping[str, float]) -> dict[PartId, float]:
+        """The same probabilities by lazy part, instead of by name."""
+        found = {}
+        for name, chance in callees.items():
+            module = self._exporters.get(name, caller)
+            if (definition := module.summary.definitions.get(name)) and definition.part != EAGER:
+                found[module.number, definition.part] = chance
+        return found
+
+    def _speculate(self) -> None:
+        # One core is kept free, so that a first call never waits for a guess.
+        most = min(self.jobs - 1, _MOST_GUESSES_AT_ONCE)
+        while len(self._being_guessed) < most and (guess := self._speculator.take()):
+            module, part = self.modules.get(guess[0]), guess[1]
+            if module and part != EAGER and part not in module.objects:
+                promise = self._start(module, part)
+                if not promise.is_settled:
+                    self._being_guessed.add(guess)
+                    promise.then(partial(self._guess_is_done, guess))
+
+    def _guess_is_done(self, guess: PartId, _: object) -> None:
+        """A failure waits in its promise, and is met again only if the function is called."""
+        self._being_guessed.discard(guess)
+        self._speculate()
