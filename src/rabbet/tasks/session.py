@@ -126,9 +126,9 @@ class Session:
             self.pass_on(work.subject if isinstance(work, Task) else "", entry.warnings)
             return Promise.of(entry.value, entry.warnings)
         promise = self.start(work)
-        if key is not None and self.cache.store:
-            promise.then(partial(self._keep_outcome, key, keep_if))
-        return promise
+        if key is None or not self.cache.store:
+            return promise
+        return self.start(self._keep_result(key, promise, keep_if))
 
     def keep(self, key: bytes, entry: Entry) -> None:
         self.cache.keep(key, entry)
@@ -168,6 +168,9 @@ class Session:
     def _task_has_ended(self, subject: str, outcome: Outcome) -> None:
         self.pass_on(subject, outcome.warnings)
 
-    def _keep_outcome(self, key: bytes, keep_if: Callable[[], bool] | None, outcome: Outcome) -> None:
-        if not outcome.error and (keep_if is None or keep_if()):
-            self.keep(key, Entry(outcome.value, outcome.warnings))
+    def _keep_result(self, key: bytes, promise: Promise[bytes], keep_if: Callable[[], bool] | None) -> Flow[bytes]:
+        """A flow, and not a callback, so that a server passes on the warning of a cache that cannot be written."""
+        value = yield from promise
+        if promise.outcome and (keep_if is None or keep_if()):
+            self.keep(key, Entry(value, promise.outcome.warnings))
+        return value

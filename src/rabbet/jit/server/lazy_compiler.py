@@ -17,7 +17,7 @@ from rabbet.jit.worker import part_codegen
 from rabbet.jit.worker.input_module import SummarizedInput, read_and_compile, read_input
 from rabbet.linker.promoted_names import SUFFIX
 from rabbet.system.errors import RabbetError
-from rabbet.tasks.cache.results import Entry, ResultCache
+from rabbet.tasks.cache.results import ResultCache
 from rabbet.tasks.flows import Flow, Promise
 from rabbet.tasks.session import Session
 from rabbet.tasks.task import Resident, Task
@@ -77,12 +77,9 @@ class LazyCompiler:
     def add_module(self, name: str, content: bytes, options: ReadOptions, key: bytes) -> Flow[LazyModule]:
         """`key` stands for the content and the options."""
         is_kept = self._cache.store is not None and len(content) >= _WORTH_KEEPING
-        # Not `Session.cached`: it writes outside any flow, where a server loses the warning of an unwritable cache.
-        entry = self._cache.find(key) if is_kept else None
-        reading = Promise.of(*entry) if entry else self._session.start(self._read(name, content, options))
+        reading = self._session.cached(key if is_kept else None, self._read(name, content, options))
+        is_new = is_kept and not reading.is_settled
         summarized: SummarizedInput = pickle.loads((yield from reading))
-        if (is_new := is_kept and not entry) and reading.outcome:
-            self._session.keep(key, Entry(reading.result(), reading.outcome.warnings))
         bitcode = summarized.bitcode or content
         module = LazyModule(next(self._numbers), name, key, summarized._replace(bitcode=bitcode), options)
         module.is_new = is_new
