@@ -11,10 +11,10 @@ from rabbet.llvm.context import Context, load_library
 from rabbet.llvm.instructions import blocks_of
 from rabbet.llvm.ir_builder import Builder
 from rabbet.toolchain.discovery import find_toolchain
-from rabbet.twins.describing import describe_functions
-from rabbet.twins.hooks import Hooks, ways_from
-from rabbet.twins.table import Table
-from rabbet.twins.twinning import prepare, remove_scaffolding
+from rabbet.twins.trace.table import Table
+from rabbet.twins.transform.block_table import describe_functions
+from rabbet.twins.transform.hooks import Hooks, ways_from
+from rabbet.twins.transform.pipeline import prepare, remove_scaffolding
 
 
 def reference(bitcode: bytes, tests_flag: bool) -> bytes:

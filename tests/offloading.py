@@ -8,7 +8,7 @@ import pytest
 from support import behaviour, llvm, text_of, write
 
 import rabbet
-from rabbet.offload.binaries import placeholder
+from rabbet.offload.platforms.embedded_binaries import placeholder
 from rabbet.toolchain.discovery import find_toolchain
 from rabbet.toolchain.tools import HOST_TRIPLE
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from rabbet.layout.profile.file import Profile
     from rabbet.layout.tuning import TuneResult
     from rabbet.system.errors import RabbetError, RabbetWarning
-    from rabbet.twins.trace import Trace
+    from rabbet.twins.trace.reader import Trace
 
 __version__ = "0.1.0"
 
@@ -51,7 +51,7 @@ _HOMES = {
     "Profile": "layout.profile.file",
     "RabbetError": "system.errors",
     "RabbetWarning": "system.errors",
-    "Trace": "twins.trace",
+    "Trace": "twins.trace.reader",
     "TuneResult": "layout.tuning",
     "build": "api.build",
     "clone": "api.twin",

@@ -1,6 +1,6 @@
 from hypothesis import given, strategies
 
-from rabbet.offload.plan import About, Fact, plan_versions
+from rabbet.offload.analysis.plan import About, Fact, plan_versions
 
 facts = strategies.frozensets(
     strategies.builds(Fact, strategies.sampled_from(About), *[strategies.integers(0, 1)] * 2), max_size=4

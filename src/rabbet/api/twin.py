@@ -2,23 +2,24 @@
 
 import os
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from rabbet.inputs.loading import DEFAULT_CLANG_FLAGS, load_modules
 from rabbet.inputs.source_options import SourceOptions
-from rabbet.inputs.sources import Format, NamedModule, Source, open_input
+from rabbet.inputs.sources import Format, Source, open_input
 from rabbet.system.arguments import as_text
 from rabbet.system.errors import UsageError
 from rabbet.system.files import check_outputs, write_file
 from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session, SessionOptions
 from rabbet.tasks.task import Task
-from rabbet.twins.points import Mode
-from rabbet.twins.twinning import Settings, clone_module, optimize_source, twin_module
+from rabbet.twins.transform.control_points import Mode
+from rabbet.twins.transform.pipeline import TwinOptions, clone_module, optimize_source, twin_module
 
 StrPath = str | os.PathLike[str]
+T = TypeVar("T")
 
 
 def clone(
@@ -58,10 +59,9 @@ def twin(
 def run_clone(source: Source, prefix: str = "__rabbet_clone_", emit_text: bool = False, **keywords: Any) -> bytes:
     if not as_text("prefix", prefix) or prefix.startswith(("llvm.", "\1")):
         raise UsageError(f"the prefix must be the start of an ordinary name, not {prefix!r}")
-    sources = SourceOptions.from_keywords(**keywords)
+    sources, call = SourceOptions.from_keywords(**keywords), partial(clone_module, prefix=prefix, as_text=emit_text)
     with Session(SessionOptions.from_keywords(jobs=1, no_cache=True, **keywords)) as session:
-        name, bitcode = session.wait(_load_optimized(source, "", sources, session))
-        return session.wait(Task(partial(clone_module, bitcode, prefix, emit_text), "clone", name))
+        return session.wait(_transform(source, sources, "", call, "clone", session))
 
 
 def run_twin(
@@ -75,23 +75,24 @@ def run_twin(
 ) -> bytes:
     if control_points not in (modes := [mode.value for mode in Mode]):
         raise UsageError(f"control_points must be one of {', '.join(modes)}, not {control_points!r}")
-    settings = Settings(Mode(control_points), as_text("marker", marker), bool(stackmaps))
+    options = TwinOptions(Mode(control_points), as_text("marker", marker), stackmaps=bool(stackmaps))
     tables = [] if table is None else [as_text("table", table)]
     check_outputs(tables, [os.fspath(source)] if isinstance(source, str | os.PathLike) else [])
-    sources = SourceOptions.from_keywords(**keywords)
+    sources, call = SourceOptions.from_keywords(**keywords), partial(twin_module, options=options, as_text=emit_text)
     with Session(SessionOptions.from_keywords(jobs=1, no_cache=True, **keywords)) as session:
-        name, bitcode = session.wait(_load_optimized(source, marker, sources, session))
-        twinned, packed = session.wait(Task(partial(twin_module, bitcode, settings, emit_text), "twin", name))
+        twinned, packed = session.wait(_transform(source, sources, marker, call, "twin", session))
     for path in tables:
         write_file(path, zlib.decompress(packed))
     return twinned
 
 
-def _load_optimized(source: Source, marker: str, options: SourceOptions, session: Session) -> Flow[NamedModule]:
-    """IR stays as it is."""
+def _transform(
+    source: Source, options: SourceOptions, marker: str, call: Callable[[bytes], T], action: str, session: Session
+) -> Flow[T]:
+    """Load the input, optimize it if it is a source, and give its bitcode to `call` in a worker."""
     opened = open_input(source)
     ((name, bitcode),) = yield from load_modules([opened], session, [*DEFAULT_CLANG_FLAGS, *options.clang_flags])
     if opened.format is Format.SOURCE:
         task = Task(partial(optimize_source, bitcode, marker), "optimize", name, takes_toolchain=True)
         bitcode = yield from session.run(task)
-    return NamedModule(name, bitcode)
+    return (yield from session.run(Task(partial(call, bitcode), action, name)))

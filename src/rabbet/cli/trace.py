@@ -7,8 +7,8 @@ from rabbet.cli.arguments import Parser
 from rabbet.cli.tables import table
 from rabbet.runtimes import INCLUDE_DIRECTORY
 from rabbet.system.demangling import printable
-from rabbet.twins.table import Block
-from rabbet.twins.trace import Trace
+from rabbet.twins.trace.reader import Trace
+from rabbet.twins.trace.table import Block
 
 DESCRIPTION = "Show a trace: its first blocks, its hottest loops, and the IR along one iteration of a loop."
 
@@ -25,7 +25,7 @@ def run(argv: Sequence[str]) -> None:
     if options.all:
         for thread in threads:
             for block in trace.blocks(thread):
-                print(thread, _named(block))
+                print(thread, _location(block))
         return None
     counts, loops = trace.counts(options.thread), trace.hottest_loops(options.thread)
     if options.loop is not None and not 1 <= options.loop <= len(loops):
@@ -35,10 +35,10 @@ def run(argv: Sequence[str]) -> None:
     for thread in threads[: max(options.top, 0)]:
         print(f"\nThread {thread} begins:")
         for block in itertools.islice(trace.blocks(thread), max(options.blocks, 0)):
-            print(f"  {_named(block)}")
+            print(f"  {_location(block)}")
     if loops:
         ranked = enumerate(loops[: max(options.top, 0)], 1)
-        rows = [(str(rank), f"{times:,}", _named(head)) for rank, (head, times) in ranked]
+        rows = [(str(rank), f"{times:,}", _location(head)) for rank, (head, times) in ranked]
         print(f"\nThe hottest loops:\n{table([('loop', 'iterations', 'head'), *rows], text_column=2)}")
         rank = options.loop or 1
         _print_iteration(rank, trace.iteration(loops[rank - 1][0], options.thread))
@@ -48,10 +48,11 @@ def run(argv: Sequence[str]) -> None:
 def _print_iteration(rank: int, path: Sequence[Block]) -> None:
     print(f"\nOne iteration of loop {rank}:" if path else f"\nNo iteration of loop {rank} was recorded whole.")
     for block in path:
-        print(f"; {_named(block)}\n{block.ir}")
+        print(f"; {_location(block)}\n{block.ir}")
 
 
-def _named(block: Block) -> str:
+def _location(block: Block) -> str:
+    """Its function and label, and with debug info its file and line."""
     place = f"  {printable(block.file)}:{block.line}" if block.line else ""
     return f"{printable(block.function)} %{block.name}{place}"
 

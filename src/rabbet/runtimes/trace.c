@@ -1,4 +1,4 @@
-// Who is tracing, and where each block goes. `twins/hooks.py` writes the calls that lead here.
+// Decides which threads trace, and records their blocks. `twins/transform/hooks.py` writes the calls that lead here.
 //
 // Each program and library has a copy. All that is not static can be interposed, so a process uses only the first.
 #include <pthread.h>
@@ -22,7 +22,7 @@ struct module {
   const char *table;
 };
 
-// A thread traces if the signal has come an odd number of times, or else if it is flipped.
+// A thread traces if the signal has come an odd number of times, and the reverse if its own flag is FLIPPED.
 static volatile uint32_t toggles = 2;
 enum { FLIPPED = 1, IN_CALLBACK = 2 };
 static __thread __attribute__((tls_model("initial-exec"))) struct thread {
@@ -33,7 +33,8 @@ static __thread __attribute__((tls_model("initial-exec"))) struct thread {
   uint32_t number, chunk_size, chunk_count;
   char *window, *callback_frame;
 } self;
-// Twinned code reads these: twice the flipped threads, plus one after an odd signal; and where each thread's flag is.
+// Twinned code reads these. The first is twice the number of flipped threads, plus one after an odd number of signals,
+// and so zero while no thread traces. The second is the offset of `self.flag` from the thread pointer.
 WEAK uint32_t __rabbet_trace_wanted;
 WEAK int64_t __rabbet_trace_flag_offset;
 static pthread_key_t thread_key;
@@ -103,7 +104,7 @@ static void toggle(int signal) {
 }
 
 static void end_thread(void *unused) {
-  // The program's own destructors come first. There are four rounds of them.
+  // Go last, so that the program's own thread destructors are traced: pthreads runs up to four rounds of them.
   if (self.deferrals++ < 2 && !pthread_setspecific(thread_key, &self)) return;
   if (!(toggles & 1)) set_flipped(false);
   release_window();
@@ -155,7 +156,7 @@ static void begin(void) {
     toggle(0);
 }
 
-// From a constructor, so under the loader's lock.
+// Each twinned module's constructor calls this, so it runs under the loader's lock.
 WEAK void __rabbet_trace_add(struct module *module) {
   static uint32_t function_count, module_count;
   if (module->version != TABLE_VERSION) complain("upgrade Rabbet: a module was twinned by a newer one", 0), __builtin_trap();

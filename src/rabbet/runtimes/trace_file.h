@@ -1,4 +1,4 @@
-// The trace file, which `twins/trace.py` reads.
+// The trace file, which `twins/trace/reader.py` reads.
 //
 // Each thread writes straight into a mapped chunk of it, so a crash loses nothing. No descriptor stays open, since the
 // program would see it. All but claiming a slot runs with signals blocked.
@@ -9,11 +9,11 @@
 
 enum { PAGE = 4096, LARGEST_CHUNK = 1 << 20, PLACES = 16, LONGEST_PATH = 4096, TABLE = 1, BLOCKS = 2, FILE_SIZE_LIMIT = 1 };
 
-// Forked children share it.
+// The file's first page. Forked children share its mapping.
 static struct head { char magic[16]; uint64_t size; uint32_t has_exited, records, threads; uint64_t creator; } *head;
 struct chunk { uint32_t kind, subject; uint64_t size; };
 
-// So do these, for when the file is made only after the fork.
+// Shared with forked children too, so that all agree on the file when it is made only after the fork.
 static struct family { int lock; long inode; char path[LONGEST_PATH + 32]; } *family;
 
 // A cursor has the next slot's address in its low bits, and above them the slots that are left, less one. So one
@@ -54,7 +54,7 @@ static uint64_t block_signals(void) {
 
 static void restore_signals(uint64_t mask) { SYSTEM(rt_sigprocmask, SIG_SETMASK, &mask, 0, sizeof mask); }
 
-// The program may change its directory later.
+// Makes the path absolute, since the program may change its directory later.
 static void name_file(const char *name) {
   long length = name && *name == '/' ? 0 : SYSTEM(getcwd, path, LONGEST_PATH);
   append_text(length > 0 ? append_text(path + length - 1, "/", path) : path, name ? name : "rabbet.trace", path);
@@ -94,7 +94,7 @@ static uint64_t own_identity(void) {
   return started ? started << 22 | SYSTEM(getpid, 0) : 0;
 }
 
-// Another process is at work on it, such as our parent, or this one was before an `exec`.
+// Whether another process, such as our parent, is tracing to the file, or this one did before an `exec`.
 static bool is_taken(long file, uint64_t identity) {
   struct head found;
   if (SYSTEM(flock, file, LOCK_EX | LOCK_NB) == -EAGAIN) return true;
@@ -102,7 +102,7 @@ static bool is_taken(long file, uint64_t identity) {
          ((volatile struct head *)&found)->creator == identity;
 }
 
-// The mapping keeps the lock.
+// The mapping holds the file's `flock` after the descriptor is closed.
 static bool map_head(bool is_new) {
   long flags = O_RDWR | O_CLOEXEC | O_NONBLOCK | (is_new ? O_CREAT : 0), file = SYSTEM(open, path, flags, 0666), mapped = -1;
   uint64_t identity = own_identity();
@@ -165,8 +165,8 @@ static bool add_table(struct module *module) {
   return module->first_record;
 }
 
-// Chunks grow, and take the window's places in turn. So a slot that was claimed just before a signal is still that
-// chunk's when the handler returns, although the chunk takes no more memory.
+// A thread maps its chunks, each larger than the last, at the PLACES of its window in turn. So a slot that was claimed
+// just before a signal is still mapped when the handler returns, even if the handler has filled that chunk.
 static bool append(uint32_t record) {
   if (!self.window || self.cursor < 0) {
     self.cursor = -1;

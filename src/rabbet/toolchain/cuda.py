@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from rabbet.system.errors import RabbetError, warn
@@ -17,6 +17,8 @@ _CURE = "install NVIDIA's CUDA toolkit or run `pip install 'rabbet[cuda]'`, or n
 
 
 class Toolkit(NamedTuple):
+    """An installed CUDA toolkit."""
+
     prefix: str
 
     def tool(self, name: str) -> str:
@@ -35,18 +37,22 @@ class Toolkit(NamedTuple):
             warn(run.messages)
 
 
-def find_cuda(named: str | None = None) -> Toolkit:
-    """One that the user has named, here or in the environment, must be whole."""
+def find_cuda(named: str | None = None, candidates: Iterable[str] | None = None) -> Toolkit:
+    """The toolkit that the user has named, here or in the environment, or else the first whole one of the candidates.
+
+    They are prefixes, by default the usual ones.
+    """
     if named := named or next(filter(None, map(os.environ.get, _VARIABLES)), None):
         if missing := _missing_from(named):
             raise RabbetError(f"'{named}' is no CUDA toolkit: it has no {missing}; {_CURE}")
         return Toolkit(os.path.abspath(named))
-    if found := next((prefix for prefix in _candidates() if not _missing_from(prefix)), None):
-        return Toolkit(found)
+    for prefix in _usual_prefixes() if candidates is None else candidates:
+        if not _missing_from(prefix):
+            return Toolkit(prefix)
     raise RabbetError(f"cannot find a CUDA toolkit; {_CURE}")
 
 
-def _candidates() -> Iterator[str]:
+def _usual_prefixes() -> Iterator[str]:
     if ptxas := shutil.which("ptxas"):
         yield os.path.dirname(os.path.dirname(os.path.realpath(ptxas)))
     yield from _SYSTEM_PREFIXES

@@ -1,1 +1,1 @@
-"""Traced and untraced versions of a program, and the traces that it leaves."""
+"""Traced and untraced versions of a program (`transform/`), and the traces that it leaves (`trace/`)."""

@@ -7,10 +7,12 @@ from functools import partial
 from rabbet.builder.options import BuildOptions
 from rabbet.codegen.levels import Level
 from rabbet.inputs.sources import Input
-from rabbet.offload import binaries, tasks
-from rabbet.offload.platforms.base import DEVICE_ONLY, HOST_ONLY, Platform, Program, Recipe, read
+from rabbet.offload.platforms.embedded_binaries import embed_binaries, pair_with_devices, placeholder
+from rabbet.offload.platforms.gpu_codegen import compile_for_gpu, describe_device
+from rabbet.offload.platforms.interface import DEVICE_ONLY, HOST_ONLY, OffloadProgram, Platform, SideFlags, read
 from rabbet.system.errors import RabbetError, UsageError
 from rabbet.system.files import write_file
+from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session
 from rabbet.tasks.task import Task
 from rabbet.toolchain.cuda import Toolkit, find_cuda
@@ -21,6 +23,8 @@ Image = tuple[str, bytes]
 
 
 class Cuda(Platform):
+    """Needs NVIDIA's toolkit, for `ptxas`, `fatbinary` and the runtime."""
+
     def __init__(
         self, processors: list[str], path: str | None, options: BuildOptions, session: Session, scratch: str
     ) -> None:
@@ -36,24 +40,24 @@ class Cuda(Platform):
         if not any(source.name.endswith(".cu") for source in sources):
             raise UsageError(f"there is no CUDA source (.cu); for OpenMP, give --offload-arch {HOST_TRIPLE}")
 
-    def recipe_for(self, source: Input, number: int) -> Recipe:
+    def flags_for(self, source: Input, number: int) -> SideFlags:
         headers = os.path.join(self._toolkit.prefix, "include")
         flags = ["-isystem", headers, "-isystem", os.path.join(headers, "cccl")]
         if not source.name.endswith(".cu"):
-            return Recipe(flags, [], source.language)
+            return SideFlags(flags, [], source.language)
         # Clang's own header includes this one of cuRAND's, which a toolkit need not have.
         self.write("curand_mtgp32_kernel.h", b"")
         flags = [*flags[2:], "-idirafter", self.scratch, f"--cuda-path={self._toolkit.prefix}"]
         flags += ["-Wno-unknown-cuda-version", f"-cuid={number}"]
         each = [f"--offload-arch={processor}" for processor in self._processors]
-        placeholder = self.write(f"{number}.fatbin", binaries.placeholder(number))
-        host = [*flags, *each, HOST_ONLY, "-Xclang", "-fcuda-include-gpubinary", "-Xclang", placeholder]
-        return Recipe(host, [[*flags, one, DEVICE_ONLY] for one in each], "cuda")
+        binary = self.write(f"{number}.fatbin", placeholder(number))
+        host = [*flags, *each, HOST_ONLY, "-Xclang", "-fcuda-include-gpubinary", "-Xclang", binary]
+        return SideFlags(host, [[*flags, one, DEVICE_ONLY] for one in each], "cuda")
 
     def takes(self, triple: str, processor: str) -> bool:
         return triple.startswith("nvptx64") and processor in ("", *self._processors)
 
-    def finish(self, program: Program) -> bytes:
+    def finish(self, program: OffloadProgram) -> Flow[bytes]:
         session, host, level = self.session, program.host, self.options.level
         assembling = []
         for number, (name, bitcode) in enumerate(program.devices):
@@ -61,20 +65,20 @@ class Cuda(Platform):
             fallback = self._processors[number % len(self._processors)]
             call = partial(_assemble, self._toolkit, bitcode, level, fallback, os.path.join(self.scratch, str(number)))
             assembling.append(Task(call, "compile", name, len(bitcode), takes_toolchain=True))
-        images = session.wait(session.gather(assembling))
+        images = yield from session.gather(assembling)
         if sources := program.sources:
             members = {source: [at for at, each in enumerate(sources) if each == source] for source in sources}
         else:
-            pair = partial(binaries.pair_with_devices, host.bitcode, [device.bitcode for device in program.devices])
-            bitcode, paired = session.wait(Task(pair, "read", host.name))
+            pair = partial(pair_with_devices, host.bitcode, [device.bitcode for device in program.devices])
+            bitcode, paired = yield from session.run(Task(pair, "read", host.name))
             host, members = host._replace(bitcode=bitcode), dict(enumerate(paired))
-        packed = {binaries.placeholder(key): self._pack([images[at] for at in each]) for key, each in members.items()}
-        embed = partial(binaries.embed, host.bitcode, packed)
-        host = host._replace(bitcode=session.wait(Task(embed, "read", host.name)))
+        packed = {placeholder(key): self._pack([images[at] for at in each]) for key, each in members.items()}
+        bitcode = yield from session.run(Task(partial(embed_binaries, host.bitcode, packed), "read", host.name))
         runtime = [f"--library-path={self._toolkit.libraries}", self._runtime, "-ldl", "-lrt", "-lpthread"]
-        return self.link(program, [host], runtime)
+        return (yield from self.link(program, [host._replace(bitcode=bitcode)], runtime))
 
     def _pack(self, images: Sequence[Image]) -> bytes:
+        """One fat binary of them all."""
         packed = os.path.join(self.scratch, "packed.fatbin")
         arguments = [
             f"--image3=kind=elf,sm={processor.removeprefix('sm_')},file={self.write(f'{processor}.cubin', code)}"
@@ -85,8 +89,9 @@ class Cuda(Platform):
 
 
 def _assemble(toolkit: Toolkit, bitcode: bytes, level: Level, fallback: str, stem: str, toolchain: Toolchain) -> Image:
-    processor = tasks.describe_device(bitcode)[1] or fallback
-    write_file(f"{stem}.ptx", ptx := tasks.compile_for_gpu(bitcode, level, processor, toolchain))
+    """In a worker: one device module to PTX, and that to a cubin. `stem` is the start of its scratch files' names."""
+    processor = describe_device(bitcode)[1] or fallback
+    write_file(f"{stem}.ptx", ptx := compile_for_gpu(bitcode, level, processor, toolchain))
     flags = [f"-O{level.code_generation}", *(["-lineinfo"] if b"\n\t.loc" in ptx else [])]
     toolkit.run("ptxas", ["-m64", *flags, "--gpu-name", processor, "--output-file", f"{stem}.cubin", f"{stem}.ptx"])
     return processor, read(f"{stem}.cubin")

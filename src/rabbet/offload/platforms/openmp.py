@@ -8,14 +8,17 @@ from rabbet.builder.program import build_program
 from rabbet.inputs.sources import Input, NamedModule
 from rabbet.linker.line import LinkLine
 from rabbet.linker.options import LinkOptions, Product
-from rabbet.offload.platforms.base import DEVICE_ONLY, HOST_ONLY, Platform, Program, Recipe
+from rabbet.offload.platforms.interface import DEVICE_ONLY, GPU_SUFFIXES, HOST_ONLY, OffloadProgram, Platform, SideFlags
 from rabbet.system.errors import RabbetError, UsageError
+from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session
 from rabbet.toolchain import version
 from rabbet.toolchain.tools import HOST_ARCHITECTURE, HOST_TRIPLE
 
 
 class OpenMP(Platform):
+    """Needs LLVM's libomp and libomptarget, and its tools that wrap a device image."""
+
     joins_devices = True
 
     def __init__(self, options: BuildOptions, session: Session, scratch: str) -> None:
@@ -32,28 +35,27 @@ class OpenMP(Platform):
         self._runtime = [f"-rpath={directory}", f"--library-path={directory}", *libraries]
 
     def check_sources(self, sources: Sequence[Input]) -> None:
-        if other := next((source for source in sources if source.name.endswith((".cu", ".hip"))), None):
+        if other := next((source for source in sources if source.name.endswith(GPU_SUFFIXES)), None):
             raise UsageError(f"{other.name} is for a GPU; give an --offload-arch like sm_80 or gfx90a")
         if not sources:
             raise UsageError("there is no C or C++ source; merge IR first, with `rabbet offload merge`")
 
-    def recipe_for(self, source: Input, number: int) -> Recipe:
+    def flags_for(self, source: Input, number: int) -> SideFlags:
         flags = ["-fopenmp", f"-fopenmp-targets={HOST_TRIPLE}"]
-        return Recipe([*flags, HOST_ONLY], [[*flags, "-fPIC", DEVICE_ONLY]], source.language)
+        return SideFlags([*flags, HOST_ONLY], [[*flags, "-fPIC", DEVICE_ONLY]], source.language)
 
     def takes(self, triple: str, processor: str) -> bool:
         return triple.startswith(HOST_ARCHITECTURE)
 
-    def finish(self, program: Program) -> bytes:
+    def finish(self, program: OffloadProgram) -> Flow[bytes]:
         # Like clang, we offer the device the program's libraries, but not its objects.
-        libraries = [
-            flag for flag in (program.before + program.after).flags if flag.startswith(("-l", "-L", "-rpath="))
-        ]
+        rest = program.before + program.after
+        libraries = [flag for flag in rest.flags if flag.startswith(("-l", "-L", "-rpath="))]
         flags = [*libraries, *self._runtime, "-Bsymbolic", "--no-undefined"]
         line = LinkLine.of_modules(program.devices) + LinkLine.of_flags(flags)
         shared = self.options._replace(link=LinkOptions(Product.SHARED_LIBRARY))
-        image = self.write("device.so", self.session.wait(build_program(line, "the device", shared, self.session)))
+        image = self.write("device.so", (yield from build_program(line, "the device", shared, self.session)))
         packed = self.run("llvm-offload-binary", f"--image=file={image},triple={HOST_TRIPLE},kind=openmp")
         wrap = ("--kind=openmp", f"--triple={HOST_TRIPLE}", self.write("device.bin", packed))
         wrapper = NamedModule("the device's image", self.run("llvm-offload-wrapper", *wrap))
-        return self.link(program, [wrapper, program.host], self._runtime)
+        return (yield from self.link(program, [wrapper, program.host], self._runtime))

@@ -1,0 +1,1 @@
+"""What each launch knows, what each kernel can use of that, and the plan of versions that follows."""

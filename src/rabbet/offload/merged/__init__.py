@@ -1,0 +1,1 @@
+"""Which modules may be merged, and the format that holds them as one."""

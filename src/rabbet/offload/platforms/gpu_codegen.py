@@ -1,0 +1,31 @@
+"""Code generation for GPUs. It runs in a worker."""
+
+import re
+
+from rabbet.codegen.backend import LibraryBackend
+from rabbet.codegen.levels import Level
+from rabbet.llvm.context import Context
+from rabbet.offload.abi.kernels import processor_of
+from rabbet.offload.transform.pipeline import optimize_side
+from rabbet.toolchain.tools import Toolchain
+
+
+def describe_device(bitcode: bytes) -> tuple[str, str]:
+    """Its triple and its processor."""
+    with Context() as context:
+        module = context.read_bitcode(bitcode, lazily=True)
+        return module.triple, processor_of(module)[0]
+
+
+def compile_for_gpu(bitcode: bytes, level: Level, processor: str, toolchain: Toolchain) -> bytes:
+    """Optimize, and generate PTX or an AMDGPU object."""
+    with Context() as context:
+        module = context.read_bitcode(bitcode)
+        (_, features), is_ptx = processor_of(module), module.triple.startswith("nvptx")
+        # For CUDA, clang fuses even the operations that have no `contract` flag, unless fusing is off altogether.
+        fuses = is_ptx and re.search(r" (contract|fast) ", module.to_text())
+    flags = [f"-mattr={features}", "-dwarf-directory=false"] if is_ptx else ["-filetype=obj"]
+    flags += [f"-mcpu={processor}", *(["-fp-contract=fast"] if fuses else [])]
+    code = LibraryBackend(level).run_llc(toolchain, optimize_side(bitcode, level), flags)
+    # With `debug` in the `.target` directive, ptxas refuses to optimize.
+    return re.sub(rb"(?m)^(\.target \w+), debug$", rb"\1", code) if is_ptx and level.code_generation else code

@@ -1,0 +1,167 @@
+"""A trace, and its file. `docs/twins.md` has the format; `runtimes/trace_file.h` writes it."""
+
+import itertools
+import mmap
+import os
+import re
+import struct
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple, Self
+
+from rabbet.system.arguments import as_text
+from rabbet.system.errors import RabbetError, UsageError, cannot, warn
+from rabbet.twins.trace.table import Block, Table
+
+VERSION = 1
+
+_MAGIC = b"RABBET TRACE "
+_HEAD = struct.Struct("<16sQI")
+_CHUNK = struct.Struct("<IIQ")
+_PAGE = 4096
+_TABLE, _BLOCKS = 1, 2
+_GAP = 1
+"""The record that stands where tracing started."""
+_ITERATIONS_COMPARED, _LONGEST_ITERATION = 1000, 100_000
+_LABEL = re.compile(r'label %("[^"]*"|[-\w$.]+)')
+
+
+class _Frame(NamedTuple):
+    """A running call of the function whose loop is being followed."""
+
+    last: int
+    """Its latest record."""
+    start: int | None
+    """Where its iteration began, in the path."""
+
+
+class Trace:
+    """The blocks that a twinned program has run. Iterating gives them in order, one thread after the other."""
+
+    def __init__(self, name: str, content: memoryview) -> None:
+        self.is_complete = True
+        """False if the program did not exit, or the file was cut."""
+        self._name = name
+        self._blocks: dict[int, Block] = {}
+        self._chunks: dict[int, list[memoryview]] = {}
+        self._read(content)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """The file is mapped, and must not be traced to again while this is in use."""
+        name = as_text("path", path)
+        try:
+            with open(name, "rb") as file:
+                _check_head(name, head := file.read(_HEAD.size))
+                is_large = os.fstat(file.fileno()).st_size > 1 << 28
+                content = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if is_large else head + file.read()
+            trace = cls(name, memoryview(content))
+        except OSError as error:
+            raise cannot(f"read the trace '{name}'", error) from None
+        except (ValueError, LookupError, TypeError, zlib.error):
+            raise RabbetError(f"{name}: the trace is damaged; record it again") from None
+        if not trace.is_complete:
+            warn(f"{name}: the trace is cut short, as by a crash; it is read up to the cut")
+        return trace
+
+    @property
+    def threads(self) -> list[int]:
+        """The threads' numbers, from 0 in the order in which they began to trace. A forked child counts as one."""
+        return sorted(self._chunks)
+
+    def blocks(self, thread: int | None = None) -> Iterator[Block]:
+        return filter(None, map(self._blocks.get, self._records(thread)))
+
+    def counts(self, thread: int | None = None) -> Counter[Block]:
+        counts = Counter[Block]()
+        for record, times in (self._all_counts if thread is None else Counter(self._records(thread))).items():
+            if record in self._blocks:
+                counts[self._blocks[record]] += times
+        return counts
+
+    def hottest_loops(self, thread: int | None = None) -> list[tuple[Block, int]]:
+        """Each loop's head and how often it has run, the most frequent first."""
+        return [(block, times) for block, times in self.counts(thread).most_common() if block.latches]
+
+    def iteration(self, head: Block, thread: int | None = None) -> list[Block]:
+        """The commonest path once round a loop, with its calls, among the first 1,000. Empty if none is whole."""
+        if not isinstance(head, Block):
+            raise UsageError(f"a loop's head is a block, as `hottest_loops` gives, not {head!r}")
+        heads = {record for record, block in self._blocks.items() if block == head}
+        paths = itertools.islice(self._iterations(head, heads, thread), _ITERATIONS_COMPARED)
+        return [self._blocks[record] for path, _ in Counter(paths).most_common(1) for record in path]
+
+    def __iter__(self) -> Iterator[Block]:
+        return self.blocks()
+
+    def __len__(self) -> int:
+        return self.counts().total()
+
+    def __repr__(self) -> str:
+        return f"<Trace: {self._name}, of {len(self._chunks)} threads>"
+
+    @cached_property
+    def _all_counts(self) -> Counter[int]:
+        return Counter(self._records(None))
+
+    def _records(self, thread: int | None) -> Iterator[int]:
+        if thread is not None and thread not in self._chunks:
+            raise UsageError(f"{self._name} has no thread {thread!r}; it has {len(self._chunks)}, from 0")
+        threads = self.threads if thread is None else [thread]
+        return itertools.chain.from_iterable(chunk for each in threads for chunk in self._chunks[each])
+
+    def _iterations(self, head: Block, heads: set[int], thread: int | None) -> Iterator[tuple[int, ...]]:
+        """The records of each whole iteration.
+
+        A trace has no returns, and the function may recurse. So each of its blocks is taken to belong to the innermost
+        frame that can branch there.
+        """
+        function = head.function, head.function_index
+        own = {record: b for record, b in self._blocks.items() if (b.function, b.function_index) == function}
+        targets = {record: set(_LABEL.findall(block.ir)) for record, block in own.items()}
+        frames: list[_Frame] = []
+        path: list[int] = []
+        for record in filter(None, self._records(thread)):
+            if record == _GAP or len(path) > _LONGEST_ITERATION:
+                frames, path = [] if record == _GAP else [frame._replace(start=None) for frame in frames], []
+            if block := own.get(record):
+                while block.block_index and frames and block.name not in targets[frames[-1].last]:
+                    frames.pop()
+                last, start = frames.pop() if block.block_index and frames else (record, None)
+                if record in heads:
+                    if start is not None and own[last].block_index in head.latches:
+                        yield tuple(path[start:])
+                    path = path if frames else []
+                    start = len(path)
+                frames.append(_Frame(record, start))
+            if record != _GAP:
+                path.append(record)
+
+    def _read(self, content: memoryview) -> None:
+        _, size, has_exited = _HEAD.unpack_from(content) if len(content) >= _HEAD.size else (b"", 0, 0)
+        self.is_complete = bool(has_exited) and size == len(content)
+        position = _PAGE
+        while position + _CHUNK.size <= len(content):
+            kind, subject, size = _CHUNK.unpack_from(content, position)
+            payload = content[position + _CHUNK.size : position + _CHUNK.size + size]
+            if kind == _TABLE and len(payload) == size:
+                blocks = itertools.chain.from_iterable(Table.unpack(bytes(payload)).functions)
+                self._blocks.update(enumerate(blocks, subject))
+            elif kind == _BLOCKS:
+                self._chunks.setdefault(subject, []).append(payload[: len(payload) & ~3].cast("I"))
+            elif kind > _BLOCKS:
+                raise ValueError
+            else:
+                self.is_complete = False  # The process died between reserving this chunk and writing its header.
+            position += _CHUNK.size + size + -(_CHUNK.size + size) % _PAGE
+
+
+def _check_head(name: str, head: bytes) -> None:
+    if not head:
+        raise RabbetError(f"{name}: the file is empty, and so no trace")
+    if not head.startswith(_MAGIC):
+        raise RabbetError(f"{name}: this is not a trace; run a twinned program with RABBET_TRACE=FILE to record one")
+    if not (b"%s%d\n" % (_MAGIC, VERSION)).startswith(head[:15]):
+        raise RabbetError(f"{name}: this trace is from a newer Rabbet; upgrade to read it")

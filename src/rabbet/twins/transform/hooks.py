@@ -1,0 +1,90 @@
+"""The IR by which a twinned module uses its runtime. `runtimes/trace.c` is the other side."""
+
+import itertools
+from collections.abc import Sequence
+
+from rabbet.llvm.instructions import Block, Instruction
+from rabbet.llvm.ir_builder import Builder
+from rabbet.llvm.values import Global, Linkage, Value
+from rabbet.twins.trace.table import VERSION
+
+PREFIX = "__rabbet_trace_"
+CALLBACKS = ("rabbet_tracer", "rabbet_patchpoint_handler")
+
+_PRESERVE_MOST = 14
+_THREADS_SEGMENT = 257
+"""The address space in which an address is an offset from the thread pointer: `%fs` on x86-64."""
+
+
+class Hooks:
+    """Declares the runtime's symbols in a module, and inserts their uses at the builder's position."""
+
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+        self._block = builder.declare(f"{PREFIX}block", "i1", "i32", "i32", "ptr")
+        # So the untraced body keeps its values in registers. The loader's lazy binding would not preserve them.
+        self._block.calling_convention = _PRESERVE_MOST
+        for attribute in ("nounwind", "nonlazybind"):
+            self._block.add_attribute(attribute)
+        self._wanted, self._flag_offset = self._variable("wanted", "i32"), self._variable("flag_offset", "i64")
+        self._guard = builder.declare("llvm.experimental.guard", "void", "i1", "...")
+        self._module = builder.declare_variable(f"{PREFIX}unfinished", "i8")
+
+    def record(self, function: int, block: int) -> Instruction:
+        """Call the tracer with a block's indices. The call's result says whether the thread is still tracing."""
+        builder = self._builder
+        return builder.call(self._block, builder.integer(function), builder.integer(block), self._module)
+
+    def is_on(self) -> Value:
+        """Test whether this thread is tracing. It makes no call, which would cost a leaf function a frame."""
+        builder, one = self._builder, self._builder.integer(1, 8)
+        signalled = builder.bitwise_and(builder.truncate(self._read(self._wanted), "i8"), one)
+        flag = builder.load(one.type, builder.as_pointer(self._read(self._flag_offset), _THREADS_SEGMENT))
+        flag.is_volatile = True
+        return builder.equal(builder.bitwise_xor(flag, signalled), one)
+
+    def poll(self, anchor: Instruction) -> Value:
+        """Test, ahead of `anchor`, that no thread at all is tracing, which is cheaper than to ask about this one.
+
+        The C API cannot split a block. So the result goes to a guard, which `lower-guard-intrinsic` turns into a
+        branch.
+        """
+        builder = self._builder.before(anchor)
+        is_unwanted = builder.equal(self._read(self._wanted), builder.integer(0))
+        builder.call(self._guard, is_unwanted, bundle="deopt")
+        return is_unwanted
+
+    def describe_module(self, table: bytes, block_counts: Sequence[int]) -> Instruction:
+        """Add the runtime's `struct module`, and a constructor that registers it. Returns the constructor's `ret`."""
+        builder = self._builder
+        firsts = builder.array([builder.integer(n) for n in itertools.accumulate(block_counts, initial=0)])
+        numbers = map(builder.integer, (VERSION, len(block_counts), len(table), 0, 0))
+        tables = builder.constant(f"{PREFIX}firsts", firsts), builder.constant(f"{PREFIX}table", builder.string(table))
+        content = builder.structure([*numbers, *tables])
+        description = builder.module.add_variable(f"{PREFIX}module", content, Linkage.INTERNAL)
+        self._module.replace_uses_with(description)
+        self._module.delete_variable()
+        end = builder.add_constructor(f"{PREFIX}constructor", priority=1)
+        builder.before(end).call(builder.declare(f"{PREFIX}add", "void", "ptr"), description)
+        return end
+
+    def _read(self, variable: Global) -> Instruction:
+        value = self._builder.load(variable.value_type, variable)
+        value.is_volatile = True
+        return value
+
+    def _variable(self, name: str, spelled: str) -> Global:
+        variable = self._builder.declare_variable(PREFIX + name, spelled)
+        if self._builder.module.flag("PIE Level"):
+            variable.mark_dso_local()
+        return variable
+
+
+def ways_from(poll: Value) -> tuple[Block, Block]:
+    """The successors of a poll whose guard is lowered: the rest of its block, and an emptied one for when a thread is
+    tracing.
+    """
+    onward, wanted = Instruction(poll.users()[0]).successors()
+    for instruction in reversed(wanted.instructions()):
+        instruction.erase()
+    return onward, wanted
