@@ -1,5 +1,4 @@
 import json
-import os
 import re
 from pathlib import Path
 
@@ -9,8 +8,8 @@ from support import behaviour, cli, error_of, llvm, symbols, text_of, write
 
 import rabbet
 from rabbet.offload import MergedModule, build, merge
-from rabbet.toolchain import cuda
-from rabbet.toolchain.tools import HOST_TRIPLE
+from rabbet.toolchain.cuda import find_cuda
+from rabbet.toolchain.tools import HOST_TRIPLE, TOOLS
 
 HEADER = """
 #include <omp.h>
@@ -265,12 +264,15 @@ def test_what_is_missing_is_named(monkeypatch, toolchain):
     for (source, architecture, *flags), message in failures.items():
         done = cli("offload", "build", source, "-o", "out", "--offload-arch", architecture, *flags)
         assert message in error_of(done, done.returncode)
-    monkeypatch.setattr(cuda, "_candidates", tuple)
     for name in ("CUDA_PATH", "CUDA_HOME"):
         monkeypatch.delenv(name, raising=False)
     with pytest.raises(rabbet.RabbetError, match="cannot find a CUDA toolkit; install"):
-        build("a.cu", "out", offload_arch="sm_80")
-    monkeypatch.setattr("rabbet.tasks.session.find_toolchain", lambda: toolchain._replace(prefix=os.getcwd()))
+        find_cuda(candidates=["."])
+    for tool in TOOLS:
+        link = Path("bare/bin", tool)
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(toolchain.tool(tool))
+    monkeypatch.setenv("RABBET_LLVM", "bare")
     with pytest.raises(rabbet.RabbetError, match=r"install .*liboffload-22-dev"):
         build("a.c", "out", offload_arch=HOST_TRIPLE, no_cache=True)
     assert not Path("out").exists()
