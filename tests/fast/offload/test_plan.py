@@ -17,3 +17,16 @@ def test_a_version_assumes_only_what_all_its_launches_know(launches, budget, nee
     assert served == (sorted(set(served)) if needs_general else list(range(len(launches))))
     assert len({version.facts for version in plan.versions}) == len(plan.versions) <= most - needs_general
     assert plan.cost == 10 * (len(plan.versions) + needs_general - 1) <= budget
+
+
+N, M, BLOCK = Fact(About.CONSTANT, 0, 8), Fact(About.CONSTANT, 0, 9), Fact(About.BLOCK, 0, 32)
+
+
+def test_equal_launches_share_a_version_and_the_first_is_free():
+    plan = plan_versions([frozenset({M}), frozenset({N}), frozenset({N})], 10, 10, needs_general=False, most=8)
+    assert plan == ([({N}, [1, 2]), ({M}, [0])], 10)
+
+
+def test_launches_beyond_the_budget_keep_their_common_facts():
+    plan = plan_versions([frozenset({N, BLOCK}), frozenset({M, BLOCK})], 10, 9, needs_general=False, most=8)
+    assert plan == ([({BLOCK}, [0, 1])], 0)
