@@ -31,7 +31,7 @@ lint: $(READY)
 bench: $(READY)  ## Every benchmark, beside its peer; ONLY="split cold" picks some
 	$(BIN)/python -m benchmarks $(ONLY)
 
-bindings: $(READY)  ## After calling a new function of LLVM's C API
+bindings: $(READY)  ## After calling a new function of LLVM's C API, or listing a new enumerator
 	$(BIN)/python tools/generate_bindings.py
 	$(BIN)/python tools/generate_runtime_libcalls.py
 

@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import llvm
 
-from rabbet.llvm import bitstream
+from rabbet.llvm.hacks import bitstream
 
 
 def function(number, blocks, texts):

@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 
 from rabbet.codegen.backend import Backend
 from rabbet.cutter.extract.trimming import Needs, Trimming, needs_of, trim
-from rabbet.llvm import bitstream
 from rabbet.llvm.context import Context
+from rabbet.llvm.hacks import bitstream
 from rabbet.llvm.module import Module
 from rabbet.llvm.reading import read_module
 from rabbet.system import elf

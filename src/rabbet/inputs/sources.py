@@ -9,8 +9,8 @@ import sys
 from collections.abc import Iterable
 from typing import BinaryIO, NamedTuple, TypeAlias
 
-from rabbet.llvm import bitstream
-from rabbet.llvm.bitstream import is_bitcode
+from rabbet.llvm.hacks import bitstream
+from rabbet.llvm.hacks.bitstream import is_bitcode
 from rabbet.system import archives, elf
 from rabbet.system.arguments import as_text
 from rabbet.system.errors import RabbetError, UsageError, cannot

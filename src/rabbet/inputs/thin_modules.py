@@ -13,8 +13,8 @@ from rabbet.inputs.module_flags import disagreements, notable_flags
 from rabbet.inputs.sections import FUNCTION, kind_of_member
 from rabbet.llvm.assembler import ModuleAssembly, study_assembly
 from rabbet.llvm.assembly import named_symbols
-from rabbet.llvm.bitstream import may_have_thin_summary
 from rabbet.llvm.context import Context
+from rabbet.llvm.hacks.bitstream import may_have_thin_summary
 from rabbet.llvm.library_calls import may_be_added
 from rabbet.llvm.module import STRUCTOR_LISTS, UNORDERED_SECTIONS, USED, Module
 from rabbet.llvm.reading import locally_bound_functions, read_module

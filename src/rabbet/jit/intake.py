@@ -22,8 +22,8 @@ from rabbet.jit.parts import (
     usual_adaptation,
 )
 from rabbet.jit.residence import ANNOTATIONS, Reading
-from rabbet.llvm import bitstream
 from rabbet.llvm.context import Context
+from rabbet.llvm.hacks import bitstream
 from rabbet.llvm.module import Module
 from rabbet.llvm.reading import read_module, rewrite
 from rabbet.llvm.values import Function, Global, Linkage, holder_of_each_use

@@ -8,7 +8,7 @@ import bisect
 from collections.abc import Sequence
 
 from rabbet.linker.promoted_names import without_suffixes
-from rabbet.llvm.linker_symbols import read_linker_symbols
+from rabbet.llvm.hacks.linker_symbols import read_linker_symbols
 from rabbet.system.relocatable import Relocatable
 
 

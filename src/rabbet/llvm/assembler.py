@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property
 
 from rabbet.llvm.assembly import ANY_MACRO, OPERAND, UNIQUE, Assembly, read_assembly, spellings
-from rabbet.llvm.bitstream import skim_bodies
 from rabbet.llvm.context import Context
+from rabbet.llvm.hacks.bitstream import skim_bodies
 from rabbet.llvm.metadata import Node
 from rabbet.llvm.module import Module
 from rabbet.llvm.target import TargetMachine, effective_triple
@@ -24,22 +24,24 @@ _BOUNDARY = '.ident\t"rabbet"\n'
 # As it is written, and as the assembler prints it.
 _NUMBERED_LABEL = r"(?<![\w.$])(\d+[bf]|\.?Ltmp\d+)\b"
 _OPERAND_STAND_IN, _UNIQUE_STAND_IN, _INSTRUCTION = "__rabbet_operand", "__rabbet_unique", "rabbet: "
-_ASKING = {".ifdef", ".ifndef", ".ifnotdef", ANY_MACRO}
+_ASKING_FOR_SYMBOLS = {".ifdef", ".ifndef", ".ifnotdef", ANY_MACRO}
 _RELOCATION = "llvm.reloc.none"
 
 
 class ModuleAssembly:
+    """The effects of a module's assembly text, by holder: each function with inline assembly, and `MODULE`."""
+
     def __init__(self, module: Module, inline: Mapping[Global, Sequence[str]]) -> None:
-        """`inline` has the pieces of each function."""
+        """`inline` has the text of each function's inline assembly."""
         read_inline = cache(lambda pieces: read_assembly(inline=pieces))
         self.texts = {MODULE: read_assembly(module.assembly)}
         self.texts.update((holder, read_inline(tuple(pieces))) for holder, pieces in inline.items() if pieces)
         self.entangled: list[Global] = []
-        """The holders of macros, of their uses, and of all else that was not read. They may read any file."""
+        """The holders that define or use macros, or have other unread statements. They may include any file."""
         self.opaque = ""
-        """If the assembler could not be asked either, one such statement. The text may then do anything."""
+        """An unread statement, if the assembler could not expand the text either. It may then do anything."""
         self.relocated: set[str] = set()
-        """`llvm.reloc.none` names its symbol as assembly text does, and so counts as such."""
+        """The symbols of `llvm.reloc.none`. It names them by a string, so it counts as assembly text."""
         self._is_x86_64 = effective_triple(module).startswith("x86_64")
         if any(text.unread for text in self.texts.values()):
             self._expand(module, inline)
@@ -69,7 +71,7 @@ class ModuleAssembly:
 
     @property
     def reset(self) -> str:
-        """Brings the assembler back to where it starts, after the text at module level."""
+        """Directives that restore the assembler's initial state, behind the module-level text."""
         has_macros = MODULE in self.entangled
         has_modes = self._is_x86_64 and (has_macros or bool(self.texts[MODULE].modes))
         macros, modes = ".noaltmacro\n.macros_on\n", ".att_syntax\n.code64\n"
@@ -91,13 +93,13 @@ class ModuleAssembly:
                 self.opaque = strays[0]
                 return
             source = _without_instructions(spelled.invoked - spelled.macros) + source
-        printed = _printed(module, source)
-        if ANY_MACRO in spelled.macros or not spelled.invoked.isdisjoint(_ASKING):
+        printed = _expanded_by_assembler(module, source)
+        if ANY_MACRO in spelled.macros or not spelled.invoked.isdisjoint(_ASKING_FOR_SYMBOLS):
             # `.ifdef` may ask for a symbol of the rest of the object, of which the assembler knows nothing here.
             others = Assembly(*(text for holder, text in self.texts.items() if holder not in (MODULE, *self.entangled)))
             names = {*others.defined, *(symbol.name for symbol in module.globals() if not symbol.is_declaration)}
             labels = "".join(f"{name}:\n" for name in sorted(names) if name.isascii() and name.isidentifier())
-            printed = printed if printed == _printed(module, source, labels) else None
+            printed = printed if printed == _expanded_by_assembler(module, source, labels) else None
         expanded = read_assembly(printed or "")
         if printed is None or expanded.unread:
             self.opaque = expanded.unread or spelled.unread
@@ -125,8 +127,8 @@ def _without_instructions(mnemonics: Iterable[str]) -> str:
     return "".join(f'.macro {name} rest:vararg\n.ident "{_INSTRUCTION}{name} \\rest"\n.endm\n' for name in names)
 
 
-def _printed(module: Module, text: str, prelude: str = "") -> str | None:
-    """None if the assembler fails, or stops before the end."""
+def _expanded_by_assembler(module: Module, text: str, prelude: str = "") -> str | None:
+    """The text as the assembler prints it, expanded. None if it fails, or stops before the end."""
     with Context() as context:
         alone = context.empty_module()
         alone.triple, alone.assembly = module.triple, f"{prelude}{_BOUNDARY}{text}\n{_BOUNDARY}"

@@ -53,8 +53,10 @@ _PLAIN = rf"""(?x){_MODES} | \.(
 
 
 class Assembly:
+    """What some assembly text does to symbols and sections."""
+
     def __init__(self, *texts: "Assembly") -> None:
-        """All that these texts do."""
+        """The union of these texts' effects."""
         self.mentioned: set[str] = {word for text in texts for word in text.mentioned}
         """Every word that could be a symbol."""
         self.invoked: set[str] = {word for text in texts for word in text.invoked}
@@ -97,18 +99,18 @@ def read_assembly(module_level: str = "", *, inline: Sequence[str] = ()) -> Asse
     numbered: set[str] = set()
     for statement in re.split(r"[\n\r;]", text):
         _read_statement(statement, found, numbered)
-    # Such a label is in another function, or in none.
+    # A reference such as `1b` to a label that is not in this text is to another function's, or to none.
     strays = (each for each in re.finditer(r"(?<![\w.$])(\d+)[bf]\b", _bare(text)) if each[1] not in numbered)
     found.unread_statements.extend(each[0] for each in strays)
     found.mentioned.update(found.defined)
-    # Each use of inline assembly has such labels to itself.
+    # A label with `${:uid}` is private to one use of the inline assembly.
     for names in (found.mentioned, found.defined):
         names -= {name for name in names if UNIQUE in name}
     return found
 
 
 def spellings(piece: str) -> list[str]:
-    """Inline assembly as the assembler gets it in each dialect, but for OPERAND and UNIQUE."""
+    """Inline assembly with its `$` escapes expanded, once for each dialect. OPERAND and UNIQUE mark what is unknown."""
     meanings = {"$": "$", "{:private}": ".L", "{:comment}": "#", "{:uid}": UNIQUE}
     texts = dict.fromkeys(re.sub(_DIALECTS, choice, piece) for choice in (r"\1", r"\2"))
 

@@ -1,4 +1,4 @@
-"""Lending a function's body to a module of its own, for as long as it takes to write that out.
+"""Moving a function's body into a temporary module, for as long as it takes to compile or write that.
 
 Extraction pays for every symbol of the module that it starts from, which is more than a small function's code
 generation costs. Here the blocks move to a new function in an empty module, all that they refer to is replaced with
@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from rabbet.llvm.copying import attachments, move_body
+from rabbet.llvm.enums import RETURN_STATUS
 from rabbet.llvm.library import encode, ffi, lib, linked_list
 from rabbet.llvm.metadata import Node
 from rabbet.llvm.module import Module
@@ -16,53 +17,55 @@ from rabbet.llvm.values import Function, Global, Kind
 from rabbet.system.errors import ModuleError
 
 _FLAGS = "llvm.module.flags"
-_RETURN_STATUS = 2
 
 
 class Lender:
+    """Moves the bodies of one module's functions out and back, one at a time."""
+
     def __init__(self, module: Module) -> None:
         self._module = module
         self._count = ffi.new("size_t *")
-        self._named_by: dict[int, list[Global]] = {}
-        self._plain: set[Node] = {Node(0)}
-        """Nodes that lead to no global."""
+        self._globals_of: dict[int, list[Global]] = {}
+        self._without_globals: set[Node] = {Node(0)}
+        """Metadata nodes that are known to reach no global."""
         self._flags = [flag for flag in module.named_metadata(_FLAGS) if not self._globals_in(flag)]
 
     @contextmanager
     def lent(
         self, function: Function, used: Iterable[Global], declare: Callable[[Module, Global], Global]
     ) -> Iterator[tuple[Module, Function]]:
-        """`used` is all that its instructions refer to, and `declare` makes the stand-in for each, or for itself.
+        """A temporary module, and the function in it that holds the body until the `with` block ends.
 
-        The copy has the function's attributes, but no name, linkage or comdat. Its recursive calls are of itself.
+        `used` has the globals that the instructions refer to, perhaps the function itself. `declare` declares each.
+        The copy has the function's attributes, but no name, linkage or comdat. Recursive calls go to the copy.
         """
         self._module.materialize([function])
-        borrower = self._module.context.empty_module()
-        borrower.triple, borrower.data_layout = self._module.triple, self._module.data_layout
+        temporary = self._module.context.empty_module()
+        temporary.triple, temporary.data_layout = self._module.triple, self._module.data_layout
         for flag in self._flags:
-            lib.LLVMAddNamedMetadataOperand(borrower.handle, encode(_FLAGS), flag)
-        copy = self._bodiless_copy(function, borrower)
+            lib.LLVMAddNamedMetadataOperand(temporary.handle, encode(_FLAGS), flag)
+        copy = self._bodiless_copy(function, temporary)
         originals = dict.fromkeys([*used, *self._named_in_metadata(function)])
         move_body(function, copy)
         recursion = [call for call in function.calls() if call.function == copy] if function in originals else []
-        stand_ins = {original: declare(borrower, original) for original in originals}
-        for original, stand_in in stand_ins.items():
-            original.replace_uses_with(stand_in)
+        declarations = {original: declare(temporary, original) for original in originals}
+        for original, declaration in declarations.items():
+            original.replace_uses_with(declaration)
         for call in recursion:
             call.set_callee(copy)
         try:
             # The writer would not notice a reference into another module.
-            if lib.LLVMVerifyFunction(copy, _RETURN_STATUS):
-                raise ModuleError(f"invalid IR: {borrower.problems()[:1000]}")
-            yield borrower, copy
+            if lib.LLVMVerifyFunction(copy, RETURN_STATUS):
+                raise ModuleError(f"invalid IR: {temporary.problems()[:1000]}")
+            yield temporary, copy
         finally:
-            for original, stand_in in (*stand_ins.items(), (function, copy)):
-                stand_in.replace_uses_with(original)
+            for original, declaration in (*declarations.items(), (function, copy)):
+                declaration.replace_uses_with(original)
             move_body(copy, function)
-            lib.LLVMDisposeModule(borrower.handle)
+            lib.LLVMDisposeModule(temporary.handle)
 
-    def _bodiless_copy(self, function: Function, borrower: Module) -> Function:
-        copy = Function(borrower.declare_like(function))
+    def _bodiless_copy(self, function: Function, temporary: Module) -> Function:
+        copy = Function(temporary.declare_like(function))
         copy.alignment, copy.section = function.alignment, function.section
         if lib.LLVMHasPersonalityFn(function):
             lib.LLVMSetPersonalityFn(copy, lib.LLVMGetPersonalityFn(function))
@@ -71,9 +74,9 @@ class Lender:
         return copy
 
     def _named_in_metadata(self, function: Function) -> list[Global]:
-        """As `!callees` names them. No list of uses shows these."""
+        """The globals in its metadata, such as `!callees`. No use list shows these."""
         nodes = {node: None for _, node in attachments(function)}
-        # This visits every instruction, so it is spelled out for speed.
+        # This visits every instruction, so the loop is inlined for speed.
         following, has_metadata = lib.LLVMGetNextInstruction, lib.LLVMHasMetadata
         attached = lib.LLVMInstructionGetAllMetadataOtherThanDebugLoc
         for block in linked_list(lib.LLVMGetFirstBasicBlock(function), lib.LLVMGetNextBasicBlock):
@@ -85,9 +88,9 @@ class Lender:
                         nodes[lib.LLVMValueMetadataEntriesGetMetadata(entries, index)] = None
                     lib.LLVMDisposeValueMetadataEntries(entries)
                 instruction = following(instruction)
-        for node in nodes.keys() - self._named_by.keys():
-            self._named_by[node] = self._globals_in(Node(lib.LLVMMetadataAsValue(self._module.context.handle, node)))
-        return [symbol for node in nodes for symbol in self._named_by[node]]
+        for node in nodes.keys() - self._globals_of.keys():
+            self._globals_of[node] = self._globals_in(Node(lib.LLVMMetadataAsValue(self._module.context.handle, node)))
+        return [symbol for node in nodes for symbol in self._globals_of[node]]
 
     def _globals_in(self, root: Node) -> list[Global]:
         found, nodes, seen = [], [root], {root}
@@ -95,13 +98,9 @@ class Lender:
             if node.kind != Kind.METADATA:
                 found += node.globals_within()
             elif lib.LLVMIsAMDNode(node):
-                fresh = [
-                    member
-                    for member in dict.fromkeys(node.members())
-                    if member not in self._plain and member not in seen
-                ]
+                fresh = [m for m in dict.fromkeys(node.members()) if m not in self._without_globals and m not in seen]
                 seen.update(fresh)
                 nodes += fresh
         if not found:
-            self._plain |= seen
+            self._without_globals |= seen
         return found

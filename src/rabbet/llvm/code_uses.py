@@ -1,9 +1,8 @@
 """Telling a symbol's uses in instructions from those in data."""
 
+from rabbet.llvm.enums import LLVMOpcode as Op
 from rabbet.llvm.library import lib
 from rabbet.llvm.values import Kind, Value
-
-_ADD, _SUBTRACT, _ELEMENT_POINTER, _TRUNCATE, _POINTER_TO_INTEGER, _INTEGER_TO_POINTER = 8, 10, 29, 30, 39, 40
 
 
 def is_used_by_data(value: Value) -> bool:
@@ -17,26 +16,25 @@ def is_used_by_code(value: Value) -> bool:
 
 
 def replace_in_code(old: Value, new: Value) -> None:
+    """Replace the uses in instructions, also through constant expressions. Initializers keep the old value."""
     for user in dict.fromkeys(old.users()):
         if lib.LLVMIsAInstruction(user):
             user.replace_operand(old, new)
         elif user.kind == Kind.EXPRESSION:
-            rebuilt = _like(user, [new if operand == old else operand for operand in user.operands()])
-            if rebuilt:
+            operands = [new if operand == old else operand for operand in user.operands()]
+            if rebuilt := _with_operands(user, operands):
                 replace_in_code(user, Value(rebuilt))
 
 
-def _like(expression: Value, operands: list[Value]) -> int:
-    """0 for the casts that no instruction selector folds into an operand."""
+def _with_operands(expression: Value, operands: list[Value]) -> int:
+    """The same constant expression, rebuilt. 0 for the casts that no instruction selector folds into an operand."""
     opcode, (first, *rest) = lib.LLVMGetConstOpcode(expression), operands
-    if opcode == _ELEMENT_POINTER:
+    if opcode == Op.ELEMENT_POINTER:
         element, flags = lib.LLVMGetGEPSourceElementType(expression), lib.LLVMGEPGetNoWrapFlags(expression)
         return int(lib.LLVMConstGEPWithNoWrapFlags(element, first, rest, len(rest), flags))
-    if opcode in (_ADD, _SUBTRACT):
-        return int((lib.LLVMConstAdd if opcode == _ADD else lib.LLVMConstSub)(*operands))
-    casts = {
-        _TRUNCATE: lib.LLVMConstTrunc,
-        _POINTER_TO_INTEGER: lib.LLVMConstPtrToInt,
-        _INTEGER_TO_POINTER: lib.LLVMConstIntToPtr,
-    }
+    if opcode in (Op.ADD, Op.SUBTRACT):
+        return int((lib.LLVMConstAdd if opcode == Op.ADD else lib.LLVMConstSub)(*operands))
+    if opcode == Op.TRUNCATE:
+        return int(lib.LLVMConstTrunc(first, expression.type))
+    casts = {Op.POINTER_TO_INTEGER: lib.LLVMConstPtrToInt, Op.INTEGER_TO_POINTER: lib.LLVMConstIntToPtr}
     return int(casts[opcode](first, expression.type)) if opcode in casts else 0

@@ -3,20 +3,21 @@
 import re
 from typing import Self
 
-from rabbet.llvm import library
+from rabbet.llvm import enums, library
 from rabbet.llvm.library import ffi, lib, owned_string
 from rabbet.llvm.module import Module
 from rabbet.system.errors import ModuleError, warn
 
 # Stands for the file's name, which must reach neither the cache nor the output.
 _BUFFER_NAME = b"module"
-_ERROR, _WARNING = 0, 1
 _SMALLEST_MODULE = 256
 
 load_library, set_option = library.load, library.set_option
 
 
 class Context:
+    """An `LLVMContext`. Closing it frees its modules, and so invalidates all their handles."""
+
     def __init__(self, *, keep_value_names: bool = True) -> None:
         self.handle: int = lib.LLVMContextCreate()
         self._errors: list[str] = []
@@ -43,7 +44,7 @@ class Context:
     def read_bitcode(self, bitcode: bytes, *, lazily: bool = False) -> Module:
         """Read a module; `lazily` leaves function bodies unread until they are materialized."""
         module = ffi.new("uintptr_t *")
-        buffer = self._view(bitcode)
+        buffer = self._buffer_over(bitcode)
         if lazily:
             failed = lib.LLVMGetBitcodeModuleInContext2(self.handle, buffer, module)
         else:
@@ -55,7 +56,7 @@ class Context:
 
     def read_text(self, text: bytes) -> Module:
         module, message = ffi.new("uintptr_t *"), ffi.new("char **")
-        buffer = self._view(text)
+        buffer = self._buffer_over(text)
         failed = lib.LLVMParseIRInContext2(self.handle, buffer, module, message)
         lib.LLVMDisposeMemoryBuffer(buffer)
         if failed:
@@ -71,16 +72,17 @@ class Context:
         if self._errors:
             raise ModuleError(self.take_errors())
 
-    def _view(self, content: bytes) -> int:
+    def _buffer_over(self, content: bytes) -> int:
+        """A memory buffer without a copy. The content is kept alive, since a lazy module reads it later."""
         self._buffers.append(content)
         buffer: int = lib.LLVMCreateMemoryBufferWithMemoryRange(content, len(content), _BUFFER_NAME, True)
         return buffer
 
     def _on_diagnostic(self, diagnostic: int, _: object) -> None:
         severity = lib.LLVMGetDiagInfoSeverity(diagnostic)
-        if severity in (_ERROR, _WARNING):
+        if severity in (enums.SEVERITY_ERROR, enums.SEVERITY_WARNING):
             message = owned_string(lib.LLVMGetDiagInfoDescription(diagnostic)).strip()
-            (self._errors.append if severity == _ERROR else warn)(message)
+            (self._errors.append if severity == enums.SEVERITY_ERROR else warn)(message)
 
 
 def _bitcode_error(reason: str, bitcode: bytes) -> ModuleError:

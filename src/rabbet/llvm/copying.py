@@ -6,6 +6,7 @@ and what they refer to is replaced with the originals.
 
 from collections.abc import Mapping, Sequence
 
+from rabbet.llvm.enums import FUNCTION_INDEX, RETURN_INDEX
 from rabbet.llvm.library import encode, ffi, lib, linked_list
 from rabbet.llvm.module import Module
 from rabbet.llvm.types import Type
@@ -16,33 +17,36 @@ _UNITS = "llvm.dbg.cu"
 
 
 def copy_symbols(module: Module, names: Mapping[Global, str], *, use_each_other: bool) -> dict[Global, Global]:
-    """Functions and variables, under new names. The copies have debug info of their own."""
-    hidden = _hide_foreign_labels(module)
-    spare = Module(module.context, lib.LLVMCloneModule(module.handle))
-    doubles = dict(zip(module.globals(), spare.globals(), strict=True))
+    """Copy functions and variables under new names. The copies have debug info of their own.
+
+    With `use_each_other`, a copy refers to the other copies, and otherwise to their originals.
+    """
+    hidden = _hide_foreign_block_addresses(module)
+    clone = Module(module.context, lib.LLVMCloneModule(module.handle))
+    cloned = dict(zip(module.globals(), clone.globals(), strict=True))
     copies = {}
     for original, name in names.items():
         if original.kind == Kind.FUNCTION:
             copy: Global = Function(module.declare_like(original))
-            move_definition(Function(doubles[original]), Function(copy))
+            move_definition(Function(cloned[original]), Function(copy))
         else:
-            copy = module.add_variable("", doubles[original].initializer, Linkage.PRIVATE)
+            copy = module.add_variable("", cloned[original].initializer, Linkage.PRIVATE)
             lib.LLVMSetGlobalConstant(copy, original.is_constant_variable)
             copy.alignment = original.alignment
         copy.name, copy.linkage, copy.visibility = name, original.linkage, original.visibility
         copies[original] = copy
-    for original, double in doubles.items():
-        double.replace_uses_with(copies.get(original, original) if use_each_other else original)
-    _adopt_debug_info(module, spare, list(copies.values()))
-    lib.LLVMDisposeModule(spare.handle)
+    for original, in_clone in cloned.items():
+        in_clone.replace_uses_with(copies.get(original, original) if use_each_other else original)
+    _adopt_debug_info(module, clone, list(copies.values()))
+    lib.LLVMDisposeModule(clone.handle)
     for stand_in, label in hidden.items():
         stand_in.replace_uses_with(label)
         stand_in.delete_variable()
     return copies
 
 
-def _hide_foreign_labels(module: Module) -> dict[Global, Value]:
-    """LLVM crashes on copying a function that has the address of a block in a later one."""
+def _hide_foreign_block_addresses(module: Module) -> dict[Global, Value]:
+    """Replace them with placeholders: `CloneModule` crashes on a `blockaddress` that is of a later function."""
     hidden = {}
     for function in module.defined_functions():
         for label in function.block_addresses():
@@ -62,7 +66,7 @@ def reshape(module: Module, function: Function, parameters: Sequence[Value | Typ
     reshaped, old = Function(lib.LLVMAddFunction(module.handle, b"", signature)), function.parameters()
     reshaped.linkage, reshaped.visibility, reshaped.comdat = function.linkage, function.visibility, function.comdat
     reshaped.calling_convention = function.calling_convention
-    indices = {-1: -1, 0: 0}
+    indices = {FUNCTION_INDEX: FUNCTION_INDEX, RETURN_INDEX: RETURN_INDEX}
     for index, (each, new) in enumerate(zip(parameters, reshaped.parameters(), strict=True), 1):
         if not isinstance(each, Type):
             indices[index], new.name = old.index(each) + 1, each.name
@@ -70,15 +74,15 @@ def reshape(module: Module, function: Function, parameters: Sequence[Value | Typ
     for index, old_index in indices.items():
         for attribute in function.attributes_at(old_index):
             lib.LLVMAddAttributeAtIndex(reshaped, index, attribute)
-    move_definition(function, reshaped, ())
+    move_definition(function, reshaped, with_parameters=False)
     name, function.name = function.name, ""
     reshaped.name = name
     function.replace_uses_with(reshaped)
     return reshaped
 
 
-def move_definition(source: Function, target: Function, parameters: Sequence[int] | None = None) -> None:
-    """`parameters` are the numbers of those that the target has, if it lacks some."""
+def move_definition(source: Function, target: Function, *, with_parameters: bool = True) -> None:
+    """Move the body, and copy what belongs to a definition: alignment, section, personality, metadata and so on."""
     target.alignment, target.section = source.alignment, source.section
     lib.LLVMSetUnnamedAddress(target, lib.LLVMGetUnnamedAddress(source))
     if lib.LLVMHasPersonalityFn(source):
@@ -91,18 +95,20 @@ def move_definition(source: Function, target: Function, parameters: Sequence[int
         lib.LLVMSetPrologueData(target, lib.LLVMGetPrologueData(source))
     for kind, node in attachments(source):
         lib.LLVMGlobalSetMetadata(target, kind, node)
-    move_body(source, target, parameters)
+    move_body(source, target, with_parameters=with_parameters)
 
 
-def move_body(source: Function, target: Function, parameters: Sequence[int] | None = None) -> None:
-    for new, old in enumerate(range(lib.LLVMCountParams(source)) if parameters is None else parameters):
-        Value(lib.LLVMGetParam(source, old)).replace_uses_with(Value(lib.LLVMGetParam(target, new)))
+def move_body(source: Function, target: Function, *, with_parameters: bool = True) -> None:
+    """`with_parameters` also moves the uses of each parameter to the target's."""
+    for index in range(lib.LLVMCountParams(source) if with_parameters else 0):
+        lib.LLVMReplaceAllUsesWith(lib.LLVMGetParam(source, index), lib.LLVMGetParam(target, index))
     for block in linked_list(lib.LLVMGetFirstBasicBlock(source), lib.LLVMGetNextBasicBlock):
         lib.LLVMRemoveBasicBlockFromParent(block)
         lib.LLVMAppendExistingBasicBlock(target, block)
 
 
 def attachments(symbol: Global) -> list[tuple[int, int]]:
+    """Its metadata, as pairs of a kind and a node."""
     count = ffi.new("size_t *")
     entries = lib.LLVMGlobalCopyAllMetadata(symbol, count)
     kind, node = lib.LLVMValueMetadataEntriesGetKind, lib.LLVMValueMetadataEntriesGetMetadata
@@ -111,11 +117,11 @@ def attachments(symbol: Global) -> list[tuple[int, int]]:
     return found
 
 
-def _adopt_debug_info(module: Module, spare: Module, copies: Sequence[Global]) -> None:
+def _adopt_debug_info(module: Module, clone: Module, copies: Sequence[Global]) -> None:
     debug = module.attachment("dbg")
     for copy in copies:
         for subprogram in debug.on(copy):
             subprogram.set_member(Operand.SUBPROGRAM_LINKAGE_NAME, module.metadata_string(copy.name))
-    for unit in spare.named_metadata(_UNITS):
-        unit.set_list(Operand.UNIT_GLOBALS, [])  # The variables stay single.
+    for unit in clone.named_metadata(_UNITS):
+        unit.set_list(Operand.UNIT_GLOBALS, [])  # The original unit goes on describing the variables.
         lib.LLVMAddNamedMetadataOperand(module.handle, encode(_UNITS), unit)

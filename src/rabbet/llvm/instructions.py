@@ -1,51 +1,25 @@
 """Blocks and instructions, for the passes that rewrite function bodies."""
 
 from collections.abc import Container, Iterable, Mapping
-from typing import Final
 
-from rabbet.llvm.library import Field, decode, encode, ffi, lib, linked_list
+from rabbet.llvm import enums
+from rabbet.llvm.enums import FUNCTION_INDEX, LLVMOpcode
+from rabbet.llvm.library import Field, counted_string, encode, lib, linked_list, sized_string
 from rabbet.llvm.types import Type
-from rabbet.llvm.values import Function, Kind, Value, attribute_kind
+from rabbet.llvm.values import Function, Kind, Value, attribute_kind, enum_attribute
+
+MONOTONIC = enums.MONOTONIC
 
 
-class Op:
-    RETURN: Final = 1
-    BRANCH: Final = 2
-    SWITCH: Final = 3
-    INDIRECT_BRANCH: Final = 4
-    INVOKE: Final = 5
-    UNREACHABLE: Final = 7
-    AND: Final = 23
-    ALLOCA: Final = 26
-    LOAD: Final = 27
-    STORE: Final = 28
-    ELEMENT_POINTER: Final = 29
-    TRUNCATE: Final = 30
-    ZERO_EXTEND: Final = 31
-    POINTER_TO_INTEGER: Final = 39
-    INTEGER_TO_POINTER: Final = 40
-    BIT_CAST: Final = 41
-    COMPARE: Final = 42
-    PHI: Final = 44
-    CALL: Final = 45
-    SELECT: Final = 46
-    FENCE: Final = 55
-    COMPARE_EXCHANGE: Final = 56
-    READ_MODIFY_WRITE: Final = 57
-    RESUME: Final = 58
-    LANDING_PAD: Final = 59
-    ADDRESS_SPACE_CAST: Final = 60
-    CALL_BRANCH: Final = 67
-    FREEZE: Final = 68
-    CALLS: Final = frozenset((CALL, INVOKE, CALL_BRANCH))
+class Op(LLVMOpcode):
+    """The opcodes of instructions and constant expressions."""
 
-
-MUST_TAIL, _TAIL = 2, 1
-MONOTONIC = 2
-_FUNCTION_ATTRIBUTES = -1
+    CALLS = frozenset((LLVMOpcode.CALL, LLVMOpcode.INVOKE, LLVMOpcode.CALL_BRANCH))
 
 
 class Instruction(Value):
+    """An IR instruction. Most properties apply to some opcodes only, as in the C API."""
+
     __slots__ = ()
 
     opcode = Field[int]("LLVMGetInstructionOpcode")
@@ -56,12 +30,12 @@ class Instruction(Value):
 
     @property
     def ordering(self) -> int:
-        """Of an access to memory. Zero unless it is atomic."""
+        """The atomic ordering of a memory access. Zero unless it is atomic."""
         is_exchange = self.opcode == Op.COMPARE_EXCHANGE
         return int(lib.LLVMGetCmpXchgSuccessOrdering(self) if is_exchange else lib.LLVMGetOrdering(self))
 
     def has_scope(self, name: str) -> bool:
-        """Of an atomic instruction."""
+        """Whether an atomic instruction has this `syncscope`."""
         scope = lib.LLVMGetSyncScopeID(lib.LLVMGetValueContext(self), encode(name), len(name))
         return bool(lib.LLVMGetAtomicSyncScopeID(self) == scope)
 
@@ -79,9 +53,7 @@ class Instruction(Value):
 
     @property
     def file(self) -> str:
-        length = ffi.new("unsigned *")
-        pointer = lib.LLVMGetDebugLocFilename(self, length)
-        return decode(ffi.unpack(pointer, length[0])) if length[0] else ""
+        return counted_string(lib.LLVMGetDebugLocFilename, self)
 
     @property
     def callee(self) -> Value:
@@ -95,23 +67,23 @@ class Instruction(Value):
 
     @property
     def is_real_call(self) -> bool:
-        """Neither of an intrinsic nor of assembly text."""
+        """Whether it is a call of neither an intrinsic nor inline assembly."""
         if self.opcode not in Op.CALLS:
             return False
         return self.callee.kind != Kind.ASSEMBLY and not self.callee_name.startswith("llvm.")
 
     @property
     def is_tail_call(self) -> bool:
-        return self.opcode == Op.CALL and lib.LLVMGetTailCallKind(self) in (_TAIL, MUST_TAIL)
+        return self.opcode == Op.CALL and lib.LLVMGetTailCallKind(self) in (enums.TAIL, enums.MUST_TAIL)
 
     @property
     def must_be_last(self) -> bool:
-        """Of a call."""
-        return bool(lib.LLVMGetTailCallKind(self) == MUST_TAIL)
+        """Whether a call is `musttail`."""
+        return bool(lib.LLVMGetTailCallKind(self) == enums.MUST_TAIL)
 
     @property
     def is_static_alloca(self) -> bool:
-        """Of an instruction in the entry block."""
+        """Whether it is an `alloca` of constant size. Ask only in the entry block."""
         return self.opcode == Op.ALLOCA and self.operand(0).kind == Kind.INTEGER
 
     @property
@@ -125,26 +97,27 @@ class Instruction(Value):
         return [Block(lib.LLVMGetSuccessor(self, index)) for index in range(lib.LLVMGetNumSuccessors(self))]
 
     def incoming(self) -> list[tuple[Value, "Block"]]:
-        """Of a phi."""
+        """A phi's values, each with its predecessor."""
         indices = range(lib.LLVMCountIncoming(self))
         return [(self.operand(index), Block(lib.LLVMGetIncomingBlock(self, index))) for index in indices]
 
     def has_attribute(self, name: str) -> bool:
-        return bool(lib.LLVMGetCallSiteEnumAttribute(self, _FUNCTION_ATTRIBUTES, attribute_kind(name)))
+        return bool(lib.LLVMGetCallSiteEnumAttribute(self, FUNCTION_INDEX, attribute_kind(name)))
 
     def add_attribute(self, name: str) -> None:
-        attribute = lib.LLVMCreateEnumAttribute(lib.LLVMGetValueContext(self), attribute_kind(name), 0)
-        lib.LLVMAddCallSiteAttribute(self, _FUNCTION_ATTRIBUTES, attribute)
+        lib.LLVMAddCallSiteAttribute(self, FUNCTION_INDEX, enum_attribute(self, name))
 
     def remove_attributes(self, names: Iterable[str]) -> None:
-        for name in names if lib.LLVMGetCallSiteAttributeCount(self, _FUNCTION_ATTRIBUTES) else ():
-            lib.LLVMRemoveCallSiteEnumAttribute(self, _FUNCTION_ATTRIBUTES, attribute_kind(name))
+        for name in names if lib.LLVMGetCallSiteAttributeCount(self, FUNCTION_INDEX) else ():
+            lib.LLVMRemoveCallSiteEnumAttribute(self, FUNCTION_INDEX, attribute_kind(name))
 
     def erase(self) -> None:
         lib.LLVMInstructionEraseFromParent(self)
 
 
 class Block(Value):
+    """A basic block."""
+
     __slots__ = ()
 
     @property
@@ -153,7 +126,7 @@ class Block(Value):
 
     @property
     def start(self) -> Instruction:
-        """The first instruction that another may precede."""
+        """The first insertion point: behind the phis and the `landingpad`."""
         instruction = Instruction(lib.LLVMGetFirstInstruction(self))
         while instruction.opcode in (Op.PHI, Op.LANDING_PAD):
             instruction = instruction.following
@@ -180,12 +153,8 @@ def blocks_of(function: Function) -> list[Block]:
     return list(map(Block, linked_list(lib.LLVMGetFirstBasicBlock(function), lib.LLVMGetNextBasicBlock)))
 
 
-def instructions_of(function: Function) -> list[Instruction]:
-    return [instruction for block in blocks_of(function) for instruction in block.instructions()]
-
-
 def size_of(function: Function) -> int:
-    """In instructions."""
+    """The number of its instructions."""
     first, following = lib.LLVMGetFirstInstruction, lib.LLVMGetNextInstruction
     return sum(len(linked_list(first(block), following)) for block in blocks_of(function))
 
@@ -204,7 +173,7 @@ def calls_in(function: Function) -> list[Instruction]:
 
 
 def with_opcodes(blocks: Iterable[Block], opcodes: Container[int]) -> list[Instruction]:
-    """This visits every instruction, so it is spelled out for speed."""
+    """The instructions with these opcodes. This visits every one, so the loop is inlined for speed."""
     found, following, opcode = [], lib.LLVMGetNextInstruction, lib.LLVMGetInstructionOpcode
     for block in blocks:
         instruction = lib.LLVMGetFirstInstruction(block)
@@ -220,7 +189,7 @@ def append_block(function: Function, name: str = "") -> Block:
 
 
 def with_labels(constant: Value, blocks: Mapping[int, int]) -> Value | None:
-    """The same table, with the addresses of other blocks. None if it computes with them."""
+    """A constant with each `blockaddress` mapped through `blocks`. None if it has a constant expression."""
     kind = constant.kind
     if kind == Kind.BLOCK_ADDRESS:
         block = lib.LLVMGetBlockAddressBasicBlock(constant)
@@ -236,6 +205,5 @@ def with_labels(constant: Value, blocks: Mapping[int, int]) -> Value | None:
 
 
 def assembly_of(call: Instruction) -> str:
-    length = ffi.new("size_t *")
-    pointer = lib.LLVMGetInlineAsmAsmString(call.callee, length)
-    return decode(ffi.unpack(pointer, length[0])) if length[0] else ""
+    """The text of a call of inline assembly."""
+    return sized_string(lib.LLVMGetInlineAsmAsmString, call.callee)

@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from typing import Self
 
-from rabbet.llvm.instructions import MUST_TAIL, Block, Instruction, Op, append_block, with_opcodes
+from rabbet.llvm import enums
+from rabbet.llvm.instructions import Block, Instruction, Op, append_block, with_opcodes
 from rabbet.llvm.library import encode, lib
 from rabbet.llvm.module import Module
 from rabbet.llvm.types import Type, TypeKind
 from rabbet.llvm.values import Function, Global, Linkage, Value
 
-_EQUAL = 32
-
 
 class Builder:
-    """Types are spelled as in IR: `void`, `ptr` or `iN`."""
+    """An `IRBuilder`, which also makes constants. Types are spelled as in IR: `void`, `ptr` or `iN`."""
 
     def __init__(self, module: Module) -> None:
         self.module, self._context = module, module.context.handle
@@ -39,7 +38,7 @@ class Builder:
         return Value(lib.LLVMConstNull(self.type("ptr")))
 
     def from_bits(self, bits: int, type_: Type) -> Value:
-        """A number, or for zero also a null pointer."""
+        """The integer or floating-point constant with these bits. Zero also serves for a pointer."""
         if not bits:
             return Value(lib.LLVMConstNull(type_))
         width = type_.bits if type_.kind == TypeKind.INTEGER else 8 * self.module.size_of(type_)
@@ -65,7 +64,7 @@ class Builder:
         return variable
 
     def declare(self, name: str, result: str, *parameters: str) -> Function:
-        """A last parameter may be `...`. What the module has of that name is used as it is."""
+        """The last parameter may be `...`. If the module has a global of that name, that is returned unchanged."""
         if found := self.module.find_all([name]):
             return Function(found[0])
         types = [self.type(each) for each in parameters if each != "..."]
@@ -76,7 +75,7 @@ class Builder:
         return Global(lib.LLVMAddGlobal(self.module.handle, self.type(spelled), encode(name)))
 
     def add_constructor(self, name: str, priority: int) -> Instruction:
-        """An empty one, which runs before all others of its priority. Returns its `ret`."""
+        """Add an empty constructor, which runs before all others of its priority. Returns its `ret`."""
         function = self.declare(name, "void")
         function.linkage = Linkage.INTERNAL
         rows = [self.structure([self.integer(priority), function, self.null()])]
@@ -87,12 +86,12 @@ class Builder:
         return self.at_end(append_block(function)).give_back(None)
 
     def before(self, instruction: Instruction) -> Self:
-        """What follows has that instruction's source location."""
+        """Insert before an instruction, with its debug location."""
         lib.LLVMPositionBuilderBefore(self._handle, instruction)
         return self
 
     def after(self, call: Instruction) -> Self:
-        """For an `invoke`, that is on its way back, in a block that nothing else leads to."""
+        """Insert behind a call. For an `invoke`, this splits the edge to its normal destination."""
         if call.opcode == Op.INVOKE:
             origin, target, between = call.block, call.successors()[0], append_block(call.function)
             call.replace_operand(target, between)
@@ -106,7 +105,7 @@ class Builder:
         return self.before(call.following)
 
     def at_location_of(self, function: Function) -> Self:
-        """A call that could be inlined must have one."""
+        """Use line 0 of this function as the debug location. A call that could be inlined must have one."""
         if scope := lib.LLVMGetSubprogram(function):
             location = lib.LLVMDIBuilderCreateDebugLocation(self._context, 0, 0, scope, 0)
             lib.LLVMSetCurrentDebugLocation2(self._handle, location)
@@ -128,13 +127,13 @@ class Builder:
         return Instruction(call)
 
     def assembly(self, text: str) -> None:
-        """With no operands, and with side effects, so that it stays."""
+        """Call inline assembly without operands. It is marked `sideeffect`, so that it stays."""
         signature, raw = lib.LLVMFunctionType(self.type("void"), [], 0, False), encode(text)
         code = lib.LLVMGetInlineAsm(signature, raw, len(raw), b"", 0, True, False, 0, False)
         lib.LLVMBuildCall2(self._handle, signature, code, [], 0, b"")
 
     def opaque(self, value: Value) -> Instruction:
-        """The same number or pointer, out of empty assembly."""
+        """The same number or pointer, passed through empty inline assembly to hide it from the optimizer."""
         signature = lib.LLVMFunctionType(value.type, [value.type], 1, False)
         constraints = b"=x,0" if value.type.kind in (TypeKind.FLOAT, TypeKind.DOUBLE) else b"=r,0"
         code = lib.LLVMGetInlineAsm(signature, b"", 0, constraints, len(constraints), False, False, 0, False)
@@ -155,7 +154,7 @@ class Builder:
         return _aligned(lib.LLVMBuildStore(self._handle, value, pointer), alignment)
 
     def equal(self, first: Value, second: Value) -> Value:
-        return Value(lib.LLVMBuildICmp(self._handle, _EQUAL, first, second, b""))
+        return Value(lib.LLVMBuildICmp(self._handle, enums.INT_EQ, first, second, b""))
 
     def offset(self, pointer: Value, size: int) -> Value:
         return Value(lib.LLVMBuildGEP2(self._handle, self.type("i8"), pointer, [self.integer(size, 64)], 1, b""))
@@ -187,12 +186,12 @@ class Builder:
         return Value(lib.LLVMBuildIntToPtr(self._handle, address, pointer, b""))
 
     def forward(self, caller: Function, callee: Function) -> None:
-        """Hand the frame over, arguments and all."""
+        """End the block with a `musttail` call of the callee, with the caller's own arguments."""
         call = self.at_location_of(caller).call(callee, *caller.parameters())
         for index in range(lib.LLVMCountParams(callee) + 1):
             for attribute in callee.attributes_at(index):
                 lib.LLVMAddCallSiteAttribute(call, index, attribute)
-        lib.LLVMSetTailCallKind(call, MUST_TAIL)
+        lib.LLVMSetTailCallKind(call, enums.MUST_TAIL)
         self.give_back(None if call.type.kind == TypeKind.VOID else call)
 
     def select(self, condition: Value, if_true: Value, if_false: Value) -> Value:
@@ -205,6 +204,7 @@ class Builder:
         return Instruction(lib.LLVMBuildCondBr(self._handle, condition, if_true, if_false))
 
     def give_back(self, value: Value | None) -> Instruction:
+        """A `ret`."""
         return Instruction(lib.LLVMBuildRet(self._handle, value) if value else lib.LLVMBuildRetVoid(self._handle))
 
     def phi(self, type_: Type, incoming: Sequence[tuple[Value, Block]]) -> Instruction:
@@ -223,9 +223,9 @@ class Builder:
         lib.LLVMInsertIntoBuilderWithName(self._handle, instruction, name)
 
     def duplicate(self, blocks: Sequence[Block], function: Function, suffix: str) -> dict[int, int]:
-        """Append copies of blocks that have no phis, and use no value of each other's. Maps all to its copy."""
+        """Append copies of blocks that have no phis, and use none of each other's values. Maps old handles to new."""
         copies: dict[int, int] = {block: append_block(function, block.name and block.name + suffix) for block in blocks}
-        # This visits every operand, so it is spelled out for speed.
+        # This visits every operand, so the loop is inlined for speed.
         clone, insert, following = lib.LLVMInstructionClone, lib.LLVMInsertIntoBuilder, lib.LLVMGetNextInstruction
         count, operand, set_operand = lib.LLVMGetNumOperands, lib.LLVMGetOperand, lib.LLVMSetOperand
         for block in blocks:

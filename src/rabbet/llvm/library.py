@@ -26,7 +26,7 @@ class _Library:
 
 
 lib = _Library()
-_length = ffi.new("size_t *")
+_length, _short_length = ffi.new("size_t *"), ffi.new("unsigned *")
 
 
 class Field(Generic[T]):
@@ -78,10 +78,12 @@ def decode(raw: bytes) -> str:
 
 
 def borrowed_string(pointer: Any) -> str:
+    """A C string that stays LLVM's."""
     return decode(ffi.string(pointer)) if pointer else ""
 
 
 def owned_string(pointer: Any) -> str:
+    """A C string that the caller must free, which this does."""
     text = borrowed_string(pointer)
     lib.LLVMDisposeMessage(pointer)
     return text
@@ -98,13 +100,29 @@ def sized_string(getter: Callable[..., Any], handle: int) -> str:
     return ffi.unpack(pointer, _length[0]).decode("utf-8", "surrogateescape") if pointer else ""
 
 
+def counted_string(getter: Callable[..., Any], handle: int) -> str:
+    """Like `sized_string`, for the getters whose length is an `unsigned`."""
+    pointer = getter(handle, _short_length)
+    return ffi.unpack(pointer, _short_length[0]).decode("utf-8", "surrogateescape") if pointer else ""
+
+
+def error_message(error: int) -> str:
+    """The text of an `LLVMErrorRef`, which this consumes."""
+    message = lib.LLVMGetErrorMessage(error)
+    text = borrowed_string(message)
+    lib.LLVMDisposeErrorMessage(message)
+    return text
+
+
 def owned_buffer(buffer: int) -> bytes:
+    """The content of a memory buffer, which this frees."""
     content: bytes = ffi.unpack(lib.LLVMGetBufferStart(buffer), lib.LLVMGetBufferSize(buffer))
     lib.LLVMDisposeMemoryBuffer(buffer)
     return content
 
 
 def linked_list(first: int, following: Callable[[int], int]) -> list[int]:
+    """The handles of a list that the C API walks with `GetFirst` and `GetNext`."""
     handles = []
     while first:
         handles.append(first)
@@ -113,6 +131,6 @@ def linked_list(first: int, following: Callable[[int], int]) -> list[int]:
 
 
 def set_option(option: str) -> None:
-    """One of `opt`'s flags, for this whole process."""
+    """Set one of `opt`'s flags, for this whole process."""
     words = [ffi.new("char[]", encode(word)) for word in ("rabbet", option)]
     lib.LLVMParseCommandLineOptions(len(words), words, ffi.NULL)

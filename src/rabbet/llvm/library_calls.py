@@ -29,23 +29,15 @@ _NEVER_CALLED = ("malloc", "calloc", "free")
 # Its passes also call some by name: MergeICmps and ExpandMemCmp, a trap, and the external thunks of x86.
 _BESIDE_THE_TABLE = ("memcmp", "bcmp", "bzero", "abort", "__x86_indirect_thunk_r11", "__x86_return_thunk")
 # CodeGenPrepare turns `__NAME_chk` into `NAME` if the size is unknown: `FortifiedLibCallSimplifier::optimizeCall`.
-_FORTIFIED = frozenset(
-    (
-        *("memccpy", "mempcpy", "snprintf", "sprintf", "stpcpy", "stpncpy", "strcat", "strcpy", "strlcat", "strlcpy"),
-        *("strlen", "strncat", "strncpy", "vsnprintf", "vsprintf"),
-    )
-)
+_FORTIFIED = {"memccpy", "mempcpy", "snprintf", "sprintf", "stpcpy", "stpncpy", "strcat", "strcpy", "strlcat"}
+_FORTIFIED |= {"strlcpy", "strlen", "strncat", "strncpy", "vsnprintf", "vsprintf"}
 # The rest of what `BuildLibCalls.h` can emit.
-_BY_THE_OPTIMIZER = frozenset(
-    (
-        *("calloc", "malloc", "fputc", "fputs", "fwrite", "putchar", "puts", "memchr", "memrchr", "__memcpy_chk"),
-        *("strchr", "strdup", "strncmp", "wcslen"),
-    )
-)
+_BY_THE_OPTIMIZER = {"calloc", "malloc", "fputc", "fputs", "fwrite", "putchar", "puts", "memchr", "memrchr"}
+_BY_THE_OPTIMIZER |= {"__memcpy_chk", "strchr", "strdup", "strncmp", "wcslen"}
 
 STACK_GUARD = "__stack_chk_guard"
 LIBRARY_CALLS = frozenset((*_runtime_libcalls.NAMES.split(), *_BESIDE_THE_TABLE, *_FORTIFIED)).difference(_NEVER_CALLED)
-"""Whatever code for x86-64 Linux may come to call without the module's saying so. Not all of them exist."""
+"""All that code generation for x86-64 Linux may call, though the IR does not. No library has them all."""
 
 
 @cache
@@ -54,6 +46,7 @@ def all_library_calls() -> tuple[str, ...]:
 
 
 def may_come_to_call(library_call: str, *names_in_module: Container[str]) -> bool:
+    """A function with a fortified form is called only by a module that names that form."""
     return library_call not in _FORTIFIED or any(f"__{library_call}_chk" in names for names in names_in_module)
 
 

@@ -13,12 +13,15 @@ _CASTS = (Op.BIT_CAST, Op.ADDRESS_SPACE_CAST)
 
 
 class Place(NamedTuple):
+    """A pointer, as a base and an offset in bytes."""
+
     base: Value
     offset: int | None
     """None if it is not constant."""
 
 
 def members_at(module: Module, structure: Type) -> list[tuple[int, Type]]:
+    """A structure's fields, each with its offset."""
     layout = lib.LLVMGetModuleDataLayout(module.handle)
     return [(lib.LLVMOffsetOfElement(layout, structure, at), member) for at, member in enumerate(structure.members())]
 
@@ -53,14 +56,14 @@ def uses_of_memory(pointer: Value) -> Iterator[tuple[Value, Value]]:
 
 
 def is_private_memory(value: Value) -> bool:
-    """A variable that no other module can name."""
+    """Whether it is an `alloca`, or a variable that no other module can name."""
     if value.kind == Kind.VARIABLE:
         return Global(value).linkage in Linkage.LOCAL and not Global(value).section
     return Instruction(value).opcode == Op.ALLOCA
 
 
 def is_plain_access(user: Value, pointer: Value) -> bool:
-    """A load or store at the pointer, which does not give the pointer away."""
+    """Whether it is a load or a store through the pointer that is not volatile, and does not let the pointer escape."""
     access = Instruction(user)
     is_access = access.opcode == Op.LOAD or (access.opcode == Op.STORE and access.operand(0) != pointer)
     return is_access and not access.is_volatile

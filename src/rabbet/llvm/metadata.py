@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from rabbet.llvm.library import decode, encode, ffi, lib
+from rabbet.llvm import enums
+from rabbet.llvm.library import counted_string, encode, ffi, lib
 from rabbet.llvm.values import Global, Value
 from rabbet.toolchain.version import Operand
-
-_SUBPROGRAM, _LEXICAL_BLOCK, _LEXICAL_BLOCK_FILE = 17, 18, 19
 
 
 class Node(Value):
@@ -36,11 +35,7 @@ class Node(Value):
 
     @property
     def string(self) -> str:
-        if not self:
-            return ""
-        length = ffi.new("unsigned *")
-        pointer = lib.LLVMGetMDString(self, length)
-        return decode(ffi.unpack(pointer, length[0])) if length[0] else ""
+        return counted_string(lib.LLVMGetMDString, self) if self else ""
 
     @property
     def dwarf_tag(self) -> int:
@@ -48,11 +43,11 @@ class Node(Value):
 
     @property
     def is_subprogram(self) -> bool:
-        return self._has_kind(_SUBPROGRAM)
+        return self._has_kind(enums.DI_SUBPROGRAM)
 
     @property
     def is_lexical_block(self) -> bool:
-        return self._has_kind(_LEXICAL_BLOCK, _LEXICAL_BLOCK_FILE)
+        return self._has_kind(enums.DI_LEXICAL_BLOCK, enums.DI_LEXICAL_BLOCK_FILE)
 
     def _has_kind(self, *kinds: int) -> bool:
         return bool(self) and lib.LLVMGetMetadataKind(lib.LLVMValueAsMetadata(self)) in kinds
@@ -60,15 +55,14 @@ class Node(Value):
 
 def inlined_frames(instruction: Value) -> Iterator[tuple[str, str, int]]:
     """The function, file and line of an instruction, and of each call that it was inlined through."""
-    location, length = lib.LLVMInstructionGetDebugLoc(instruction), ffi.new("unsigned *")
+    location = lib.LLVMInstructionGetDebugLoc(instruction)
     while location:
         scope = lib.LLVMDILocationGetScope(location)
-        name = lib.LLVMDIFileGetFilename(file, length) if (file := lib.LLVMDIScopeGetFile(scope)) else None
+        path = counted_string(lib.LLVMDIFileGetFilename, file) if (file := lib.LLVMDIScopeGetFile(scope)) else ""
         node = Node(lib.LLVMMetadataAsValue(lib.LLVMGetValueContext(instruction), scope))
         while node.is_lexical_block:
             node = node.member(Operand.BLOCK_SCOPE)
         names = (node.member(at).string for at in (Operand.SUBPROGRAM_LINKAGE_NAME, Operand.SUBPROGRAM_NAME))
-        path = decode(ffi.unpack(name, length[0])) if name else ""
         yield next(filter(None, names), ""), path, lib.LLVMDILocationGetLine(location)
         location = lib.LLVMDILocationGetInlinedAt(location)
 
@@ -79,7 +73,7 @@ def attached_to(instruction: Value, kind: str) -> Node:
 
 
 class Attachment:
-    """Some kinds of metadata on functions and variables, such as `!dbg`."""
+    """Reads and erases some kinds of metadata on functions and variables, such as `!dbg`."""
 
     def __init__(self, context: int, names: Sequence[str]) -> None:
         self._context = context

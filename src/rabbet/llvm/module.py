@@ -2,58 +2,45 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from rabbet.llvm import enums, library
 from rabbet.llvm.backends import enable_backend
-from rabbet.llvm.library import (
-    borrowed_string,
-    decode,
-    encode,
-    ffi,
-    lib,
-    linked_list,
-    owned_buffer,
-    owned_string,
-    sized_string,
-)
+from rabbet.llvm.hacks import c_api_gaps
+from rabbet.llvm.library import borrowed_string, decode, encode, ffi, lib, linked_list, owned_string, sized_string
 from rabbet.llvm.metadata import Attachment, Node
 from rabbet.llvm.types import Type
-from rabbet.llvm.values import NO_DEDUPLICATE, Function, Global, Kind, Linkage, Value, Visibility
+from rabbet.llvm.values import Function, Global, Kind, Linkage, Value, Visibility
 from rabbet.system.errors import ModuleError, warn
-
-if TYPE_CHECKING:
-    from rabbet.llvm.context import Context
 
 STRUCTOR_LISTS = {"llvm.global_ctors": (".init_array", ".ctors"), "llvm.global_dtors": (".fini_array", ".dtors")}
 """The lists of constructors and destructors, and how the names of the sections that they end up in begin."""
 USED_LISTS = USED, COMPILER_USED = "llvm.used", "llvm.compiler.used"
 UNEMITTED_SECTION = "llvm.metadata"
 OVERRIDDEN = ".overridden"
-"""Ends the name of a definition that has lost its own to another."""
-UNORDERED_SECTIONS = frozenset(
-    (
-        ".text",
-        ".data",
-        ".bss",
-        ".rodata",
-        ".text.startup",
-        ".text.unlikely",
-        ".text.hot",
-        ".text.exit",
-        UNEMITTED_SECTION,
-    )
-)
+"""The suffix of a definition whose name has gone to a declaration: see `redirect_uses`."""
+_TEXT_SECTIONS = (".text", ".text.startup", ".text.unlikely", ".text.hot", ".text.exit")
+UNORDERED_SECTIONS = frozenset((*_TEXT_SECTIONS, ".data", ".bss", ".rodata", UNEMITTED_SECTION))
 """Compilers put symbols in these on their own, and no program depends on their neighbours there."""
 
-_RETURN_STATUS = 2
 _ELF_MANGLINGS = ("m:e", "m:m")
-_DSO_LOCAL = re.compile(
-    r'^(?:define dso_local [^@\n]*@("[^"]*"|[-\w$.]+)|@("[^"]*"|[-\w$.]+) = dso_local )', re.MULTILINE | re.ASCII
-)
+
+
+class ModuleOwner(Protocol):
+    """What a module, and the code that has only a module, needs of the `Context` that made it."""
+
+    handle: int
+
+    def empty_module(self) -> "Module": ...
+    def read_bitcode(self, bitcode: bytes) -> "Module": ...
+    def take_errors(self) -> str: ...
+    def raise_errors(self) -> None: ...
 
 
 class Module:
-    def __init__(self, context: "Context", handle: int) -> None:
+    """An LLVM module. It lives until its context is closed."""
+
+    def __init__(self, context: ModuleOwner, handle: int) -> None:
         self.context = context
         self.handle = handle
 
@@ -134,12 +121,12 @@ class Module:
         return Global(found) if found else None
 
     def comdat_named(self, name: str) -> int:
-        """The C API cannot tell a comdat's name, only whether a guess is right."""
+        """Creates it if need be. The C API cannot read a comdat's name, but a handle can be compared with this."""
         return int(lib.LLVMGetOrInsertComdat(self.handle, encode(name)))
 
     def section_group(self, name: str) -> int:
-        """A comdat that the linker never discards for another."""
-        lib.LLVMSetComdatSelectionKind(comdat := self.comdat_named(name), NO_DEDUPLICATE)
+        """A `nodeduplicate` comdat, which the linker never discards for another."""
+        lib.LLVMSetComdatSelectionKind(comdat := self.comdat_named(name), enums.NO_DEDUPLICATE)
         return comdat
 
     def size_of(self, type_: Type) -> int:
@@ -229,17 +216,16 @@ class Module:
 
     def replace_with_declaration(self, original: Global) -> Global:
         """Hand a global's name and uses to a new declaration."""
-        declaration = self._declaration_of(original)
-        declaration.visibility = original.visibility
         name, original.name = original.name, ""
-        declaration.name = name
+        declaration = self.add_declaration(name, original)
+        declaration.visibility = original.visibility
         original.replace_uses_with(Value(lib.LLVMConstPointerCast(declaration, original.type)))
         return declaration
 
     def redirect_uses(self, original: Global, name: str) -> None:
-        """Have all but its aliases use a declaration instead, which may be at any distance.
+        """Redirect all uses but its aliases' to a new declaration, which is not `dso_local`.
 
-        The C API cannot take `dso_local` off a symbol, so this is also the way to be rid of that.
+        The C API cannot take `dso_local` off a symbol, so this is also the way to remove that mark.
         """
         aliases = [Global(user) for user in original.users() if user.kind in (Kind.ALIAS, Kind.IFUNC)]
         declaration = self.declare_like(original)
@@ -253,7 +239,7 @@ class Module:
             (lib.LLVMDeleteFunction if original.kind == Kind.FUNCTION else lib.LLVMDeleteGlobal)(original)
 
     def declare_like(self, original: Global) -> Global:
-        """A nameless declaration that tells its users what the original does, which may be another module's."""
+        """A nameless declaration with the original's attributes. The original may be in another module."""
         declaration, kind = self._declaration_of(original), original.kind
         if kind == Kind.FUNCTION:
             for index in range(-1, lib.LLVMCountParams(original) + 1):
@@ -283,11 +269,8 @@ class Module:
         return declaration
 
     def materialize(self, functions: Iterable[Global]) -> None:
-        """Read the bodies of a lazy module's functions. An empty pass manager is the C API's only way."""
-        manager = lib.LLVMCreateFunctionPassManagerForModule(self.handle)
-        for function in functions:
-            lib.LLVMRunFunctionPassManager(manager, function)
-        lib.LLVMDisposePassManager(manager)
+        """Read the bodies of a lazy module's functions."""
+        c_api_gaps.materialize(self.handle, functions)
 
     def run_passes(self, pipeline: str, *, machine: int = 0, loop_transforms: bool = False) -> None:
         options = lib.LLVMCreatePassBuilderOptions()
@@ -295,20 +278,14 @@ class Module:
         lib.LLVMPassBuilderOptionsSetLoopInterleaving(options, loop_transforms)
         lib.LLVMPassBuilderOptionsSetLoopUnrolling(options, loop_transforms)
         lib.LLVMPassBuilderOptionsSetSLPVectorization(options, loop_transforms)
-        error = lib.LLVMRunPasses(self.handle, encode(pipeline), machine, options)
-        lib.LLVMDisposePassBuilderOptions(options)
-        if error:
-            raise ModuleError(borrowed_string(lib.LLVMGetErrorMessage(error)))
+        _check_passes(lib.LLVMRunPasses(self.handle, encode(pipeline), machine, options), options)
         self.context.raise_errors()
 
     def run_passes_on(self, function: Function, pipeline: str) -> None:
-        """Also on one that is marked `optnone`."""
+        """The passes run even if the function is `optnone`."""
         is_marked, options = function.has_attribute("optnone"), lib.LLVMCreatePassBuilderOptions()
         function.remove_attributes(["optnone"])
-        error = lib.LLVMRunPassesOnFunction(function, encode(pipeline), 0, options)
-        lib.LLVMDisposePassBuilderOptions(options)
-        if error:
-            raise ModuleError(borrowed_string(lib.LLVMGetErrorMessage(error)))
+        _check_passes(lib.LLVMRunPassesOnFunction(function, encode(pipeline), 0, options), options)
         if is_marked:
             function.add_attribute("optnone")
 
@@ -320,7 +297,7 @@ class Module:
     def problems(self) -> str:
         """The verifier's report, which is empty for a valid module."""
         report = ffi.new("char **")
-        lib.LLVMVerifyModule(self.handle, _RETURN_STATUS, report)
+        lib.LLVMVerifyModule(self.handle, enums.RETURN_STATUS, report)
         return owned_string(report[0]).strip()
 
     def verify(self) -> None:
@@ -334,7 +311,7 @@ class Module:
         raise ModuleError("invalid IR: " + "\n".join(line[:200] for line in problems.splitlines()[:6]))
 
     def first_invalid_function(self) -> Function | None:
-        return next((f for f in self.defined_functions() if lib.LLVMVerifyFunction(f, _RETURN_STATUS)), None)
+        return next((f for f in self.defined_functions() if lib.LLVMVerifyFunction(f, enums.RETURN_STATUS)), None)
 
     @property
     def has_debug_info(self) -> bool:
@@ -343,22 +320,19 @@ class Module:
     def dso_local_exports(self) -> set[str]:
         """The external definitions that are marked `dso_local`. This strips the module's debug info.
 
-        The C API has no getter for the mark, so it is read from the printed module: use a lazy one.
+        It also prints the whole module, so use a lazy one.
         """
         lib.LLVMStripModuleDebugInfo(self.handle)
-        text = self.to_text()
-        if "dso_local" not in text:
-            return set()
-        return {unquote(function or variable) for function, variable in _DSO_LOCAL.findall(text)}
+        return set(map(unquote, c_api_gaps.dso_local_definitions(self.to_text())))
 
     def to_bitcode(self) -> bytes:
         if self.assembly and self.triple:
             # The writer lists the assembly's symbols only if it can parse it; the bytes must not depend on
             # which backends this process happens to have used.
             enable_backend(self.triple)
-        bitcode = owned_buffer(lib.LLVMWriteBitcodeToMemoryBuffer(self.handle))
+        bitcode = library.owned_buffer(lib.LLVMWriteBitcodeToMemoryBuffer(self.handle))
         if self.assembly:
-            self.context.take_errors()  # It knows no include directories. Code generation reports what is wrong.
+            self.context.take_errors()  # That parse has no include directories. Code generation will report.
         return bitcode
 
     def to_text(self) -> str:
@@ -369,3 +343,10 @@ def unquote(name: str) -> str:
     """A name or a string, from its spelling in IR text."""
     escaped = encode(name.strip('"'))
     return decode(re.sub(rb"\\(\\|..)", lambda m: b"\\" if m[1] == b"\\" else bytes([int(m[1], 16)]), escaped))
+
+
+def _check_passes(error: int, options: int) -> None:
+    """Free the options of a pipeline that has run, and raise its error."""
+    lib.LLVMDisposePassBuilderOptions(options)
+    if error:
+        raise ModuleError(library.error_message(error))

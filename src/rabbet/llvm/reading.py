@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 
-from rabbet.llvm.bitstream import is_bitcode, skim_bodies
 from rabbet.llvm.context import Context
+from rabbet.llvm.hacks.bitstream import is_bitcode, skim_bodies
 from rabbet.llvm.module import Module
 from rabbet.llvm.target import TargetMachine
 from rabbet.llvm.values import Function, Kind, Linkage
@@ -27,14 +27,14 @@ def disassemble(bitcode: bytes) -> str:
 
 
 def inline_assembly(module: Module, bitcode: bytes) -> dict[Function, str]:
-    """That of each function. `bitcode` is the module's."""
+    """The inline assembly of each function, joined. `bitcode` is what the module was read from."""
     functions = module.defined_functions()
     bodies = zip(functions, skim_bodies(bitcode, len(functions)) or (), strict=True)
     return {function: "\n".join(body.assembly) for function, body in bodies}
 
 
 def locally_bound_functions(bitcode: bytes) -> set[str]:
-    """Those that a library exports, though its own module's code lets no other take their place."""
+    """A shared library's exported functions that are `dso_local`: calls within the module cannot be interposed."""
     with Context(keep_value_names=False) as context:
         module = context.read_bitcode(bitcode, lazily=True)
         marked = module.find_all(module.dso_local_exports()) if module.is_for_library else []
@@ -124,7 +124,7 @@ def _with_layout(text: bytes, layout: bytes) -> bytes:
 
 
 def _locate(module: Module, report: str, text: bytes) -> tuple[int, int] | None:
-    """Find in the text what the verifier, which knows no lines, complains of."""
+    """The line and column of what the verifier complains of. Its report has no positions."""
     start = 0
     if function := module.first_invalid_function():
         name = re.escape(function.name.encode("utf-8", "surrogateescape"))

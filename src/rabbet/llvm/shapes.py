@@ -3,27 +3,29 @@
 import enum
 from typing import NamedTuple
 
-from rabbet.llvm.library import ffi, lib, owned_string
+from rabbet.llvm.library import lib
 from rabbet.llvm.module import Module
-from rabbet.llvm.types import Type
+from rabbet.llvm.types import Type, TypeKind
 from rabbet.llvm.values import Global, Kind, attribute_kind
 
 
 class Form(enum.IntEnum):
-    """Numbered as the C API numbers kinds of types."""
+    """The kinds of types that can be converted to and from Python."""
 
     OTHER = -1
-    VOID = 0
-    FLOAT = 2
-    DOUBLE = 3
-    LONG_DOUBLE = 4
-    INTEGER = 8
-    STRUCTURE = 10
-    ARRAY = 11
-    POINTER = 12
+    VOID = TypeKind.VOID
+    FLOAT = TypeKind.FLOAT
+    DOUBLE = TypeKind.DOUBLE
+    LONG_DOUBLE = TypeKind.X86_FP80
+    INTEGER = TypeKind.INTEGER
+    STRUCTURE = TypeKind.STRUCTURE
+    ARRAY = TypeKind.ARRAY
+    POINTER = TypeKind.POINTER
 
 
 class Shape(NamedTuple):
+    """A type, with its layout."""
+
     form: Form
     text: str
     length: int = 0
@@ -33,22 +35,27 @@ class Shape(NamedTuple):
 
 
 class Parameter(NamedTuple):
+    """A parameter or a result."""
+
     shape: Shape
     attribute: str = ""
-    """The one that changes how it is passed."""
+    """The attribute, if any, that changes how it is passed, such as `byval`."""
 
     def __str__(self) -> str:
         return f"{self.shape.text} {self.attribute}".strip()
 
 
 class Signature(NamedTuple):
+    """A function's type, with all else that decides how it is called."""
+
     result: Parameter
     parameters: tuple[Parameter, ...]
     is_variadic: bool
     convention: int
 
     def __str__(self) -> str:
-        return f"{self.result} ({', '.join([*map(str, self.parameters), *['...'] * self.is_variadic])})"
+        parameters = (*self.parameters, "...") if self.is_variadic else self.parameters
+        return f"{self.result} ({', '.join(map(str, parameters))})"
 
 
 _PASSING = (
@@ -76,44 +83,36 @@ class Describer:
         attributes = tuple(self._attribute(base, index) if is_function else "" for index in range(count + 1))
         convention = lib.LLVMGetFunctionCallConv(base) if is_function else 0
         if (key := (type_, attributes, convention)) not in self._signatures:
-            types = ffi.new("uintptr_t[]", count + 1)
-            types[0] = lib.LLVMGetReturnType(type_)
-            lib.LLVMGetParamTypes(type_, types + 1)
+            types = map(Type, (lib.LLVMGetReturnType(type_), *type_.parameter_types()))
             result, *parameters = map(Parameter, map(self._shape, types), attributes)
             self._signatures[key] = Signature(result, tuple(parameters), type_.is_variadic, convention)
         return self._signatures[key]
 
     def _attribute(self, function: Global, index: int) -> str:
         for attribute in function.attributes_at(index):
-            if not lib.LLVMIsStringAttribute(attribute) and (
-                name := self._passing.get(lib.LLVMGetEnumAttributeKind(attribute))
-            ):
-                return name
+            kind = 0 if lib.LLVMIsStringAttribute(attribute) else lib.LLVMGetEnumAttributeKind(attribute)
+            if kind in self._passing:
+                return self._passing[kind]
         return ""
 
-    def _shape(self, type_: int) -> Shape:
+    def _shape(self, type_: Type) -> Shape:
         if type_ not in self._shapes:
-            form = _FORMS.get(lib.LLVMGetTypeKind(type_), Form.OTHER)
-            if form is Form.POINTER and Type(type_).address_space:
+            form = _FORMS.get(type_.kind, Form.OTHER)
+            if form is Form.POINTER and type_.address_space:
                 form = Form.OTHER
-            text = owned_string(lib.LLVMPrintTypeToString(type_)).partition(" = type ")[0]
-            self._shapes[type_] = self._with_members(Shape(form, text[:100]), type_)
+            self._shapes[type_] = self._with_members(Shape(form, type_.spelling.partition(" = type ")[0][:100]), type_)
         return self._shapes[type_]
 
-    def _with_members(self, shape: Shape, type_: int) -> Shape:
+    def _with_members(self, shape: Shape, type_: Type) -> Shape:
         if shape.form is Form.INTEGER:
-            return shape._replace(length=lib.LLVMGetIntTypeWidth(type_))
+            return shape._replace(length=type_.bits)
         if shape.form not in (Form.ARRAY, Form.STRUCTURE):
             return shape
-        if not lib.LLVMTypeIsSized(type_):
+        if not type_.is_sized:
             return shape._replace(form=Form.OTHER)
         if shape.form is Form.ARRAY:
-            element = Type(lib.LLVMGetElementType(type_))
-            stride = self._module.size_of(element)
-            return shape._replace(length=lib.LLVMGetArrayLength2(type_), members=((stride, self._shape(element)),))
+            stride = self._module.size_of(type_.element)
+            return shape._replace(length=type_.length, members=((stride, self._shape(type_.element)),))
         layout = lib.LLVMGetModuleDataLayout(self._module.handle)
-        fields = (
-            (lib.LLVMOffsetOfElement(layout, type_, index), self._shape(lib.LLVMStructGetTypeAtIndex(type_, index)))
-            for index in range(lib.LLVMCountStructElementTypes(type_))
-        )
-        return shape._replace(members=tuple(fields))
+        offsets = ((lib.LLVMOffsetOfElement(layout, type_, at), member) for at, member in enumerate(type_.members()))
+        return shape._replace(members=tuple((offset, self._shape(member)) for offset, member in offsets))

@@ -4,16 +4,13 @@ import re
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
+from rabbet.llvm import enums
 from rabbet.llvm.backends import enable_backend
 from rabbet.llvm.library import decode, encode, ffi, lib, owned_buffer, owned_string
 from rabbet.llvm.module import Module
 from rabbet.system.errors import ModuleError
 from rabbet.toolchain.tools import HOST_TRIPLE
 
-_STATIC, _PIC = 1, 2
-_ASSEMBLY_FILE, _OBJECT_FILE = 0, 1
-# The C API numbers code models from "default" and "JIT default"; the module flag starts after them.
-_FIRST_CODE_MODEL = 2
 _ARCHITECTURE_SYNONYMS = {"amd64": "x86_64", "arm64": "aarch64"}
 
 
@@ -52,9 +49,9 @@ class TargetMachine:
     _shared: ClassVar[dict[object, "TargetMachine"]] = {}
 
     def __init__(
-        self, module: Module, level: int = 2, processor: str = "", features: str = "", is_pic: bool = True
+        self, module: Module, level: int = 2, processor: str = "", features: str = "", *, is_pic: bool = True
     ) -> None:
-        """On most targets, each function has its own processor and features."""
+        """On most targets, a function's own attributes override `processor` and `features`."""
         self._module = module
         self.triple = effective_triple(module)
         self.abi = flag.string if (flag := module.flag("target-abi")) else ""
@@ -65,19 +62,20 @@ class TargetMachine:
             raise ModuleError(f"this LLVM cannot generate code for the target '{self.triple}'")
         options = lib.LLVMCreateTargetMachineOptions()
         lib.LLVMTargetMachineOptionsSetCodeGenOptLevel(options, level)
-        lib.LLVMTargetMachineOptionsSetRelocMode(options, _PIC if is_pic else _STATIC)
+        lib.LLVMTargetMachineOptionsSetRelocMode(options, enums.RELOC_PIC if is_pic else enums.RELOC_STATIC)
         lib.LLVMTargetMachineOptionsSetABI(options, encode(self.abi))
         lib.LLVMTargetMachineOptionsSetCPU(options, encode(processor))
         lib.LLVMTargetMachineOptionsSetFeatures(options, encode(features))
         if code_model := module.flag("Code Model"):
-            lib.LLVMTargetMachineOptionsSetCodeModel(options, _FIRST_CODE_MODEL + code_model.integer)
+            # The module flag counts from "tiny". The C API has two defaults before that.
+            lib.LLVMTargetMachineOptionsSetCodeModel(options, enums.CODE_MODEL_TINY + code_model.integer)
         self.handle: int = lib.LLVMCreateTargetMachineWithOptions(target[0], encode(self.triple), options)
         lib.LLVMDisposeTargetMachineOptions(options)
 
     @classmethod
     def shared(cls, module: Module, level: int) -> "TargetMachine":
-        """One that earlier modules have used, for x86-64. Setting one up takes as long as a small function does."""
-        # It keeps what it has worked out for each processor, and of the module only these go into that.
+        """A machine that is reused from module to module: setting one up costs as much as a small function."""
+        # It caches its subtargets. On x86-64, only these flags of the module go into them.
         flags = (module.flag(name) for name in ("Code Model", "override-stack-alignment"))
         key = (module.triple, level, *(flag and flag.integer for flag in flags))
         if key not in cls._shared:
@@ -104,10 +102,10 @@ class TargetMachine:
         self._module.data_layout = self.data_layout
 
     def emit_object(self) -> bytes:
-        return self._emit(_OBJECT_FILE)
+        return self._emit(enums.OBJECT_FILE)
 
     def emit_assembly(self) -> str:
-        return decode(self._emit(_ASSEMBLY_FILE))
+        return decode(self._emit(enums.ASSEMBLY_FILE))
 
     def _emit(self, kind: int) -> bytes:
         buffer, message = ffi.new("uintptr_t *"), ffi.new("char **")

@@ -1,25 +1,14 @@
 """Types. Each is its own handle, and belongs to its context."""
 
-from typing import Final
-
+from rabbet.llvm.enums import LLVMTypeKind
 from rabbet.llvm.library import Field, borrowed_string, ffi, lib, owned_string
 
-
-class TypeKind:
-    VOID: Final = 0
-    FLOAT: Final = 2
-    DOUBLE: Final = 3
-    INTEGER: Final = 8
-    FUNCTION: Final = 9
-    STRUCTURE: Final = 10
-    ARRAY: Final = 11
-    POINTER: Final = 12
-    VECTOR: Final = 13
-    METADATA: Final = 14
-    TOKEN: Final = 16
+TypeKind = LLVMTypeKind
 
 
 class Type(int):
+    """An LLVM type. Most properties apply to one kind of type only, as in the C API."""
+
     __slots__ = ()
 
     kind = Field[int]("LLVMGetTypeKind")
@@ -53,10 +42,12 @@ class Type(int):
 
     @property
     def takes_metadata(self) -> bool:
-        """Of a function's type."""
+        return TypeKind.METADATA in map(lib.LLVMGetTypeKind, self.parameter_types())
+
+    def parameter_types(self) -> list[int]:
         parameters = ffi.new("uintptr_t[]", lib.LLVMCountParamTypes(self))
         lib.LLVMGetParamTypes(self, parameters)
-        return TypeKind.METADATA in map(lib.LLVMGetTypeKind, parameters)
+        return list(parameters)
 
     @property
     def address_space(self) -> int:

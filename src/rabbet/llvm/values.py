@@ -3,81 +3,40 @@
 A value belongs to its module, and must not be used once it is deleted or the context is closed.
 """
 
-import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Final
 
-from rabbet.llvm.library import (
-    Field,
-    borrowed_string,
-    decode,
-    encode,
-    ffi,
-    lib,
-    linked_list,
-    owned_string,
-    sized_bytes,
-    sized_string,
-)
+from rabbet.llvm import enums, library
+from rabbet.llvm.enums import FUNCTION_INDEX, LLVMLinkage, LLVMOpcode, LLVMValueKind
+from rabbet.llvm.hacks import c_api_gaps
+from rabbet.llvm.library import Field, borrowed_string, counted_string, encode, ffi, lib, linked_list, sized_string
 from rabbet.llvm.types import Type
 
-
-class Kind:
-    ARGUMENT: Final = 0
-    FUNCTION: Final = 5
-    ALIAS: Final = 6
-    IFUNC: Final = 7
-    VARIABLE: Final = 8
-    BLOCK_ADDRESS: Final = 9
-    EXPRESSION: Final = 10
-    ARRAY: Final = 11
-    STRUCTURE: Final = 12
-    UNDEFINED: Final = 14
-    ZERO: Final = 15
-    DATA_ARRAY: Final = 16
-    DATA_VECTOR: Final = 17
-    INTEGER: Final = 18
-    NULL: Final = 20
-    METADATA: Final = 22
-    ASSEMBLY: Final = 23
-    INSTRUCTION: Final = 24
-    POISON: Final = 25
-    GLOBALS: Final = frozenset((FUNCTION, ALIAS, IFUNC, VARIABLE))
+Visibility = enums.LLVMVisibility
 
 
-class Linkage:
-    EXTERNAL: Final = 0
-    AVAILABLE_EXTERNALLY: Final = 1
-    LINKONCE: Final = 2
-    LINKONCE_ODR: Final = 3
-    WEAK: Final = 5
-    WEAK_ODR: Final = 6
-    APPENDING: Final = 7
-    INTERNAL: Final = 8
-    PRIVATE: Final = 9
-    EXTERNAL_WEAK: Final = 12
-    COMMON: Final = 14
-    LOCAL: Final = frozenset((INTERNAL, PRIVATE))
-    # The same to a linker, but LLVM drops the first kind when its own module does not use it.
-    DROPPABLE: Final = frozenset((INTERNAL, PRIVATE, LINKONCE, LINKONCE_ODR, AVAILABLE_EXTERNALLY))
-    # The linker may choose another definition, which need not be equivalent.
-    INTERPOSABLE: Final = frozenset((LINKONCE, WEAK, COMMON))
-    UNDROPPABLE: Final = {LINKONCE: WEAK, LINKONCE_ODR: WEAK_ODR}
+class Kind(LLVMValueKind):
+    """The kinds of values."""
+
+    GLOBALS = frozenset((LLVMValueKind.FUNCTION, LLVMValueKind.ALIAS, LLVMValueKind.IFUNC, LLVMValueKind.VARIABLE))
 
 
-class Visibility:
-    DEFAULT: Final = 0
-    HIDDEN: Final = 1
-    PROTECTED: Final = 2
+class Linkage(LLVMLinkage):
+    """The linkages, and the groups that LLVM's rules go by."""
 
-
-_INVOKE, _UNREACHABLE, _SUBTRACT = 5, 7, 10
-_GLOBAL_UNNAMED_ADDR, NO_DEDUPLICATE = 2, 3
-_FUNCTION_ATTRIBUTES = -1
+    LOCAL = frozenset((LLVMLinkage.INTERNAL, LLVMLinkage.PRIVATE))
+    DROPPABLE = LOCAL | {LLVMLinkage.LINKONCE, LLVMLinkage.LINKONCE_ODR, LLVMLinkage.AVAILABLE_EXTERNALLY}
+    """LLVM deletes such a definition when its own module does not use it."""
+    INTERPOSABLE = frozenset((LLVMLinkage.LINKONCE, LLVMLinkage.WEAK, LLVMLinkage.COMMON))
+    """The linker may choose another definition, which need not be equivalent."""
+    UNDROPPABLE: Final = {LLVMLinkage.LINKONCE: LLVMLinkage.WEAK, LLVMLinkage.LINKONCE_ODR: LLVMLinkage.WEAK_ODR}
+    """For each `linkonce` linkage, the one that means the same to a linker, but that LLVM keeps."""
 
 
 class Value(int):
+    """Any LLVM value. `Value(0)` is null."""
+
     __slots__ = ()
 
     kind = Field[int]("LLVMGetValueKind")
@@ -100,11 +59,11 @@ class Value(int):
 
     @property
     def printed(self) -> str:
-        return owned_string(lib.LLVMPrintValueToString(self))
+        return library.owned_string(lib.LLVMPrintValueToString(self))
 
     @property
     def is_subtraction(self) -> bool:
-        return self.kind == Kind.EXPRESSION and lib.LLVMGetConstOpcode(self) == _SUBTRACT
+        return self.kind == Kind.EXPRESSION and lib.LLVMGetConstOpcode(self) == LLVMOpcode.SUBTRACT
 
     @property
     def integer(self) -> int:
@@ -118,7 +77,7 @@ class Value(int):
     @property
     def data(self) -> bytes:
         """The bytes of a data array or data vector."""
-        return sized_bytes(lib.LLVMGetRawDataValues, self)
+        return library.sized_bytes(lib.LLVMGetRawDataValues, self)
 
     @property
     def is_c_string(self) -> bool:
@@ -144,7 +103,7 @@ class Value(int):
 
     @property
     def function(self) -> "Function":
-        """The one that an instruction is in."""
+        """The function that contains this instruction."""
         return function_of(lib.LLVMGetInstructionParent(self))
 
     def set_callee(self, callee: "Value") -> None:
@@ -165,7 +124,7 @@ class Value(int):
         return [Value(lib.LLVMGetUser(use)) for use in linked_list(lib.LLVMGetFirstUse(self), lib.LLVMGetNextUse)]
 
     def expression_users(self) -> list["Value"]:
-        """The constant expressions among the users. Every global is asked this, so it is spelled out for speed."""
+        """The constant expressions among the users. Every global is asked this, so the loop is inlined for speed."""
         found = []
         use = lib.LLVMGetFirstUse(self)
         while use:
@@ -211,7 +170,7 @@ class Global(Value):
 
     @property
     def may_be_deduplicated(self) -> bool:
-        return bool(comdat := self.comdat) and lib.LLVMGetComdatSelectionKind(comdat) != NO_DEDUPLICATE
+        return bool(comdat := self.comdat) and lib.LLVMGetComdatSelectionKind(comdat) != enums.NO_DEDUPLICATE
 
     @property
     def section(self) -> str:
@@ -223,7 +182,7 @@ class Global(Value):
 
     @property
     def has_unnamed_addr(self) -> bool:
-        return bool(lib.LLVMGetUnnamedAddress(self) == _GLOBAL_UNNAMED_ADDR)
+        return bool(lib.LLVMGetUnnamedAddress(self) == enums.GLOBAL_UNNAMED_ADDR)
 
     @property
     def is_constant_variable(self) -> bool:
@@ -272,14 +231,13 @@ class Global(Value):
         return len(self.calls()) == len(self.users())
 
     def using_blocks(self) -> list[int]:
-        users = (user for user in self.users() if lib.LLVMIsAInstruction(user))
-        return [lib.LLVMGetInstructionParent(user) for user in users]
+        return [lib.LLVMGetInstructionParent(user) for user in self.users() if lib.LLVMIsAInstruction(user)]
 
     def callers_that_inline(self) -> list[int]:
         """The functions with a call of this one that is marked `alwaysinline`, as `flatten` does."""
         kind = attribute_kind("alwaysinline")
         calls = (user for user in self.users() if lib.LLVMIsACallInst(user) or lib.LLVMIsAInvokeInst(user))
-        forced = (call for call in calls if lib.LLVMGetCallSiteEnumAttribute(call, _FUNCTION_ATTRIBUTES, kind))
+        forced = (call for call in calls if lib.LLVMGetCallSiteEnumAttribute(call, FUNCTION_INDEX, kind))
         return [call.function for call in forced]
 
     def define_with_unknown_content(self) -> None:
@@ -297,16 +255,14 @@ class Global(Value):
 
     @property
     def is_dso_local(self) -> bool:
-        """The C API has no getter, and printing one symbol costs a walk of the module: ask this of few."""
-        return " dso_local " in re.sub(r'"[^"]*"|(?m:^;.*)', "", self.printed).lstrip().partition("\n")[0]
+        """This prints the symbol, which walks the whole module: ask it of few."""
+        return c_api_gaps.is_dso_local(self.printed)
 
     def mark_dso_local(self) -> None:
-        """The C API has no setter, but hiding a symbol sets the mark, and showing it again leaves that."""
-        visibility, self.visibility = self.visibility, Visibility.HIDDEN
-        self.visibility = visibility
+        c_api_gaps.mark_dso_local(self)
 
     def mark_unnamed_addr(self) -> None:
-        lib.LLVMSetUnnamedAddress(self, _GLOBAL_UNNAMED_ADDR)
+        lib.LLVMSetUnnamedAddress(self, enums.GLOBAL_UNNAMED_ADDR)
 
     def make_internal(self) -> None:
         self.linkage, self.comdat = Linkage.INTERNAL, 0
@@ -316,6 +272,8 @@ class Global(Value):
 
 
 class Function(Global):
+    """A function, defined or declared."""
+
     __slots__ = ()
 
     is_materialized = Field[bool]("LLVMGetFirstBasicBlock")
@@ -329,18 +287,19 @@ class Function(Global):
         return [Value(lib.LLVMGetParam(self, index)) for index in range(lib.LLVMCountParams(self))]
 
     def successors(self) -> dict[int, list[int]]:
-        """For each block, from the entry on, where it goes unless it throws. Those that cannot return are left out."""
+        """Each block's successors, less unwind edges. Blocks that end in `unreachable` are left out, but the entry."""
         following: dict[int, list[int]] = {}
         for block in linked_list(lib.LLVMGetFirstBasicBlock(self), lib.LLVMGetNextBasicBlock):
             terminator = lib.LLVMGetBasicBlockTerminator(block)
             opcode = lib.LLVMGetInstructionOpcode(terminator)
-            if opcode != _UNREACHABLE or not following:
-                count = 1 if opcode == _INVOKE else lib.LLVMGetNumSuccessors(terminator)
+            if opcode != LLVMOpcode.UNREACHABLE or not following:
+                count = 1 if opcode == LLVMOpcode.INVOKE else lib.LLVMGetNumSuccessors(terminator)
                 following[block] = [lib.LLVMGetSuccessor(terminator, index) for index in range(count)]
         return following
 
     def string_attribute_names(self) -> set[str]:
-        return {_name_of(a) for a in self.attributes_at(_FUNCTION_ATTRIBUTES) if lib.LLVMIsStringAttribute(a)}
+        attributes = filter(lib.LLVMIsStringAttribute, self.attributes_at(FUNCTION_INDEX))
+        return {counted_string(lib.LLVMGetStringAttributeKind, attribute) for attribute in attributes}
 
     def block_addresses(self) -> list[Value]:
         found = []
@@ -353,9 +312,9 @@ class Function(Global):
         return found
 
     def control_flow(self) -> tuple[int, set[int]]:
-        """How many choices it makes, and its blocks in loops.
+        """The number of its branches' extra successors, and its blocks in loops.
 
-        Those are the blocks between the ends of a backward branch, since front ends lay a loop out in one piece.
+        The latter are the blocks between the ends of a backward branch, since front ends lay a loop out in one piece.
         """
         blocks = linked_list(lib.LLVMGetFirstBasicBlock(self), lib.LLVMGetNextBasicBlock)
         choices = 0
@@ -365,7 +324,7 @@ class Function(Global):
             positions[block] = position
             terminator = lib.LLVMGetBasicBlockTerminator(block)
             successors = lib.LLVMGetNumSuccessors(terminator) if terminator else 0
-            if successors > 1 and lib.LLVMGetInstructionOpcode(terminator) != _INVOKE:
+            if successors > 1 and lib.LLVMGetInstructionOpcode(terminator) != LLVMOpcode.INVOKE:
                 choices += successors - 1
             for index in range(successors):
                 if (target := lib.LLVMGetSuccessor(terminator, index)) in positions:
@@ -373,33 +332,28 @@ class Function(Global):
         return choices, {block for start, end in loop_ends.items() for block in blocks[start : end + 1]}
 
     def string_attribute(self, key: str) -> str:
-        attribute = lib.LLVMGetStringAttributeAtIndex(self, _FUNCTION_ATTRIBUTES, encode(key), len(key))
-        if not attribute:
-            return ""
-        length = ffi.new("unsigned *")
-        pointer = lib.LLVMGetStringAttributeValue(attribute, length)
-        return decode(ffi.unpack(pointer, length[0])) if length[0] else ""
+        attribute = lib.LLVMGetStringAttributeAtIndex(self, FUNCTION_INDEX, encode(key), len(key))
+        return counted_string(lib.LLVMGetStringAttributeValue, attribute) if attribute else ""
 
     def set_string_attribute(self, key: str, value: str) -> None:
         """An empty value removes the attribute."""
-        lib.LLVMRemoveStringAttributeAtIndex(self, _FUNCTION_ATTRIBUTES, encode(key), len(key))
+        lib.LLVMRemoveStringAttributeAtIndex(self, FUNCTION_INDEX, encode(key), len(key))
         if value:
             lib.LLVMAddTargetDependentFunctionAttr(self, encode(key), encode(value))
 
     def has_attribute(self, name: str) -> bool:
-        return bool(lib.LLVMGetEnumAttributeAtIndex(self, _FUNCTION_ATTRIBUTES, attribute_kind(name)))
+        return bool(lib.LLVMGetEnumAttributeAtIndex(self, FUNCTION_INDEX, attribute_kind(name)))
 
     def has_parameter_attribute(self, name: str) -> bool:
         indices = range(1, lib.LLVMCountParams(self) + 1)
         return any(lib.LLVMGetEnumAttributeAtIndex(self, index, attribute_kind(name)) for index in indices)
 
     def add_attribute(self, name: str) -> None:
-        attribute = lib.LLVMCreateEnumAttribute(lib.LLVMGetValueContext(self), attribute_kind(name), 0)
-        lib.LLVMAddAttributeAtIndex(self, _FUNCTION_ATTRIBUTES, attribute)
+        lib.LLVMAddAttributeAtIndex(self, FUNCTION_INDEX, enum_attribute(self, name))
 
     def remove_attributes(self, names: Iterable[str]) -> None:
         for name in names:
-            lib.LLVMRemoveEnumAttributeAtIndex(self, _FUNCTION_ATTRIBUTES, attribute_kind(name))
+            lib.LLVMRemoveEnumAttributeAtIndex(self, FUNCTION_INDEX, attribute_kind(name))
 
     def delete(self) -> None:
         lib.LLVMDeleteFunction(self)
@@ -415,7 +369,7 @@ def holders_of(values: Iterable[Value]) -> set[Global]:
 
 
 def holder_of_each_use(values: Iterable[int]) -> list[int]:
-    """Like `holders_of`, with repeats. Every global may be asked this, so it is spelled out for speed."""
+    """Like `holders_of`, with repeats. Every global may be asked this, so the loop is inlined for speed."""
     holders, pending, seen = [], list(values), set()
     while pending:
         use = lib.LLVMGetFirstUse(pending.pop())
@@ -433,10 +387,9 @@ def holder_of_each_use(values: Iterable[int]) -> list[int]:
     return holders
 
 
-def _name_of(attribute: int) -> str:
-    length = ffi.new("unsigned *")
-    pointer = lib.LLVMGetStringAttributeKind(attribute, length)
-    return decode(ffi.unpack(pointer, length[0])) if length[0] else ""
+def enum_attribute(holder: Value, name: str, value: int = 0) -> int:
+    """A new attribute, such as `noinline`, in the holder's context."""
+    return int(lib.LLVMCreateEnumAttribute(lib.LLVMGetValueContext(holder), attribute_kind(name), value))
 
 
 @cache

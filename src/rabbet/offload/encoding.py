@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from rabbet.inputs.sources import MERGED_MARK
 from rabbet.llvm.context import Context
+from rabbet.llvm.hacks.printed_ir import LABEL, Statement, Token, nodes_named_in, quoted, renamed, statements_of
 from rabbet.llvm.module import Module
-from rabbet.llvm.printed import LABEL, Statement, Token, nodes_named_in, quoted, renamed, statements_of
 from rabbet.llvm.values import Kind
 from rabbet.system.errors import ModuleError
 

@@ -171,7 +171,7 @@ def fuses_freely(job: Job, bitcode: bytes) -> bool:
     """
     if [flag for flag in job if flag.startswith("-ffp-contract=")][-1:] != ["-ffp-contract=fast"] or job[-2] == "ir":
         return False
-    from rabbet.llvm.bitstream import may_have_attribute
+    from rabbet.llvm.hacks.bitstream import may_have_attribute
 
     is_x86 = job[job.index("-triple") + 1].startswith(("x86", "i386", "i686"))
     return not is_x86 or may_have_attribute(bitcode, "+fma")

@@ -9,7 +9,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Mapping
 
 from rabbet.cutter.model import Fingerprints, Plan, Style, Survey
-from rabbet.llvm.bitstream import Body, frame_of
+from rabbet.llvm.hacks.bitstream import Body, frame_of
 from rabbet.tasks.cache.keys import digest
 
 

@@ -11,8 +11,8 @@ from rabbet.cutter.naming import name_globals, stable_names
 from rabbet.cutter.survey import ties
 from rabbet.cutter.survey.assembly_ties import tie_assembly
 from rabbet.cutter.survey.fingerprints import take_fingerprints
-from rabbet.llvm.bitstream import Body, may_have_attribute, skim_bodies
 from rabbet.llvm.context import Context
+from rabbet.llvm.hacks.bitstream import Body, may_have_attribute, skim_bodies
 from rabbet.llvm.module import UNEMITTED_SECTION, USED_LISTS, Module
 from rabbet.llvm.reading import bounded_reading, rewrite
 from rabbet.llvm.target import Target, effective_triple

@@ -10,7 +10,7 @@ from functools import cached_property
 from rabbet.cutter.model import ANCHOR, Tie
 from rabbet.llvm import library_calls
 from rabbet.llvm.assembler import MODULE, ModuleAssembly
-from rabbet.llvm.bitstream import Body
+from rabbet.llvm.hacks.bitstream import Body
 from rabbet.llvm.module import STRUCTOR_LISTS, UNORDERED_SECTIONS, USED_LISTS, Module
 from rabbet.llvm.values import Function, Global, Kind, Linkage, Value, holders_of
 

@@ -13,8 +13,8 @@ from rabbet.linker.lto.backend import lto_backend
 from rabbet.linker.lto.options import LldOptions, read_options
 from rabbet.linker.lto.resolution import Loaded, Resolution
 from rabbet.llvm import reading
-from rabbet.llvm.bitstream import may_have_thin_summary
-from rabbet.llvm.linker_symbols import LinkerSymbols, read_linker_symbols
+from rabbet.llvm.hacks.bitstream import may_have_thin_summary
+from rabbet.llvm.hacks.linker_symbols import LinkerSymbols, read_linker_symbols
 from rabbet.system.arguments import expand_response_files
 from rabbet.system.errors import HandOver, RabbetError
 from rabbet.tasks.flows import Flow, Promise

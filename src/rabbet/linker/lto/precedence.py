@@ -13,7 +13,7 @@ in bitcode have prevailed. The rest follows its source:
 
 from collections.abc import Iterable, Sequence, Set
 
-from rabbet.llvm.linker_symbols import LinkerSymbols
+from rabbet.llvm.hacks.linker_symbols import LinkerSymbols
 from rabbet.system import elf
 from rabbet.system.relocatable import EXCLUDED, ElfSymbol, Relocatable
 

@@ -9,7 +9,7 @@ from functools import cache
 from typing import NamedTuple
 
 from rabbet.linker.lto.options import Effect, LldOptions
-from rabbet.llvm import bitstream
+from rabbet.llvm.hacks import bitstream
 from rabbet.system import archives, elf
 from rabbet.system.arguments import response_file
 from rabbet.system.errors import HandOver

@@ -6,7 +6,7 @@ It is all that lld reads of a module before LTO, and the only place where the na
 import struct
 from typing import Any
 
-from rabbet.llvm.bitstream import blob_of
+from rabbet.llvm.hacks.bitstream import blob_of
 from rabbet.system import elf
 from rabbet.toolchain.version import Bitstream
 
@@ -20,6 +20,8 @@ _VISIBILITIES = {1: elf.HIDDEN, 2: elf.PROTECTED}
 
 
 class LinkerSymbols:
+    """The comdats and symbols in one file's table."""
+
     def __init__(self, table: bytes, strings: bytes) -> None:
         def rows(layout: struct.Struct, start: int, count: int) -> list[tuple[Any, ...]]:
             entries = layout.iter_unpack(table[start : start + count * layout.size])
@@ -30,16 +32,16 @@ class LinkerSymbols:
         self._symbols: list[tuple[bytes, int, int]] = rows(_SYMBOL, *ranges[2:])
 
     def comdats(self) -> list[bytes]:
-        """Those of which a link keeps one copy."""
+        """The names of those that the linker deduplicates."""
         return [name for name, kind in self._comdats if kind != _NO_DEDUPLICATE]
 
     def visibilities(self) -> dict[bytes, int]:
-        """Of the symbols, defined or not, that do not have the default. As ELF numbers them."""
+        """The ELF visibility of each symbol, defined or not, that does not have the default."""
         restricted = ((name, flags & _VISIBILITY) for name, _, flags in self._symbols if flags & _GLOBAL)
         return {name: _VISIBILITIES[visibility] for name, visibility in restricted if visibility}
 
     def strong_references(self) -> set[bytes]:
-        """Less those that the module's assembly text makes weak."""
+        """The undefined symbols, less the weak ones. Assembly text can make one weak in an entry of its own."""
         undefined = [(name, flags & _WEAK) for name, _, flags in self._symbols if flags & _UNDEFINED]
         return {name for name, _ in undefined} - {name for name, is_weak in undefined if is_weak}
 
@@ -48,7 +50,7 @@ class LinkerSymbols:
         return [name for name, in_ir, _ in self._symbols if in_ir]
 
     def names_in_assembly(self) -> set[bytes]:
-        """What the text at module level defines or uses."""
+        """The symbols that module-level assembly defines or uses."""
         return {name for name, in_ir, _ in self._symbols if not in_ir}
 
 

@@ -1,4 +1,4 @@
-"""Renaming within what LLVM has printed.
+"""Renaming within the IR text that LLVM has printed.
 
 The C API can rename neither types, comdats nor named metadata, and the linker merges and reorders what it is given.
 LLVM's own printing is regular enough for those names to be found as tokens. LLVM parses the result.
@@ -22,6 +22,8 @@ LABEL = ":"
 
 
 class Token(NamedTuple):
+    """A name in IR text, with the sigil that says what kind of name it is."""
+
     sigil: str
     """`@`, `%`, `$`, `!`, `#`, `LABEL`, or the keyword before the unique name of a type in debug info."""
     name: str
@@ -59,6 +61,7 @@ def nodes_named_in(text: str) -> list[str]:
 
 
 def quoted(text: str) -> str:
+    """A string as IR text spells it."""
     return '"' + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in encode(text)) + '"'
 
 

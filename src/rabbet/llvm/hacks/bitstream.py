@@ -39,6 +39,8 @@ _OFFSETS_HEADER = _block_header(Bitstream.SYMBOL_TABLE_BLOCK, Bitstream.SYMBOL_T
 
 
 class Body(NamedTuple):
+    """What skimming finds of one function's body. `start` and `size` are in bytes of the bitcode."""
+
     start: int
     size: int
     blocks: int
@@ -62,6 +64,7 @@ class _Bits:
         return int(self.text[start : self.position][::-1], 2)
 
     def variable(self, width: int = 6) -> int:
+        """A VBR number: chunks of `width` bits, whose top bit says that another follows."""
         value, shift, more = 0, 0, 1 << width - 1
         while (chunk := self.fixed(width)) & more:
             value |= (chunk ^ more) << shift
@@ -72,13 +75,13 @@ class _Bits:
         self.position += -self.position % 32
 
 
-def _spelled(value: int, width: int) -> str:
+def _as_bits(value: int, width: int) -> str:
     return f"{value:0{width}b}"[::-1]
 
 
-_RECORD = _spelled(_PLAIN_RECORD, Bitstream.CONSTANTS_ABBREVIATION_WIDTH)
-_ASSEMBLY_START = _RECORD + _spelled(Bitstream.INLINE_ASSEMBLY_RECORD, 6)
-_BLOCK_ADDRESS_START = _RECORD + _spelled(Bitstream.BLOCK_ADDRESS_RECORD, 6) + _spelled(3, 6)
+_RECORD = _as_bits(_PLAIN_RECORD, Bitstream.CONSTANTS_ABBREVIATION_WIDTH)
+_ASSEMBLY_START = _RECORD + _as_bits(Bitstream.INLINE_ASSEMBLY_RECORD, 6)
+_BLOCK_ADDRESS_START = _RECORD + _as_bits(Bitstream.BLOCK_ADDRESS_RECORD, 6) + _as_bits(3, 6)
 
 
 def is_bitcode(head: bytes) -> bool:
@@ -87,7 +90,7 @@ def is_bitcode(head: bytes) -> bool:
 
 def producer(bitcode: bytes) -> str:
     """Who wrote this bitcode, such as `LLVM22.1.8`; empty if it does not say."""
-    start = int.from_bytes(bitcode[8:12], "little") if bitcode.startswith(WRAPPER_MAGIC) else 0
+    start = _start_of(bitcode)
     bits = _Bits(bitcode[start + len(MAGIC) : start + 256])
     try:
         if bits.fixed(2) != _ENTER_BLOCK or bits.variable(8) != _IDENTIFICATION_BLOCK:
@@ -133,7 +136,7 @@ def may_have_thin_summary(bitcode: bytes) -> bool:
 
 def blob_of(bitcode: bytes, block: int) -> bytes | None:
     """The content of an outermost block that holds nothing but one blob, as the tables of strings and symbols do."""
-    header = len(MAGIC) + (int.from_bytes(bitcode[8:12], "little") if bitcode.startswith(WRAPPER_MAGIC) else 0)
+    header = _start_of(bitcode) + len(MAGIC)
     while header + 8 <= len(bitcode):
         content = _block_at(bitcode, header)
         if int.from_bytes(bitcode[header : header + 2], "little") & 0x3FF == _ENTER_BLOCK | block << 2:
@@ -161,7 +164,7 @@ def skim_bodies(bitcode: bytes, count: int) -> list[Body] | None:
 
 
 def frame_of(bitcode: bytes, bodies: Sequence[Body]) -> bytes | None:
-    """The file without its bodies, and without all that only follows from them. None if that cannot be told.
+    """The file without its function bodies, and without all that is derived from them. None if we cannot tell.
 
     After the bodies, the module's block has only a summary, a table of their offsets and a hash. Ahead of them, it
     has its own length, and the offset of that table.
@@ -177,10 +180,14 @@ def frame_of(bitcode: bytes, bodies: Sequence[Body]) -> bytes | None:
     if table >= module.stop or len(places) != 1:
         return None
     start, shift = places[0]
-    head[start : start + 5] = (int.from_bytes(head[start : start + 5], "little") ^ table // 4 << shift).to_bytes(
-        5, "little"
-    )
+    without_offset = int.from_bytes(head[start : start + 5], "little") ^ table // 4 << shift
+    head[start : start + 5] = without_offset.to_bytes(5, "little")
     return bytes(head) + bitcode[module.stop :]
+
+
+def _start_of(bitcode: bytes) -> int:
+    """The offset of the bitstream, which is not zero in Darwin's wrapper."""
+    return int.from_bytes(bitcode[8:12], "little") if bitcode.startswith(WRAPPER_MAGIC) else 0
 
 
 def _places_of_word(data: bytes, word: int, shift: int) -> Iterator[int]:

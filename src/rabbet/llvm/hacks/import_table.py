@@ -1,0 +1,44 @@
+"""Redirecting libLLVM's calls of the C library, by patching its table of imports (the GOT)."""
+
+import ctypes
+import mmap
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from rabbet.system import elf
+from rabbet.system.errors import ModuleError
+
+LIBC = ctypes.CDLL(None)
+
+_ANY_EXPORT = "LLVMOrcCreateLLJIT"
+
+
+class ImportPatch:
+    """Replacements for some of libLLVM's imports. No other library's calls are affected."""
+
+    def __init__(self, library: str, replacements: Mapping[str, Any]) -> None:
+        """Each replacement is a ctypes callback, under the name of the function that it replaces."""
+        with open(library, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
+            offsets = [offset for name in replacements if (offset := elf.import_slot(image, name.encode()))]
+        if len(offsets) < len(replacements):
+            raise ModuleError(f"'{library}' does not import mmap, as the JIT needs; use another build of LLVM")
+        info = (ctypes.c_uint64 * 4)()  # A `Dl_info`, whose second field is where the library is loaded.
+        LIBC.dladdr(ctypes.CDLL(library)[_ANY_EXPORT], info)
+        self._slots = [ctypes.c_void_p.from_address(info[1] + offset) for offset in offsets]
+        self._originals, self._replacements = [LIBC[name] for name in replacements], list(replacements.values())
+        for slot in self._slots:  # RELRO may have made them read-only.
+            page = ctypes.c_void_p(ctypes.addressof(slot) & -mmap.PAGESIZE)
+            LIBC.mprotect(page, ctypes.c_size_t(mmap.PAGESIZE), mmap.PROT_READ | mmap.PROT_WRITE)
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        self._point_at(self._replacements)
+        try:
+            yield
+        finally:
+            self._point_at(self._originals)
+
+    def _point_at(self, functions: list[Any]) -> None:
+        for slot, function in zip(self._slots, functions, strict=True):
+            slot.value = ctypes.c_void_p.from_buffer(function).value
