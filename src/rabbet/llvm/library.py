@@ -1,6 +1,8 @@
 """The raw C API. Handles are plain integers, which cffi passes faster than pointers."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from typing import Any, Generic, TypeVar
 
 from rabbet.llvm._capi import ffi as _ffi
@@ -66,6 +68,19 @@ def load(path: str) -> None:
     lib.LLVMGetVersion(numbers, numbers + 1, numbers + 2)
     if numbers[0] != version.MAJOR:
         raise RabbetError(f"'{path}' is LLVM {numbers[0]}, but Rabbet needs LLVM {version.MAJOR}")
+
+
+def enable_backend(triple: str) -> None:
+    """Only when one is needed: each costs start-up time and memory."""
+    for backend in ("X86",) if triple.startswith("x86_64") else version.BACKENDS:
+        _initialize_backend(backend)
+
+
+@cache
+def _initialize_backend(backend: str) -> None:
+    for component in version.BACKEND_COMPONENTS:
+        with suppress(ffi.error):  # A build of LLVM may leave out any backend.
+            getattr(lib, f"LLVMInitialize{backend}{component}")()
 
 
 def encode(text: str) -> bytes:

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Protocol
 
 from rabbet.llvm import enums, library
-from rabbet.llvm.backends import enable_backend
 from rabbet.llvm.hacks import c_api_gaps
 from rabbet.llvm.library import borrowed_string, decode, encode, ffi, lib, linked_list, owned_string, sized_string
 from rabbet.llvm.metadata import Attachment, Node
@@ -329,7 +328,7 @@ class Module:
         if self.assembly and self.triple:
             # The writer lists the assembly's symbols only if it can parse it; the bytes must not depend on
             # which backends this process happens to have used.
-            enable_backend(self.triple)
+            library.enable_backend(self.triple)
         bitcode = library.owned_buffer(lib.LLVMWriteBitcodeToMemoryBuffer(self.handle))
         if self.assembly:
             self.context.take_errors()  # That parse has no include directories. Code generation will report.

@@ -58,10 +58,8 @@ class Signature(NamedTuple):
         return f"{self.result} ({', '.join(map(str, parameters))})"
 
 
-_PASSING = (
-    *("zeroext", "signext", "byval", "sret", "inreg", "inalloca", "preallocated", "byref", "nest"),
-    *("swiftself", "swifterror", "swiftasync"),
-)
+_PASSING = ("zeroext", "signext", "byval", "sret", "inreg", "inalloca", "preallocated", "byref", "nest")
+_SWIFT_PASSING = ("swiftself", "swifterror", "swiftasync")
 _FORMS = {form.value: form for form in Form}
 
 
@@ -72,7 +70,7 @@ class Describer:
         self._module = module
         self._shapes: dict[int, Shape] = {}
         self._signatures: dict[tuple[object, ...], Signature] = {}
-        self._passing = {attribute_kind(name): name for name in _PASSING}
+        self._passing = {attribute_kind(name): name for name in _PASSING + _SWIFT_PASSING}
 
     def describe(self, symbol: Global) -> Shape | Signature:
         type_ = symbol.value_type

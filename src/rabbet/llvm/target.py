@@ -5,8 +5,7 @@ from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
 from rabbet.llvm import enums
-from rabbet.llvm.backends import enable_backend
-from rabbet.llvm.library import decode, encode, ffi, lib, owned_buffer, owned_string
+from rabbet.llvm.library import decode, enable_backend, encode, ffi, lib, owned_buffer, owned_string
 from rabbet.llvm.module import Module
 from rabbet.system.errors import ModuleError
 from rabbet.toolchain.tools import HOST_TRIPLE
