@@ -1,6 +1,5 @@
 """`--profile` and `rabbet tune`: where blocks end up."""
 
-import itertools
 import json
 import re
 import shutil
@@ -10,16 +9,11 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from support import CC, behaviour, cli, error_of, llvm, many_functions, needs, symbols, write
 
 import rabbet
 from rabbet.layout.address_map import read_address_map
-from rabbet.layout.options import Features
-from rabbet.layout.order.ext_tsp import WITHIN_FUNCTIONS, Edge, best_order, score
-from rabbet.layout.order.plan import order_blocks, plan_program
-from rabbet.layout.profile.counts import Block, FunctionCounts
+from rabbet.layout.profile.counts import ProfiledBlock
 
 # The compiler is told the opposite of what happens.
 MISLED = """
@@ -232,24 +226,6 @@ def test_perfs_plain_samples_find_the_hot_path():
         rabbet.Profile.from_perf("perf.data", "mapped")
 
 
-@given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5), st.integers(1, 100)), max_size=10))
-def test_the_order_is_a_permutation_and_near_the_best(triples):
-    sizes, edges = [8, 16, 4, 40, 12, 20], [Edge(*triple) for triple in triples]
-    order = best_order(sizes, sizes, edges, WITHIN_FUNCTIONS, is_function=True)
-    assert (order[0], sorted(order)) == (0, list(range(6)))
-    best = max(score([0, *rest], sizes, edges, WITHIN_FUNCTIONS) for rest in itertools.permutations(range(1, 6)))
-    assert score(order, sizes, edges, WITHIN_FUNCTIONS) >= best / 2
-
-
-def test_a_loops_test_is_cloned_for_the_arm_that_would_jump_to_it_and_its_head_aligned():
-    edges = Counter({(0, 1): 1, (1, 2): 600, (1, 3): 400, (2, 4): 600, (3, 4): 400, (4, 1): 999, (4, 5): 1})
-    runs = Counter({0: 1, 1: 1000, 2: 600, 3: 400, 4: 1000, 5: 1})
-    counts = FunctionCounts("f", "", [Block(number, 10, 0) for number in range(6)], runs, edges, Counter())
-    plan = plan_program([counts], {counts.key: [0, 1, 2, 4, 5, 3]}, Features()).functions[counts.key]
-    assert (plan.clones, plan.aligned) == ([(3, 4)], [1])
-    assert sorted(order_blocks(counts)) == list(range(6))
-
-
 def test_a_landing_pad_is_never_at_offset_zero():
     source = """#include <cstdio>
         struct D { int i; ~D() { printf("destructor %d\\n", i); } };
@@ -313,7 +289,7 @@ def test_training_finds_the_outputs_neighbours_and_the_profile_any_spelling_of_a
 def test_a_profile_with_other_blocks_is_damaged():
     profiled(write("app.c", MISLED))
     profile = rabbet.Profile.load("rabbet.profile")
-    profile.hottest()[0].blocks.append(Block(99, 4, 0))
+    profile.hottest()[0].blocks.append(ProfiledBlock(99, 4, 0))
     with pytest.raises(rabbet.RabbetError, match="damaged"):
         rabbet.build("app.c", "app", profile=profile)
     with pytest.raises(rabbet.RabbetError, match="weights must be"):

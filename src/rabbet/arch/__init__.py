@@ -1,4 +1,7 @@
-"""All that depends on the processor: one interface, and a folder for each architecture, named as in its triple."""
+"""All that depends on the processor: one interface, and a folder for each architecture, named as in its triple.
+
+To add one, make its folder, with `ARCHITECTURE` in its `__init__.py`. Nothing else lists the folders.
+"""
 
 import importlib
 import os

@@ -1,6 +1,10 @@
 """What a processor architecture must supply. Compiling needs none of it: LLVM does that for any target."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    from rabbet.arch.machine_blocks import CountedPart, Listing, MappedBlock, Steps
 
 
 class Stubs(Protocol):
@@ -22,6 +26,21 @@ class Stubs(Protocol):
         """From the start of the block. For the number of stubs, that is the block's size."""
 
     def number_at(self, offset: int) -> int: ...
+
+
+class Profiling(Protocol):
+    """What `--instrument`, `--profile` and perf's samples need to know of the instructions. A module supplies it."""
+
+    def add_counters(
+        self, part: "CountedPart", listing: "Listing", blocks: "Sequence[MappedBlock]"
+    ) -> "list[Steps] | None":
+        """Instrument one function, and return each block's steps. None leaves it uncounted, and unchanged."""
+
+    def has_short_jump(self, inline_assembly: str) -> bool:
+        """Whether an `asm goto` has a jump so short that its target must not move."""
+
+    def call_distance(self, image: bytes, end: int) -> int | None:
+        """For the call that ends at this offset, its target's distance from there. None unless it is direct."""
 
 
 class Relocations(NamedTuple):
@@ -48,3 +67,5 @@ class Architecture(NamedTuple):
     """For the JIT."""
     patchpoint_bytes: int = 0
     """For twins: the room for the call that `arch_trace_patching.h` writes."""
+    load_profiling: Callable[[], Profiling] | None = None
+    """For profiles, with `arch_counters.h`. It imports on demand, since the JIT loads `arch/` as it starts."""

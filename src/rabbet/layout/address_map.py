@@ -8,35 +8,32 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from rabbet.arch.machine_blocks import MappedBlock
 from rabbet.linker.promoted_names import SUFFIX_PATTERN
 from rabbet.system import elf
 from rabbet.system.errors import ModuleError
 from rabbet.toolchain.version import AddressMap
 
-RETURNS, TAIL_CALLS, LANDING_PAD, FALLS_THROUGH, JUMPS_INDIRECTLY = (1 << bit for bit in range(5))
-
 _PROBABILITY_SCALE = 1 << 31
 
 
-class MappedBlock(NamedTuple):
-    id: int
-    address: int
-    size: int
-    flags: int
-    call_ends: tuple[int, ...]
-    successors: dict[int, float]
-    """With the compiler's guess of how likely each is."""
-
-
 class MappedFunction(NamedTuple):
+    """A function, as the address map describes it."""
+
     symbol: str
     section: str
     clusters: list[list[MappedBlock]]
+    """Its contiguous runs of blocks. There is one, unless it has been split."""
 
     @property
     def name(self) -> str:
-        """As the user knows it."""
+        """Without the suffix that cutting gives a promoted local."""
         return plain_name(self.symbol)
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """What a profile knows it by."""
+        return self.name, self.fingerprint
 
     @property
     def blocks(self) -> list[MappedBlock]:
@@ -44,7 +41,7 @@ class MappedFunction(NamedTuple):
 
     @property
     def fingerprint(self) -> str:
-        """Stands for its machine code's graph, which block numbers mean nothing without."""
+        """A digest of its machine code's graph. Block IDs mean the same only where this is the same."""
         graph = [(block.id, block.size, block.flags, list(block.successors)) for block in self.blocks]
         return hashlib.blake2s(ascii(graph).encode(), digest_size=8).hexdigest()
 
@@ -82,7 +79,7 @@ def _entries(data: bytes) -> Iterator[list[list[MappedBlock]]]:
         position += size
         return int.from_bytes(data[position - size : position], "little")
 
-    def number() -> int:
+    def uleb128() -> int:
         nonlocal position
         value = shift = 0
         while True:
@@ -98,17 +95,17 @@ def _entries(data: bytes) -> Iterator[list[list[MappedBlock]]]:
         if version != AddressMap.VERSION or features & ~AddressMap.KNOWN_FEATURES:
             raise ModuleError("its address map is of a kind that Rabbet does not write; build it with --address-map")
         clusters = []
-        for _ in range(number() if features & AddressMap.CLUSTERS else 1):
+        for _ in range(uleb128() if features & AddressMap.CLUSTERS else 1):
             end, cluster = fixed(8), []
-            for _ in range(number()):
-                identity = number()
-                start = end = end + number()
-                calls = tuple(end := end + number() for _ in range(number() if features & AddressMap.CALLS else 0))
-                end += number()
-                cluster.append(MappedBlock(identity, start, end - start, number(), calls, {}))
+            for _ in range(uleb128()):
+                identity = uleb128()
+                start = end = end + uleb128()
+                calls = tuple(end := end + uleb128() for _ in range(uleb128() if features & AddressMap.CALLS else 0))
+                end += uleb128()
+                cluster.append(MappedBlock(identity, start, end - start, uleb128(), calls, {}))
             clusters.append(cluster)
         for block in (block for cluster in clusters for block in cluster) if features & AddressMap.SUCCESSORS else ():
-            for _ in range(number()):
-                successor = number()
-                block.successors[successor] = block.successors.get(successor, 0) + number() / _PROBABILITY_SCALE
+            for _ in range(uleb128()):
+                successor = uleb128()
+                block.successors[successor] = block.successors.get(successor, 0) + uleb128() / _PROBABILITY_SCALE
         yield clusters

@@ -1,4 +1,4 @@
-"""A build with an address map, with counters, or with a profile. It is the builder's, with more steps for each part."""
+"""A build with an address map, with counters, or with a profile. It extends the steps of `builder/program.py`."""
 
 from rabbet.builder.modules import compile_modules, finish_objects
 from rabbet.builder.options import BuildOptions
@@ -7,11 +7,11 @@ from rabbet.builder.program import compile_line
 from rabbet.builder.runtimes import check_trace_runtime, runtime, trace_support
 from rabbet.codegen.backend import LibraryBackend
 from rabbet.layout import pgo
-from rabbet.layout.emit.mapped_parts import PartGenerator
+from rabbet.layout.emit.mapped_parts import PartGenerator, with_objects
 from rabbet.layout.emit.program_order import ProgramOrder
 from rabbet.layout.emit.tasks import DeferringBackend
 from rabbet.layout.options import LayoutOptions
-from rabbet.layout.order.plan import Plan
+from rabbet.layout.order.plan import ProgramPlan
 from rabbet.linker.line import LinkLine
 from rabbet.linker.options import Product
 from rabbet.linker.program import link_into_object, start_link
@@ -22,10 +22,11 @@ from rabbet.tasks.session import Session
 
 def build_with_layout(
     line: LinkLine, name: str, options: BuildOptions, layout: LayoutOptions, session: Session
-) -> Flow[tuple[bytes, Plan | None]]:
-    """The content of the output, and the plan that a profile has led to."""
+) -> Flow[tuple[bytes, ProgramPlan | None]]:
+    """The content of the output and, with a profile, the planned layout."""
     order = None if layout.profile is None else ProgramOrder(layout.profile, layout.features)
     if order and order.profile.ir_counts:
+        # The profile fits only the code that was optimized with these.
         layout = layout._replace(pgo=order.profile.ir_counts)
     if options.lto:
         line = yield from prepare_for_lto(line, options, session)
@@ -59,8 +60,10 @@ def _compile_line(
     session: Session,
     first_number: int = 0,
 ) -> Flow[LinkLine]:
+    """Like the builder's `compile_line`: the same line, with objects in the place of its sources and its IR."""
     if layout.pgo is not None:
-        line, options = (yield from pgo.optimize_modules(line, layout.pgo, options, session)), options.after_optimizer()
+        line = yield from pgo.optimize_modules(line, layout.pgo, options, session)
+        options = options.after_optimizer()
     if not layout.wants_map:
         return (yield from compile_line(line, options, backend, session, first_number))
     line = yield from prepare_modules(line, options, session)
@@ -74,9 +77,7 @@ def _compile_line(
         parts = yield from generator.add_counters(parts)
     elif order:
         parts = yield from order.lay_out(parts, generator, session)
-    codes = (part.code for part in parts)
-    modules = [module._replace(parts=[next(codes) for _ in module.parts]) for module in modules]
-    return line.with_code(finish_objects(modules, part_options, session, first_number))
+    return line.with_code(finish_objects(with_objects(modules, parts), part_options, session, first_number))
 
 
 def _check_for_code(session: Session) -> None:

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from html import escape
 
-from rabbet.layout.address_map import JUMPS_INDIRECTLY
-from rabbet.layout.order.plan import Plan
+from rabbet.arch.machine_blocks import JUMPS_INDIRECTLY
+from rabbet.layout.order.plan import ProgramPlan
 from rabbet.layout.order.summary import branches_of, summarize, text_section
 from rabbet.layout.profile.counts import FunctionCounts
 from rabbet.layout.profile.file import Profile
@@ -25,7 +25,7 @@ svg { max-width: 100%; height: auto } svg text { font: 11px monospace } path { f
 Colour = Callable[[int], str]
 
 
-def render_page(name: str, profile: Profile, plan: Plan, top: int) -> str:
+def render_page(name: str, profile: Profile, plan: ProgramPlan, top: int) -> str:
     hot, summary = profile.hottest(), summarize(profile, plan)
     most = math.log1p(max((max(counts.runs.values()) for counts in hot), default=1))
 
@@ -34,10 +34,7 @@ def render_page(name: str, profile: Profile, plan: Plan, top: int) -> str:
         return f"hsl({55 - 55 * share:.0f} 95% {88 - 30 * share:.0f}%)" if runs else "#e8eaed"
 
     total = sum(counts.heat for counts in hot)
-    pages = (
-        f"{when}: {n:,} pages hold code that ran"
-        for when, n in zip(("Before", "After"), summary.hot_pages, strict=True)
-    )
+    pages = _captions("{:,} pages hold code that ran", summary.hot_pages)
     return "\n".join(
         [
             '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">',
@@ -45,7 +42,7 @@ def render_page(name: str, profile: Profile, plan: Plan, top: int) -> str:
             f"<p>{len(hot):,} of {len(profile.functions):,} functions have run. The layout takes the branches within",
             "them from {:,} to {:,}.".format(*summary.taken_branches),
             "<h2>The text section</h2><p>Redder has run more often, on a logarithmic scale. Grey has not run.",
-            _pair([_heat_map(profile, each, colour) for each in (Plan({}, []), plan)], list(pages)),
+            _pair([_heat_map(profile, each, colour) for each in (ProgramPlan({}, []), plan)], pages),
             "<h2>The hottest functions</h2><p>Blocks in the order of memory. Green falls through, blue jumps forwards,",
             "and red jumps back; thicker is more often.",
             *(_function(counts, plan, colour, total, is_open=at == 0) for at, counts in enumerate(hot[:top])),
@@ -54,12 +51,16 @@ def render_page(name: str, profile: Profile, plan: Plan, top: int) -> str:
     )
 
 
+def _captions(pattern: str, numbers: tuple[int, int]) -> list[str]:
+    return [f"Before: {pattern.format(numbers[0])}", f"After: {pattern.format(numbers[1])}"]
+
+
 def _pair(pictures: Sequence[str], captions: Sequence[str]) -> str:
     figures = (f"<figure><figcaption>{c}</figcaption>{p}</figure>" for p, c in zip(pictures, captions, strict=True))
     return f'<div class="pair">{"".join(figures)}</div>'
 
 
-def _heat_map(profile: Profile, plan: Plan, colour: Colour) -> str:
+def _heat_map(profile: Profile, plan: ProgramPlan, colour: Colour) -> str:
     size = sum(block.size for counts in profile.functions.values() for block in counts.blocks)
     cell_bytes = max(1 << (size // (_COLUMNS * _MOST_ROWS)).bit_length(), 4)
     cells: dict[int, tuple[int, str]] = {}
@@ -75,15 +76,15 @@ def _heat_map(profile: Profile, plan: Plan, colour: Colour) -> str:
     return f"{picture}<br><small>A square is {cell_bytes} bytes.</small>"
 
 
-def _function(counts: FunctionCounts, plan: Plan, colour: Colour, total: int, is_open: bool) -> str:
+def _function(counts: FunctionCounts, plan: ProgramPlan, colour: Colour, total: int, *, is_open: bool) -> str:
     orders = [block.id for block in counts.blocks], [b for c in plan.functions[counts.key].clusters for b in (*c, -1)]
-    captions = [f"{when}: {n:,} taken" for when, n in zip(("Before", "After"), branches_of(counts, plan), strict=True)]
+    captions = _captions("{:,} taken", branches_of(counts, plan))
     shown = {block for block, _ in Counter(counts.runs).most_common(_MOST_BLOCKS)}
     left_out = f"; the {len(shown)} hottest are shown" if len(shown) < len(counts.runs) else ""
     return (
-        f"<details{' open' * is_open}><summary><code>{escape(counts.name)}</code> <small>{counts.heat / total:.1%}, "
-        f"{len(counts.runs)} of {len(counts.blocks)} blocks have run{left_out}</small></summary>"
-        f"{_pair([_graph(counts, order, shown, colour) for order in orders], captions)}</details>"
+        f"<details{' open' if is_open else ''}><summary><code>{escape(counts.name)}</code> "
+        f"<small>{counts.heat / total:.1%}, {len(counts.runs)} of {len(counts.blocks)} blocks have run{left_out}"
+        f"</small></summary>{_pair([_graph(counts, order, shown, colour) for order in orders], captions)}</details>"
     )
 
 

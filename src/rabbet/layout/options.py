@@ -23,15 +23,15 @@ class Features(NamedTuple):
 
 
 class LayoutOptions(NamedTuple):
-    """By default, nothing: the build is a plain one."""
+    """A build's options for profiles, checked. The defaults give a plain build."""
 
     wants_map: bool = False
-    """Counters and a layout need the address map too."""
+    """Whether the code has an address map. Counters and a layout both need one."""
     instrument: bool = False
     profile: "Profile | str | None" = None
     features: Features = Features()
     pgo: bytes | None = None
-    """Counts for LLVM's optimizer. Empty bytes ask for the counters that make them. A profile brings its own."""
+    """LLVM's indexed profile, to optimize with. Empty bytes ask for its counters instead. A profile brings its own."""
 
     @classmethod
     def from_keywords(
@@ -56,9 +56,9 @@ class LayoutOptions(NamedTuple):
             raise UsageError("--instrument and --profile need the link, and so cannot go with -c")
         if isinstance(profile, str | os.PathLike):
             profile = as_text("profile", profile)
-        return cls(bool(kinds), bool(instrument), profile, features)
+        return cls(wants_map=bool(kinds), instrument=bool(instrument), profile=profile, features=features)
 
     @property
     def paths(self) -> list[str]:
-        """The files that it reads."""
+        """The files that the build reads for these options."""
         return [self.profile] if isinstance(self.profile, str) else []

@@ -3,7 +3,6 @@
 import os
 import re
 import tempfile
-from collections.abc import Sequence
 from functools import partial
 
 from rabbet.builder.options import BuildOptions
@@ -23,7 +22,7 @@ _BY_BASE_NAME = ("-mllvm", "-static-func-full-module-prefix=false")
 
 
 def optimize_modules(line: LinkLine, counts: bytes, options: BuildOptions, session: Session) -> Flow[LinkLine]:
-    """With these counts or, if they are empty, with counters for them. This also applies `-march`."""
+    """Optimize each module with these counts or, if they are empty, instrument it. This also applies `-march`."""
     flags, meaning = options.code_flags, processors.meaning_of(options.march, session.toolchain)
 
     def optimize(name: str, bitcode: bytes) -> Flow[NamedModule]:
@@ -37,6 +36,7 @@ def optimize_modules(line: LinkLine, counts: bytes, options: BuildOptions, sessi
 
 
 def profile_runtime(toolchain: Toolchain) -> LinkLine:
+    """compiler-rt's library that writes the counts, where clang says it is."""
     command = toolchain.run("clang", ["-###", "-fprofile-generate", os.devnull]).messages
     found = re.search(r'"([^"]*libclang_rt\.profile[^"]*)"', command)
     if not found or not os.path.exists(found[1]):
@@ -49,7 +49,9 @@ def profile_runtime(toolchain: Toolchain) -> LinkLine:
     return LinkLine([LinkerFlag("--push-state"), LinkerFlag("--whole-archive"), archive, LinkerFlag("--pop-state")])
 
 
-def merge_raw_counts(paths: Sequence[str], toolchain: Toolchain) -> bytes:
+def merge_raw_counts(directory: str, toolchain: Toolchain) -> bytes:
+    """LLVM's indexed profile, from the `.profraw` files in a directory."""
+    paths = sorted(os.path.join(directory, name) for name in os.listdir(directory))
     with tempfile.NamedTemporaryFile(prefix="rabbet-") as merged:
         run = toolchain.run("llvm-profdata", ["merge", "-o", merged.name, *paths])
         if run.status:
@@ -64,10 +66,9 @@ def _optimize(bitcode: bytes, flags: list[str], counts: bytes, march: str | None
         file.write(counts)
         file.flush()
         action = f"-fprofile-use={file.name}" if counts else "-fprofile-generate"
-        # It would warn of each stale function, and we count those.
-        run = toolchain.run(
-            "clang", [*flags, action, *_BY_BASE_NAME, "-w", "-c", "-emit-llvm", "-xir", "-", "-o", "-"], bitcode
-        )
+        # -w, because clang would warn of each stale function, and we give one warning for all.
+        command = [*flags, action, *_BY_BASE_NAME, "-w", "-c", "-emit-llvm", "-xir", "-", "-o", "-"]
+        run = toolchain.run("clang", command, bitcode)
     if run.status:
         raise ModuleError(f"cannot optimize it with a profile:\n{run.messages[:1000]}")
     return run.output

@@ -10,7 +10,7 @@ from rabbet.builder.options import BuildOptions, Optimize
 from rabbet.layout import pgo
 from rabbet.layout.builds import build_with_layout
 from rabbet.layout.options import Features, LayoutOptions
-from rabbet.layout.order.plan import Plan
+from rabbet.layout.order.plan import ProgramPlan
 from rabbet.layout.order.summary import summarize
 from rabbet.layout.profile.file import Profile
 from rabbet.linker.line import LinkLine
@@ -38,6 +38,7 @@ class TuneResult(NamedTuple):
 def tune_program(
     line: LinkLine, output: str, train: str, options: BuildOptions, features: Features, session: Session
 ) -> TuneResult:
+    """Build and train four times: plain, with LLVM's counters, with ours, and laid out."""
     if PROGRAM not in train:
         raise UsageError(
             f"the training command must have {PROGRAM} where the program goes, as in '{PROGRAM} input.txt'"
@@ -45,11 +46,11 @@ def tune_program(
     with tempfile.TemporaryDirectory(prefix="rabbet-") as scratch, Shell() as shell:
         program = _place_like(output, os.path.join(scratch, "root"))
 
-        def build(line: LinkLine, layout: LayoutOptions) -> tuple[bytes, Plan | None]:
+        def build(line: LinkLine, layout: LayoutOptions) -> ProgramPlan | None:
             session.statistics.start_over()
             image, plan = session.wait(build_with_layout(line, program, options, layout, session))
             write_file(program, image, executable=True)
-            return image, plan
+            return plan
 
         build(line, LayoutOptions())
         before = _train(shell, train, program)
@@ -59,20 +60,18 @@ def tune_program(
             build(line + pgo.profile_runtime(session.toolchain), LayoutOptions(pgo=b""))
             with without_percent_signs(scratch) as directory:
                 _train(shell, train, program, LLVM_PROFILE_FILE=os.path.join(directory, "raw", "%m.profraw"))
-            raw = _written(os.path.join(scratch, "raw"))
-            ir_counts = pgo.merge_raw_counts(
-                sorted(os.path.join(raw, name) for name in os.listdir(raw)), session.toolchain
-            )
+            ir_counts = pgo.merge_raw_counts(_written(os.path.join(scratch, "raw")), session.toolchain)
 
         build(line, LayoutOptions(wants_map=True, instrument=True, pgo=ir_counts or None))
         _train(shell, train, program, RABBET_PROFILE=(counts := os.path.join(scratch, "training.profile")))
         profile = Profile.load(_written(counts))
         profile.ir_counts = ir_counts
 
-        image, plan = build(line, LayoutOptions(wants_map=True, profile=profile, features=features))
-        # The output is replaced only by a program that has passed the training command.
+        plan = build(line, LayoutOptions(wants_map=True, profile=profile, features=features))
         after = _train(shell, train, program)
-        write_file(output, image, executable=True)
+        # The output is replaced only by the very file that has passed the training command.
+        with open(program, "rb") as file:
+            write_file(output, file.read(), executable=True)
     assert plan
     return TuneResult(output, profile, (before, after), *summarize(profile, plan))
 
@@ -90,6 +89,7 @@ def _place_like(output: str, root: str) -> str:
 
 
 def _train(shell: Shell, command: str, program: str, **settings: str) -> float:
+    """Run the training command with these variables. Returns its seconds."""
     run = shell.run(command.replace(PROGRAM, shlex.quote(program)), os.environ | settings)
     if run.status:
         how = f"exit status {run.status}" if run.status > 0 else f"signal {-run.status}"
@@ -98,6 +98,7 @@ def _train(shell: Shell, command: str, program: str, **settings: str) -> float:
 
 
 def _written(path: str) -> str:
+    """The path, if training has written it."""
     if not os.path.exists(path):
         raise RabbetError("the training command left no counts; it must run the program, which must end through `exit`")
     return path

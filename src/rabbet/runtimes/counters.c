@@ -12,7 +12,8 @@
 extern HIDDEN uint64_t __start_rabbet_counters[], __stop_rabbet_counters[];
 extern HIDDEN const uint64_t __start_rabbet_schemas[], __stop_rabbet_schemas[];
 extern HIDDEN const struct label { int32_t address, counter; } __start_rabbet_labels[], __stop_rabbet_labels[];
-// For each target of each indirect jump. Like a label's, each field is a distance from itself.
+// A label gives an address the number of a counter. A cell says where one target of an indirect jump is counted.
+// Each field of both is an offset from its own address, so that none needs a dynamic relocation.
 extern HIDDEN const struct cell { int32_t table, target, function, counter; } __start_rabbet_cells[], __stop_rabbet_cells[];
 // Through an integer, or the compiler would take the result for a part of the constant table, and drop stores to it.
 #define FOLLOW(field) ((char *)((uintptr_t)&(field) + (field)))
@@ -24,7 +25,7 @@ enum { SLOTS = 1 << 18, LONGEST_PATH = 4096, HEAD_WORDS = 2 };
 static const union { char text[16]; uint64_t words[HEAD_WORDS]; } head = {.text = {"RABBET PROFILE 1"}};
 static const uint64_t COUNTERS = 0x737265746e756f63, END = 0x646e65;  // "counters" and "end"
 
-// Indirect calls, by the low halves of the two addresses.
+// A hash table of indirect calls. A key is the low 32 bits of the call's address, and those of its target.
 struct slot { uint64_t key, value; };
 __attribute__((used)) static struct slot indirect[SLOTS];
 #include "arch_counters.h"
@@ -59,7 +60,7 @@ static void add(struct slot *table, uint64_t key, uint64_t count) {
   if (value) *value += count;
 }
 
-// Addresses differ from run to run, so the file has the numbers of their labels.
+// Addresses differ from run to run, so in the file an indirect call has the numbers of its two labels.
 static void add_indirect(struct slot *merged, struct slot *numbers) {
   for (const struct label *label = __start_rabbet_labels; label < __stop_rabbet_labels; label++) {
     uint32_t address = (uintptr_t)FOLLOW(label->address);
@@ -94,7 +95,7 @@ static int is_ours(const uint64_t *section, uint64_t words) {
   return 1;
 }
 
-// Writes the new file's content, and returns its end. Null if the old one is no profile.
+// Writes the old file's content plus our counts to `out`, and returns the end. Null if the old file is no profile.
 static uint64_t *merge(const uint64_t *old, const uint64_t *old_end, uint64_t *out, struct slot *tables) {
   uint64_t size = __stop_rabbet_schemas - __start_rabbet_schemas, count = __stop_rabbet_counters - __start_rabbet_counters;
   const uint64_t *ours = 0;
@@ -144,7 +145,7 @@ static int write_staged(const char *start, const char *end) {
   return is_whole;
 }
 
-// After the program's own destructors, whose priorities start at 101.
+// Runs after the program's own destructors, whose priorities start at 101.
 __attribute__((destructor(1))) static void save(void) {
   gather_jumps();
   struct stat status;
@@ -168,7 +169,7 @@ __attribute__((destructor(1))) static void save(void) {
   SYSTEM(close, file);
 }
 
-// The parent will report what has been counted so far.
+// Runs in a forked child, which counts from zero: the parent will report what has been counted so far.
 static void start_anew(void) {
   gather_jumps();
   for (volatile uint64_t *counter = __start_rabbet_counters; counter < __stop_rabbet_counters; counter++)
@@ -177,7 +178,7 @@ static void start_anew(void) {
     if (slot->value) slot->value = 0;
 }
 
-// The program may change its directory and its environment later.
+// Runs at start-up, since the program may change its directory and its environment later.
 __attribute__((constructor(1))) static void find_profile(int count, char **arguments, char **environment) {
   const char *name = "rabbet.profile";
   for (; environment && *environment; environment++) {

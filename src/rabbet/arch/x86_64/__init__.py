@@ -2,8 +2,15 @@
 
 import os
 
-from rabbet.arch.interface import Architecture, Relocations
+from rabbet.arch.interface import Architecture, Profiling, Relocations
 from rabbet.arch.x86_64.stubs import R_X86_64_PC32, X86Stubs
+
+
+def _load_profiling() -> Profiling:
+    from rabbet.arch.x86_64 import profiling
+
+    return profiling
+
 
 ARCHITECTURE = Architecture(
     elf_machine=62,
@@ -12,4 +19,5 @@ ARCHITECTURE = Architecture(
     include_directory=os.path.join(os.path.dirname(os.path.abspath(__file__)), "include"),
     stubs=X86Stubs(),
     patchpoint_bytes=15,
+    load_profiling=_load_profiling,
 )

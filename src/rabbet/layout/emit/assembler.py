@@ -3,16 +3,17 @@
 import re
 
 from rabbet.layout.emit import line_tables
+from rabbet.layout.emit.listings import COMMENT, DATA
 from rabbet.system.errors import ModuleError
 from rabbet.toolchain.tools import HOST_TRIPLE, Toolchain
 
 _QUOTED = r'"((?:[^"\\\n]|\\.)*)"'
 _FILE = re.compile(rf"(?m)^\t\.file\t(\d+) (?:{_QUOTED} )?{_QUOTED}")
-_DWARF_VERSION = re.compile(r"\n\t\.short\t(\d) +# DWARF version number\n")
+_DWARF_VERSION = re.compile(rf"\n{DATA}(\d) +{COMMENT} DWARF version number\n")
 
 
 class NotAssembled(ModuleError):
-    pass
+    """The assembler has refused llc's text."""
 
 
 def assemble(assembly: str, toolchain: Toolchain) -> bytes:

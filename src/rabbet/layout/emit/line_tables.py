@@ -15,19 +15,20 @@ import re
 import struct
 from collections.abc import Sequence
 
+from rabbet.layout.emit.listings import COMMENT, DATA
 from rabbet.system import elf
 
 LLC_FLAG = "-generate-arange-section"
 
-_ARANGES = re.compile(r"(?m)^\t\.section\t\.debug_aranges,.*\n(?:\t\.(?:long|short|byte|zero|quad)\t.*\n)*")
+_ARANGES = re.compile(rf"(?m)^\t\.section\t\.debug_aranges,.*\n(?:(?:{DATA}|\t\.zero\t).*\n)*")
 _UNIT_OR_FUNCTION = re.compile(r"\t\.Lcu_begin(\d+)|\t(\.Lfunc_begin\d+)\n")
 _LANDMARK = re.compile(
-    r"(?m)^(?:\t#APP\n(?s:.*?)^\t#NO_APP$"
+    rf"(?m)^(?:\t{COMMENT}APP\n(?s:.*?)^\t{COMMENT}NO_APP$"
     r"|(?P<section>\t\.section\t.*|\t\.text$)"
     r"|(?P<function>\.Lfunc_begin\d+):"
     r"|(?P<row>\t\.loc\t)"
     r"|\.Lcu_begin(?P<unit>\d+):"
-    r"|(?P<pointer>\t\.(?:long|quad)\t\.Lline_table_start0)(?=\s+# DW_AT_stmt_list))"
+    rf"|(?P<pointer>{DATA}\.Lline_table_start0)(?=\s+{COMMENT} DW_AT_stmt_list))"
 )
 _STARTS = ".rabbet.line_starts"
 _START = struct.Struct("<2Q")  # An offset in the table, and the unit that owns what follows.
@@ -44,13 +45,14 @@ def mark_units(assembly: str) -> str:
     assembly = assembly[: aranges.start()] + assembly[aranges.end() :]
     if assembly.count("\n.Lcu_begin") < 2:
         return assembly
-    marker = _Marker(_owners(aranges[0]))
+    marker = _UnitMarker(_owners(aranges[0]))
     marked = _LANDMARK.sub(marker.visit, assembly)
     entries = (f"\t.quad .Lrabbet_lines{n}-.Lline_table_start0, {unit}\n" for n, unit in enumerate(marker.owners))
     return "".join([marked, f'\n\t.section {_STARTS},"e",@progbits\n', *entries])
 
 
 def _owners(aranges: str) -> dict[str, int]:
+    """The unit of each function's label, as `.debug_aranges` lists them."""
     owners, unit = {}, 0
     for number, label in _UNIT_OR_FUNCTION.findall(aranges):
         if label:
@@ -60,7 +62,7 @@ def _owners(aranges: str) -> dict[str, int]:
     return owners
 
 
-class _Marker:
+class _UnitMarker:
     """Follows the text, and labels each row at which a section passes to another unit."""
 
     def __init__(self, listed: dict[str, int]) -> None:

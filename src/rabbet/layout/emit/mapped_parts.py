@@ -16,14 +16,14 @@ class MappedPart(NamedTuple):
     """A part's object, beside the bitcode from which it can be generated again."""
 
     module: CompiledModule
-    """Its parts are still bitcode."""
+    """From the `DeferringBackend`, so its parts are still bitcode."""
     module_number: int
     position: int
     code: bytes = b""
 
 
 class PartGenerator:
-    """Runs the tasks of `tasks.py` on parts, through the cache."""
+    """Runs the functions of `tasks.py` on parts, in workers and through the cache."""
 
     def __init__(self, backend: LibraryBackend, include_dirs: Sequence[str], session: Session) -> None:
         self._backend, self._include_dirs, self._session = backend, include_dirs, session
@@ -39,8 +39,9 @@ class PartGenerator:
     def generate(
         self, part: MappedPart, call: Callable[..., bytes], *arguments: object, names: tuple[str, ...] = ()
     ) -> Flow[MappedPart]:
-        """`names` are the part's functions, for the statistics."""
+        """The part, with the code that `call` makes of its bitcode. `names` are its functions, for the statistics."""
         module, backend, bitcode = part.module, self._backend, part.module.parts[part.position]
+        # No key covers the files that assembly text includes, and no other machine has them.
         if reads_files := part.position in module.reading_files:
             backend = backend.searching(self._include_dirs)
         key = None if reads_files else self._session.cache.key(call.__name__, backend, bitcode, *arguments)
@@ -51,3 +52,9 @@ class PartGenerator:
         if not generating.is_settled:
             module.counts.recompiled.setdefault(part.position, names)
         return part._replace(code=(yield from generating))
+
+
+def with_objects(modules: Sequence[CompiledModule], parts: Sequence[MappedPart]) -> list[CompiledModule]:
+    """The same modules, with each part's object in the place of its bitcode. `parts` are in the modules' order."""
+    codes = (part.code for part in parts)
+    return [module._replace(parts=[next(codes) for _ in module.parts]) for module in modules]

@@ -2,22 +2,23 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from rabbet.layout.address_map import MappedFunction, read_address_map
 from rabbet.layout.emit import tasks
+from rabbet.layout.emit.block_sections import follows
 from rabbet.layout.emit.mapped_parts import MappedPart, PartGenerator
 from rabbet.layout.options import Features
-from rabbet.layout.order.plan import FunctionPlan, Plan, order_blocks, plan_program
+from rabbet.layout.order.plan import FunctionPlan, ProgramPlan, order_blocks, plan_program
 from rabbet.layout.profile.counts import FunctionCounts, Key
 from rabbet.layout.profile.file import Profile
-from rabbet.linker import promoted_names
 from rabbet.linker.line import LinkLine, Object
+from rabbet.linker.promoted_names import numbered
 from rabbet.llvm.module import UNORDERED_SECTIONS
 from rabbet.system import elf
 from rabbet.system.errors import RabbetError, UsageError, warn
-from rabbet.tasks.flows import Flow, Promise
+from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session
 from rabbet.tasks.task import Task
 
@@ -35,41 +36,47 @@ class ProgramOrder:
     def __init__(self, profile: Profile | str, features: Features) -> None:
         if not isinstance(profile, Profile | str):
             raise UsageError(f"profile takes a path or a rabbet.Profile, not {profile!r}")
-        self._name, self.profile = (
-            (profile, Profile.load(profile)) if isinstance(profile, str) else ("the profile", profile)
-        )
-        self.plan = Plan({}, [])
+        self._name = profile if isinstance(profile, str) else "the profile"
+        self.profile = Profile.load(profile) if isinstance(profile, str) else profile
+        self.plan = ProgramPlan({}, [])
         self._features = features
         self._seen: list[Key] = []
+        """Every function that has been compiled, hot or not."""
         self._symbols: dict[Key, list[str]] = {}
+        """What the linker calls each planned function. Several modules may have a local one with the same key."""
 
     def lay_out(
         self, parts: Sequence[MappedPart], generator: PartGenerator, session: Session
     ) -> Flow[list[MappedPart]]:
-        """The same parts, those with hot functions generated again."""
-        functions = [read_address_map(part.code) for part in parts]
-        movable = self._movable(parts, functions)
-        known = map(self.profile.functions.get, dict.fromkeys(_key_of(f) for in_part in movable for f in in_part))
-        hot = [counts for counts in known if counts and counts.runs]
+        """The same parts. Those with hot functions are generated again, in the planned order."""
+        maps = [read_address_map(part.code) for part in parts]
+        functions = [function for in_part in maps for function in in_part]
+        keys = [function.key for function in functions]
+        self._seen += keys
+        self._check_blocks(functions, keys)
+        pinned = {name for part, in_part in zip(parts, maps, strict=True) for name in _pinned(in_part, part.code)}
+        movable = dict.fromkeys(key for key in keys if key[0] not in pinned and key not in self.plan.functions)
+        hot = [counts for counts in map(self.profile.functions.get, movable) if counts and counts.runs]
         plan = plan_program(hot, (yield from _order_blocks(hot, session)), self._features)
-        self.plan = Plan(self.plan.functions | plan.functions, self.plan.order + plan.order)
+        self.plan = ProgramPlan(self.plan.functions | plan.functions, self.plan.order + plan.order)
 
-        generating: list[Flow[MappedPart] | Promise[MappedPart]] = []
-        for part, in_part, candidates in zip(parts, functions, movable, strict=True):
-            share: dict[str, FunctionPlan] = {}
-            for function in candidates:
-                if (key := _key_of(function)) in plan.functions:
-                    share[function.symbol] = plan.functions[key]
-                    self._symbols.setdefault(key, []).append(
-                        promoted_names.numbered(function.symbol, part.module_number)
-                    )
+        hot_names = {counts.name for counts in hot}  # A name is quicker to ask for than a key.
+
+        def generate(part: MappedPart, in_part: list[MappedFunction]) -> Flow[MappedPart]:
+            plans: dict[str, FunctionPlan] = {}
+            for function in in_part:
+                if function.name in hot_names and (key := function.key) in plan.functions:
+                    plans[function.symbol] = plan.functions[key]
+                    self._symbols.setdefault(key, []).append(numbered(function.symbol, part.module_number))
+            if not plans:
+                return part
             names = tuple(function.name for function in in_part)
-            generating.append(
-                generator.generate(part, tasks.lay_out_part, share, names=names) if share else Promise.of(part)
-            )
-        return (yield from session.gather(generating))
+            return (yield from generator.generate(part, tasks.lay_out_part, plans, names=names))
+
+        return (yield from session.gather(map(generate, parts, maps)))
 
     def link_flags(self) -> LinkLine:
+        """What makes lld fold identical code, and keep the planned order."""
         names = (_cluster_symbol(symbol, n) for key, n in self.plan.order for symbol in self._symbols[key])
         listing = "".join(f"{name}\n" for name in dict.fromkeys(names)).encode("utf-8", "surrogateescape")
         tombstones = (f"-zdead-reloc-in-nonalloc=.debug_{name}={value % 2**64}" for name, value in _TOMBSTONES.items())
@@ -77,44 +84,26 @@ class ProgramOrder:
         return LinkLine.of_flags(flags) + LinkLine([Object("the order of symbols", listing)])
 
     def check(self, linked: bytes) -> None:
-        """Functions that the linker has folded, or taken from elsewhere, have no say."""
-        self._check_fit(self._seen)
+        """Refuse a profile that does not fit the program, and warn if the linker has not kept the planned order."""
+        self._check_fit()
+        # Functions that the linker has folded, or taken from elsewhere, are left out.
         found: dict[str, list[MappedFunction]] = {}
         for function in read_address_map(linked):
             found.setdefault(function.name, []).append(function)
         keys = [key for key in self.plan.functions if len(found.get(key[0], ())) == 1]
-        followed = {key for key in keys if tasks.follows(found[key[0]][0], self.plan.functions[key])}
+        followed = {key for key in keys if follows(found[key[0]][0], self.plan.functions[key])}
         starts = [found[key[0]][0].clusters[n][0].address for key, n in self.plan.order if key in followed]
         # A folded function lies at the earlier of two places, so a few steps back are as planned.
         if (misplaced := sum(a > b for a, b in itertools.pairwise(starts))) > len(starts) // 10 + 1:
             warn(f"the linker has not kept the planned order of functions in {misplaced} places; check the -Wl flags")
 
-    def _movable(
-        self, parts: Sequence[MappedPart], functions: Sequence[list[MappedFunction]]
-    ) -> list[list[MappedFunction]]:
-        """For each part, the functions that may move and have no plan yet."""
-        pinned: set[str] = set()
-        for part, in_part in zip(parts, functions, strict=True):
-            symbols = {name for name, _, _ in elf.function_symbols(part.code)}
-            # The order of a named section's members is the program's own.
-            pinned.update(function.name for function in in_part if not _may_move(function, symbols))
-            for function in in_part:
-                self._seen.append(key := _key_of(function))
-                if (counts := self.profile.functions.get(key)) and counts.blocks != FunctionCounts.empty(
-                    function
-                ).blocks:
-                    raise RabbetError(f"{self._name}: the profile is damaged at '{function.name}'; record it again")
-        return [
-            [
-                function
-                for function in in_part
-                if function.name not in pinned and _key_of(function) not in self.plan.functions
-            ]
-            for in_part in functions
-        ]
+    def _check_blocks(self, functions: Sequence[MappedFunction], keys: Sequence[Key]) -> None:
+        for function, key in zip(functions, keys, strict=True):
+            if (counts := self.profile.functions.get(key)) and counts.blocks != FunctionCounts.empty(function).blocks:
+                raise RabbetError(f"{self._name}: the profile is damaged at '{function.name}'; record it again")
 
-    def _check_fit(self, keys: list[Key]) -> None:
-        known, ran = self.profile.functions, {counts.name for counts in self.profile.hottest()}
+    def _check_fit(self) -> None:
+        keys, known, ran = self._seen, self.profile.functions, {counts.name for counts in self.profile.hottest()}
         if not ran:
             raise RabbetError(
                 f"{self._name}: the profile has no counts; record it again, with a workload (functions with patchable "
@@ -133,22 +122,24 @@ class ProgramOrder:
             )
 
 
-def _key_of(function: MappedFunction) -> Key:
-    return function.name, function.fingerprint
-
-
 def _order_blocks(hot: list[FunctionCounts], session: Session) -> Flow[dict[Key, list[int]]]:
+    """In workers. The functions are dealt out by size, so that the tasks take about as long as each other."""
     by_size = sorted(hot, key=lambda counts: -len(counts.runs))
     shares = [by_size[start::_ORDERING_TASKS] for start in range(min(_ORDERING_TASKS, len(hot)))]
     found = yield from session.gather(Task(partial(_orders_of, share), "order", "the hot blocks") for share in shares)
     return {key: order for orders in found for key, order in orders.items()}
 
 
-def _may_move(function: MappedFunction, symbols: set[str]) -> bool:
-    """llc's directives and lld's list of symbols have no way to quote."""
-    own = _OWN_SECTION.fullmatch(function.section)
-    is_unordered = function.section in UNORDERED_SECTIONS - {".text"} or bool(own and own[1] in symbols)
-    return is_unordered and bool(re.fullmatch(r"[\w.$]+", function.symbol, re.ASCII))
+def _pinned(functions: Sequence[MappedFunction], code: bytes) -> Iterator[str]:
+    """The names of an object's functions that must stay where they are."""
+    symbols = {name for name, _, _ in elf.function_symbols(code)}
+    for function in functions:
+        # The order within a section that the program has named is the program's own.
+        own = _OWN_SECTION.fullmatch(function.section)
+        is_unordered = function.section in UNORDERED_SECTIONS - {".text"} or (own and own[1] in symbols)
+        # llc's directives and lld's list of symbols have no way to quote a name.
+        if not is_unordered or not re.fullmatch(r"[\w.$]+", function.symbol, re.ASCII):
+            yield function.name
 
 
 def _cluster_symbol(symbol: str, number: int) -> str:

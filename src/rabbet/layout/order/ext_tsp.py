@@ -15,12 +15,14 @@ _LONGEST_CUT_ANYWHERE, _LONGEST_CUT = 12, 256
 
 
 class Edge(NamedTuple):
+    """A jump or a call from one piece to the start of another."""
+
     source: int
     target: int
     weight: float
     may_fall_through: bool = True
     offset: int = 0
-    """How far before the source's end it leaves."""
+    """The distance from the branch to the end of the source."""
 
 
 class Windows(NamedTuple):
@@ -52,8 +54,8 @@ def best_order(
     sizes: Sequence[int], heats: Sequence[float], edges: Sequence[Edge], windows: Windows, *, is_function: bool
 ) -> list[int]:
     """No size may be zero. In a function, piece 0 is the entry, and stays first."""
-    merger = _Merger(sizes, [edge for edge in edges if edge.source != edge.target], windows, is_function)
-    chains = merger.merge_all()
+    without_loops = [edge for edge in edges if edge.source != edge.target]
+    chains = _Merger(sizes, without_loops, windows, is_function=is_function).merge_all()
 
     def rank(chain: list[int]) -> tuple[bool, float, int]:
         density = sum(heats[piece] for piece in chain) / sum(sizes[piece] for piece in chain)
@@ -63,7 +65,9 @@ def best_order(
 
 
 class _Merger:
-    def __init__(self, sizes: Sequence[int], edges: list[Edge], windows: Windows, is_function: bool) -> None:
+    """Merges chains of pieces, always the two that gain the most. A merged chain gets a new number."""
+
+    def __init__(self, sizes: Sequence[int], edges: list[Edge], windows: Windows, *, is_function: bool) -> None:
         self._sizes, self._windows, self._is_function = sizes, windows, is_function
         self._chains = {piece: [piece] for piece in range(len(sizes))}
         self._inner: dict[int, list[Edge]] = {piece: [] for piece in self._chains}
@@ -73,7 +77,7 @@ class _Merger:
             shared = self._between[edge.source].setdefault(edge.target, [])
             shared.append(edge)
             self._between[edge.target][edge.source] = shared
-        # Each offer holds at first only a bound on its gain, and is worked out if that comes to the top.
+        # A heap of possible merges. Each starts with an upper bound on its gain, and is worked out only at the top.
         self._offers: list[tuple[float, int, int, list[int]]] = []
         self._numbers = itertools.count(len(sizes))
 
@@ -117,8 +121,9 @@ class _Merger:
         for cut, whole in ((first, second), (second, first)):
             for order, is_cut in self._arrangements(self._chains[cut], self._chains[whole], between):
                 if order[0] == 0 or not has_entry:
-                    edges = between + self._inner[cut] if is_cut else between
-                    gain = score(order, self._sizes, edges, self._windows) - self._scores[cut] * is_cut
+                    # Cutting a chain changes the score of its inner edges too.
+                    edges, before = (between + self._inner[cut], self._scores[cut]) if is_cut else (between, 0.0)
+                    gain = score(order, self._sizes, edges, self._windows) - before
                     best = (gain, order) if gain > best[0] + 1e-9 else best
         return best
 

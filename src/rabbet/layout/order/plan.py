@@ -5,29 +5,35 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from rabbet.layout.address_map import JUMPS_INDIRECTLY, LANDING_PAD, RETURNS, TAIL_CALLS
+from rabbet.arch.machine_blocks import JUMPS_INDIRECTLY, LANDING_PAD, RETURNS, TAIL_CALLS
 from rabbet.layout.options import Features
 from rabbet.layout.order.ext_tsp import ACROSS_FUNCTIONS, WITHIN_FUNCTIONS, Edge, best_order
 from rabbet.layout.profile.counts import FunctionCounts, Key
 
 # Every further cluster costs frame information, and long jumps to and from it.
 _SMALLEST_DIVIDED, _SMALLEST_PIECE = 2048, 512
-_LARGEST_CLONE, _WORTH_A_CLONE, _WORTH_ALIGNING = 48, 2e-5, 1e-5
+_LARGEST_CLONE = 48
+# As shares of all runs of all blocks.
+_WORTH_A_CLONE, _WORTH_ALIGNING = 2e-5, 1e-5
 _TURNS_OF_A_LOOP = 4
 
 
 class FunctionPlan(NamedTuple):
+    """The layout of one function, by the IDs of its blocks."""
+
     clusters: list[list[int]]
-    """Of its hot blocks. The first starts with the entry."""
+    """Its hot blocks, in contiguous runs. The first run starts with the entry."""
     clones: list[tuple[int, int]]
-    """Each a block, and the target of its jump, a copy of which follows it instead."""
+    """Pairs of a block and the target of its jump. A copy of the target takes the jump's place."""
     aligned: list[int]
 
 
-class Plan(NamedTuple):
+class ProgramPlan(NamedTuple):
+    """The layout of all hot functions."""
+
     functions: dict[Key, FunctionPlan]
     order: list[tuple[Key, int]]
-    """Of all clusters."""
+    """All clusters in the order of memory, each as its function and its index there."""
 
 
 def order_blocks(counts: FunctionCounts) -> list[int]:
@@ -36,27 +42,26 @@ def order_blocks(counts: FunctionCounts) -> list[int]:
     hot = [entry, *(block for block in others if counts.runs[block.id] and not block.flags & LANDING_PAD)]
     numbers = {block.id: number for number, block in enumerate(hot)}
     ways_out = Counter(source for source, _ in counts.edges)
-    edges = [
-        # A jump that falls through is not only untaken, but gone.
-        Edge(
-            numbers[a], numbers[b], n * (1.05 if ways_out[a] == 1 else 1), not hot[numbers[a]].flags & JUMPS_INDIRECTLY
-        )
-        for (a, b), n in sorted(counts.edges.items())
-        if a in numbers and b in numbers
-    ]
+    edges = []
+    for (source, target), times in sorted(counts.edges.items()):
+        if source in numbers and target in numbers:
+            # An unconditional jump that falls through is not only untaken, but gone.
+            weight = times * 1.05 if ways_out[source] == 1 else times
+            may_fall_through = not hot[numbers[source]].flags & JUMPS_INDIRECTLY
+            edges.append(Edge(numbers[source], numbers[target], weight, may_fall_through))
     sizes = [max(block.size, 1) for block in hot]
     heats = [counts.runs[block.id] * size for block, size in zip(hot, sizes, strict=True)]
     return [hot[number].id for number in best_order(sizes, heats, edges, WITHIN_FUNCTIONS, is_function=True)]
 
 
 def taken_branches(counts: FunctionCounts, order: Sequence[int]) -> int:
-    """Within the function. Calls and returns are the same in any order."""
+    """The number taken within the function, in this order. Calls and returns are the same in any order."""
     following = dict(itertools.pairwise(order))
     indirect = {block.id for block in counts.blocks if block.flags & JUMPS_INDIRECTLY}
     return sum(n for (a, b), n in counts.edges.items() if following.get(a) != b or a in indirect)
 
 
-def plan_program(hot: Sequence[FunctionCounts], orders: Mapping[Key, list[int]], features: Features) -> Plan:
+def plan_program(hot: Sequence[FunctionCounts], orders: Mapping[Key, list[int]], features: Features) -> ProgramPlan:
     pieces = [(counts, piece) for counts in hot for piece in _pieces(counts, orders[counts.key], features)]
     order = _order_pieces(pieces)
     clusters: dict[Key, list[list[int]]] = {counts.key: [] for counts in hot}
@@ -72,11 +77,11 @@ def plan_program(hot: Sequence[FunctionCounts], orders: Mapping[Key, list[int]],
         own = clusters[counts.key]
         clones = _clones(counts, own, total * _WORTH_A_CLONE) if features.clone_paths else []
         functions[counts.key] = FunctionPlan(own, clones, _loop_heads(counts, own, total * _WORTH_ALIGNING))
-    return Plan(functions, [(key, clusters[key].index(cluster)) for key, cluster in placed])
+    return ProgramPlan(functions, [(key, clusters[key].index(cluster)) for key, cluster in placed])
 
 
 def _pieces(counts: FunctionCounts, order: list[int], features: Features) -> list[list[int]]:
-    """A large function may come apart where nothing falls through."""
+    """The function's blocks in one piece. With `interleave`, a large one is cut where nothing falls through."""
     sizes = {block.id: block.size for block in counts.blocks}
     if not features.interleave or sum(sizes[block] for block in order) < _SMALLEST_DIVIDED:
         return [order]
@@ -91,6 +96,7 @@ def _pieces(counts: FunctionCounts, order: list[int], features: Features) -> lis
 
 
 def _order_pieces(pieces: Sequence[tuple[FunctionCounts, list[int]]]) -> list[int]:
+    """The pieces' indices, in the best order for the jumps and calls between them."""
     places: dict[tuple[Key, int], tuple[int, int]] = {}
     sizes, heats, entries = [], [], dict[str, int]()
     for number, (counts, piece) in enumerate(pieces):
@@ -107,7 +113,7 @@ def _order_pieces(pieces: Sequence[tuple[FunctionCounts, list[int]]]) -> list[in
         calls = ((a, entries.get(callee), n) for (a, callee), n in sorted(counts.calls.items()))
         for source, target, times in (*jumps, *calls):
             if (place := places.get((counts.key, source))) and target is not None:
-                edges.append(Edge(place[0], target, times, False, place[1]))
+                edges.append(Edge(place[0], target, times, may_fall_through=False, offset=place[1]))
     return best_order(sizes, heats, edges, ACROSS_FUNCTIONS, is_function=False)
 
 
@@ -129,7 +135,7 @@ def _clones(counts: FunctionCounts, clusters: list[list[int]], least: float) -> 
 
 
 def _loop_heads(counts: FunctionCounts, clusters: list[list[int]], least: float) -> list[int]:
-    """Those that are jumped back to far more often than the padding ahead of them would be run through."""
+    """The blocks worth aligning: jumps back to them far outnumber the runs through the padding ahead of them."""
     heads = []
     for cluster in clusters:
         positions, backwards = {block: position for position, block in enumerate(cluster)}, Counter[int]()

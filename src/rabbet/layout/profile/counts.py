@@ -11,16 +11,20 @@ Key = tuple[str, str]
 """A function's name and fingerprint."""
 
 
-class Block(NamedTuple):
+class ProfiledBlock(NamedTuple):
+    """What a profile keeps of a `MappedBlock`."""
+
     id: int
     size: int
     flags: int
 
 
 class FunctionCounts(NamedTuple):
+    """How often a function's blocks, edges and calls have run."""
+
     name: str
     fingerprint: str
-    blocks: list[Block]
+    blocks: list[ProfiledBlock]
     """In the compiler's order, from the entry on."""
     runs: Counter[int]
     """How often each block was entered."""
@@ -30,7 +34,7 @@ class FunctionCounts(NamedTuple):
 
     @classmethod
     def empty(cls, function: MappedFunction) -> Self:
-        blocks = [Block(block.id, block.size, block.flags) for block in function.blocks]
+        blocks = [ProfiledBlock(block.id, block.size, block.flags) for block in function.blocks]
         return cls(function.name, function.fingerprint, blocks, Counter(), Counter(), Counter())
 
     @property
@@ -39,7 +43,7 @@ class FunctionCounts(NamedTuple):
 
     @property
     def heat(self) -> int:
-        """The bytes of it that have been run."""
+        """The bytes of its code that have been executed, repeats included."""
         return sum(self.runs[block.id] * max(block.size, 1) for block in self.blocks) if self.runs else 0
 
     def plus(self, other: Self, weight: float = 1) -> Self:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 from rabbet.layout.profile.counters import tally
-from rabbet.layout.profile.counts import Block, FunctionCounts, Key
+from rabbet.layout.profile.counts import FunctionCounts, Key, ProfiledBlock
 from rabbet.system.arguments import as_text
 from rabbet.system.errors import RabbetError, UsageError, cannot
 from rabbet.system.files import write_file
@@ -20,7 +20,6 @@ _MAGIC = b"RABBET PROFILE "
 _HEAD = _MAGIC + b"%d" % VERSION
 _SECTION = struct.Struct("<8sQ")
 _COUNTERS, _COUNTS, _IR, _END = (tag.ljust(8, b"\0") for tag in (b"counters", b"counts", b"ir", b"end"))
-_COUNTED = "counters"
 _MOST_WEIGHT = 1e12
 
 
@@ -78,7 +77,9 @@ class Profile:
     def save(self, path: str | os.PathLike[str]) -> None:
         functions = [_as_json(counts) for counts in self.functions.values()]
         sections = [(_COUNTS, zlib.compress(json.dumps({"sources": self.sources, "functions": functions}).encode()))]
-        sections += [(_IR, self.ir_counts)] * bool(self.ir_counts) + [(_END, b"")]
+        if self.ir_counts:
+            sections.append((_IR, self.ir_counts))
+        sections.append((_END, b""))
         packed = (_SECTION.pack(tag, len(body)) + body + bytes(-len(body) % 8) for tag, body in sections)
         write_file(as_text("path", path), b"".join([_HEAD, *packed]))
 
@@ -95,7 +96,7 @@ class Profile:
         for tag, body in _sections(content):
             if tag == _COUNTERS:
                 functions += tally(body)
-                sources.append(_COUNTED)
+                sources.append("counters")
             elif tag == _COUNTS:
                 found = json.loads(zlib.decompress(body))
                 functions += map(_from_json, found["functions"])
@@ -139,14 +140,12 @@ def _as_json(counts: FunctionCounts) -> dict[str, object]:
 def _from_json(found: dict[str, Any]) -> FunctionCounts:
     if not all(0 <= row[-1] < 1 << 128 for table in ("blocks", "edges", "calls") for row in found[table]):
         raise ValueError
-    blocks = {
-        int(identity): (Block(identity, int(size), int(flags)), int(n)) for identity, size, flags, n in found["blocks"]
-    }
+    blocks = {int(id_): (ProfiledBlock(id_, int(size), int(flags)), int(n)) for id_, size, flags, n in found["blocks"]}
     return FunctionCounts(
         str(found["name"]),
         str(found["fingerprint"]),
         [block for block, _ in blocks.values()],
-        +Counter({identity: times for identity, (_, times) in blocks.items()}),
+        +Counter({id_: times for id_, (_, times) in blocks.items()}),
         +Counter({(blocks[source][0].id, blocks[target][0].id): int(n) for source, target, n in found["edges"]}),
         +Counter({(blocks[source][0].id, str(callee)): int(n) for source, callee, n in found["calls"]}),
     )

@@ -4,21 +4,23 @@ import bisect
 import itertools
 from collections import Counter
 
-from rabbet.layout.address_map import MappedBlock, MappedFunction, read_address_map
+from rabbet import arch
+from rabbet.arch.machine_blocks import MappedBlock
+from rabbet.layout.address_map import MappedFunction, read_address_map
 from rabbet.layout.profile.counts import FunctionCounts
 from rabbet.layout.profile.inference import infer_flow
 from rabbet.layout.profile.perf_records import SCRIPT_COMMAND, Records, read_records
 from rabbet.system import elf
 from rabbet.system.errors import ModuleError, RabbetError, cannot
 
-_CALL, _CALL_BYTES = 0xE8, 5
+# The share of branches that may land in the middle of a block before the records are taken for another build's.
 _MOST_STRAYS = 0.2
 _NOTE_HEADER = 16
 
 
 def import_records(path: str, binary: str) -> tuple[list[FunctionCounts], str]:
-    """Also says what kind of records they were."""
-    program = _Program(binary)
+    """The counts, and the kind of the records: `branches` or `samples`."""
+    program = _MappedBinary(binary)
     records = read_records(path, binary, program.build_id, program.address_of_offset)
     if records.branches:
         program.add_branches(records, path)
@@ -32,7 +34,9 @@ def import_records(path: str, binary: str) -> tuple[list[FunctionCounts], str]:
     return program.counts, "branches" if records.branches else "samples"
 
 
-class _Program:
+class _MappedBinary:
+    """A program or library, and its counts so far. A `position` is a block's index in the order of addresses."""
+
     def __init__(self, path: str) -> None:
         try:
             with open(path, "rb") as file:
@@ -55,7 +59,11 @@ class _Program:
         note = elf.find_section(self._image, ".note.gnu.build-id")
         self.build_id = self._image[note][_NOTE_HEADER:].hex() if note else ""
         text = elf.find_section(self._image, ".text") or slice(0, 0)
+        # From an offset in the file to an address.
         self._shift: int = elf.addresses_of(self._image, ".text").start - text.start
+        machine = int.from_bytes(self._image[18:20], "little")  # e_machine
+        load = next((each.load_profiling for each in arch.supported().values() if each.elf_machine == machine), None)
+        self._profiling = load() if load else None
 
     def address_of_offset(self, offset: int) -> int:
         return offset + self._shift
@@ -65,10 +73,12 @@ class _Program:
         entered = Counter[int]()
         for (source, target), times in records.branches.items():
             origin, destination = self._position(source), self._position(target)
-            ours += times * (destination is not None)
-            if destination is not None and target in self._entries:
+            if destination is None:
+                continue
+            ours += times
+            if target in self._entries:
                 entered[self._blocks[destination][1]] += times
-            if origin is None or destination is None:
+            if origin is None:
                 continue
             (block, function), (reached, other) = self._blocks[origin], self._blocks[destination]
             if target in self._entries:
@@ -83,9 +93,8 @@ class _Program:
         for (start, end), times in records.stretches.items():
             # A return to the end of a block falls from there into the next.
             before = self._position(start - 1)
-            first = (
-                before if before is not None and start in self._blocks[before][0].call_ends else self._position(start)
-            )
+            is_return = before is not None and start in self._blocks[before][0].call_ends
+            first = before if is_return else self._position(start)
             if first is not None and (last := self._position(end)) is not None:
                 self._run_through(first, last, times)
         for number, counts in enumerate(self.counts):
@@ -111,13 +120,12 @@ class _Program:
     def _add_direct_calls(self, function: MappedFunction, counts: FunctionCounts) -> None:
         for block in function.blocks:
             for end in block.call_ends if counts.runs[block.id] else ():
-                code = self._image[end - self._shift - _CALL_BYTES : end - self._shift]
-                if code[0] == _CALL and (
-                    callee := self._entries.get(end + int.from_bytes(code[1:], "little", signed=True))
-                ):
+                distance = self._profiling.call_distance(self._image, end - self._shift) if self._profiling else None
+                if distance is not None and (callee := self._entries.get(end + distance)):
                     counts.calls[block.id, callee] += counts.runs[block.id]
 
     def _run_through(self, first: int, last: int, times: int) -> None:
+        """Count the fall-through edges from one position to another."""
         stretch = self._blocks[first : last + 1]
         pairs = list(itertools.pairwise(stretch))
         # An interrupt leaves a gap in the records.

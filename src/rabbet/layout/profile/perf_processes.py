@@ -11,25 +11,29 @@ View = Callable[[str], int]
 """From an address as perf spells it to the binary's own, or to zero for one outside the binary."""
 
 
-class Mapping(NamedTuple):
+class FileMapping(NamedTuple):
+    """An executable `mmap` of a file, from this offset in it."""
+
     span: range
     offset: int
     file: str
 
 
 class Processes:
+    """Follows perf's events of `mmap`, `fork` and `exec`, to translate each process's addresses."""
+
     def __init__(self, files: Collection[str], address_of_offset: Callable[[int], int]) -> None:
         """`files` are the paths that the binary was recorded under."""
         self.has_guessed = False
         """A record without a known process lay where both the binary and another file were mapped."""
         self._files, self._address_of_offset = files, address_of_offset
-        self._all: list[Mapping] = []
-        self._spaces: dict[int, list[Mapping]] = {}
+        self._all: list[FileMapping] = []
+        self._spaces: dict[int, list[FileMapping]] = {}
         self._process_of_thread: dict[int, int] = {}
         self._views: dict[int | None, View] = {}
         self._own_view: View | None = None
 
-    def map(self, process: int, thread: int, mapping: Mapping) -> None:
+    def map(self, process: int, thread: int, mapping: FileMapping) -> None:
         self._process_of_thread[thread] = process
         self._all.append(mapping)
         self._change(process, [*self._spaces.get(process, ()), mapping])
@@ -66,11 +70,11 @@ class Processes:
             self._own_view = cache(partial(self._find, [each for each in self._all if each.file in self._files]))
         return self._own_view
 
-    def _change(self, process: int, space: list[Mapping]) -> None:
+    def _change(self, process: int, space: list[FileMapping]) -> None:
         self._spaces[process] = space
         self._views.pop(process, None)
 
-    def _find(self, space: list[Mapping], spelled: str) -> int:
+    def _find(self, space: list[FileMapping], spelled: str) -> int:
         address = int(spelled, 16)
         newest = next(iter(_covering(space, address)), None)
         if newest is None or newest.file not in self._files:
@@ -84,6 +88,6 @@ class Processes:
         return self._find(self._all, spelled)
 
 
-def _covering(space: list[Mapping], address: int) -> Iterable[Mapping]:
+def _covering(space: list[FileMapping], address: int) -> Iterable[FileMapping]:
     """The newest first."""
     return (mapping for mapping in reversed(space) if address in mapping.span)

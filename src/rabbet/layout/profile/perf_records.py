@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from rabbet.layout.profile.perf_processes import Mapping, Processes
+from rabbet.layout.profile.perf_processes import FileMapping, Processes
 from rabbet.system.errors import RabbetError, cannot, warn
 from rabbet.toolchain.tools import run_command
 
@@ -31,7 +31,7 @@ _TASK = re.compile(r"(?<!\S)(-?\d+)(?:/-?\d+)? ")
 
 
 class Records(NamedTuple):
-    """All addresses are the binary's own. Zero is for one outside it."""
+    """A recording, added up. All addresses are the binary's own, and zero stands for one outside it."""
 
     samples: Counter[int]
     branches: Counter[tuple[int, int]]
@@ -114,7 +114,7 @@ def _parse(path: str, lines: Iterable[str], processes: Processes) -> Records:
 def _follow_event(line: str, processes: Processes) -> None:
     if found := _MAPPING.search(line):
         start, size, offset = (int(number, 16) for number in found.group(3, 4, 5))
-        processes.map(int(found[1]), int(found[2]), Mapping(range(start, start + size), offset, _file_in(found)))
+        processes.map(int(found[1]), int(found[2]), FileMapping(range(start, start + size), offset, _file_in(found)))
     elif found := _FORK.search(line):
         processes.fork(*map(int, found.groups()))
     elif found := _EXEC.search(line):
