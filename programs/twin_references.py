@@ -7,6 +7,7 @@ since it loads LLVM.
 import sys
 from pathlib import Path
 
+from rabbet import arch
 from rabbet.llvm.context import Context, load_library
 from rabbet.llvm.instructions import blocks_of
 from rabbet.llvm.ir_builder import Builder
@@ -20,7 +21,11 @@ from rabbet.twins.transform.pipeline import prepare, remove_scaffolding
 def reference(bitcode: bytes, tests_flag: bool) -> bytes:
     with Context() as context, Builder(module := context.read_bitcode(bitcode)) as builder:
         indices, skipped = prepare(builder)
-        table, hooks, polls = Table("", describe_functions(module, indices), skipped, []), Hooks(builder), {}
+        table, hooks, polls = (
+            Table("", describe_functions(module, indices), skipped, []),
+            Hooks(builder, arch.host()),
+            {},
+        )
         for function, index in indices.items():
             for number, block in enumerate(blocks_of(function)):
                 start = block.start

@@ -1,6 +1,8 @@
 """The raw C API. Handles are plain integers, which cffi passes faster than pointers."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from typing import Any, Generic, TypeVar
 
 from rabbet.llvm._capi import ffi as _ffi
@@ -26,7 +28,7 @@ class _Library:
 
 
 lib = _Library()
-_length = ffi.new("size_t *")
+_length, _short_length = ffi.new("size_t *"), ffi.new("unsigned *")
 
 
 class Field(Generic[T]):
@@ -68,6 +70,19 @@ def load(path: str) -> None:
         raise RabbetError(f"'{path}' is LLVM {numbers[0]}, but Rabbet needs LLVM {version.MAJOR}")
 
 
+def enable_backend(triple: str) -> None:
+    """Only when one is needed: each costs start-up time and memory."""
+    for backend in ("X86",) if triple.startswith("x86_64") else version.BACKENDS:
+        _initialize_backend(backend)
+
+
+@cache
+def _initialize_backend(backend: str) -> None:
+    for component in version.BACKEND_COMPONENTS:
+        with suppress(ffi.error):  # A build of LLVM may leave out any backend.
+            getattr(lib, f"LLVMInitialize{backend}{component}")()
+
+
 def encode(text: str) -> bytes:
     """LLVM's strings are bytes; those that are not UTF-8 survive the round trip."""
     return text.encode("utf-8", "surrogateescape")
@@ -78,10 +93,12 @@ def decode(raw: bytes) -> str:
 
 
 def borrowed_string(pointer: Any) -> str:
+    """A C string that stays LLVM's."""
     return decode(ffi.string(pointer)) if pointer else ""
 
 
 def owned_string(pointer: Any) -> str:
+    """A C string that the caller must free, which this does."""
     text = borrowed_string(pointer)
     lib.LLVMDisposeMessage(pointer)
     return text
@@ -98,13 +115,29 @@ def sized_string(getter: Callable[..., Any], handle: int) -> str:
     return ffi.unpack(pointer, _length[0]).decode("utf-8", "surrogateescape") if pointer else ""
 
 
+def counted_string(getter: Callable[..., Any], handle: int) -> str:
+    """Like `sized_string`, for the getters whose length is an `unsigned`."""
+    pointer = getter(handle, _short_length)
+    return ffi.unpack(pointer, _short_length[0]).decode("utf-8", "surrogateescape") if pointer else ""
+
+
+def error_message(error: int) -> str:
+    """The text of an `LLVMErrorRef`, which this consumes."""
+    message = lib.LLVMGetErrorMessage(error)
+    text = borrowed_string(message)
+    lib.LLVMDisposeErrorMessage(message)
+    return text
+
+
 def owned_buffer(buffer: int) -> bytes:
+    """The content of a memory buffer, which this frees."""
     content: bytes = ffi.unpack(lib.LLVMGetBufferStart(buffer), lib.LLVMGetBufferSize(buffer))
     lib.LLVMDisposeMemoryBuffer(buffer)
     return content
 
 
 def linked_list(first: int, following: Callable[[int], int]) -> list[int]:
+    """The handles of a list that the C API walks with `GetFirst` and `GetNext`."""
     handles = []
     while first:
         handles.append(first)
@@ -113,6 +146,6 @@ def linked_list(first: int, following: Callable[[int], int]) -> list[int]:
 
 
 def set_option(option: str) -> None:
-    """One of `opt`'s flags, for this whole process."""
+    """Set one of `opt`'s flags, for this whole process."""
     words = [ffi.new("char[]", encode(word)) for word in ("rabbet", option)]
     lib.LLVMParseCommandLineOptions(len(words), words, ffi.NULL)

@@ -16,8 +16,8 @@ from rabbet.jit.worker import part_codegen
 from rabbet.jit.worker.eager_functions import ANNOTATIONS, BodyFacts
 from rabbet.jit.worker.part_codegen import STYLE, CompiledPart, CutRecipe, PartJob
 from rabbet.jit.worker.summarizer import Summarizer
-from rabbet.llvm import bitstream
 from rabbet.llvm.context import Context
+from rabbet.llvm.hacks import bitstream
 from rabbet.llvm.module import Module
 from rabbet.llvm.reading import read_module, rewrite
 from rabbet.llvm.values import Function, Global, Linkage, holder_of_each_use

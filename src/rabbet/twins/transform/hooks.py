@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
+from rabbet.arch.interface import Architecture
 from rabbet.llvm.instructions import Block, Instruction
 from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.values import Global, Linkage, Value
@@ -12,15 +13,13 @@ PREFIX = "__rabbet_trace_"
 CALLBACKS = ("rabbet_tracer", "rabbet_patchpoint_handler")
 
 _PRESERVE_MOST = 14
-_THREADS_SEGMENT = 257
-"""The address space in which an address is an offset from the thread pointer: `%fs` on x86-64."""
 
 
 class Hooks:
     """Declares the runtime's symbols in a module, and inserts their uses at the builder's position."""
 
-    def __init__(self, builder: Builder) -> None:
-        self._builder = builder
+    def __init__(self, builder: Builder, architecture: Architecture) -> None:
+        self._builder, self._thread_space = builder, architecture.thread_address_space
         self._block = builder.declare(f"{PREFIX}block", "i1", "i32", "i32", "ptr")
         # So the untraced body keeps its values in registers. The loader's lazy binding would not preserve them.
         self._block.calling_convention = _PRESERVE_MOST
@@ -39,7 +38,7 @@ class Hooks:
         """Test whether this thread is tracing. It makes no call, which would cost a leaf function a frame."""
         builder, one = self._builder, self._builder.integer(1, 8)
         signalled = builder.bitwise_and(builder.truncate(self._read(self._wanted), "i8"), one)
-        flag = builder.load(one.type, builder.as_pointer(self._read(self._flag_offset), _THREADS_SEGMENT))
+        flag = builder.load(one.type, builder.as_pointer(self._read(self._flag_offset), self._thread_space))
         flag.is_volatile = True
         return builder.equal(builder.bitwise_xor(flag, signalled), one)
 
