@@ -1,11 +1,13 @@
 """Real build systems, unchanged, with `rabbet-cc` as their compiler."""
 
+import json
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
-from support import CC, CXX, behaviour
+from support import CC, CXX, behaviour, write
 
 from benchmarks import programs
 from rabbet.cache.store import Store
@@ -27,8 +29,13 @@ def was_cut():
 @pytest.mark.parametrize("flags", ["", "-flto", "-flto=thin -g"])
 def test_lua_with_make(flags):
     shutil.copytree(programs.lua_sources(), "lua")
-    run("make", "-j3", "-C", "lua", "posix", f"CC={CC}", f"MYCFLAGS={flags}", f"MYLDFLAGS={flags}")
-    assert was_cut()  # Without -flto, lvm.c is large enough.
+    compiler = write("cc", f'#!/bin/sh\nRABBET_STATS=stats-$$.json exec "{CC}" "$@"\n').absolute()
+    compiler.chmod(0o755)
+    run("make", "-j3", "-C", "lua", "posix", f"CC={compiler}", f"MYCFLAGS={flags}", f"MYLDFLAGS={flags}")
+    reports = [json.loads(path.read_text()) for path in Path("lua").rglob("stats-*.json")]
+    # Each of Lua's files is too small to be cut, but not the whole program.
+    assert any(report["parts"] > 1 for report in reports) == ("-flto" in flags)
+    assert not any(report["fallbacks"] for report in reports)
     run(*programs.tool("clang"), programs.lua(), "-lm", "-o", "expected")
     assert behaviour("lua/src/lua", programs.LUA_WORKLOAD) == behaviour("expected", programs.LUA_WORKLOAD)
 
