@@ -4,16 +4,8 @@ from collections.abc import Sequence
 
 from rabbet.api.build import run_build
 from rabbet.builder.options import Optimize
+from rabbet.cli import option_groups as groups
 from rabbet.cli.arguments import Parser
-from rabbet.cli.option_groups import (
-    add_code_options,
-    add_layout_options,
-    add_link_options,
-    add_lto_option,
-    add_runtime_options,
-    add_source_options,
-    parse_with_inputs,
-)
 from rabbet.cli.progress import progress_bar
 
 DESCRIPTION = """\
@@ -36,7 +28,7 @@ examples:
 
 
 def run(argv: Sequence[str]) -> None:
-    options, inputs = parse_with_inputs(_parser(), argv)
+    options, inputs = groups.parse_with_inputs(_parser(), argv)
     with progress_bar("compiling") as progress:
         run_build(inputs, **vars(options), progress=progress, may_fork=True)
 
@@ -46,12 +38,12 @@ def _parser() -> Parser:
     parser.add_argument("-o", "--output", metavar="OUT", required=True, help="the output; an executable by default")
     parser.add_argument("-c", "--compile-only", action="store_true", help="make one object file")
     parser.add_argument("-shared", "--shared", action="store_true", help="make a shared library")
-    add_link_options(parser)
-    add_runtime_options(parser)
+    groups.add_link_options(parser)
+    groups.add_runtime_options(parser)
     parser.add_argument("--scheduler", metavar="ADDRESS", help="compile on this Dask cluster, such as tcp://host:8786")
 
-    code = add_code_options(parser)
-    add_lto_option(code)
+    code = groups.add_code_options(parser)
+    groups.add_lto_option(code)
     code.add_argument(
         "--optimize",
         choices=[mode.value for mode in Optimize],
@@ -59,13 +51,13 @@ def _parser() -> Parser:
         help="parts: run LLVM's pipeline on each part, in parallel (the default); whole: on each module, before the "
         "cut; none: only generate code",
     )
-    add_source_options(parser)
+    groups.add_source_options(parser)
 
     layout = parser.add_argument_group("profiles (see also `rabbet tune`)")
     layout.add_argument("--instrument", action="store_true", help="count; each run adds to $RABBET_PROFILE")
     layout.add_argument("--address-map", action="store_true", help="add the map that `rabbet profile import` needs")
     layout.add_argument("--profile", metavar="FILE", help="lay blocks and functions out by this profile")
-    add_layout_options(layout)
+    groups.add_layout_options(layout)
 
     reports = parser.add_argument_group("cache and reports")
     reports.add_argument("--no-cache", action="store_true", help="neither read nor write the cache")

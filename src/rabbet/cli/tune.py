@@ -4,16 +4,8 @@ from collections.abc import Sequence
 
 from rabbet.api.build import run_tune
 from rabbet.builder.options import Optimize
+from rabbet.cli import option_groups as groups
 from rabbet.cli.arguments import Parser
-from rabbet.cli.option_groups import (
-    add_code_options,
-    add_layout_options,
-    add_link_options,
-    add_lto_option,
-    add_runtime_options,
-    add_source_options,
-    parse_with_inputs,
-)
 from rabbet.cli.progress import progress_bar
 from rabbet.cli.tables import changes
 
@@ -32,7 +24,7 @@ examples:
 
 
 def run(argv: Sequence[str]) -> None:
-    options, inputs = parse_with_inputs(_parser(), argv)
+    options, inputs = groups.parse_with_inputs(_parser(), argv)
     with progress_bar("tuning") as progress:
         result = run_tune(inputs, **vars(options), progress=progress, may_fork=True)
     rows = {"training run, seconds": result.seconds, "taken branches *": result.taken_branches}
@@ -48,12 +40,12 @@ def _parser() -> Parser:
     parser.add_argument("-shared", "--shared", action="store_true", help="make a shared library")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="generate code on this Dask cluster")
     parser.add_argument("--no-cache", action="store_true", help="neither read nor write the cache")
-    add_link_options(parser)
-    add_runtime_options(parser)
+    groups.add_link_options(parser)
+    groups.add_runtime_options(parser)
     modes = [mode.value for mode in Optimize]
-    code = add_code_options(parser)
-    add_lto_option(code)
+    code = groups.add_code_options(parser)
+    groups.add_lto_option(code)
     code.add_argument("--optimize", choices=modes, default="parts", help="none: only lay out")
-    add_layout_options(parser.add_argument_group("layout"))
-    add_source_options(parser)
+    groups.add_layout_options(parser.add_argument_group("layout"))
+    groups.add_source_options(parser)
     return parser
