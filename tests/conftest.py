@@ -1,3 +1,4 @@
+import compileall
 from functools import partial
 
 import hypothesis
@@ -5,6 +6,7 @@ import pytest
 from support import FINEST
 
 from rabbet.builder.options import BuildOptions
+from rabbet.system import PACKAGE_DIRECTORY
 from rabbet.toolchain.discovery import find_toolchain
 
 pytest.register_assert_rewrite("drivers")
@@ -12,6 +14,11 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_sessionstart():
+    # As pip does for a wheel. Under PYTHONDONTWRITEBYTECODE, every command would otherwise compile Rabbet anew.
+    compileall.compile_dir(PACKAGE_DIRECTORY, quiet=1)
 
 
 @pytest.fixture(scope="session", autouse=True)

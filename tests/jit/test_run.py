@@ -66,7 +66,7 @@ def test_a_program_behaves_as_built_when_cold_warm_and_eager(case):
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.suffix != ".ll"], ids=lambda path: path.name)
-def test_unoptimized_code_with_debug_info_is_cut_rather_than_borrowed(case):
+def test_unoptimized_code_with_debug_info_is_cut_from_a_shard(case):
     # Without PIC every symbol is marked as near, which no link can make a missing one.
     model = "-fPIE" if case.stem == "asm_weak" else "-fno-pic"
     assert run(write("case.bc", emit_bitcode(case, "-O0", "-g", model)), "--no-cache") == built(case)
