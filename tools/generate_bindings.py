@@ -51,6 +51,11 @@ ENUMS = {
         """VOID=Void FLOAT=Float DOUBLE=Double X86_FP80=X86_FP80 INTEGER=Integer FUNCTION=Function STRUCTURE=Struct
         ARRAY=Array POINTER=Pointer METADATA=Metadata TOKEN=Token""",
     ),
+    "LLVMCallConv": (
+        "LLVM{}CallConv",
+        """C=C FAST=Fast COLD=Cold PRESERVE_MOST=PreserveMost PTX_KERNEL=PTXKernel SPIR_KERNEL=SPIRKERNEL
+        X86_64_SYSV=X8664SysV AMDGPU_KERNEL=AMDGPUKERNEL""",
+    ),
 }
 # From enums of which only one or two are used. These need no class.
 CONSTANTS = (

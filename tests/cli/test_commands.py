@@ -146,3 +146,11 @@ def test_usage_errors(arguments):
     write("main.ll", MAIN)
     error_of(cli(*arguments.split()), status=2)
     assert os.listdir() == ["main.ll"]
+
+
+def test_a_report_to_a_full_device_is_not_blamed_on_the_temporary_directory():
+    command = [*RABBET, "build", write("main.ll", MAIN), "-o", "program", "-static", "-Wl,--print-map"]
+    with open("/dev/full", "w") as full:
+        message = error_of(subprocess.run(command, stdout=full, stderr=subprocess.PIPE))
+    assert "No space left" in message
+    assert "TMPDIR" not in message

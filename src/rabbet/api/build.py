@@ -138,10 +138,10 @@ def run_tune(
     save_profile: StrPath | None = None,
     **keywords: Any,
 ) -> "TuneResult":
-    from rabbet.layout.options import Features
+    from rabbet.layout.options import LayoutTransforms
     from rabbet.layout.tuning import tune_program
 
-    options, features = BuildOptions.from_keywords(**keywords), Features.from_keywords(**keywords)
+    options, features = BuildOptions.from_keywords(**keywords), LayoutTransforms.from_keywords(**keywords)
     output = as_text("output", output)
     profiles = [] if save_profile is None else [as_text("save_profile", save_profile)]
     line = LinkLine.from_keywords(inputs, **keywords)

@@ -11,13 +11,15 @@ Only the leaves hold results. The others hold lists of keys, and are of use only
 
 from collections.abc import Callable, Iterable, Sequence
 
-from rabbet.builder.model import CompiledModule, PlannedModule, ReadyPart, Result
+from rabbet.builder.model import CompiledModule, KeyedResult, PlannedModule, ReadyPart
 from rabbet.builder.options import PartOptions
 from rabbet.cutter.extract.cuts import Shard
 from rabbet.cutter.extract.trimming import Trimming
 from rabbet.cutter.model import Plan
+from rabbet.cutter.plan.sizes import DEFAULT_SIZES
 from rabbet.cutter.survey.fingerprints import cut_describer
 from rabbet.inputs.sources import NamedModule
+from rabbet.linker.options import Product
 from rabbet.tasks.session import Session
 
 
@@ -27,7 +29,9 @@ class KeyTree:
     def __init__(self, module: NamedModule, options: PartOptions, session: Session, goal: str = "objects") -> None:
         """`goal` names what is made of the whole module in the end. Parts are shared whatever it is."""
         self._module, self._session, self._cache = module, session, session.cache
-        self._step = self._cache.key("optimize" if options.optimize else "generate", options.backend)
+        # Every option counts, a new one too, but for those that leave a given part's result as it is.
+        for_a_part = options._replace(include_dirs=(), product=Product.OBJECT, sizes=DEFAULT_SIZES)
+        self._step = self._cache.key(options.backend, for_a_part)
         self._root = self._cache.key(goal, self._step, options.product, options.sizes, module.bitcode)
         self._describe_cut: Callable[[Plan], bytes] | None = None
 
@@ -41,7 +45,7 @@ class KeyTree:
         checksum_pairs, kept_whole = listing[0], listing[1].decode("utf-8", "surrogateescape")
         return CompiledModule(self._module, values, checksum_pairs, kept_whole, frozenset(), counts)
 
-    def record_module(self, planned: PlannedModule, results: Sequence[Result]) -> CompiledModule:
+    def record_module(self, planned: PlannedModule, results: Sequence[KeyedResult]) -> CompiledModule:
         pairs, kept_whole = planned.checksum_pairs, planned.survey.kept_whole
         self._record(
             self._root, [pairs, kept_whole.encode("utf-8", "surrogateescape"), *(each.key for each in results)]
@@ -69,7 +73,7 @@ class KeyTree:
     def find_parts(self, key: bytes | None) -> list[ReadyPart] | None:
         if (keys := self._listing(key)) is None or (values := self._values(keys)) is None:
             return None
-        return [ReadyPart(part_key, found=value) for part_key, value in zip(keys, values, strict=True)]
+        return [ReadyPart(part_key, cached_result=value) for part_key, value in zip(keys, values, strict=True)]
 
     def record_parts(self, key: bytes | None, parts: Iterable[ReadyPart]) -> None:
         self._record(key, [part.key for part in parts])
@@ -89,5 +93,5 @@ class KeyTree:
         entries = [entry for key in keys if (entry := self._cache.find(key))]
         if len(entries) < len(keys):
             return None
-        self._session.pass_on(self._module.name, (warning for entry in entries for warning in entry.warnings))
+        self._session.warn_once(self._module.name, (warning for entry in entries for warning in entry.warnings))
         return [entry.value for entry in entries]

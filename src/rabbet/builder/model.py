@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from rabbet.builder.options import PartOptions
 from rabbet.cutter.extract.trimming import Trimming
-from rabbet.cutter.model import Plan, Style, Survey
+from rabbet.cutter.model import CutStyle, Plan, Survey
 from rabbet.inputs.sources import NamedModule
 from rabbet.tasks.statistics import PartCounts
 
@@ -18,7 +18,7 @@ class PlannedModule(NamedTuple):
     checksum_pairs: bytes
     survey: Survey
     plan: Plan
-    style: Style
+    style: CutStyle
     optional: list[list[str]]
     """For each part, the definitions that only the cut keeps alive. Empty unless the parts are optimized."""
     reading_files: frozenset[int]
@@ -34,11 +34,11 @@ class ReadyPart(NamedTuple):
     """The cache key of that step's result."""
     bitcode: bytes = b""
     trimming: Trimming | None = None
-    found: bytes | None = None
+    cached_result: bytes | None = None
     """That result itself, if the cache has led to it without a cut. There is no bitcode then."""
 
 
-class Result(NamedTuple):
+class KeyedResult(NamedTuple):
     """What a step has made of a part, and its cache key."""
 
     key: bytes

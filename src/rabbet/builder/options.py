@@ -83,10 +83,9 @@ class BuildOptions(NamedTuple):
         """All of clang's flags for a source."""
         return [*self.code_flags, *([f"-march={self.march}"] if self.march else []), *self.sources.clang_flags]
 
-    @property
-    def backend(self) -> LibraryBackend:
-        """For the modules of the line. Bitcode that lld joins comes with its own."""
-        return LibraryBackend(self.level)
+    def backend(self, from_linker: LibraryBackend | None = None) -> LibraryBackend:
+        """Every module of a build gets its backend here. For bitcode that lld has joined, lld's options choose it."""
+        return from_linker or LibraryBackend(self.level)
 
     def for_parts(self, backend: Backend) -> PartOptions:
         optimize = self.optimize is Optimize.PARTS

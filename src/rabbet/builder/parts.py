@@ -10,12 +10,12 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from rabbet.builder.key_tree import KeyTree
-from rabbet.builder.model import CompiledModule, PlannedModule, ReadyPart, Result, part_name
+from rabbet.builder.model import CompiledModule, KeyedResult, PlannedModule, ReadyPart, part_name
 from rabbet.builder.options import PartOptions
 from rabbet.codegen.tasks import OptimizedPart, compile_part, optimize_part
 from rabbet.cutter.extract.cuts import Cutter
 from rabbet.cutter.extract.trimming import optional_definitions, plan_trimmings
-from rabbet.cutter.model import Style, SurveyAids
+from rabbet.cutter.model import CutStyle, SurveyResources
 from rabbet.cutter.plan.call_trees import call_plan
 from rabbet.cutter.plan.runs import stable_plan
 from rabbet.cutter.survey.surveying import survey_task
@@ -49,10 +49,10 @@ def compile_module(module: NamedModule, options: PartOptions, session: Session) 
 def plan_module(module: NamedModule, options: PartOptions, session: Session) -> Flow[PlannedModule]:
     """Survey it in a worker, and decide here what goes into each part."""
     name, backend, counts = module.name, options.backend, session.statistics.add_module()
-    style = Style(promoted_names.SUFFIX, final=True, is_pic=backend.is_pic, for_optimizer=options.optimize)
+    style = CutStyle(promoted_names.SUFFIX, final=True, is_pic=backend.is_pic, for_optimizer=options.optimize)
     session.pool.start_workers(len(module.bitcode) // _BYTES_WORTH_A_WORKER + 1)
-    aids = SurveyAids(session.pool.spare_cores, session.cache if session.cache.store else None)
-    survey, repaired = yield from session.run(survey_task(name, module.bitcode, style, aids))
+    resources = SurveyResources(session.pool.spare_cores, session.cache if session.cache.store else None)
+    survey, repaired = yield from session.run(survey_task(name, module.bitcode, style, resources))
     if not survey.is_for_host and options.product is not Product.OBJECT:
         raise RabbetError(
             f"{name} is for {survey.triple}, and {options.product.value} can be linked only for this "
@@ -101,7 +101,7 @@ def optimize_parts(
     def optimize(index: int, cutting: Promise[ReadyPart]) -> Flow[OptimizedPart]:
         part = yield from cutting
         call = partial(optimize_part, planned.options.backend, part.bitcode, planned.optional[index])
-        packed = yield from _run_step(planned, index, part, Task(call, "optimize", "", may_travel=True), session)
+        packed = yield from _run_step(planned, index, part, Task(call, "optimize", "", may_run_remotely=True), session)
         planned.counts.optimized += 1
         session.show_progress()
         return OptimizedPart.unpack(packed)
@@ -112,25 +112,25 @@ def optimize_parts(
 def trim_parts(planned: PlannedModule, parts: list[OptimizedPart], keys: KeyTree) -> list[ReadyPart]:
     """Decide what each part drops now that no other needs it. The worker that next reads the part does the dropping."""
     needs = [part.needs for part in parts]
-    trimmings = plan_trimmings(planned.optional, needs, planned.survey.fittings.bindings, planned.style.suffix)
+    trimmings = plan_trimmings(planned.optional, needs, planned.survey.fixups.bindings, planned.style.suffix)
     return [keys.optimized_part(part.bitcode, trimming) for part, trimming in zip(parts, trimmings, strict=True)]
 
 
 def generate_objects(
     planned: PlannedModule, parts: Iterable[Promise[ReadyPart]], session: Session
-) -> Promise[list[Result]]:
-    def generate(index: int, preparing: Promise[ReadyPart]) -> Flow[Result]:
+) -> Promise[list[KeyedResult]]:
+    def generate(index: int, preparing: Promise[ReadyPart]) -> Flow[KeyedResult]:
         part = yield from preparing
         backend, reads_files = planned.options.backend, index in planned.reading_files
         if reads_files:
             backend = backend.searching(planned.options.include_dirs)
         call = partial(compile_part, backend, part.bitcode, trimming=part.trimming)
         code = yield from _run_step(
-            planned, index, part, Task(call, "compile", "", may_travel=not reads_files), session
+            planned, index, part, Task(call, "compile", "", may_run_remotely=not reads_files), session
         )
         planned.counts.finished += 1
         session.show_progress()
-        return Result(part.key, code)
+        return KeyedResult(part.key, code)
 
     return session.gather(generate(index, part) for index, part in enumerate(parts))
 
@@ -138,9 +138,9 @@ def generate_objects(
 def _run_step(
     planned: PlannedModule, index: int, part: ReadyPart, task: Task[bytes], session: Session
 ) -> Promise[bytes]:
-    """Run a part's task through the cache, and count a miss. A task that reads files is never cached."""
-    if part.found is not None:
-        return Promise.of(part.found)
+    """Run a part's task through the cache, and count a miss. One that reads files stays here, and is never cached."""
+    if part.cached_result is not None:
+        return Promise.of(part.cached_result)
     counts, share = planned.counts, planned.plan[index]
     priority: float = share.cost
     if part.trimming:
@@ -149,7 +149,7 @@ def _run_step(
         # The first miss is the costliest part of a cold build, or the edited one, so it overtakes the cuts.
         priority = math.inf
     task = task._replace(subject=part_name(planned.name, index, counts), priority=priority, takes_toolchain=True)
-    promise = session.cached(part.key if task.may_travel else None, task)
+    promise = session.cached(part.key if task.may_run_remotely else None, task)
     if not promise.is_settled:
         counts.recompiled[index] = share.names
     return promise

@@ -8,7 +8,6 @@ from functools import partial
 
 from rabbet.builder.options import BuildOptions, Optimize
 from rabbet.codegen import processors
-from rabbet.codegen.backend import LibraryBackend
 from rabbet.codegen.levels import LEVELS
 from rabbet.codegen.tasks import optimize_module
 from rabbet.inputs.loading import load_modules
@@ -29,25 +28,21 @@ def prepare_modules(line: LinkLine, options: BuildOptions, session: Session) -> 
     return line.with_modules(modules)
 
 
-def prepare_for_lto(line: LinkLine, options: BuildOptions, session: Session) -> Flow[LinkLine]:
-    """The optimizer waits until lld has joined them."""
-    return prepare_modules(line, options._replace(optimize=Optimize.PARTS), session)
-
-
 def prepare_module(item: Input, options: BuildOptions, session: Session) -> Flow[NamedModule]:
     ((name, bitcode),) = yield from load_modules([item], session, options.clang_flags)
     is_source = item.format is Format.SOURCE
     if options.march and not is_source:
-        key = session.cache.key("retarget", processors.meaning_of(options.march, session.toolchain), bitcode)
         # This stays off the cluster, where `native` has another meaning.
         task = Task(
             partial(processors.retarget, options.march, bitcode), "retarget", name, len(bitcode), takes_toolchain=True
         )
-        bitcode = yield from session.cached(key, task)
+        bitcode = yield from session.cached_call(task, processors.meaning_of(options.march, session.toolchain))
     # Even unoptimized, a source needs its `always_inline` calls inlined and its coroutines lowered.
     if options.optimize is Optimize.WHOLE or (options.optimize is Optimize.NONE and is_source):
-        backend = LibraryBackend(options.level if options.optimize is Optimize.WHOLE else LEVELS["0"])
+        backend = (
+            options.backend() if options.optimize is Optimize.WHOLE else options.backend()._replace(level=LEVELS["0"])
+        )
         call = partial(optimize_module, backend, bitcode)
-        task = Task(call, "optimize", name, len(bitcode), takes_toolchain=True, may_travel=True)
-        bitcode = yield from session.cached(session.cache.key("optimize", backend, bitcode), task)
+        task = Task(call, "optimize", name, len(bitcode), takes_toolchain=True, may_run_remotely=True)
+        bitcode = yield from session.cached_call(task)
     return NamedModule(name, bitcode)

@@ -15,7 +15,8 @@ from rabbet.tasks.task import Task
 
 _TRACE_SYMBOLS = (b"rabbet_trace_", b"rabbet_control_point")
 _TRACE_DEFINED = b"__rabbet_trace_handle"
-# A process must use one copy, also after `dlopen`. A weak reference takes nothing from an archive.
+# Export the runtime's symbols, so that libraries share it even after `dlopen`. `--undefined-glob` takes the user's
+# callbacks from an archive, which the runtime's weak references would not.
 _TRACE_FLAGS = (
     *(
         f"--export-dynamic-symbol={names}"
@@ -30,7 +31,7 @@ def runtime(name: str, session: Session) -> Flow[LinkLine]:
     from rabbet.runtimes import compile_object
 
     task = Task(partial(compile_object, name), "compile", f"Rabbet's runtime ({name}.c)", takes_toolchain=True)
-    code = yield from session.cached(session.cache.key("runtime", name), task)
+    code = yield from session.cached_call(task)
     return LinkLine([Input(task.subject, Format.NATIVE, code)])
 
 

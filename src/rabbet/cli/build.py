@@ -28,12 +28,12 @@ examples:
 
 
 def run(argv: Sequence[str]) -> None:
-    options, inputs = groups.parse_with_inputs(_parser(), argv)
+    options, inputs = groups.parse_with_inputs(new_parser(), argv)
     with progress_bar("compiling") as progress:
         run_build(inputs, **vars(options), progress=progress, may_fork=True)
 
 
-def _parser() -> Parser:
+def new_parser() -> Parser:
     parser = Parser("build", "INPUT... -o OUT [OPTION...]", DESCRIPTION, EPILOG)
     parser.add_argument("-o", "--output", metavar="OUT", required=True, help="the output; an executable by default")
     parser.add_argument("-c", "--compile-only", action="store_true", help="make one object file")

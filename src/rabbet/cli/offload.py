@@ -12,7 +12,7 @@ from rabbet.codegen.levels import LEVELS
 from rabbet.offload.analysis.plan import DEFAULT_BUDGET
 from rabbet.offload.analysis.report import Report
 from rabbet.offload.api import SOURCE_FLAGS, run_build
-from rabbet.offload.merged_module import run_load, run_merge
+from rabbet.offload.merged_module import MergedModule, run_load, run_merge
 from rabbet.system.files import STANDARD_STREAM, Outputs, check_outputs, is_same_file, output_directory, write_file
 
 HELP = """\
@@ -91,7 +91,7 @@ def _optimize(argv: Sequence[str]) -> None:
     options = vars(parser.parse_args(argv))
     source, output, stats, is_quiet = map(options.pop, ("input", "output", "stats", "quiet"))
     check_outputs([output, *([] if stats is None else [stats])], [source])
-    merged = run_load(source, may_fork=True).optimize(**options)
+    merged = run_load(MergedModule, source, may_fork=True).optimize(**options)
     assert merged.report
     merged.save(output)
     if stats is not None:
@@ -107,7 +107,7 @@ def _split(argv: Sequence[str]) -> None:
     parser.add_argument("-o", "--output", metavar="DIR", required=True, help="the directory, made if it is missing")
     parser.add_argument("-S", "--emit-text", action="store_true", help="write IR text (.ll), not bitcode")
     options = parser.parse_args(argv)
-    host, devices = run_load(options.input, may_fork=True).split(emit_text=options.emit_text)
+    host, devices = run_load(MergedModule, options.input, may_fork=True).split(emit_text=options.emit_text)
     suffix, directory = "ll" if options.emit_text else "bc", options.output
     names = ["host", *(f"device-{number}" for number in range(1, len(devices) + 1))]
     paths = [os.path.join(directory, f"{name}.{suffix}") for name in names]

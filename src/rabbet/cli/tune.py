@@ -24,7 +24,7 @@ examples:
 
 
 def run(argv: Sequence[str]) -> None:
-    options, inputs = groups.parse_with_inputs(_parser(), argv)
+    options, inputs = groups.parse_with_inputs(new_parser(), argv)
     with progress_bar("tuning") as progress:
         result = run_tune(inputs, **vars(options), progress=progress, may_fork=True)
     rows = {"training run, seconds": result.seconds, "taken branches *": result.taken_branches}
@@ -32,7 +32,7 @@ def run(argv: Sequence[str]) -> None:
     print("* by the profile, and for the layout alone")
 
 
-def _parser() -> Parser:
+def new_parser() -> Parser:
     parser = Parser("tune", "INPUT... -o OUT --train 'COMMAND {}' [OPTION...]", DESCRIPTION, EPILOG)
     parser.add_argument("-o", "--output", metavar="OUT", required=True, help="the output; an executable by default")
     parser.add_argument("--train", metavar="COMMAND", required=True, help="for the shell; {} is the program")

@@ -11,7 +11,7 @@ ANCHOR = ""
 """Stands for what belongs to the module and to no symbol: its assembly text, and loose debug info."""
 
 
-class Style(NamedTuple):
+class CutStyle(NamedTuple):
     """How to cut, which depends on what will be done with the parts."""
 
     suffix: str
@@ -116,7 +116,7 @@ class Bindings(NamedTuple):
         return Bindings(*([name for name in listed if name in names] for listed in self))
 
 
-class Fittings(NamedTuple):
+class PartFixups(NamedTuple):
     """What every part needs so that references still mean what they did in the whole."""
 
     shared_assembly: str
@@ -131,7 +131,7 @@ class Fittings(NamedTuple):
     """Local variables that the optimizer would find to be constants, if it saw all their uses."""
 
 
-class SurveyAids(NamedTuple):
+class SurveyResources(NamedTuple):
     """What may speed a survey up. None of it changes the result."""
 
     cores: int = 1
@@ -154,7 +154,7 @@ class Survey(NamedTuple):
     ties: list[Tie]
     companions: list[tuple[str, str]]
     """Pairs that are better together, but may be assigned apart."""
-    fittings: Fittings
+    fixups: PartFixups
     reads_files: list[str]
     """Symbols whose assembly text includes other files."""
     source_checksums: list[tuple[str, str]]
@@ -168,7 +168,7 @@ class Survey(NamedTuple):
     """If it cannot be cut at all, the reason."""
 
 
-class Share(NamedTuple):
+class PartPlan(NamedTuple):
     """The symbols of one part."""
 
     symbols: list[SurveyedSymbol]
@@ -185,7 +185,7 @@ class Share(NamedTuple):
         return tuple(symbol.name for symbol in self.symbols if is_users(symbol.name))
 
 
-Plan = list[Share]
+Plan = list[PartPlan]
 
 
 def is_users(name: str) -> bool:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple, Self
 
 from rabbet.cutter.extract.cuts import Cutter
-from rabbet.cutter.model import Style, SurveyAids
+from rabbet.cutter.model import CutStyle, SurveyResources
 from rabbet.cutter.part import Part
 from rabbet.cutter.plan.runs import Assign, balanced_plan
 from rabbet.cutter.survey.surveying import survey_task
@@ -49,8 +49,8 @@ def split_module(name: str, bitcode: bytes, options: SplitOptions, session: Sess
     """Each part, as soon as it is ready."""
     session.pool.start_workers(options.parts)
     # These parts may be linked beside another module's, so the suffix is this module's own.
-    style = Style(f".rabbet.{digest(bitcode).hex()[:16]}", options.preserve_locals)
-    survey, repaired = session.wait(survey_task(name, bitcode, style, SurveyAids()))
+    style = CutStyle(f".rabbet.{digest(bitcode).hex()[:16]}", options.preserve_locals)
+    survey, repaired = session.wait(survey_task(name, bitcode, style, SurveyResources()))
     plan = balanced_plan(survey, options.parts, options.assign)
     cutter = Cutter(name, repaired or bitcode, survey, plan, style, session)
 

@@ -28,8 +28,9 @@ def _load(item: Input, clang_flags: Sequence[str], session: Session) -> Flow[Nam
     if item.format is Format.SOURCE:
         bitcode = yield from _compile(item, clang_flags, session)
     elif needs_rewriting(item):
-        task = Task(partial(reading.rewrite, item.content), "read", item.name, len(item.content))
-        bitcode = yield from session.cached(session.cache.key("rewrite", item.content), task)
+        bitcode = yield from session.cached_call(
+            Task(partial(reading.rewrite, bitcode), "read", item.name, len(bitcode))
+        )
     return NamedModule(item.name, bitcode)
 
 

@@ -103,7 +103,7 @@ def open_input(source: Source, number: int = 1) -> Input:
 
 
 def is_merged(opened: Input) -> bool:
-    # Names stand as plain bytes in bitcode.
+    # Bitcode's string table holds names uncompressed, so a search for bytes finds them.
     mark = f"\n@{MERGED_MARK} = " if opened.format is Format.TEXT else MERGED_MARK
     return opened.format is not Format.NATIVE and mark.encode() in opened.content
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from rabbet.layout.profile.file import Profile
 
 
-class Features(NamedTuple):
+class LayoutTransforms(NamedTuple):
     """What a layout may do beyond ordering blocks and functions."""
 
     interleave: bool = False
@@ -29,9 +29,11 @@ class LayoutOptions(NamedTuple):
     """Whether the code has an address map. Counters and a layout both need one."""
     instrument: bool = False
     profile: "Profile | str | None" = None
-    features: Features = Features()
-    pgo: bytes | None = None
-    """LLVM's indexed profile, to optimize with. Empty bytes ask for its counters instead. A profile brings its own."""
+    features: LayoutTransforms = LayoutTransforms()
+    pgo_instrument: bool = False
+    """Add the counters of LLVM's own profile-guided optimization."""
+    pgo_counts: bytes = b""
+    """What those have counted, for the optimizer. A profile brings its own."""
 
     @classmethod
     def from_keywords(
@@ -44,13 +46,13 @@ class LayoutOptions(NamedTuple):
         profile: Any = None,
         **others: Any,
     ) -> Self:
-        features = Features.from_keywords(**others)
+        features = LayoutTransforms.from_keywords(**others)
         kinds = [kind for kind in (address_map, instrument, profile is not None) if kind]
         if len(kinds) > 1:
             raise UsageError("choose one of --address-map, --instrument and --profile")
-        if features != Features() and not kinds:
+        if features != LayoutTransforms() and not kinds:
             raise UsageError("--interleave and --no-clone-paths go only with --profile")
-        if features != Features() and profile is None:
+        if features != LayoutTransforms() and profile is None:
             warn("--interleave and --no-clone-paths have no effect here; give them to the build with --profile")
         if product is Product.OBJECT and (instrument or profile is not None):
             raise UsageError("--instrument and --profile need the link, and so cannot go with -c")

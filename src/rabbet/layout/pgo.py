@@ -28,8 +28,7 @@ def optimize_modules(line: LinkLine, counts: bytes, options: BuildOptions, sessi
     def optimize(name: str, bitcode: bytes) -> Flow[NamedModule]:
         call = partial(_optimize, bitcode, flags, counts, options.march)
         task = Task(call, "optimize", name, len(bitcode), takes_toolchain=True)
-        key = session.cache.key("pgo", flags, meaning, counts, bitcode)
-        return NamedModule(name, (yield from session.cached(key, task)))
+        return NamedModule(name, (yield from session.cached_call(task, meaning)))
 
     modules = yield from load_modules(line.code_inputs, session, options.clang_flags)
     return line.with_modules((yield from session.gather(optimize(*module) for module in modules)))

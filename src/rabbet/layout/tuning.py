@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rabbet.builder.options import BuildOptions, Optimize
 from rabbet.layout import pgo
 from rabbet.layout.builds import build_with_layout
-from rabbet.layout.options import Features, LayoutOptions
+from rabbet.layout.options import LayoutOptions, LayoutTransforms
 from rabbet.layout.order.plan import ProgramPlan
 from rabbet.layout.order.summary import summarize
 from rabbet.layout.profile.file import Profile
@@ -36,7 +36,7 @@ class TuneResult(NamedTuple):
 
 
 def tune_program(
-    line: LinkLine, output: str, train: str, options: BuildOptions, features: Features, session: Session
+    line: LinkLine, output: str, train: str, options: BuildOptions, features: LayoutTransforms, session: Session
 ) -> TuneResult:
     """Build and train four times: plain, with LLVM's counters, with ours, and laid out."""
     if PROGRAM not in train:
@@ -57,12 +57,12 @@ def tune_program(
 
         ir_counts = b""
         if options.optimize is not Optimize.NONE and options.level.name != "0":
-            build(line + pgo.profile_runtime(session.toolchain), LayoutOptions(pgo=b""))
+            build(line + pgo.profile_runtime(session.toolchain), LayoutOptions(pgo_instrument=True))
             with without_percent_signs(scratch) as directory:
                 _train(shell, train, program, LLVM_PROFILE_FILE=os.path.join(directory, "raw", "%m.profraw"))
             ir_counts = pgo.merge_raw_counts(_written(os.path.join(scratch, "raw")), session.toolchain)
 
-        build(line, LayoutOptions(wants_map=True, instrument=True, pgo=ir_counts or None))
+        build(line, LayoutOptions(wants_map=True, instrument=True, pgo_counts=ir_counts))
         _train(shell, train, program, RABBET_PROFILE=(counts := os.path.join(scratch, "training.profile")))
         profile = Profile.load(_written(counts))
         profile.ir_counts = ir_counts

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rabbet.linker.line import LinkLine
 from rabbet.linker.options import LinkOptions, Product
-from rabbet.linker.staging import Stage, new_stage
+from rabbet.linker.scratch import LinkScratch, link_scratch
 from rabbet.toolchain.jobs import read_jobs, split_output
 from rabbet.toolchain.tools import Toolchain, ToolRun
 
@@ -15,15 +15,15 @@ _CXX_RUNTIME = "-lstdc++"
 class DriverCommand:
     """clang's command for one link. It adds libm and the C++ runtime, which count only if they are needed."""
 
-    def __init__(self, line: LinkLine, options: LinkOptions, stage: Stage, toolchain: Toolchain) -> None:
-        self._stage, self._toolchain = stage, toolchain
+    def __init__(self, line: LinkLine, options: LinkOptions, scratch: LinkScratch, toolchain: Toolchain) -> None:
+        self._scratch, self._toolchain = scratch, toolchain
         self._flags = [f"--ld-path={toolchain.tool('ld.lld')}", "-fuse-ld=lld"]
         if options.product is Product.SHARED_LIBRARY:
             self._flags.append("-shared")
         elif "-static" not in options.driver_flags:
             self._flags.append("-pie")
         self._flags += options.driver_flags
-        self._arguments = stage.arguments_for(line)
+        self._arguments = scratch.arguments_for(line)
         self._runtimes = [] if "-nostdlib" in options.driver_flags else [_CXX_RUNTIME, "-lm"]
 
     def linker_arguments(self) -> list[str]:
@@ -32,7 +32,7 @@ class DriverCommand:
         return split_output(jobs[-1])[0] if jobs else []
 
     def run(self, last_arguments: Sequence[str] = ()) -> ToolRun:
-        run = self._toolchain.run_for_output("clang", self._command(last_arguments), self._stage.printed)
+        run = self._toolchain.run_for_output("clang", self._command(last_arguments), self._scratch.printed)
         return self.run(last_arguments) if self.drop_missing_runtime(run.messages) else run
 
     def drop_missing_runtime(self, messages: str) -> bool:
@@ -49,8 +49,8 @@ class DriverCommand:
 
 def link_image(line: LinkLine, options: LinkOptions, toolchain: Toolchain) -> bytes:
     """A plain link. It leaves any bitcode to lld, and promoted names as they are."""
-    with new_stage() as stage:
-        return stage.output_of(DriverCommand(line, options, stage, toolchain).run())
+    with link_scratch() as scratch:
+        return scratch.output_of(DriverCommand(line, options, scratch, toolchain).run())
 
 
 def _through_driver(argument: str) -> list[str]:

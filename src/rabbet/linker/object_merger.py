@@ -94,7 +94,7 @@ class ObjectMerger:
     def _note_significant(self, file: Relocatable, section_names: Sequence[bytes]) -> None:
         table = next((section for section in file.sections if section.kind == ADDRESS_SIGNIFICANCE), None)
         if table is None or not table.link:
-            self._significant = None  # Every address in that object may count.
+            self._significant = None  # Without that table, any of its symbols may be significant.
         elif self._significant is not None:
             symbols = map(file.symbol, _from_leb128(file.content(table)))
             self._significant.update(

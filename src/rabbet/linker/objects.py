@@ -8,7 +8,7 @@ from rabbet.linker import promoted_names
 from rabbet.linker.import_order import imports_in_order
 from rabbet.linker.line import Item, LinkerFlag, LinkLine, Object
 from rabbet.linker.object_merger import ObjectMerger, UniqueSections
-from rabbet.linker.staging import Stage, new_stage
+from rabbet.linker.scratch import LinkScratch, link_scratch
 from rabbet.system import elf
 from rabbet.system.arguments import response_file
 from rabbet.system.files import write_file
@@ -24,9 +24,9 @@ def link_object(line: LinkLine, unique: UniqueSections, toolchain: Toolchain) ->
     prepared = {at: each._replace(code=code) for (at, each), code in zip(objects.items(), merger.inputs, strict=True)}
     modules = (list(parts) for _, parts in itertools.groupby(objects.values(), lambda each: each.module))
     imports = [name for parts in modules for name in imports_in_order(parts[0].bitcode, [p.code for p in parts])]
-    with new_stage() as stage:
-        arguments = stage.arguments_for(LinkLine(prepared.get(at, item) for at, item in enumerate(line.items)))
-        linked = stage.output_of(_link_relocatable(arguments, imports, stage, toolchain))
+    with link_scratch() as scratch:
+        arguments = scratch.arguments_for(LinkLine(prepared.get(at, item) for at, item in enumerate(line.items)))
+        linked = scratch.output_of(_link_relocatable(arguments, imports, scratch, toolchain))
     return promoted_names.with_original_names(merger.finish(linked, has_other_inputs=len(objects) < len(line.items)))
 
 
@@ -42,12 +42,14 @@ def _as_object(item: Item, module: int) -> Object | None:
     return Object(item.name, content, module) if content.startswith(elf.MAGIC) and elf.is_object(content) else None
 
 
-def _link_relocatable(arguments: list[str], imports: Sequence[bytes], stage: Stage, toolchain: Toolchain) -> ToolRun:
+def _link_relocatable(
+    arguments: list[str], imports: Sequence[bytes], scratch: LinkScratch, toolchain: Toolchain
+) -> ToolRun:
     # lld lists symbols in the order in which it meets them.
-    first = os.path.join(stage.directory, "imports")
+    first = os.path.join(scratch.directory, "imports")
     write_file(first, response_file(f"--undefined={os.fsdecode(name)}" for name in imports))
     # The driver would add the host's emulation, and an object may be for any ELF target.
-    linked = toolchain.run_for_output("ld.lld", ["-r", f"@{first}", *arguments], stage.printed)
+    linked = toolchain.run_for_output("ld.lld", ["-r", f"@{first}", *arguments], scratch.printed)
     if linked.status or not linked.output:
         return linked
     localize = ["--wildcard", f"--localize-symbol={promoted_names.SUFFIX_WILDCARD}", "-", "-"]

@@ -3,22 +3,20 @@
 with start_link(line, name, options, session) as link:
     if joined := (yield from link.join_bitcode(level)):
         link.replace_bitcode(objects_of(joined.module))
-    program = link.finish()
+    program = link.finish(last_flags)
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from rabbet.codegen.levels import Level
 from rabbet.inputs.sources import Format
 from rabbet.linker import promoted_names
 from rabbet.linker.driver import DriverCommand
 from rabbet.linker.line import LinkLine
-from rabbet.linker.lto.fallback import give_notice
-from rabbet.linker.lto.joining import JOINED, JoinedBitcode, join_bitcode
-from rabbet.linker.lto.second_link import SecondLink
 from rabbet.linker.options import LinkOptions
-from rabbet.linker.staging import Stage, new_stage
+from rabbet.linker.scratch import LinkScratch, link_scratch
 from rabbet.system import archives
 from rabbet.system.errors import HandOver
 from rabbet.system.files import write_file
@@ -27,24 +25,30 @@ from rabbet.tasks.session import Session
 from rabbet.tasks.statistics import Fallback
 from rabbet.toolchain.tools import ToolRun
 
+if TYPE_CHECKING:  # Most links have no bitcode, and no time for these imports.
+    from rabbet.linker.lto.joining import JoinedBitcode
+    from rabbet.linker.lto.second_link import SecondLink
+
 
 class ProgramLink:
     """The link of an executable or a shared library. Where a step cannot be sure, lld compiles the bitcode itself."""
 
-    def __init__(self, line: LinkLine, name: str, options: LinkOptions, stage: Stage, session: Session) -> None:
-        self._line, self._name, self._stage, self._session = line, name, stage, session
-        self._driver = DriverCommand(line, options, stage, session.toolchain)
+    def __init__(self, line: LinkLine, name: str, options: LinkOptions, scratch: LinkScratch, session: Session) -> None:
+        self._line, self._name, self._scratch, self._session = line, name, scratch, session
+        self._driver = DriverCommand(line, options, scratch, session.toolchain)
         self._arguments: list[str] = []
         self._joined: JoinedBitcode | None = None
         self._second_link: SecondLink | None = None
         self._fallback_reason = ""
 
-    def join_bitcode(self, level: Level) -> Flow[JoinedBitcode | None]:
+    def join_bitcode(self, level: Level) -> Flow["JoinedBitcode | None"]:
         """All the bitcode that lld takes from the line, as one module. None if there is none for us."""
         if _may_bring_bitcode(self._line) and (arguments := self._driver.linker_arguments()):
+            from rabbet.linker.lto.joining import join_bitcode
+
             self._arguments = arguments
             try:
-                self._joined = yield from join_bitcode(arguments, self._stage.directory, level, self._session)
+                self._joined = yield from join_bitcode(arguments, self._scratch.directory, level, self._session)
             except HandOver as handed_over:
                 if self._driver.drop_missing_runtime(str(handed_over)):
                     return (yield from self.join_bitcode(level))
@@ -53,25 +57,27 @@ class ProgramLink:
 
     def replace_bitcode(self, compiled: LinkLine) -> None:
         """Takes the objects of the joined module."""
+        from rabbet.linker.lto.second_link import SecondLink
+
         assert self._joined
         try:
             self._second_link = SecondLink(self._joined, [each.code for each in compiled.objects])
         except HandOver as handed_over:
             self._fallback_reason = str(handed_over)
 
-    def finish(self, last: LinkLine | None = None) -> bytes:
+    def finish(self, last: LinkLine) -> bytes:
         """`last` has flags that depend on all that was compiled."""
-        last_arguments = self._stage.arguments_for(last or LinkLine())
+        last_arguments = self._scratch.arguments_for(last)
         if self._second_link:
             run = self._run_second_link(self._second_link, last_arguments)
         else:
             run = self._driver.run(last_arguments)
             if self._fallback_reason and not run.status:
-                _fall_back(self._stage.readable(self._fallback_reason), self._arguments, self._session)
-        return promoted_names.with_original_names(self._stage.output_of(run))
+                _fall_back(self._scratch.readable(self._fallback_reason), self._arguments, self._session)
+        return promoted_names.with_original_names(self._scratch.output_of(run))
 
-    def _run_second_link(self, link: SecondLink, last_arguments: list[str]) -> ToolRun:
-        printed = self._stage.printed
+    def _run_second_link(self, link: "SecondLink", last_arguments: list[str]) -> ToolRun:
+        printed = self._scratch.printed
         run = self._session.toolchain.run_for_output("ld.lld", [*link.arguments, *last_arguments], printed)
         with open(printed, "rb") as file:
             said = link.finish(run._replace(output=file.read()), self._name)
@@ -82,8 +88,8 @@ class ProgramLink:
 @contextmanager
 def start_link(line: LinkLine, name: str, options: LinkOptions, session: Session) -> Iterator[ProgramLink]:
     """`name` is the output's, for reports."""
-    with session.statistics.timeline.span("link", name), new_stage() as stage:
-        yield ProgramLink(line, name, options, stage, session)
+    with session.statistics.timeline.span("link", name), link_scratch() as scratch:
+        yield ProgramLink(line, name, options, scratch, session)
 
 
 def link_into_object(line: LinkLine, name: str, session: Session) -> bytes:
@@ -108,5 +114,8 @@ def _may_bring_bitcode(line: LinkLine) -> bool:
 
 
 def _fall_back(reason: str, linker_arguments: list[str], session: Session) -> None:
+    from rabbet.linker.lto.fallback import give_notice
+    from rabbet.linker.lto.joining import JOINED
+
     if give_notice(reason, linker_arguments):
         session.statistics.fallbacks.append(Fallback(JOINED, reason))

@@ -19,7 +19,7 @@ from rabbet.system.errors import ModuleError
 _FLAGS = "llvm.module.flags"
 
 
-class Lender:
+class BodyMover:
     """Moves the bodies of one module's functions out and back, one at a time."""
 
     def __init__(self, module: Module) -> None:
@@ -31,7 +31,7 @@ class Lender:
         self._flags = [flag for flag in module.named_metadata(_FLAGS) if not self._globals_in(flag)]
 
     @contextmanager
-    def lent(
+    def moved_out(
         self, function: Function, used: Iterable[Global], declare: Callable[[Module, Global], Global]
     ) -> Iterator[tuple[Module, Function]]:
         """A temporary module, and the function in it that holds the body until the `with` block ends.

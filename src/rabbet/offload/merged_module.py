@@ -46,16 +46,17 @@ class Modules(NamedTuple):
 class MergedModule:
     """A host and its devices as one module, made by `merge` or `load`. Each symbol has its own side's target."""
 
-    def __init__(self, name: str, bitcode: bytes, *, may_fork: bool = False, contents: Contents | None = None) -> None:
-        self._name, self._may_fork, self._contents = name, may_fork, contents
+    def __init__(self, name: str, bitcode: bytes) -> None:
+        self._name, self._may_fork = name, False
+        self._contents: Contents | None = None
         self.bitcode = bitcode
         self.report: Report | None = None
         """What `optimize` has done."""
 
     @classmethod
-    def load(cls, source: Source) -> "MergedModule":
+    def load(cls, source: Source) -> Self:
         """Read a merged module, as bitcode or as text."""
-        return run_load(source)
+        return run_load(cls, source)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it, as text if the name ends in `.ll`."""
@@ -114,14 +115,19 @@ class MergedModule:
             return session.wait(step(session))
 
 
-def run_load(source: Source, *, may_fork: bool = False) -> MergedModule:
+M = TypeVar("M", bound=MergedModule)
+
+
+def run_load(kind: type[M], source: Source, *, may_fork: bool = False) -> M:
     opened = open_any_input(source)
     if not is_merged(opened):
         raise RabbetError(f"{opened.name} is not a merged module; make one with `rabbet offload merge`")
     with _new_session(may_fork=may_fork) as session:
         (module,) = session.wait(load_modules([opened], session))
-        # Reading them now finds a damaged module at once.
-        return MergedModule(*module, may_fork=may_fork, contents=session.wait(read_contents(module, session)))
+        merged = kind(*module)
+        # Reading the contents now finds a damaged module at once.
+        merged._may_fork, merged._contents = may_fork, session.wait(read_contents(module, session))
+    return merged
 
 
 def merge(host: Source, devices: "Source | Iterable[Source]") -> MergedModule:
@@ -132,7 +138,9 @@ def merge(host: Source, devices: "Source | Iterable[Source]") -> MergedModule:
 def run_merge(host: Source, devices: "Source | Iterable[Source]", *, may_fork: bool = False) -> MergedModule:
     inputs = [_open_side(source, number) for number, source in enumerate([host, *as_list(devices)], 1)]
     with _new_session(may_fork=may_fork) as session:
-        return MergedModule("the merged module", session.wait(merge_inputs(inputs, session)), may_fork=may_fork)
+        merged = MergedModule("the merged module", session.wait(merge_inputs(inputs, session)))
+    merged._may_fork = may_fork
+    return merged
 
 
 def _open_side(source: Source, number: int) -> Input:

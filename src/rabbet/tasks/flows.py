@@ -52,9 +52,7 @@ class Promise(Generic[T]):
     def result(self) -> T:
         """The value of a settled promise. Raises its error, if it has one."""
         assert self.outcome is not None
-        if self.outcome.error:
-            raise self.outcome.error
-        value: T = self.outcome.value
+        value: T = self.outcome.result()
         return value
 
     def then(self, callback: Callable[[Outcome], None]) -> None:

@@ -103,7 +103,7 @@ class Pool:
         self._have_workers(min(count, 1 if self._jobserver else self._jobs))
 
     def submit(self, task: Task[T]) -> Promise[T]:
-        queue = self._waiting_for_remote if self.remote and task.may_travel else self._waiting
+        queue = self._waiting_for_remote if self.remote and task.may_run_remotely else self._waiting
         request = _Request(task, Promise())
         heapq.heappush(queue, (-task.priority, next(self._arrivals), request))
         return request.promise

@@ -91,7 +91,7 @@ class Session:
                 self.pool.remote = stack.enter_context(
                     connect(executor, address, self.toolchain, self._options.timeouts)
                 )
-            stack.callback(self.cache.settle)
+            stack.callback(self.cache.evict_if_full)
             stack.callback(self._flows.close)
             self._opened = stack.pop_all()
         return self
@@ -123,18 +123,25 @@ class Session:
         The key is None for work that reads what no key covers. `keep_if` is asked when the work has ended.
         """
         if key is not None and (entry := self.cache.find(key)):
-            self.pass_on(work.subject if isinstance(work, Task) else "", entry.warnings)
+            self.warn_once(work.subject if isinstance(work, Task) else "", entry.warnings)
             return Promise.of(entry.value, entry.warnings)
         promise = self.start(work)
         if key is None or not self.cache.store:
             return promise
         return self.start(self._keep_result(key, promise, keep_if))
 
+    def cached_call(self, task: Task[bytes], *also_depends_on: object) -> Promise[bytes]:
+        """Like `cached`, for a `partial` of plain data. The key is made of the call, and so cannot miss an argument."""
+        call = task.call
+        assert isinstance(call, partial)
+        function = f"{call.func.__module__}.{call.func.__qualname__}"
+        return self.cached(self.cache.key(function, *call.args, call.keywords, *also_depends_on), task)
+
     def keep(self, key: bytes, entry: Entry) -> None:
         self.cache.keep(key, entry)
         if self._is_server:
             # A server ends after the program, when the user may already be removing the cache.
-            self.cache.settle()
+            self.cache.evict_if_full()
 
     def wait(self, work: Task[T] | Flow[T] | Promise[T]) -> T:
         """Run the pool until this work has ended. Only for code outside any flow."""
@@ -145,10 +152,12 @@ class Session:
 
     def as_completed(self, flows: Iterable[Flow[T]]) -> Iterator[T]:
         """Like `wait`, for each of them in the order in which they end."""
-        promises, ended = [self.start(flow) for flow in flows], deque[Promise[T]]()
-        for promise in promises:
-            promise.then(partial(lambda settled, _: ended.append(settled), promise))
-        for _ in promises:
+        ended, count = deque[Outcome](), 0
+        for flow in flows:
+            # No promise is kept, since it would hold its value after the caller has let go of that.
+            self.start(flow).then(ended.append)
+            count += 1
+        for _ in range(count):
             while not ended:
                 self.pool.step()
             yield ended.popleft().result()
@@ -158,7 +167,7 @@ class Session:
         if self._options.progress:
             self._options.progress(self.statistics.parts_done, self.statistics.parts)
 
-    def pass_on(self, subject: str, warnings: Iterable[str]) -> None:
+    def warn_once(self, subject: str, warnings: Iterable[str]) -> None:
         """Give each warning once, although every part of a module may repeat it."""
         for message in warnings:
             if not self._is_server and message not in self._warned:
@@ -166,7 +175,7 @@ class Session:
                 warn(message if subject in message else f"{subject}: {message}")
 
     def _task_has_ended(self, subject: str, outcome: Outcome) -> None:
-        self.pass_on(subject, outcome.warnings)
+        self.warn_once(subject, outcome.warnings)
 
     def _keep_result(self, key: bytes, promise: Promise[bytes], keep_if: Callable[[], bool] | None) -> Flow[bytes]:
         """A flow, and not a callback, so that a server passes on the warning of a cache that cannot be written."""

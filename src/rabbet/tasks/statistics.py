@@ -56,7 +56,7 @@ class Statistics:
         return [names for counts in self.modules for _, names in sorted(counts.recompiled.items())]
 
     def report(self, **more: object) -> bytes:
-        """The file of `--stats`. `more` adds fields, or replaces them."""
+        """The file of `--stats`. The fields in `more` come first, and replace ours of the same name."""
         import json
 
         recompiled = self.recompiled
@@ -68,4 +68,4 @@ class Statistics:
             "recompiled": recompiled,
             "fallbacks": [fallback._asdict() for fallback in dict.fromkeys(self.fallbacks)],
         }
-        return json.dumps(summary | more, indent=2).encode() + b"\n"
+        return json.dumps(more | summary | more, indent=2).encode() + b"\n"

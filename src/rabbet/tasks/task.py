@@ -31,7 +31,7 @@ class Task(NamedTuple, Generic[T]):
     resident: Resident | None = None
     takes_toolchain: bool = False
     """The call is passed its worker's toolchain, as `toolchain`."""
-    may_travel: bool = False
+    may_run_remotely: bool = False
     """It reads no file, so any machine with the same LLVM can run it."""
 
 
@@ -41,6 +41,11 @@ class Outcome(NamedTuple):
     value: Any
     error: RabbetError | None
     warnings: list[str]
+
+    def result(self) -> Any:
+        if self.error:
+            raise self.error
+        return self.value
 
 
 class Death(ModuleError):

@@ -10,14 +10,16 @@ from rabbet.api.link import run_link
 from rabbet.api.split import run_split
 from rabbet.api.twin import run_clone, run_twin
 from rabbet.builder.options import BuildOptions
+from rabbet.cli import build, tune
+from rabbet.cli.option_groups import parse_with_inputs
 from rabbet.cutter.splitting import SplitOptions
 from rabbet.inputs.source_options import SourceOptions
-from rabbet.layout.options import Features, LayoutOptions
+from rabbet.layout.options import LayoutOptions, LayoutTransforms
 from rabbet.linker.line import LinkLine
 from rabbet.linker.options import LinkOptions
 from rabbet.tasks.session import SessionOptions
 
-BUILDING = [BuildOptions, SourceOptions, LinkOptions, LinkLine, Features, SessionOptions]
+BUILDING = [BuildOptions, SourceOptions, LinkOptions, LinkLine, LayoutTransforms, SessionOptions]
 
 
 @pytest.mark.parametrize(
@@ -37,3 +39,10 @@ def test_each_keyword_has_a_taker_with_the_same_default(public, inner, records):
         defaults = [taker[name].default for taker in takers if name in taker]
         assert defaults, f"nothing takes `{name}`"
         assert all(default in (parameter.default, inspect.Parameter.empty) for default in defaults), name
+
+
+@pytest.mark.parametrize(("command", "public"), [(build, rabbet.build), (tune, rabbet.tune)])
+def test_each_flag_is_a_keyword(command, public):
+    needed = ["--train", "{}"] if command is tune else []
+    options, _ = parse_with_inputs(command.new_parser(), ["a.c", "-o", "a", *needed])
+    assert vars(options).keys() <= inspect.signature(public).parameters.keys()

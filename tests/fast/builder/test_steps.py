@@ -1,5 +1,6 @@
 """The builder's steps one by one, on a module of two parts. Nothing is linked."""
 
+from collections import namedtuple
 from pathlib import Path
 
 import pytest
@@ -31,7 +32,7 @@ TEXT = """
     }
 """
 BUILD = BuildOptions.from_keywords(part_sizes=PartSizes(largest=250))
-OPTIONS = BUILD.for_parts(BUILD.backend)
+OPTIONS = BUILD.for_parts(BUILD.backend())
 
 
 @pytest.fixture
@@ -81,3 +82,11 @@ def test_a_list_of_keys_is_of_no_use_without_its_results(session):
     entry.unlink()
     again, tasks = compiled(TEXT, session)
     assert (again.parts, tasks) == (cold.parts, ["compile", "read"])
+
+
+def test_a_new_option_of_parts_is_in_their_keys(session):
+    Extended = namedtuple("PartOptions", [*OPTIONS._fields, "new"])
+    module = NamedModule("m", assemble(TEXT))
+    planned = session.wait(plan_module(module, OPTIONS, session))
+    trees = [KeyTree(module, Extended(*OPTIONS, new), session) for new in (False, True)]
+    assert len({tree.cut_part(planned, 0, b"part").key for tree in trees}) == 2

@@ -5,7 +5,7 @@ from rabbet.cutter.extract import optimizer_hints
 from rabbet.cutter.extract.binding import bind
 from rabbet.cutter.extract.hollow_module import Content, HollowModule, Renaming
 from rabbet.cutter.extract.trimming import Trimming, needs_of, plan_trimmings, trim
-from rabbet.cutter.model import Bindings, Fittings, Style
+from rabbet.cutter.model import Bindings, CutStyle, PartFixups
 
 UNBOUND = Bindings([], [])
 
@@ -33,8 +33,8 @@ def test_a_part_defines_its_own_and_declares_what_it_uses(libllvm, defined, pref
           ret void
         }
     """
-    renaming, fittings = Renaming(False, {"local": "local.x"}), Fittings("", [], [], UNBOUND)
-    hollow = HollowModule(assemble(text), ["local", "inline", "user"], renaming, fittings, Style(".x"))
+    renaming, fixups = Renaming(False, {"local": "local.x"}), PartFixups("", [], [], UNBOUND)
+    hollow = HollowModule(assemble(text), ["local", "inline", "user"], renaming, fixups, CutStyle(".x"))
     check(hollow.carve(Content(defined, []), is_last_cut=True), text, prefix)
 
 

@@ -3,14 +3,14 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rabbet.cutter.model import Fittings, Survey, SurveyedSymbol, Tie
+from rabbet.cutter.model import PartFixups, Survey, SurveyedSymbol, Tie
 from rabbet.cutter.plan.runs import balanced_plan, stable_plan
 
 
 def survey_of(costs, ties=(), companions=()):
     symbols = [SurveyedSymbol(name, name, cost, cost, promoted=False) for name, cost in costs.items()]
     ties = [Tie(members, "they are tied") for members in ties]
-    return Survey(symbols, ties, list(companions), Fittings("", [], [], []), [], [], False, "", True)
+    return Survey(symbols, ties, list(companions), PartFixups("", [], [], []), [], [], False, "", True)
 
 
 def named(costs):

@@ -1,7 +1,7 @@
 import pytest
 from filecheck import assemble
 
-from rabbet.cutter.model import Style, SurveyAids, is_users
+from rabbet.cutter.model import CutStyle, SurveyResources, is_users
 from rabbet.cutter.plan.call_trees import call_plan
 from rabbet.cutter.plan.runs import tied_groups
 from rabbet.cutter.plan.sizes import PartSizes
@@ -12,7 +12,7 @@ LOOSE = "define void @loose() {\n ret void\n}\n"
 
 
 def survey_of(text, **style):
-    return survey_module(assemble(text), Style(".x", **style), SurveyAids())[0]
+    return survey_module(assemble(text), CutStyle(".x", **style), SurveyResources())[0]
 
 
 def function(name, body="", before="", after=""):

@@ -1,7 +1,7 @@
 import pytest
 
 import rabbet
-from rabbet.layout.options import Features, LayoutOptions
+from rabbet.layout.options import LayoutOptions, LayoutTransforms
 from rabbet.linker.options import Product
 from rabbet.system.errors import UsageError
 
@@ -14,7 +14,7 @@ from rabbet.system.errors import UsageError
         ({"instrument": True}, LayoutOptions(wants_map=True, instrument=True)),
         (
             {"profile": "p", "interleave": 1},
-            LayoutOptions(wants_map=True, profile="p", features=Features(interleave=True)),
+            LayoutOptions(wants_map=True, profile="p", features=LayoutTransforms(interleave=True)),
         ),
     ],
 )

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rabbet.arch.machine_blocks import JUMPS_INDIRECTLY, LANDING_PAD
-from rabbet.layout.options import Features
+from rabbet.layout.options import LayoutTransforms
 from rabbet.layout.order.ext_tsp import WITHIN_FUNCTIONS, Edge, best_order, score
 from rabbet.layout.order.plan import order_blocks, plan_program, taken_branches
 from rabbet.layout.order.summary import summarize
@@ -21,7 +21,9 @@ def function(name, runs, edges=(), calls=(), flags=(), size=10):
 
 
 def plan_of(*functions, **features):
-    return plan_program(functions, {counts.key: order_blocks(counts) for counts in functions}, Features(**features))
+    return plan_program(
+        functions, {counts.key: order_blocks(counts) for counts in functions}, LayoutTransforms(**features)
+    )
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5), st.integers(1, 100)), max_size=10))
@@ -37,9 +39,9 @@ def test_a_loops_test_is_cloned_for_the_arm_that_would_jump_to_it_and_its_head_a
     edges = Counter({(0, 1): 1, (1, 2): 600, (1, 3): 400, (2, 4): 600, (3, 4): 400, (4, 1): 999, (4, 5): 1})
     runs = Counter({0: 1, 1: 1000, 2: 600, 3: 400, 4: 1000, 5: 1})
     counts = FunctionCounts("f", "", [ProfiledBlock(number, 10, 0) for number in range(6)], runs, edges, Counter())
-    plan = plan_program([counts], {counts.key: [0, 1, 2, 4, 5, 3]}, Features()).functions[counts.key]
+    plan = plan_program([counts], {counts.key: [0, 1, 2, 4, 5, 3]}, LayoutTransforms()).functions[counts.key]
     assert (plan.clones, plan.aligned) == ([(3, 4)], [1])
-    without = plan_program([counts], {counts.key: [0, 1, 2, 4, 5, 3]}, Features(clone_paths=False))
+    without = plan_program([counts], {counts.key: [0, 1, 2, 4, 5, 3]}, LayoutTransforms(clone_paths=False))
     assert without.functions[counts.key].clones == []
     assert sorted(order_blocks(counts)) == list(range(6))
 

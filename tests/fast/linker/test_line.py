@@ -7,7 +7,7 @@ from rabbet.linker import promoted_names
 from rabbet.linker.line import LinkerFlag, LinkLine, Object
 from rabbet.linker.lto.backend import lto_backend
 from rabbet.linker.lto.options import Effect, read_options
-from rabbet.linker.staging import new_stage
+from rabbet.linker.scratch import link_scratch
 from rabbet.system.errors import HandOver
 
 
@@ -37,10 +37,10 @@ def test_code_is_replaced_in_its_place(line):
 
 
 def test_messages_name_the_inputs_and_not_their_scratch_files():
-    with new_stage() as stage:
-        (path,) = stage.arguments_for(LinkLine([Object("main.c", b"code")]))
+    with link_scratch() as scratch:
+        (path,) = scratch.arguments_for(LinkLine([Object("main.c", b"code")]))
         said = f"ld.lld: error: duplicate symbol: f{promoted_names.numbered(promoted_names.SUFFIX, 3)} in {path}"
-        assert stage.readable(said) == "duplicate symbol: f in main.c"
+        assert scratch.readable(said) == "duplicate symbol: f in main.c"
 
 
 def test_lld_options_are_sorted_by_their_effect():

@@ -4,7 +4,7 @@ import pytest
 from filecheck import assemble, check, parse
 
 from rabbet.llvm.assembler import MODULE, study_assembly
-from rabbet.llvm.body_transfer import Lender
+from rabbet.llvm.body_transfer import BodyMover
 from rabbet.llvm.code_uses import is_used_by_code, is_used_by_data, replace_in_code
 from rabbet.llvm.copying import copy_symbols, reshape
 from rabbet.llvm.instructions import assembly_of, calls_in
@@ -33,7 +33,10 @@ def test_a_body_moves_to_a_temporary_module_and_back(context):
     """
     module = parse(context, text)
     before, (f, v) = module.to_text(), module.find_all(["f", "v"])
-    with Lender(module).lent(Function(f), [v, f], lambda into, s: into.add_declaration(s.name, s)) as (alone, copy):
+    with BodyMover(module).moved_out(Function(f), [v, f], lambda into, s: into.add_declaration(s.name, s)) as (
+        alone,
+        copy,
+    ):
         copy.name = "moved"
         check(alone, text)
     assert module.to_text() == before

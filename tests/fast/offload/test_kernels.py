@@ -5,9 +5,9 @@ from filecheck import check, parse
 
 from rabbet.llvm.values import Function
 from rabbet.offload.abi.call_tree import CallTree
-from rabbet.offload.abi.kernels import Sort, arguments_of
+from rabbet.offload.abi.kernels import ArgumentKind, arguments_of
 from rabbet.offload.analysis.memory_accesses import Accesses
-from rabbet.offload.analysis.plan import About, Fact
+from rabbet.offload.analysis.plan import Fact, FactKind
 from rabbet.offload.transform.specialization import specialize
 from rabbet.offload.transform.templates import make_templates
 
@@ -31,7 +31,11 @@ def kernel_in(context, text):
 
 def test_a_small_structure_counts_as_its_fields_and_its_padding(context):
     found = [(each.label, each.sort, each.is_padding) for each in arguments_of(*kernel_in(context, BY_VALUE))]
-    assert found == [("s+0", Sort.INTEGER, False), ("s+4", Sort.INTEGER, True), ("s+8", Sort.POINTER, False)]
+    assert found == [
+        ("s+0", ArgumentKind.INTEGER, False),
+        ("s+4", ArgumentKind.INTEGER, True),
+        ("s+8", ArgumentKind.POINTER, False),
+    ]
 
 
 def test_a_template_takes_the_fields_one_by_one(context):
@@ -72,6 +76,6 @@ def test_a_version_assumes_its_facts(context):
         }
     """
     device, kernel = kernel_in(context, text)
-    block = [Fact(About.BLOCK, axis, size) for axis, size in enumerate([32, 2, 1])]
-    specialize(device, kernel, 0, frozenset([Fact(About.NOALIAS, 0), Fact(About.CONSTANT, 1, 5), *block]))
+    block = [Fact(FactKind.BLOCK, axis, size) for axis, size in enumerate([32, 2, 1])]
+    specialize(device, kernel, 0, frozenset([Fact(FactKind.NOALIAS, 0), Fact(FactKind.CONSTANT, 1, 5), *block]))
     check(device, text)

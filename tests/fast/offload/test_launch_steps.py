@@ -10,7 +10,7 @@ from rabbet.offload.analysis.allocations import Allocations, OriginFinder
 from rabbet.offload.analysis.external_uses import ExternalUses
 from rabbet.offload.analysis.kernel_uses import assign_launches, find_kernels
 from rabbet.offload.analysis.launch_facts import KernelSummary
-from rabbet.offload.analysis.plan import About, Fact
+from rabbet.offload.analysis.plan import Fact, FactKind
 from rabbet.offload.platforms.embedded_binaries import discard_binaries, embed_binaries, placeholder
 from rabbet.offload.transform.dead_symbols import internalize_functions, remove_unreached
 from rabbet.offload.transform.host_simplification import expose_launches, internalize
@@ -112,8 +112,8 @@ def test_the_facts_of_a_launch(host, device):
     assign_launches(host, [kernel], WHOLE)
     (launch,) = kernel.launches
     finding = KernelSummary(kernel.definitions, kernel.arguments, 0).facts_at(launch, Allocations(host, WHOLE))
-    block = {Fact(About.BLOCK, axis, size) for axis, size in enumerate([32, 1, 1])}
-    assert finding == ({Fact(About.NOALIAS, 0), Fact(About.CONSTANT, 1, 5), *block}, [])
+    block = {Fact(FactKind.BLOCK, axis, size) for axis, size in enumerate([32, 1, 1])}
+    assert finding == ({Fact(FactKind.NOALIAS, 0), Fact(FactKind.CONSTANT, 1, 5), *block}, [])
 
 
 @pytest.mark.parametrize("next_out, are_distinct", [("%in", True), ("%out", False)])

@@ -1,9 +1,9 @@
 from hypothesis import given, strategies
 
-from rabbet.offload.analysis.plan import About, Fact, plan_versions
+from rabbet.offload.analysis.plan import Fact, FactKind, plan_versions
 
 facts = strategies.frozensets(
-    strategies.builds(Fact, strategies.sampled_from(About), *[strategies.integers(0, 1)] * 2), max_size=4
+    strategies.builds(Fact, strategies.sampled_from(FactKind), *[strategies.integers(0, 1)] * 2), max_size=4
 )
 
 
@@ -19,7 +19,7 @@ def test_a_version_assumes_only_what_all_its_launches_know(launches, budget, nee
     assert plan.cost == 10 * (len(plan.versions) + needs_general - 1) <= budget
 
 
-N, M, BLOCK = Fact(About.CONSTANT, 0, 8), Fact(About.CONSTANT, 0, 9), Fact(About.BLOCK, 0, 32)
+N, M, BLOCK = Fact(FactKind.CONSTANT, 0, 8), Fact(FactKind.CONSTANT, 0, 9), Fact(FactKind.BLOCK, 0, 32)
 
 
 def test_equal_launches_share_a_version_and_the_first_is_free():

@@ -1,4 +1,5 @@
 import json
+import weakref
 from functools import partial
 
 import pytest
@@ -69,3 +70,22 @@ def test_statistics_add_the_modules_up():
     assert (statistics.parts_done, report["parts"], report["compiled"], report["cached"]) == (3, 5, 2, 3)
     assert (report["recompiled"], report["output"]) == ([["a", "b"], ["d"]], "x")
     assert report["fallbacks"] == [{"subject": "x.c", "reason": "why"}]
+
+
+def test_a_cached_call_depends_on_each_argument():
+    with new_session() as session:
+        assert [session.wait(session.cached_call(making(each))) for each in (b"a", b"b")] == [b"a", b"b"]
+        assert session.cached_call(making(b"a")).is_settled
+        assert not session.cached_call(making(b"a"), "another processor").is_settled
+
+
+def test_a_completed_result_is_not_held():
+    def flow(session):
+        yield from session.run(making(b""))
+        return set()
+
+    with new_session() as session:
+        results = session.as_completed(flow(session) for _ in range(3))
+        first = weakref.ref(next(results))
+        next(results)
+        assert first() is None

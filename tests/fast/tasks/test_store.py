@@ -27,12 +27,12 @@ def test_the_least_recently_used_are_evicted():
     for number in range(9):
         store.put(digest(number), [bytes(1000)])
         os.utime(store._path(digest(number)), (number, number))
-    store.settle()
+    store.evict_if_full()
     assert store.usage().entries == 9
 
     store.get(digest(0))
     store.put(digest(9), [bytes(1000)])
-    store.settle()
+    store.evict_if_full()
     assert [number for number in range(10) if store.get(digest(number))] == [0, 4, 5, 6, 7, 8, 9]
 
 

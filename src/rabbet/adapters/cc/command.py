@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rabbet.adapters.cc import flags
-from rabbet.adapters.cc.account import Account
 from rabbet.adapters.cc.flags import Route
+from rabbet.adapters.cc.statistics import CommandStatistics
 from rabbet.system.errors import HandOver, RabbetError, cannot, warn
 from rabbet.system.files import without_percent_signs, write_file
 from rabbet.toolchain.jobs import Job, read_jobs, split_output
@@ -34,31 +34,36 @@ def run_as_clang(toolchain: Toolchain, clang: list[str], arguments: list[str]) -
     if joins_bitcode and not any(argument.startswith(("-fuse-ld=", "--ld-path=")) for argument in seen):
         clang = [*clang, "--start-no-unused-arguments", "-fuse-ld=lld", "--end-no-unused-arguments"]
     if flags.may_have_work(seen):
-        account = Account(seen)
+        statistics = CommandStatistics(seen)
         try:
             if unseen := flags.hidden_side_effect(seen):
                 reason = f"the jobs that clang lists do not show what {unseen} does"
                 _give_notice(reason, seen if joins_bitcode else [])
                 raise HandOver(reason)
             with _scratch_directory() as scratch:
-                _Command(toolchain, scratch, joins_bitcode, account).run(clang, _colors(seen), arguments)
-            account.write()
+                _Command(toolchain, scratch, joins_bitcode, statistics).run(clang, _colors(seen), arguments)
+            statistics.write()
             return
         except HandOver as handed_over:
             if str(handed_over):
-                account.start_over(str(handed_over))
+                statistics.start_over(str(handed_over))
         except RabbetError as error:
             warn(f"{error}\nclang does this on its own instead")
-            account.start_over(str(error))
-        account.write()
+            statistics.start_over(str(error))
+        statistics.write()
     become([*clang, *arguments], toolchain.tool("clang"))
 
 
 class _Command:
     """A HandOver without a reason says that there is no work for Rabbet, and so is no fallback."""
 
-    def __init__(self, toolchain: Toolchain, scratch: str, joins_bitcode: bool, account: Account) -> None:
-        self._toolchain, self._scratch, self._joins_bitcode, self._account = toolchain, scratch, joins_bitcode, account
+    def __init__(self, toolchain: Toolchain, scratch: str, joins_bitcode: bool, statistics: CommandStatistics) -> None:
+        self._toolchain, self._scratch, self._joins_bitcode, self._statistics = (
+            toolchain,
+            scratch,
+            joins_bitcode,
+            statistics,
+        )
         self._output = self._messages = b""
 
     def run(self, clang: list[str], colors: list[str], arguments: list[str]) -> None:
@@ -73,7 +78,7 @@ class _Command:
         routes = list(map(flags.route_of, jobs))
         for job, route in zip(jobs, routes, strict=True):
             if route is Route.CLANG and (reason := flags.obstacle_to_cutting(job)):
-                self._account.fall_back(job[-1], reason)
+                self._statistics.fall_back(job[-1], reason)
         links = self._joins_bitcode and jobs[-1][1:2] != ["-cc1"] and "-o" in jobs[-1]
         if not links and all(route is Route.CLANG for route in routes):
             raise HandOver
@@ -110,7 +115,7 @@ class _Command:
 
             with new_session(self._toolchain) as session:
                 code = compile_in_parts(job, route, bitcode, session)
-            self._account.add(session.statistics)
+            self._statistics.add(session.statistics)
         try:
             write_file(split_output(job)[1], code)
         except RabbetError as error:
@@ -120,16 +125,16 @@ class _Command:
         """Gives the reason for a fallback that the user has not asked for."""
         from rabbet.adapters.cc.in_parts import link_in_parts, new_session
 
-        self._account.output, reason = split_output(job)[1], ""
+        self._statistics.output, reason = split_output(job)[1], ""
         if not flags.wants_parts():
-            self._account.fall_back(self._account.output, "RABBET_OPTIMIZE is `whole`")
+            self._statistics.fall_back(self._statistics.output, "RABBET_OPTIMIZE is `whole`")
         elif not (linker := os.path.basename(job[0])).startswith("ld.lld"):
             reason = f"the linker is {linker}, and not lld"
         else:
             try:
                 with new_session(self._toolchain) as session:
                     run = link_in_parts(job, self._scratch, session)
-                self._account.add(session.statistics)
+                self._statistics.add(session.statistics)
                 if run:
                     self._output += run.output
                     self._messages += os.fsencode(run.messages and f"{run.messages}\n")
@@ -137,7 +142,7 @@ class _Command:
             except HandOver as handed_over:
                 reason = str(handed_over)
         if reason:
-            self._account.fall_back(self._account.output, reason)
+            self._statistics.fall_back(self._statistics.output, reason)
         self._output += self._run_job(job)
         return reason
 

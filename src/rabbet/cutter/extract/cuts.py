@@ -11,7 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from rabbet.cutter.extract.hollow_module import Content, HollowModule, Renaming, extract_all
-from rabbet.cutter.model import Fittings, Plan, Style, Survey, SurveyedSymbol
+from rabbet.cutter.model import CutStyle, PartFixups, Plan, Survey, SurveyedSymbol
 from rabbet.cutter.plan.runs import stable_runs
 from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session
@@ -27,20 +27,22 @@ class Shard(NamedTuple):
 
     bitcode: bytes
     parts: list[Content]
-    fittings: Fittings
-    style: Style
+    fixups: PartFixups
+    style: CutStyle
 
 
 class Cutter:
     """Cuts a module by a plan, a group of parts at a time. The costliest groups come first."""
 
-    def __init__(self, name: str, bitcode: bytes, survey: Survey, plan: Plan, style: Style, session: Session) -> None:
+    def __init__(
+        self, name: str, bitcode: bytes, survey: Survey, plan: Plan, style: CutStyle, session: Session
+    ) -> None:
         def new_names(symbols: Iterable[SurveyedSymbol]) -> list[str]:
             return [symbol.name_in_parts(style.suffix) for symbol in symbols]
 
         self.groups = _shards(plan)
         """The indices of the parts that are cut together. A group of several goes through a shard."""
-        self._name, self._fittings, self._style, self._session = name, survey.fittings, style, session
+        self._name, self._fixups, self._style, self._session = name, survey.fixups, style, session
         self._parts = [Content(new_names(share.symbols), new_names(share.imports)) for share in plan]
         self._costs = [share.cost for share in plan]
         promotions = {symbol.name: symbol.name_in_parts(style.suffix) for symbol in survey.symbols if symbol.promoted}
@@ -48,14 +50,14 @@ class Cutter:
         unshared = set(new_names(symbol for symbol in survey.symbols if symbol.name not in shared))
         planned = [symbol.name for symbol in survey.symbols]
         renaming = Renaming(survey.has_unnamed, promotions, unshared)
-        self._hollow = Resident(partial(HollowModule, bitcode, planned, renaming, survey.fittings, style))
+        self._hollow = Resident(partial(HollowModule, bitcode, planned, renaming, survey.fixups, style))
 
     def cut_shard(self, group: range) -> Flow[Shard]:
         """For a group of one, its bitcode is the part's already."""
         parts = self._parts[group.start : group.stop]
         extract = partial(HollowModule.extract, content=Content.of_all(parts), is_last_cut=len(group) == 1)
         bitcode = yield from self._session.run(Task(extract, "cut", self._name, self._priority(group), self._hollow))
-        return Shard(bitcode, parts, self._fittings, self._style)
+        return Shard(bitcode, parts, self._fixups, self._style)
 
     def cut_parts(self, group: range, shard: Shard) -> Flow[list[bytes]]:
         if len(group) == 1:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from rabbet.cutter.debug_info import UnitLists
 from rabbet.cutter.extract import optimizer_hints
 from rabbet.cutter.extract.binding import bind
-from rabbet.cutter.model import ANCHOR, Fittings, Style
+from rabbet.cutter.model import ANCHOR, CutStyle, PartFixups
 from rabbet.cutter.naming import name_globals
 from rabbet.llvm.context import Context
 from rabbet.llvm.module import COMPILER_USED, STRUCTOR_LISTS, USED_LISTS, Module
@@ -24,7 +24,7 @@ from rabbet.system.errors import ModuleError
 from rabbet.tasks.workers.forking import in_fork
 
 if TYPE_CHECKING:
-    from rabbet.llvm.body_transfer import Lender
+    from rabbet.llvm.body_transfer import BodyMover
 
 Declare = Callable[[Module, Global], Global]
 
@@ -66,25 +66,25 @@ class HollowModule:
     """A lazily read module in which every definition is `available_externally`, until a part claims it."""
 
     def __init__(
-        self, bitcode: bytes, planned: Sequence[str], renaming: Renaming, fittings: Fittings, style: Style
+        self, bitcode: bytes, planned: Sequence[str], renaming: Renaming, fixups: PartFixups, style: CutStyle
     ) -> None:
         """Definitions that are not `planned` are copied to whoever uses them."""
-        self._size, self._fittings, self._style = len(bitcode), fittings, style
+        self._size, self._fixups, self._style = len(bitcode), fixups, style
         self._context = Context(keep_value_names=not style.final)
         module = self._module = self._context.read_bitcode(bitcode, lazily=True)
         if renaming.names_the_unnamed:
             name_globals(module)
-        self._weak_declarations = module.find_all(fittings.weak_declarations)
-        self._inlined = list(map(Function, module.find_all(fittings.always_inlined)))
+        self._weak_declarations = module.find_all(fixups.weak_declarations)
+        self._inlined = list(map(Function, module.find_all(fixups.always_inlined)))
         self._used = {name: module.used_list(name) for name in USED_LISTS}
         for used in module.find_all(USED_LISTS):
             used.delete_variable()
-        for variable in module.find_all(fittings.never_written):
+        for variable in module.find_all(fixups.never_written):
             variable.mark_constant()
         # In a shard, these placeholders tell the sizes of the variables of other shards.
         variables = module.variables() if style.for_optimizer else []
         self._sized = {v.name for v in variables if v.linkage in _COPIES and v.is_externally_initialized}
-        self._transparent = set(module.find_all(fittings.transparent_aliases))
+        self._transparent = set(module.find_all(fixups.transparent_aliases))
         self._indirect = module.aliases_and_ifuncs()
         self._definitions: dict[str, _Definition] = {}
         names = [name for name in planned if name != ANCHOR]
@@ -99,7 +99,7 @@ class HollowModule:
                 if symbol.kind == Kind.VARIABLE and linkage not in Linkage.INTERPOSABLE
             )
         self._unit_lists = UnitLists(module)
-        self._lender: Lender | None = None
+        self._body_mover: BodyMover | None = None
         # With this on, `globaldce` would take virtual functions that only other parts call for dead.
         module.zero_flag("Virtual Function Elim")
 
@@ -113,11 +113,11 @@ class HollowModule:
     def borrow(self, name: str, uses: Sequence[str], declare: Declare) -> Iterator[Module]:
         """One function alone, and quickly, for a module without debug info. It comes with no comdat or alias."""
         original, linkage, _ = self._definitions[name]
-        if self._lender is None:
-            from rabbet.llvm.body_transfer import Lender
+        if self._body_mover is None:
+            from rabbet.llvm.body_transfer import BodyMover
 
-            self._lender = Lender(self._module)
-        with self._lender.lent(Function(original), self._module.find_all(uses), declare) as (module, copy):
+            self._body_mover = BodyMover(self._module)
+        with self._body_mover.moved_out(Function(original), self._module.find_all(uses), declare) as (module, copy):
             copy.name, copy.linkage, copy.visibility = name, linkage, original.visibility
             yield module
 
@@ -159,9 +159,9 @@ class HollowModule:
             self._share_used_lists(symbols, is_anchor)
             self._delete_all_but(own | imports)
             if not is_anchor:
-                module.assembly = self._fittings.shared_assembly
+                module.assembly = self._fixups.shared_assembly
             if not self._style.final:
-                # Once parts are linked again, a second description would have lost its variable.
+                # Otherwise linking the parts again would leave a second DIGlobalVariable, without a global.
                 self._unit_lists.forget(v for v in module.variables() if v in self._planned and v not in symbols)
             self._unit_lists.hand_back(functions, is_anchor=is_anchor)
             self._describe_other_parts(own)
@@ -169,7 +169,7 @@ class HollowModule:
                 if self._style.for_optimizer:
                     optimizer_hints.hide_constructors(module)
                 else:
-                    bind(module, self._fittings.bindings, self._style.suffix)
+                    bind(module, self._fixups.bindings, self._style.suffix)
                 # Whoever compiles a final part verifies it, which spares the parts that are found in a cache.
                 if not self._style.final:
                     module.verify()
@@ -211,7 +211,7 @@ class HollowModule:
 
         for name, table in tables.items():
             table.name = name
-        for survivor in self._module.find_all(self._fittings.always_inlined):
+        for survivor in self._module.find_all(self._fixups.always_inlined):
             survivor.linkage = Linkage.AVAILABLE_EXTERNALLY
         for symbol, linkage, comdat in own.values():
             symbol.linkage = linkage
@@ -233,11 +233,11 @@ class HollowModule:
             optimizer_hints.reveal_sizes(self._module, self._sized)
 
 
-def extract_all(shard: bytes, parts: Sequence[Content], fittings: Fittings, style: Style) -> list[bytes]:
+def extract_all(shard: bytes, parts: Sequence[Content], fixups: PartFixups, style: CutStyle) -> list[bytes]:
     """Cut a shard, whose locals are promoted already, into its parts.
 
     A shard is so small that reading it again for each part is quicker than forking.
     """
     defined, imported = Content.of_all(parts)
-    hollow = partial(HollowModule, shard, [*defined, *imported], Renaming(False, {}, set(defined)), fittings, style)
+    hollow = partial(HollowModule, shard, [*defined, *imported], Renaming(False, {}, set(defined)), fixups, style)
     return [hollow().carve(part, is_last_cut=True) for part in parts]

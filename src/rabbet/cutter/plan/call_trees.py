@@ -14,8 +14,8 @@ A symbol that no other part uses keeps its linkage, and one that nothing reaches
 
 from collections.abc import Iterable, Iterator
 
-from rabbet.cutter.model import Graph, Plan, Role, Share, Survey, SurveyedSymbol
-from rabbet.cutter.plan.inlining import Forecast
+from rabbet.cutter.model import Graph, PartPlan, Plan, Role, Survey, SurveyedSymbol
+from rabbet.cutter.plan.inlining import LikelyInlined
 from rabbet.cutter.plan.runs import stable_runs, tied_groups
 from rabbet.cutter.plan.sizes import DEFAULT_SIZES, PartSizes
 
@@ -43,8 +43,8 @@ class _Planner:
         self._largest_tree = largest_tree
         self._symbols = {symbol.name: symbol for symbol in survey.symbols}
         self._groups = {symbol.name: group for group in tied_groups(survey) for symbol in group}
-        forecast = Forecast(self._graph)
-        self._small, self._small_for_loops, self._wrappers = forecast.small, forecast.small_for_loops, forecast.wrappers
+        likely = LikelyInlined(self._graph)
+        self._small, self._small_for_loops, self._wrappers = likely.small, likely.small_for_loops, likely.wrappers
         self._live = self._reachable()
         self._floating = {name for name in self._live if self._has_no_place(name)}
 
@@ -87,7 +87,7 @@ class _Planner:
             own = [
                 symbol._replace(shared=symbol.name in shared) for symbol in symbols if owners.get(symbol.name) == index
             ]
-            plan.append(Share(own, [symbol for symbol in symbols if owners.get(symbol.name) != index]))
+            plan.append(PartPlan(own, [symbol for symbol in symbols if owners.get(symbol.name) != index]))
         return plan
 
     def _reachable(self) -> set[str]:

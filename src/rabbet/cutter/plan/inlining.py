@@ -25,7 +25,7 @@ _GROWTH_ALLOWED = 2
 _LOOP_BONUS = 2
 
 
-class Forecast:
+class LikelyInlined:
     """The definitions that the inliner will probably take, and that parts should therefore import."""
 
     def __init__(self, graph: Graph) -> None:

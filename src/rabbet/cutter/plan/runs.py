@@ -6,7 +6,7 @@ import itertools
 import operator
 from collections.abc import Callable, Sequence
 
-from rabbet.cutter.model import ANCHOR, Plan, Share, Survey, SurveyedSymbol, Tie, is_users
+from rabbet.cutter.model import ANCHOR, PartPlan, Plan, Survey, SurveyedSymbol, Tie, is_users
 from rabbet.cutter.plan.sizes import DEFAULT_SIZES, PartSizes
 from rabbet.system.errors import UsageError
 
@@ -108,7 +108,7 @@ def balanced_plan(survey: Survey, parts: int, assign: Assign | None = None) -> P
         poured += cost
 
     order = {symbol.name: position for position, symbol in enumerate(survey.symbols)}
-    return [Share(sorted(symbols, key=lambda symbol: order[symbol.name])) for symbols in members]
+    return [PartPlan(sorted(symbols, key=lambda symbol: order[symbol.name])) for symbols in members]
 
 
 def stable_plan(survey: Survey, sizes: PartSizes = DEFAULT_SIZES, overhead: int = 0) -> Plan:
@@ -116,7 +116,7 @@ def stable_plan(survey: Survey, sizes: PartSizes = DEFAULT_SIZES, overhead: int 
     groups = tied_groups(survey)
     costs = [sum(symbol.steady_cost for symbol in group) for group in groups]
     runs = stable_runs([group[0].stable_name for group in groups], costs, sizes.limit(sum(costs), overhead))
-    return [Share([symbol for position in run for symbol in groups[position]]) for run in runs]
+    return [PartPlan([symbol for position in run for symbol in groups[position]]) for run in runs]
 
 
 def tied_groups(survey: Survey) -> list[list[SurveyedSymbol]]:

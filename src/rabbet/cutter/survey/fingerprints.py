@@ -8,7 +8,7 @@ leaves the frame alone. One that does not, because it adds a string or a callee,
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
 
-from rabbet.cutter.model import Fingerprints, Plan, Style, Survey
+from rabbet.cutter.model import CutStyle, Fingerprints, Plan, Survey
 from rabbet.llvm.hacks.bitstream import Body, frame_of
 from rabbet.tasks.cache.keys import digest
 
@@ -26,7 +26,7 @@ def take_fingerprints(
     return Fingerprints(digest(frame), own)
 
 
-def cut_describer(prints: Fingerprints, survey: Survey, style: Style, bitcode: bytes) -> Callable[[Plan], bytes]:
+def cut_describer(prints: Fingerprints, survey: Survey, style: CutStyle, bitcode: bytes) -> Callable[[Plan], bytes]:
     """A function that gives, for some shares of a plan, a digest of all that decides what is cut for them."""
 
     def bodies_of(names: Iterable[str]) -> bytes:
@@ -35,8 +35,8 @@ def cut_describer(prints: Fingerprints, survey: Survey, style: Style, bitcode: b
     common = digest(
         prints.frame,
         style,
-        survey.fittings,
-        bodies_of(survey.fittings.always_inlined),
+        survey.fixups,
+        bodies_of(survey.fixups.always_inlined),
         [(symbol.name, symbol.promoted) for symbol in survey.symbols],
         [checksum for _, checksum in survey.source_checksums if _spelled(checksum) in bitcode],
     )

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from rabbet.cutter.model import Fingerprints, SurveyAids
+from rabbet.cutter.model import Fingerprints, SurveyResources
 from rabbet.cutter.survey.ties import Ties
 from rabbet.llvm.reading import bounded_reading
 from rabbet.llvm.values import Function, Global, Kind, Linkage, function_of, holder_of_each_use
@@ -34,18 +34,20 @@ class References(NamedTuple):
 
 
 def find_references(
-    ties: Ties, planned: Mapping[Global, str], prints: Fingerprints | None, aids: SurveyAids
+    ties: Ties, planned: Mapping[Global, str], prints: Fingerprints | None, resources: SurveyResources
 ) -> dict[str, References]:
-    if not prints or not aids.cache:
-        return _read_all_but({}, ties, planned, aids.cores)
-    key = aids.cache.key("references", prints.frame)
-    recorded = json.loads(entry.value) if (entry := aids.cache.find(key)) else {}
+    if not prints or not resources.cache:
+        return _read_all_but({}, ties, planned, resources.cores)
+    key = resources.cache.key("references", prints.frame)
+    recorded = json.loads(entry.value) if (entry := resources.cache.find(key)) else {}
     labels = {name: f"{name} {body.hex()}" for name, body in prints.bodies.items()}
     known = {name: References(*recorded[label]) for name, label in labels.items() if label in recorded}
-    found = _read_all_but(known, ties, planned, aids.cores)
+    found = _read_all_but(known, ties, planned, resources.cores)
     if len(labels) - len(known) > len(labels) * _SHARE_WORTH_RECORDING:
-        aids.cache.keep(key, Entry(json.dumps({label: found[name] for name, label in labels.items()}).encode(), []))
-        aids.cache.settle()
+        resources.cache.keep(
+            key, Entry(json.dumps({label: found[name] for name, label in labels.items()}).encode(), [])
+        )
+        resources.cache.evict_if_full()
     return found
 
 

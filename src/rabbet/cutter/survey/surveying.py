@@ -6,7 +6,16 @@ from contextlib import contextmanager
 from functools import partial
 
 from rabbet.cutter import debug_info
-from rabbet.cutter.model import ANCHOR, Bindings, CallGraph, Fittings, Style, Survey, SurveyAids, SurveyedSymbol
+from rabbet.cutter.model import (
+    ANCHOR,
+    Bindings,
+    CallGraph,
+    CutStyle,
+    PartFixups,
+    Survey,
+    SurveyedSymbol,
+    SurveyResources,
+)
 from rabbet.cutter.naming import name_globals, stable_names
 from rabbet.cutter.survey import ties
 from rabbet.cutter.survey.assembly_ties import tie_assembly
@@ -32,18 +41,22 @@ _PREFER_LOCAL_ALIASES = (*_X86_ARCHITECTURES, "aarch64", "arm", "thumb", "riscv"
 _MERGED_SIZES = (4, 8, 16, 32)
 
 
-def survey_task(name: str, bitcode: bytes, style: Style, aids: SurveyAids) -> Task[tuple[Survey, bytes | None]]:
+def survey_task(
+    name: str, bitcode: bytes, style: CutStyle, resources: SurveyResources
+) -> Task[tuple[Survey, bytes | None]]:
     """Also gives the bitcode to cut instead, if this one needed repair."""
-    return Task(partial(survey_module, bitcode, style, aids), "read", name, priority=math.inf)
+    return Task(partial(survey_module, bitcode, style, resources), "read", name, priority=math.inf)
 
 
-def survey_module(bitcode: bytes, style: Style, aids: SurveyAids) -> tuple[Survey, bytes | None]:
-    with surveyed(bitcode, style, aids) as (survey, _, repaired):
+def survey_module(bitcode: bytes, style: CutStyle, resources: SurveyResources) -> tuple[Survey, bytes | None]:
+    with surveyed(bitcode, style, resources) as (survey, _, repaired):
         return survey, repaired
 
 
 @contextmanager
-def surveyed(bitcode: bytes, style: Style, aids: SurveyAids) -> Iterator[tuple[Survey, ties.Ties, bytes | None]]:
+def surveyed(
+    bitcode: bytes, style: CutStyle, resources: SurveyResources
+) -> Iterator[tuple[Survey, ties.Ties, bytes | None]]:
     """Like `survey_module`, and keeps the module open for further questions."""
     for is_repaired in (False, True):
         # Reading it whole gives the precise error, or drops invalid debug info and lays the module out anew.
@@ -53,14 +66,14 @@ def surveyed(bitcode: bytes, style: Style, aids: SurveyAids) -> Iterator[tuple[S
             functions = module.defined_functions()
             bodies = skim_bodies(bitcode, len(functions))
             if bodies is not None and not module.problems():
-                survey, found = _describe(module, bitcode, dict(zip(functions, bodies, strict=True)), style, aids)
+                survey, found = _describe(module, bitcode, dict(zip(functions, bodies, strict=True)), style, resources)
                 yield survey, found, bitcode if is_repaired else None
                 return
     raise ModuleError("its bitcode is laid out in a way that Rabbet does not know; please report it")
 
 
 def _describe(
-    module: Module, bitcode: bytes, bodies: Mapping[Global, Body], style: Style, aids: SurveyAids
+    module: Module, bitcode: bytes, bodies: Mapping[Global, Body], style: CutStyle, resources: SurveyResources
 ) -> tuple[Survey, ties.Ties]:
     names, unnamed = name_globals(module)
     triple = effective_triple(module)
@@ -103,14 +116,14 @@ def _describe(
     companions = [] if style.final else debug_info.statics_with_functions(module, planned)
     source_checksums = debug_info.source_checksums(module)
     named_bodies = {names[function]: body for function, body in bodies.items()}
-    prints = take_fingerprints(bitcode, named_bodies, source_checksums) if aids.cache else None
+    prints = take_fingerprints(bitcode, named_bodies, source_checksums) if resources.cache else None
     calls = CallGraph()
     if style.for_optimizer:
         # Importing these would cost `split` a hundredth of its time.
         from rabbet.cutter.survey.call_graph import build_call_graph
         from rabbet.cutter.survey.references import find_references
 
-        calls = build_call_graph(found, planned, find_references(found, planned, prints, aids), inflation)
+        calls = build_call_graph(found, planned, find_references(found, planned, prints, resources), inflation)
     aliases = {names[s] for s in module.aliases_and_ifuncs() if s.kind == Kind.ALIAS and not s.has_unnamed_addr}
     significant = [symbol.name_in_parts(style.suffix) for symbol in symbols if symbol.name in aliases]
     # This strips the debug info, so it comes after all that reads it.
@@ -127,7 +140,7 @@ def _describe(
         graph=calls.graph,
         fingerprints=prints,
         kept_whole=assembly.kept_whole,
-        fittings=Fittings(
+        fixups=PartFixups(
             shared_assembly=assembly.shared_text,
             weak_declarations=assembly.weak_declarations,
             always_inlined=[names[function] for function in bodies if function not in planned],
@@ -139,7 +152,7 @@ def _describe(
     return survey, found
 
 
-def _is_copied(module: Module, symbol: Global, is_elf: bool, style: Style) -> bool:
+def _is_copied(module: Module, symbol: Global, is_elf: bool, style: CutStyle) -> bool:
     """Whether each part that uses a definition gets its own copy.
 
     For a constant, `unnamed_addr` is not enough: optimized code may walk from one copy's start to another copy's
@@ -175,7 +188,7 @@ def _data_costs(module: Module, symbol: Global) -> tuple[int, int]:
     return cost, cost
 
 
-def _locally_bound(module: Module, planned: Mapping[Global, str], style: Style) -> list[str]:
+def _locally_bound(module: Module, planned: Mapping[Global, str], style: CutStyle) -> list[str]:
     """Code reaches these through a local alias, but only where it sees the definition.
 
     The rule is that of `AsmPrinter::getSymbolPreferLocal` and `GlobalValue::canBenefitFromLocalAlias`.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from rabbet.builder.key_tree import KeyTree
-from rabbet.builder.model import ReadyPart, Result
+from rabbet.builder.model import KeyedResult, ReadyPart
 from rabbet.builder.options import BuildOptions, Optimize, PartOptions
 from rabbet.builder.parts import cut_parts, optimize_parts, plan_module, trim_parts
 from rabbet.builder.preparation import prepare_module
@@ -30,7 +30,7 @@ def prepare_to_run(line: LinkLine, options: BuildOptions, session: Session, *, o
             return (yield from prepare_module(item, options._replace(optimize=Optimize.NONE), session))
         module = yield from prepare_module(item, options, session)
         if options.optimize is Optimize.PARTS:
-            module = yield from _optimize_in_parts(module, options.for_parts(options.backend), session)
+            module = yield from _optimize_in_parts(module, options.for_parts(options.backend()), session)
         return module
 
     return line.with_modules((yield from session.gather(map(prepare, line.code_inputs))))
@@ -45,7 +45,7 @@ def _optimize_in_parts(module: NamedModule, options: PartOptions, session: Sessi
         parts = trim_parts(planned, optimized_parts, keys)
         key = session.cache.key("rejoined", *(part.key for part in parts))
         joined = yield from session.cached(key, Task(partial(_rejoin, module.name, parts), "join", module.name))
-        optimized = keys.record_module(planned, [Result(key, joined)])
+        optimized = keys.record_module(planned, [KeyedResult(key, joined)])
     return NamedModule(module.name, source_checksums.restore_in_bitcode(optimized.parts[0], optimized.checksum_pairs))
 
 

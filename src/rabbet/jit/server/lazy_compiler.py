@@ -195,7 +195,7 @@ class LazyCompiler:
         return found
 
     def _speculate(self) -> None:
-        # One core is kept free, so that a first call never waits for a guess.
+        # One core is kept free, so that a first call never queues behind speculation.
         most = min(self.jobs - 1, _MOST_GUESSES_AT_ONCE)
         while len(self._being_guessed) < most and (guess := self._speculator.take()):
             module, part = self.modules.get(guess[0]), guess[1]

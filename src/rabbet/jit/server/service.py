@@ -58,7 +58,7 @@ class Service:
             load_library(session.toolchain.library)
         if startup.needs_runtime:
             task = Task(partial(compile_library, "library"), "compile", "the JIT's runtime", takes_toolchain=True)
-            self._runtime = session.cached(self._cache.key("runtime", "library"), task)
+            self._runtime = session.cached_call(task)
 
     def answer(self, request: object) -> Flow[requests.Reply]:
         match request:

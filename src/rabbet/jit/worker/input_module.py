@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rabbet.codegen.backend import LibraryBackend
 from rabbet.codegen.levels import Level
 from rabbet.codegen.processors import retarget
-from rabbet.cutter.model import ANCHOR, SurveyAids
+from rabbet.cutter.model import ANCHOR, SurveyResources
 from rabbet.cutter.survey.surveying import surveyed
 from rabbet.cutter.survey.ties import Ties
 from rabbet.jit.protocol.summary import EAGER, ModuleSummary, ReadOptions
@@ -80,7 +80,7 @@ def summarize_input(content: bytes, options: ReadOptions, cores: int, toolchain:
                 _optimize_for_replacing(module, LibraryBackend(options.optimize), toolchain)
             bitcode = module.to_bitcode()
     forks = min(cores, len(bitcode) // _WORTH_A_FORK, _MOST_FORKS)
-    with surveyed(bitcode, STYLE, SurveyAids()) as (survey, ties, repaired):
+    with surveyed(bitcode, STYLE, SurveyResources()) as (survey, ties, repaired):
         if not survey.is_for_host:
             raise ModuleError(f"it is for {survey.triple}, and only code for this machine ({HOST_TRIPLE}) can run")
         # A program's functions are verified as they are compiled, but `JIT.add` is where Python expects the error.

@@ -13,7 +13,7 @@ from rabbet.codegen.backend import LibraryBackend
 from rabbet.codegen.levels import Level
 from rabbet.codegen.tasks import compile_part
 from rabbet.cutter.extract.hollow_module import Content, HollowModule, Renaming
-from rabbet.cutter.model import Fittings, Style, is_users
+from rabbet.cutter.model import CutStyle, PartFixups, is_users
 from rabbet.jit.protocol.summary import EAGER, ITSELF, Adaptation, ModuleSummary, ReadOptions, object_name
 from rabbet.jit.worker.call_probability import call_probabilities
 from rabbet.linker import promoted_names
@@ -26,7 +26,7 @@ from rabbet.tasks.cache.results import Entry, ResultCache
 from rabbet.tasks.workers.forking import in_fork
 from rabbet.toolchain.tools import Toolchain
 
-STYLE = Style(promoted_names.SUFFIX, final=True, is_pic=False, copies_constants=False)
+STYLE = CutStyle(promoted_names.SUFFIX, final=True, is_pic=False, copies_constants=False)
 
 _GENERAL_DYNAMIC = 1
 
@@ -36,12 +36,12 @@ class CutRecipe(NamedTuple):
 
     planned: list[str]
     renaming: Renaming
-    fittings: Fittings
+    fixups: PartFixups
     shards: list[list[int]]
     """Groups of the parts that cannot be borrowed. A group is cut out once, and each of its parts from that."""
 
     def hollow_maker(self, bitcode: bytes) -> Callable[[], HollowModule]:
-        return partial(HollowModule, bitcode, self.planned, self.renaming, self.fittings, STYLE)
+        return partial(HollowModule, bitcode, self.planned, self.renaming, self.fixups, STYLE)
 
 
 class PartJob(NamedTuple):
@@ -142,7 +142,7 @@ def _through_cache(job: PartJob, description: Sequence[object], generate: Callab
         job.cache.keep(key, Entry(code, []))
     if job.shortcut:
         job.cache.keep(job.shortcut, Entry(key, []))
-    job.cache.settle()
+    job.cache.evict_if_full()
     return CompiledPart(code, was_cached=bool(entry), callees={})
 
 

@@ -55,7 +55,7 @@ class Summarizer:
                     symbol = ties.by_name[member.name]
                     self._parts[symbol], self._names[symbol] = part, object_name(member.name_in_parts(STYLE.suffix))
         self._assembly = ties.assembly.whole
-        self._versions = dict(_versions(survey.fittings.shared_assembly))
+        self._versions = dict(_versions(survey.fixups.shared_assembly))
 
     def summarize(self) -> tuple[ModuleSummary, CutRecipe]:
         ties, survey = self._ties, self._survey
@@ -105,7 +105,7 @@ class Summarizer:
             plain_names={versioned: plain for plain, versioned in self._versions.items()},
         )
         planned = [symbol.name for symbol in survey.symbols]
-        return summary, CutRecipe(planned, Renaming(survey.has_unnamed, promotions), survey.fittings, shards)
+        return summary, CutRecipe(planned, Renaming(survey.has_unnamed, promotions), survey.fixups, shards)
 
     def _group(self, able: set[Global]) -> list[list[SurveyedSymbol]]:
         """The symbols of each part, the eager one first."""

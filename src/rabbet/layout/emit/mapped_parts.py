@@ -47,7 +47,7 @@ class PartGenerator:
         key = None if reads_files else self._session.cache.key(call.__name__, backend, bitcode, *arguments)
         subject = part_name(module.module.name, part.position, module.counts)
         bound = partial(call, backend, bitcode, *arguments)
-        task = Task(bound, "compile", subject, len(bitcode), takes_toolchain=True, may_travel=not reads_files)
+        task = Task(bound, "compile", subject, len(bitcode), takes_toolchain=True, may_run_remotely=not reads_files)
         generating = self._session.cached(key, task)
         if not generating.is_settled:
             module.counts.recompiled.setdefault(part.position, names)

@@ -9,7 +9,7 @@ from rabbet.layout.address_map import MappedFunction, read_address_map
 from rabbet.layout.emit import tasks
 from rabbet.layout.emit.block_sections import follows
 from rabbet.layout.emit.mapped_parts import MappedPart, PartGenerator
-from rabbet.layout.options import Features
+from rabbet.layout.options import LayoutTransforms
 from rabbet.layout.order.plan import FunctionPlan, ProgramPlan, order_blocks, plan_program
 from rabbet.layout.profile.counts import FunctionCounts, Key
 from rabbet.layout.profile.file import Profile
@@ -33,7 +33,7 @@ _TOMBSTONES = {"info": -1, "addr": -1, "rnglists": -1, "loclists": -1, "ranges":
 class ProgramOrder:
     """The plan for one link. It grows with each `lay_out`, since bitcode from archives comes in a second round."""
 
-    def __init__(self, profile: Profile | str, features: Features) -> None:
+    def __init__(self, profile: Profile | str, features: LayoutTransforms) -> None:
         if not isinstance(profile, Profile | str):
             raise UsageError(f"profile takes a path or a rabbet.Profile, not {profile!r}")
         self._name = profile if isinstance(profile, str) else "the profile"
@@ -60,7 +60,9 @@ class ProgramOrder:
         plan = plan_program(hot, (yield from _order_blocks(hot, session)), self._features)
         self.plan = ProgramPlan(self.plan.functions | plan.functions, self.plan.order + plan.order)
 
-        hot_names = {counts.name for counts in hot}  # A name is quicker to ask for than a key.
+        hot_names = {
+            counts.name for counts in hot
+        }  # `function.key` hashes the control-flow graph, so filter by name first.
 
         def generate(part: MappedPart, in_part: list[MappedFunction]) -> Flow[MappedPart]:
             plans: dict[str, FunctionPlan] = {}

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rabbet.arch.machine_blocks import JUMPS_INDIRECTLY, LANDING_PAD, RETURNS, TAIL_CALLS
-from rabbet.layout.options import Features
+from rabbet.layout.options import LayoutTransforms
 from rabbet.layout.order.ext_tsp import ACROSS_FUNCTIONS, WITHIN_FUNCTIONS, Edge, best_order
 from rabbet.layout.profile.counts import FunctionCounts, Key
 
@@ -61,7 +61,9 @@ def taken_branches(counts: FunctionCounts, order: Sequence[int]) -> int:
     return sum(n for (a, b), n in counts.edges.items() if following.get(a) != b or a in indirect)
 
 
-def plan_program(hot: Sequence[FunctionCounts], orders: Mapping[Key, list[int]], features: Features) -> ProgramPlan:
+def plan_program(
+    hot: Sequence[FunctionCounts], orders: Mapping[Key, list[int]], features: LayoutTransforms
+) -> ProgramPlan:
     pieces = [(counts, piece) for counts in hot for piece in _pieces(counts, orders[counts.key], features)]
     order = _order_pieces(pieces)
     clusters: dict[Key, list[list[int]]] = {counts.key: [] for counts in hot}
@@ -80,7 +82,7 @@ def plan_program(hot: Sequence[FunctionCounts], orders: Mapping[Key, list[int]],
     return ProgramPlan(functions, [(key, clusters[key].index(cluster)) for key, cluster in placed])
 
 
-def _pieces(counts: FunctionCounts, order: list[int], features: Features) -> list[list[int]]:
+def _pieces(counts: FunctionCounts, order: list[int], features: LayoutTransforms) -> list[list[int]]:
     """The function's blocks in one piece. With `interleave`, a large one is cut where nothing falls through."""
     sizes = {block.id: block.size for block in counts.blocks}
     if not features.interleave or sum(sizes[block] for block in order) < _SMALLEST_DIVIDED:

@@ -56,7 +56,7 @@ def join_bitcode(arguments: Sequence[str], scratch: str, level: Level, session: 
 def _expanded(arguments: Sequence[str]) -> list[str]:
     for path in (argument[1:] for argument in arguments if argument.startswith("@")):
         if not os.path.isfile(path):
-            raise HandOver(f"the response file '{path}' may not bear a second reading")
+            raise HandOver(f"the response file '{path}' is not a regular file, and so cannot be read twice")
     try:
         return expand_response_files(arguments)
     except RabbetError as error:
@@ -90,5 +90,4 @@ def _linker_symbols(file: Loaded, session: Session) -> Flow[LinkerSymbols]:
 
 
 def _rewritten(rewrite: Callable[[bytes], bytes], bitcode: bytes, session: Session) -> Promise[bytes]:
-    task = Task(partial(rewrite, bitcode), "read", JOINED, len(bitcode))
-    return session.cached(session.cache.key(rewrite.__name__, bitcode), task)
+    return session.cached_call(Task(partial(rewrite, bitcode), "read", JOINED, len(bitcode)))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from rabbet import arch
 from rabbet.system.errors import HandOver
+from rabbet.toolchain.tools import HOST_ARCHITECTURE
 
 
 class Effect(enum.Enum):
@@ -113,8 +114,9 @@ def read_options(arguments: Sequence[str]) -> LldOptions:
         following = [next(remaining, "")] if value is None and takes_value and name in _TABLE else []
         options.append(Option(name, value or "".join(following), effect, (argument, *following)))
     found = LldOptions(options)
-    if foreign := set(found.values("m")) - {each.lld_emulation for each in arch.supported().values()}:
-        raise HandOver(f"the link is for {min(foreign)}, and not for {' or '.join(arch.supported())}")
+    host = arch.supported().get(HOST_ARCHITECTURE)
+    if foreign := set(found.values("m")) - {host.lld_emulation if host else ""}:
+        raise HandOver(f"the link is for {min(foreign)}, and not natively for {' or '.join(arch.supported())}")
     return found
 
 

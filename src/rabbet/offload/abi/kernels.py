@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rabbet.llvm.attributes import passed_type
+from rabbet.llvm.enums import LLVMCallConv
 from rabbet.llvm.instructions import Instruction, Op
 from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.memory import members_at, place_of, uses_of_memory
@@ -16,12 +17,12 @@ from rabbet.offload.abi.call_tree import callback_of, passed_on
 from rabbet.offload.abi.registration import address_in, entries_of
 from rabbet.offload.abi.runtime_calls import OPENMP_KERNEL
 
-_KERNEL_CONVENTIONS = (71, 76, 91)  # ptx_kernel, spir_kernel and amdgpu_kernel
+_KERNEL_CONVENTIONS = (LLVMCallConv.PTX_KERNEL, LLVMCallConv.SPIR_KERNEL, LLVMCallConv.AMDGPU_KERNEL)
 _GPU_ARCHITECTURES = ("nvptx", "amdgcn", "spir")
 _MOST_FIELDS, _MOST_PADDING = 24, 7
 
 
-class Sort(enum.Enum):
+class ArgumentKind(enum.Enum):
     """The kind of an argument's type. Nothing is learnt about `OTHER` ones."""
 
     INTEGER = "integer"
@@ -34,7 +35,7 @@ class Argument(NamedTuple):
     """A value that a launch passes: a parameter of the kernel, or one field of a structure that it takes by value."""
 
     position: int
-    sort: Sort
+    sort: ArgumentKind
     size: int
     offset: int | None = None
     """For a field, its place in the structure."""
@@ -120,7 +121,7 @@ def arguments_of(device: Module, kernel: Function) -> list[Argument]:
             for offset, type_, is_padding in fields:
                 arguments.append(Argument(position, *_sort_of(device, type_), offset, name, is_padding=is_padding))
         elif passed_type(kernel, index):
-            arguments.append(Argument(position, Sort.OTHER, 0, None, name))
+            arguments.append(Argument(position, ArgumentKind.OTHER, 0, None, name))
         else:
             holds = _type_within(parameter) if first and parameter.type.spelling == "i64" else ""
             arguments.append(Argument(position, *_sort_of(device, parameter.type), None, name, holds))
@@ -160,13 +161,13 @@ def _is_only_loaded(device: Module, pointer: Value) -> bool:
     return all(Instruction(user).opcode == Op.LOAD and place_of(device, at).offset is not None for user, at in uses)
 
 
-def _sort_of(device: Module, type_: Type) -> tuple[Sort, int]:
+def _sort_of(device: Module, type_: Type) -> tuple[ArgumentKind, int]:
     kind, size = type_.kind, device.size_of(type_)
     if kind == TypeKind.POINTER and size == 8:
-        return Sort.POINTER, size
+        return ArgumentKind.POINTER, size
     if kind == TypeKind.INTEGER and type_.bits in (1, 8, 16, 32, 64):
-        return Sort.INTEGER, size
-    return (Sort.FLOAT, size) if kind in (TypeKind.FLOAT, TypeKind.DOUBLE) else (Sort.OTHER, 0)
+        return ArgumentKind.INTEGER, size
+    return (ArgumentKind.FLOAT, size) if kind in (TypeKind.FLOAT, TypeKind.DOUBLE) else (ArgumentKind.OTHER, 0)
 
 
 def _scalars(device: Module, type_: Type, offset: int) -> Iterator[StructField | None]:
@@ -177,4 +178,4 @@ def _scalars(device: Module, type_: Type, offset: int) -> Iterator[StructField |
     elif type_.kind == TypeKind.ARRAY and type_.element.spelling == "i8" and type_.length <= _MOST_PADDING:
         return
     else:
-        yield None if _sort_of(device, type_)[0] is Sort.OTHER else StructField(offset, type_)
+        yield None if _sort_of(device, type_)[0] is ArgumentKind.OTHER else StructField(offset, type_)

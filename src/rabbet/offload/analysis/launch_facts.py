@@ -9,17 +9,17 @@ from rabbet.llvm.memory import place_of, uses_of_memory
 from rabbet.llvm.module import Module
 from rabbet.llvm.values import Function, Kind
 from rabbet.offload.abi.call_tree import CallTree, outlined_tree
-from rabbet.offload.abi.kernels import Argument, Sort, is_gpu
+from rabbet.offload.abi.kernels import Argument, ArgumentKind, is_gpu
 from rabbet.offload.analysis.allocations import Allocations
 from rabbet.offload.analysis.launches import Launch
 from rabbet.offload.analysis.memory_accesses import Accesses
-from rabbet.offload.analysis.plan import About, Fact, Facts
+from rabbet.offload.analysis.plan import Fact, FactKind, Facts
 from rabbet.offload.analysis.report import listed
 
 _REGISTER = re.compile(r"llvm\.(?:nvvm\.read\.ptx\.sreg\.(n?)(ctaid|tid)|amdgcn\.(workgroup|workitem)\.id)\.([xyz])")
-_AMD_IMPLICIT_ARGUMENTS: dict[tuple[int | None, str], tuple[About, int]] = {
-    **{(4 * axis, "i32"): (About.GRID, axis) for axis in range(3)},
-    **{(12 + 2 * axis, "i16"): (About.BLOCK, axis) for axis in range(3)},
+_AMD_IMPLICIT_ARGUMENTS: dict[tuple[int | None, str], tuple[FactKind, int]] = {
+    **{(4 * axis, "i32"): (FactKind.GRID, axis) for axis in range(3)},
+    **{(12 + 2 * axis, "i16"): (FactKind.BLOCK, axis) for axis in range(3)},
 }
 """What AMDGPU keeps at each offset, with its type, since version 5 of its code objects."""
 _AMD_CODE_OBJECT_5 = 500
@@ -29,7 +29,7 @@ class DimensionRead(NamedTuple):
     """An instruction by which a GPU kernel reads a size of its grid or block, or its own index in one."""
 
     instruction: Instruction
-    about: About
+    about: FactKind
     axis: int
     is_size: bool
     """Otherwise it reads an index."""
@@ -56,7 +56,7 @@ class KernelSummary:
         self._axes = {(read.about, read.axis) for each in templates for read in dimension_reads(*each)}
         if any(is_gpu(device) for device, _ in templates):
             # The whole block's size decides how many registers a thread may take.
-            self._axes |= {(About.BLOCK, axis) for axis in range(3)}
+            self._axes |= {(FactKind.BLOCK, axis) for axis in range(3)}
         self.size = max(sum(map(size_of, outlined_tree(template))) for _, template in templates)
 
     def facts_at(self, launch: Launch, allocations: Allocations) -> Finding:
@@ -65,8 +65,8 @@ class KernelSummary:
         for index in sorted(self._used):
             argument, value = self._arguments[index], launch.values[index]
             if value.kind in (Kind.INTEGER, Kind.NULL) and not launch.is_mapped(argument):
-                facts.add(Fact(About.CONSTANT, index, value.integer if value.kind == Kind.INTEGER else 0))
-            elif argument.sort is not Sort.POINTER:
+                facts.add(Fact(FactKind.CONSTANT, index, value.integer if value.kind == Kind.INTEGER else 0))
+            elif argument.sort is not ArgumentKind.POINTER:
                 varying.append(argument.label)
         obstacles = [f"not constant: {listed(varying)}"] if varying else []
         if not launch.map_types and (unknown := self._axes - {fact[:2] for fact in facts}):
@@ -75,13 +75,13 @@ class KernelSummary:
         refused: dict[str, list[str]] = {}
         # Where a kernel's accesses cannot be followed, it may touch any pointer that it uses.
         is_opaque = any(accesses.obstacle for accesses in self._accesses)
-        pointers = [index for index in sorted(self._used) if self._arguments[index].sort is Sort.POINTER]
+        pointers = [index for index in sorted(self._used) if self._arguments[index].sort is ArgumentKind.POINTER]
         for index in pointers if is_opaque else self._touched:
-            if Fact(About.CONSTANT, index) not in facts:
+            if Fact(FactKind.CONSTANT, index) not in facts:
                 if reason := self._why_may_alias(launch, index, allocations):
                     refused.setdefault(reason, []).append(self._arguments[index].label)
                 else:
-                    facts.add(Fact(About.NOALIAS, index))
+                    facts.add(Fact(FactKind.NOALIAS, index))
         for reason, labels in refused.items():
             obstacles.append(f"no noalias for {listed(labels)}: {reason}")
         return Finding(frozenset(facts), obstacles)
@@ -96,7 +96,7 @@ def dimension_reads(device: Module, kernel: Function) -> Iterator[DimensionRead]
     version = device.flag("amdhsa_code_object_version")
     for call in calls_in(kernel):
         if found := _REGISTER.fullmatch(call.callee_name):
-            about = About.GRID if found[2] == "ctaid" or found[3] == "workgroup" else About.BLOCK
+            about = FactKind.GRID if found[2] == "ctaid" or found[3] == "workgroup" else FactKind.BLOCK
             yield DimensionRead(call, about, "xyz".index(found[4]), is_size=bool(found[1]))
         elif call.callee_name == "llvm.amdgcn.implicitarg.ptr" and version and version.integer >= _AMD_CODE_OBJECT_5:
             for user, pointer in uses_of_memory(call):

@@ -8,13 +8,13 @@ from rabbet.llvm.instructions import Instruction, Op, calls_in, operation_of
 from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.module import Module
 from rabbet.llvm.values import Global, Kind, Value
-from rabbet.offload.abi.kernels import Argument, Sort
+from rabbet.offload.abi.kernels import Argument, ArgumentKind
 from rabbet.offload.abi.registration import Registered
 from rabbet.offload.abi.runtime_calls import LAUNCHES, OPENMP_LAUNCH, Grid, OmpCall, calls_of, handle_operand
-from rabbet.offload.analysis.plan import About, Fact
+from rabbet.offload.analysis.plan import Fact, FactKind
 from rabbet.offload.analysis.probes import ask, integers_in, openmp_list
 
-_LARGEST_SIZES = {About.GRID: ((1 << 31) - 1, 65535, 65535), About.BLOCK: (1024, 1024, 64)}
+_LARGEST_SIZES = {FactKind.GRID: ((1 << 31) - 1, 65535, 65535), FactKind.BLOCK: (1024, 1024, 64)}
 MOST_THREADS = 1024
 
 
@@ -87,7 +87,7 @@ def read_launches(
 
 
 def _load(builder: Builder, argument: Argument, address: Value) -> Value:
-    spelling = "ptr" if argument.sort is Sort.POINTER else f"i{8 * argument.size}"
+    spelling = "ptr" if argument.sort is ArgumentKind.POINTER else f"i{8 * argument.size}"
     return builder.load(builder.type(spelling), address, 1) if argument.size else address
 
 
@@ -107,11 +107,11 @@ def address_of(builder: Builder, launch: Instruction, argument: Argument) -> Val
 
 
 def _grid_launch(call: Instruction, answers: list[Value]) -> Launch:
-    axes = [(about, axis) for about in (About.GRID, About.BLOCK) for axis in range(3)]
+    axes = [(about, axis) for about in (FactKind.GRID, FactKind.BLOCK) for axis in range(3)]
     sizes = zip(axes, answers, strict=False)
     facts = [Fact(about, axis, size.integer) for (about, axis), size in sizes if size.kind == Kind.INTEGER]
     is_valid = all(0 < size <= _LARGEST_SIZES[about][axis] for about, axis, size in facts)
-    if not is_valid or math.prod(size for about, _, size in facts if about is About.BLOCK) > MOST_THREADS:
+    if not is_valid or math.prod(size for about, _, size in facts if about is FactKind.BLOCK) > MOST_THREADS:
         return Launch(call, [], [], [], "its dimensions are out of range")
     return Launch(call, answers[len(axes) :], facts, [])
 

@@ -8,7 +8,7 @@ DEFAULT_BUDGET = 20_000
 MOST_VERSIONS = 8
 
 
-class About(enum.IntEnum):
+class FactKind(enum.IntEnum):
     """What a fact says: an argument is constant or `noalias`, or an axis of the grid or the block has a known size."""
 
     CONSTANT, NOALIAS, GRID, BLOCK = range(4)
@@ -17,7 +17,7 @@ class About(enum.IntEnum):
 class Fact(NamedTuple):
     """One thing that is true at a launch."""
 
-    about: About
+    about: FactKind
     subject: int
     """An index of the kernel's arguments, or an axis."""
     value: int = 0

@@ -5,9 +5,9 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from rabbet.offload.abi.kernels import Argument, Sort
+from rabbet.offload.abi.kernels import Argument, ArgumentKind
 from rabbet.offload.abi.runtime_calls import readable
-from rabbet.offload.analysis.plan import About, Facts
+from rabbet.offload.analysis.plan import FactKind, Facts
 
 
 class LaunchReport(NamedTuple):
@@ -77,13 +77,13 @@ def with_version(
 ) -> LaunchReport:
     """The report of a launch that now goes to this version of its kernel."""
     values = {(about, subject): value for about, subject, value in sorted(facts)}
-    constants = [(arguments[index], bits) for about, index, bits in sorted(facts) if about is About.CONSTANT]
+    constants = [(arguments[index], bits) for about, index, bits in sorted(facts) if about is FactKind.CONSTANT]
     return base._replace(
         version=version,
         constants={argument.label: _number(argument, bits) for argument, bits in constants},
-        grid=[values.get((About.GRID, axis)) for axis in range(3)],
-        block=[values.get((About.BLOCK, axis)) for axis in range(3)],
-        noalias=[arguments[index].label for about, index in values if about is About.NOALIAS],
+        grid=[values.get((FactKind.GRID, axis)) for axis in range(3)],
+        block=[values.get((FactKind.BLOCK, axis)) for axis in range(3)],
+        noalias=[arguments[index].label for about, index in values if about is FactKind.NOALIAS],
         removed_arguments=[arguments[index].label for index in dropped if not arguments[index].is_padding],
     )
 
@@ -93,9 +93,9 @@ def _number(argument: Argument, bits: int) -> int | float | str:
     size = {"i8": 1, "i16": 2, "i32": 4, "float": 4}.get(argument.holds, argument.size)
     size = size if bits < 1 << 8 * size else argument.size
     raw = bits.to_bytes(size, "little")
-    if argument.sort is Sort.POINTER:
+    if argument.sort is ArgumentKind.POINTER:
         return "null"
-    if argument.sort is Sort.INTEGER and argument.holds not in ("float", "double"):
+    if argument.sort is ArgumentKind.INTEGER and argument.holds not in ("float", "double"):
         return int.from_bytes(raw, "little", signed=True)
     (number,) = struct.unpack("<d" if size == 8 else "<f", raw)
     # JSON has no infinities.

@@ -61,7 +61,7 @@ class Hip(Platform):
         compiling = []
         for name, bitcode in program.devices:
             task = Task(partial(compile_for_gpu, bitcode, level, processor), "compile", name, takes_toolchain=True)
-            compiling.append(session.cached(session.cache.key("gpu", level, processor, bitcode), task))
+            compiling.append(session.cached_call(task))
         objects = [self.write(f"{at}.o", code) for at, code in enumerate((yield from session.gather(compiling)))]
         return self.run("ld.lld", "-shared", "--no-undefined", *objects)
 

@@ -13,7 +13,7 @@ from rabbet.offload.abi.call_tree import CallTree, passed_on
 from rabbet.offload.abi.runtime_calls import Fork
 from rabbet.offload.analysis.launch_facts import dimension_reads
 from rabbet.offload.analysis.launches import MOST_THREADS
-from rabbet.offload.analysis.plan import About, Fact, Facts
+from rabbet.offload.analysis.plan import Fact, FactKind, Facts
 from rabbet.offload.transform.host_simplification import TIDY
 from rabbet.offload.transform.templates import own_forks
 
@@ -27,13 +27,13 @@ def specialize(device: Module, kernel: Function, first: int, facts: Facts) -> No
     parameters = kernel.parameters()[first:]
     with Builder(device) as builder:
         for about, index, bits in sorted(facts):
-            if about is About.CONSTANT:
+            if about is FactKind.CONSTANT:
                 parameters[index].replace_uses_with(builder.from_bits(bits, parameters[index].type))
     if facts:
         _fix_dimensions(device, kernel, facts)
     _fold(device, kernel)
     tree = CallTree(kernel)
-    for number in {first + index for about, index, _ in facts if about is About.NOALIAS}:
+    for number in {first + index for about, index, _ in facts if about is FactKind.NOALIAS}:
         _mark_noalias(tree, kernel, kernel.parameters()[number], number)
 
 
@@ -85,7 +85,7 @@ def _fix_dimensions(device: Module, kernel: Function, facts: Iterable[Fact]) -> 
             instruction.replace_uses_with(instruction.with_integer(size if is_size else 0))
         elif size:
             bound_result(instruction, size)
-    block = [sizes.get((About.BLOCK, axis), 0) for axis in range(3)]
+    block = [sizes.get((FactKind.BLOCK, axis), 0) for axis in range(3)]
     if device.triple.startswith("nvptx") and not any(map(kernel.string_attribute, _NVIDIA_BOUNDS)):
         # Unrolled, a kernel may take more registers than the general one, and too many for its block to start.
         kernel.set_string_attribute("nvvm.maxntid", str(math.prod(block) or MOST_THREADS))

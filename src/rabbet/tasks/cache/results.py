@@ -34,9 +34,9 @@ class ResultCache:
         if self.store:
             self.store.put(key, [entry.value, *(w.encode("utf-8", "surrogateescape") for w in entry.warnings)])
 
-    def settle(self) -> None:
+    def evict_if_full(self) -> None:
         if self.store:
-            self.store.settle()
+            self.store.evict_if_full()
 
     @cached_property
     def software(self) -> bytes:

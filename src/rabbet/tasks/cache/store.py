@@ -101,7 +101,7 @@ class Store:
                 with suppress(OSError):
                     os.unlink(staged)
 
-    def settle(self) -> None:
+    def evict_if_full(self) -> None:
         """Add what was written to the running total, and evict if that passes the limit."""
         added, self._added = self._added, 0
         if added:

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from rabbet.arch.interface import Architecture
+from rabbet.llvm.enums import LLVMCallConv
 from rabbet.llvm.instructions import Block, Instruction
 from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.values import Global, Linkage, Value
@@ -11,8 +12,6 @@ from rabbet.twins.trace.table import VERSION
 
 PREFIX = "__rabbet_trace_"
 CALLBACKS = ("rabbet_tracer", "rabbet_patchpoint_handler")
-
-_PRESERVE_MOST = 14
 
 
 class Hooks:
@@ -22,7 +21,7 @@ class Hooks:
         self._builder, self._thread_space = builder, architecture.thread_address_space
         self._block = builder.declare(f"{PREFIX}block", "i1", "i32", "i32", "ptr")
         # So the untraced body keeps its values in registers. The loader's lazy binding would not preserve them.
-        self._block.calling_convention = _PRESERVE_MOST
+        self._block.calling_convention = LLVMCallConv.PRESERVE_MOST
         for attribute in ("nounwind", "nonlazybind"):
             self._block.add_attribute(attribute)
         self._wanted, self._flag_offset = self._variable("wanted", "i32"), self._variable("flag_offset", "i64")

@@ -6,6 +6,7 @@ Fused, a small function would pay for the registers and the frame that only its 
 from collections.abc import Iterable
 
 from rabbet.llvm.copying import copy_symbols
+from rabbet.llvm.enums import LLVMCallConv
 from rabbet.llvm.instructions import append_block, blocks_of
 from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.module import UNORDERED_SECTIONS, Module
@@ -16,7 +17,7 @@ from rabbet.twins.transform.stack_maps import FunctionMaps, StackMaps
 
 # Arguments with these attributes live in the frame, so a jump to another function would have to copy them.
 _IN_THE_FRAME = ("byval", "inalloca", "preallocated", "swifterror")
-_PLAIN_CONVENTIONS = (0, 8, 9)  # ccc, fastcc and coldcc
+_PLAIN_CONVENTIONS = (LLVMCallConv.C, LLVMCallConv.FAST, LLVMCallConv.COLD)
 _INSTRUMENTING = {"patchable-function-entry", "fentry-call", "instrument-function-entry-inlined", "split-stack"}
 
 

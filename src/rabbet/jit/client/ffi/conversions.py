@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import _cffi_backend
 
+from rabbet.llvm.enums import LLVMCallConv
 from rabbet.llvm.shapes import Form, Parameter, Shape, Signature
 from rabbet.system.errors import UsageError
 
 _FLOATS = {Form.FLOAT: ctypes.c_float, Form.DOUBLE: ctypes.c_double, Form.LONG_DOUBLE: ctypes.c_longdouble}
 _POINTERS = (ctypes._Pointer, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_wchar_p, ctypes._CFuncPtr)  # type: ignore[attr-defined]
 _BY_REFERENCE = type(ctypes.byref(ctypes.c_int()))
-_LIKE_C = {0: "C", 8: "fastcc", 78: "x86_64_sysvcc"}
+_LIKE_C = {LLVMCallConv.C: "C", LLVMCallConv.FAST: "fastcc", LLVMCallConv.X86_64_SYSV: "x86_64_sysvcc"}
 _WORD_BITS = 64
 
 _ffi = _cffi_backend.FFI()

@@ -8,7 +8,7 @@ from rabbet.tasks.statistics import Fallback, Statistics
 from rabbet.tasks.timeline import Timeline
 
 
-class Account:
+class CommandStatistics:
     """The statistics of a command's sessions that have succeeded. It has one for each large file, and for its link."""
 
     def __init__(self, arguments: list[str]) -> None:

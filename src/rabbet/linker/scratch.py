@@ -23,13 +23,15 @@ _CURES = {
 }
 
 
-class Stage:
+class LinkScratch:
     """Turns a line into lld's arguments, and what lld has said back into the user's terms."""
 
     def __init__(self, directory: str) -> None:
         self.directory = directory
         self.printed = os.path.join(directory, "printed")
         """The file for the linker's standard output."""
+        self.report = ""
+        """What that file held: the user has asked for it, with a flag such as `-Wl,--print-map`."""
         self._names: dict[str, str] = {}
 
     def arguments_for(self, line: LinkLine) -> list[str]:
@@ -44,10 +46,9 @@ class Stage:
         return arguments
 
     def output_of(self, run: ToolRun) -> bytes:
-        """What the linker has made. Passes its reports and warnings on, and raises its errors."""
+        """What the linker has made. Passes its warnings on, and raises its errors."""
         with open(self.printed, errors="replace") as file:
-            if report := file.read():
-                print(report, end="")  # The user asked for it, with a flag such as `-Wl,--print-map`.
+            self.report = file.read()
         messages = self.readable(run.messages)
         if run.status:
             cures = [cure for symptom, cure in _CURES.items() if symptom in messages]
@@ -75,9 +76,14 @@ class Stage:
 
 
 @contextmanager
-def new_stage() -> Iterator[Stage]:
+def link_scratch() -> Iterator[LinkScratch]:
+    scratch = None
     try:
         with tempfile.TemporaryDirectory(prefix="rabbet-") as made, without_percent_signs(made) as directory:
-            yield Stage(directory)
+            yield (scratch := LinkScratch(directory))
     except OSError as error:
         raise cannot("write objects to the temporary directory (set TMPDIR to use another)", error) from None
+    finally:
+        # Out here, a closed pipe is not blamed on the temporary directory.
+        if scratch and scratch.report:
+            print(scratch.report, end="")
