@@ -2,15 +2,17 @@
 
 import enum
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from rabbet.codegen.backend import Backend, LibraryBackend
 from rabbet.codegen.levels import LEVELS, Level, level_named
 from rabbet.cutter.plan.sizes import DEFAULT_SIZES, PartSizes
 from rabbet.inputs.source_options import SourceOptions
 from rabbet.linker.options import LinkOptions, Product
 from rabbet.system.arguments import as_text
 from rabbet.system.errors import UsageError
+
+if TYPE_CHECKING:
+    from rabbet.codegen.backend import Backend, LibraryBackend
 
 
 class Optimize(enum.Enum):
@@ -24,7 +26,7 @@ class Optimize(enum.Enum):
 class PartOptions(NamedTuple):
     """How one module becomes objects."""
 
-    backend: Backend
+    backend: "Backend"
     product: Product
     optimize: bool
     include_dirs: Sequence[str] = ()
@@ -83,11 +85,13 @@ class BuildOptions(NamedTuple):
         """All of clang's flags for a source."""
         return [*self.code_flags, *([f"-march={self.march}"] if self.march else []), *self.sources.clang_flags]
 
-    def backend(self, from_linker: LibraryBackend | None = None) -> LibraryBackend:
+    def backend(self, from_linker: "LibraryBackend | None" = None) -> "LibraryBackend":
         """Every module of a build gets its backend here. For bitcode that lld has joined, lld's options choose it."""
+        from rabbet.codegen.backend import LibraryBackend  # A warm `rabbet run` has no time for this import.
+
         return from_linker or LibraryBackend(self.level)
 
-    def for_parts(self, backend: Backend) -> PartOptions:
+    def for_parts(self, backend: "Backend") -> PartOptions:
         optimize = self.optimize is Optimize.PARTS
         return PartOptions(backend, self.product, optimize, self.sources.include_dirs, self.part_sizes)
 

@@ -10,7 +10,6 @@ from rabbet.system.arguments import as_text
 from rabbet.system.errors import UsageError, warn
 from rabbet.tasks.cache.results import Entry, ResultCache
 from rabbet.tasks.cache.store import Store
-from rabbet.tasks.cluster.timeouts import DEFAULT_TIMEOUTS, Timeouts
 from rabbet.tasks.flows import Flow, FlowRunner, Promise, all_of, catch_own_errors
 from rabbet.tasks.pool import Pool
 from rabbet.tasks.statistics import Statistics
@@ -21,6 +20,8 @@ from rabbet.toolchain.tools import Toolchain
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
+
+    from rabbet.tasks.cluster.timeouts import Timeouts
 
 T = TypeVar("T")
 Progress = Callable[[int, int], object]
@@ -39,7 +40,7 @@ class SessionOptions(NamedTuple):
     progress: Progress | None = None
     may_fork: bool = False
     """Forking starts a worker three times as fast, but is safe only in a process that runs nothing but Rabbet."""
-    timeouts: Timeouts = DEFAULT_TIMEOUTS
+    timeouts: "Timeouts | None" = None
 
     @classmethod
     def from_keywords(
@@ -51,7 +52,7 @@ class SessionOptions(NamedTuple):
         no_cache: bool = False,
         progress: Progress | None = None,
         may_fork: bool = False,
-        timeouts: Timeouts = DEFAULT_TIMEOUTS,
+        timeouts: "Timeouts | None" = None,
         **_: object,
     ) -> Self:
         """This may install LLVM, so check all else first."""

@@ -3,6 +3,7 @@
 import enum
 import hashlib
 import os
+from collections.abc import Iterator
 from functools import cache
 
 from rabbet.system import PACKAGE_DIRECTORY
@@ -47,10 +48,15 @@ def software_digest(toolchain: Toolchain) -> bytes:
 
 @cache
 def own_sources() -> bytes:
-    sources = []
-    for directory, folders, files in os.walk(PACKAGE_DIRECTORY):
-        folders[:] = sorted(set(folders) - {"__pycache__"})
-        for name in sorted(files):
-            with open(os.path.join(directory, name), "rb") as file:
-                sources.append(file.read())
-    return digest(*sources)
+    return digest(*_contents_under(PACKAGE_DIRECTORY))
+
+
+def _contents_under(directory: str) -> Iterator[bytes]:
+    """Every command pays for this, and `os.walk` with `open` takes twice the system calls."""
+    for entry in sorted(os.scandir(directory), key=lambda entry: entry.name):
+        if not entry.is_dir():
+            descriptor = os.open(entry.path, os.O_RDONLY)
+            yield os.read(descriptor, os.fstat(descriptor).st_size)
+            os.close(descriptor)
+        elif entry.name != "__pycache__":
+            yield from _contents_under(entry.path)

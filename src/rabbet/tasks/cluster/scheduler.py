@@ -22,9 +22,10 @@ if TYPE_CHECKING:
 
 
 def connect(
-    executor: Executor | None, address: str | None, toolchain: Toolchain, timeouts: Timeouts
+    executor: Executor | None, address: str | None, toolchain: Toolchain, timeouts: Timeouts | None
 ) -> AbstractContextManager[Dispatcher]:
     """To the caller's executor, or else to the Dask scheduler at this address."""
+    timeouts = timeouts or Timeouts()
     return (
         _on_dask(str(address), toolchain, timeouts) if executor is None else _on_executor(executor, toolchain, timeouts)
     )

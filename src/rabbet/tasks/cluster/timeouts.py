@@ -14,6 +14,3 @@ class Timeouts(NamedTuple):
     """Of the scheduler, or of a worker's heartbeat."""
     fetch: float = 40
     """For each attempt to fetch a result."""
-
-
-DEFAULT_TIMEOUTS = Timeouts()
