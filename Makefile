@@ -8,7 +8,7 @@ demo: $(READY)  ## Build and run the example: cold, then after an edit
 	$(BIN)/python examples/demo.py
 
 test: $(READY)  ## The test suite
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
 test-fast: $(READY)  ## The tests of single steps, which build and run no program
 	$(BIN)/pytest tests/fast

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -58,10 +59,18 @@ def write(name, content):
 def emit_bitcode(source, *flags):
     """What `clang -O2` hands to its code generator. IR goes through unchanged."""
     source = Path(source)
+    # Many tests compile each case. Debug info would name the directory of the first.
+    return (_case_bitcode if source in CASES and "-g" not in flags else _bitcode)(source, *flags)
+
+
+def _bitcode(source, *flags):
     if source.suffix == ".ll":
         return llvm("llvm-as", source, "-o", "-")
     standard = ["-std=c++20"] if source.suffix == ".cpp" else []
     return llvm("clang", "-w", "-O2", *standard, *flags, "-c", "-emit-llvm", source, "-o", "-")
+
+
+_case_bitcode = cache(_bitcode)
 
 
 def text_of(bitcode):
@@ -146,3 +155,8 @@ def traced(program, *arguments, **settings):
 def reference(kind, module):
     """The module with a flag in every block, or always traced."""
     return programs.reference(kind, write("module.bc", module).absolute()).read_bytes()
+
+
+def slow(*values):
+    """A further variant of a test, which only `make test-slow` runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)

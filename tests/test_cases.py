@@ -1,19 +1,17 @@
 """Every program in `cases/`, against its unsplit build."""
 
+from functools import cache
+
 import pytest
-from support import CASES, behaviour, emit_bitcode, in_order, llc_and_link, llvm
+from support import CASES, behaviour, emit_bitcode, in_order, llc_and_link, llvm, slow
 
 import rabbet
 
 pytestmark = pytest.mark.parametrize("case", CASES, ids=lambda path: path.name)
 
 
-def slow(value):
-    return pytest.param(value, marks=pytest.mark.slow)
-
-
-@pytest.fixture
-def expected(case):
+@cache
+def unsplit_behaviour(case):
     language = ["clang++", "-std=c++20"] if case.suffix == ".cpp" else ["clang"]
     llvm(*language, "-w", "-O2", "-fuse-ld=lld", case, "-o", "unsplit")
     status, output = behaviour("unsplit")
@@ -22,12 +20,18 @@ def expected(case):
     return status, output
 
 
-def test_split_then_llc(case, expected):
-    bitcode = emit_bitcode(case)
-    for count, preserve_locals in ((2, False), (3, True), (7, False), (20, False), (12, True)):
-        parts = in_order(rabbet.split(bitcode, count, preserve_locals=preserve_locals))
-        assert len(parts) == count
-        assert behaviour(llc_and_link(parts, "split")) == expected, (count, preserve_locals)
+@pytest.fixture
+def expected(case):
+    return unsplit_behaviour(case)
+
+
+@pytest.mark.parametrize(
+    ("count", "preserve_locals"), [slow(2, False), (3, True), slow(7, False), (20, False), slow(12, True)]
+)
+def test_split_then_llc(case, expected, count, preserve_locals):
+    parts = in_order(rabbet.split(emit_bitcode(case), count, preserve_locals=preserve_locals))
+    assert len(parts) == count
+    assert behaviour(llc_and_link(parts, "split")) == expected
 
 
 def test_split_then_optimize_each_part(case, expected):
@@ -43,7 +47,7 @@ def test_split_then_link(case, expected, count):
         assert behaviour(llc_and_link([rabbet.link(order)], "joined")) == expected
 
 
-@pytest.mark.parametrize("optimize", [slow("none"), "whole", "parts"])
+@pytest.mark.parametrize("optimize", [slow("none"), slow("whole"), "parts"])
 def test_build(case, expected, optimize):
     rabbet.build(case, "built", optimize=optimize, std="c++20")
     assert behaviour("built") == expected

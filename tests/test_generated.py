@@ -6,9 +6,11 @@ import pytest
 from generated import modules
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import behaviour, in_order, llc_and_link, llvm
+from support import behaviour, in_order, llc_and_link, llvm, slow
 
 import rabbet
+
+pytestmark = pytest.mark.parametrize("examples", [10, slow(60)])
 
 
 def unsplit(text, optimized=False):
@@ -40,20 +42,26 @@ def random_split(text, count, seed, preserve_locals):
             return in_order(parts)
 
 
-@settings(max_examples=30)
-@given(modules(), st.integers(2, 6), st.integers(), st.booleans())
-def test_a_random_plan_keeps_the_behaviour(text, count, seed, preserve_locals):
-    expected = unsplit(text)
-    parts = random_split(text, count, seed, preserve_locals)
-    assert behaviour(llc_and_link(parts, "split")) == expected
-    assert behaviour(llc_and_link([rabbet.link(parts)], "joined")) == expected
+def test_a_random_plan_keeps_the_behaviour(examples):
+    @settings(max_examples=examples)
+    @given(modules(), st.integers(2, 6), st.integers(), st.booleans())
+    def check(text, count, seed, preserve_locals):
+        expected = unsplit(text)
+        parts = random_split(text, count, seed, preserve_locals)
+        assert behaviour(llc_and_link(parts, "split")) == expected
+        assert behaviour(llc_and_link([rabbet.link(parts)], "joined")) == expected
+
+    check()
 
 
 @pytest.mark.parametrize("optimize", ["none", "whole", "parts"])
-@settings(max_examples=30)
-@given(modules(), st.booleans())
-def test_a_build_keeps_the_behaviour(finest_parts, optimize, text, as_object):
-    rabbet.build(rabbet.IR(text), "built.o" if as_object else "built", optimize=optimize, compile_only=as_object)
-    if as_object:
-        llvm("clang", "-fuse-ld=lld", "built.o", "-o", "built")
-    assert behaviour("built") == unsplit(text, optimized=optimize != "none")
+def test_a_build_keeps_the_behaviour(finest_parts, optimize, examples):
+    @settings(max_examples=examples)
+    @given(modules(), st.booleans())
+    def check(text, as_object):
+        rabbet.build(rabbet.IR(text), "built.o" if as_object else "built", optimize=optimize, compile_only=as_object)
+        if as_object:
+            llvm("clang", "-fuse-ld=lld", "built.o", "-o", "built")
+        assert behaviour("built") == unsplit(text, optimized=optimize != "none")
+
+    check()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from drivers import as_clang_does, cut, large, run
-from support import CASES, CC, CXX, behaviour, llvm, many_functions, needs, symbols, write
+from support import CASES, CC, CXX, behaviour, llvm, many_functions, needs, slow, symbols, write
 
 SMALL = '#include <stdio.h>\n#include "my header.h"\nint main(void) { int unused; printf("%d\\n", ANSWER); }\n'
 
@@ -80,7 +80,7 @@ def test_cxx(case):
     assert as_clang_does("-std=c++20", "-O2", "-pthread", case, "-o", "program", cxx=True)[0] == 0
 
 
-@pytest.mark.parametrize("flags", ["-O2", "-O0", "-Oz", "-O2 -fno-pic -no-pie", "-O3 -fPIC -pthread"])
+@pytest.mark.parametrize("flags", ["-O2", "-O0", slow("-Oz"), "-O2 -fno-pic -no-pie", slow("-O3 -fPIC -pthread")])
 def test_a_large_file_is_cut_and_cached(flags):
     flags = flags.split()
     llvm("clang", *flags, large(edited="step200"), "-o", "expected")

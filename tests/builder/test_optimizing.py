@@ -4,7 +4,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from support import FINEST, behaviour, emit_bitcode, llvm, many_functions, symbols, write
+from support import FINEST, behaviour, emit_bitcode, llvm, many_functions, slow, symbols, write
 
 import rabbet
 
@@ -169,7 +169,7 @@ def test_flatten_reaches_into_other_parts(finest_parts):
     assert b"<pick>" not in llvm("llvm-objdump", "--disassemble-symbols=show0", "program")
 
 
-@pytest.mark.parametrize("flags", [(), ("-g",)])
+@pytest.mark.parametrize("flags", [slow(()), ("-g",)])
 @pytest.mark.parametrize("shards", [False, True])
 def test_an_edit_reaches_the_parts_that_import_it_and_no_others(flags, shards, part_sizes):
     if shards:

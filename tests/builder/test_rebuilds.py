@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import RABBET, behaviour, cli, emit_bitcode, many_functions, write
+from support import RABBET, behaviour, cli, emit_bitcode, many_functions, slow, write
 
 import rabbet
 from rabbet.cutter.plan.sizes import PartSizes
@@ -45,7 +45,7 @@ def test_an_edit_recompiles_one_part(depth, flags):
 
 
 @pytest.mark.parametrize("optimize", ["none", "parts"])
-@pytest.mark.parametrize("flags", [(), ("-g",), ("-flto=thin",)])
+@pytest.mark.parametrize("flags", [slow(()), ("-g",), ("-flto=thin",)])
 def test_edits_within_a_body_spare_the_other_cuts(optimize, flags):
     """Also those that change who calls whom, which the cache remembers too."""
     code = many_functions(200)

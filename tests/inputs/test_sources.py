@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import MAIN, behaviour, cli, emit_bitcode, in_order, many_functions, needs, text_of, write
+from support import MAIN, behaviour, cli, emit_bitcode, in_order, many_functions, needs, slow, text_of, write
 
 import rabbet
 
@@ -81,7 +81,7 @@ def test_llvmlite_modules():
 
 
 @needs("rustc")
-@pytest.mark.parametrize("emit", ["llvm-bc", "llvm-ir"])
+@pytest.mark.parametrize("emit", ["llvm-bc", slow("llvm-ir")])
 def test_rustc_output(emit):
     write("main.rs", """use std::collections::BTreeMap;
         fn main() {

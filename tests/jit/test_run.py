@@ -25,6 +25,7 @@ from support import (
     llvm,
     many_functions,
     needs,
+    slow,
     wait_until,
     write,
 )  # fmt: skip
@@ -58,10 +59,11 @@ def compiled_functions():
 
 
 @pytest.mark.parametrize("case", [*CASES, *(p for p in PROGRAMS if p.stem != "surroundings")], ids=lambda p: p.name)
-def test_a_program_behaves_as_built_when_cold_warm_and_eager(case):
+@pytest.mark.parametrize("modes", [[[], []], slow([[], ["--eager"]])], ids=["warm", "eager"])
+def test_a_program_behaves_as_built_when_cold_and_then(case, modes):
     expected = built(case)
     assert expected[1]
-    for mode in ([], [], ["--eager"]):
+    for mode in modes:
         assert run(case, "-std=c++20", *mode) == expected, mode
 
 

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import CASES, behaviour, cli, error_of, link_natively, scrambled, write
+from support import CASES, behaviour, cli, error_of, link_natively, scrambled, slow, write
 
 import rabbet
 
@@ -154,14 +154,14 @@ def test_a_file_that_is_no_profile_is_left_alone():
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda path: path.name)
-def test_a_program_behaves_as_built_when_counted_and_laid_out(case):
+@pytest.mark.parametrize("seed", [slow(None), 1])
+def test_a_program_behaves_as_built_when_counted_and_laid_out(case, seed):
     language = ["-std=c++20"] if case.suffix == ".cpp" else ["-xc"] * (case.suffix == ".c")
     expected = behaviour(link_natively("built", "-O2", *language, case))
     rabbet.build(case, "app", std="c++20", debug=True, instrument=True)
     assert behaviour("app") == expected
-    for seed in (None, 1):
-        rabbet.build(case, "app", std="c++20", debug=True, profile=scrambled("rabbet.profile", seed), interleave=True)
-        assert behaviour("app") == expected
+    rabbet.build(case, "app", std="c++20", debug=True, profile=scrambled("rabbet.profile", seed), interleave=True)
+    assert behaviour("app") == expected
 
 
 def test_bad_profiles_and_options():
