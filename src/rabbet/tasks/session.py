@@ -1,5 +1,6 @@
 """The session: all that the steps of one command share."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
@@ -81,6 +82,7 @@ class Session:
         self._options, self._is_server = options, is_server
         self._flows = FlowRunner(attempt if is_server else catch_own_errors)
         self._warned: set[str] = set()
+        self._helpers: dict[tuple[str, ...], Promise[bytes]] = {}
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -137,6 +139,15 @@ class Session:
         assert isinstance(call, partial)
         function = f"{call.func.__module__}.{call.func.__qualname__}"
         return self.cached(self.cache.key(function, *call.args, call.keywords, *also_depends_on), task)
+
+    def helper(self, *sources: str) -> Promise[bytes]:
+        """A C helper's library, for `load_helper`. It is compiled once, from these paths within the package."""
+        from rabbet.runtimes.helpers import compile_helper
+
+        if sources not in self._helpers:
+            task = Task(partial(compile_helper, sources), "prepare", "a helper", math.inf, takes_toolchain=True)
+            self._helpers[sources] = self.cached_call(task)
+        return self._helpers[sources]
 
     def keep(self, key: bytes, entry: Entry) -> None:
         self.cache.keep(key, entry)
