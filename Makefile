@@ -5,6 +5,7 @@ READY := .venv/ready
 .PHONY: demo test test-fast test-slow test-projects fuzz lint bench bindings
 
 demo: $(READY)  ## Build and run the example: cold, then after an edit
+	-$(BIN)/rabbet toolchain install --fast
 	$(BIN)/python examples/demo.py
 
 test: $(READY)  ## The test suite

@@ -1,13 +1,15 @@
 """The raw C API. Handles are plain integers, which cffi passes faster than pointers."""
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import Any, Generic, TypeVar
 
 from rabbet.llvm._capi import ffi as _ffi
-from rabbet.system.errors import RabbetError
-from rabbet.toolchain import version
+from rabbet.llvm.hacks.allocator import open_with_mimalloc
+from rabbet.system.errors import MissingTarget, RabbetError
+from rabbet.toolchain import tuned, version
 
 T = TypeVar("T")
 
@@ -18,6 +20,8 @@ class _Library:
     """libLLVM's functions, each looked up on first use."""
 
     handle: Any = None
+    path = ""
+    is_tuned = False
 
     def __getattr__(self, name: str) -> Any:
         if self.handle is None:
@@ -60,10 +64,12 @@ class Field(Generic[T]):
 def load(path: str) -> None:
     if lib.handle is not None:
         return  # A worker that was forked from the JIT's server.
+    lib.path, lib.is_tuned = path, os.path.basename(path) == tuned.LIBRARY
     try:
-        lib.handle = ffi.dlopen(path, ffi.RTLD_LAZY)
+        lib.handle = open_with_mimalloc(os.path.dirname(path)) if lib.is_tuned else ffi.dlopen(path, ffi.RTLD_LAZY)
     except OSError as error:
-        raise RabbetError(f"cannot load LLVM: {error}") from None
+        cure = f"; delete '{os.path.dirname(path)}', and run `rabbet toolchain install --fast`" if lib.is_tuned else ""
+        raise RabbetError(f"cannot load LLVM: {error}{cure}") from None
     numbers = ffi.new("unsigned[3]")
     lib.LLVMGetVersion(numbers, numbers + 1, numbers + 2)
     if numbers[0] != version.MAJOR:
@@ -72,8 +78,22 @@ def load(path: str) -> None:
 
 def enable_backend(triple: str) -> None:
     """Only when one is needed: each costs start-up time and memory."""
-    for backend in ("X86",) if triple.startswith("x86_64") else version.BACKENDS:
+    if triple.startswith("x86_64"):
+        _initialize_backend("X86")
+        return
+    for backend in version.BACKENDS:
         _initialize_backend(backend)
+    if lib.is_tuned and not find_target(triple):
+        raise MissingTarget(f"the tuned libLLVM lacks the target '{triple}'")
+
+
+def find_target(triple: str) -> int:
+    """Among the backends that are enabled. 0 if none has it."""
+    target, message = ffi.new("uintptr_t *"), ffi.new("char **")
+    if lib.LLVMGetTargetFromTriple(encode(triple), target, message):
+        owned_string(message[0])
+        return 0
+    return int(target[0])
 
 
 @cache

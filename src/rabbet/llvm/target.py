@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
 from rabbet.llvm import enums
-from rabbet.llvm.library import decode, enable_backend, encode, ffi, lib, owned_buffer, owned_string
+from rabbet.llvm.library import decode, enable_backend, encode, ffi, find_target, lib, owned_buffer, owned_string
 from rabbet.llvm.module import Module
 from rabbet.system.errors import ModuleError
 from rabbet.toolchain.tools import HOST_TRIPLE
@@ -55,9 +55,7 @@ class TargetMachine:
         self.triple = effective_triple(module)
         self.abi = flag.string if (flag := module.flag("target-abi")) else ""
         enable_backend(self.triple)
-        target, message = ffi.new("uintptr_t *"), ffi.new("char **")
-        if lib.LLVMGetTargetFromTriple(encode(self.triple), target, message):
-            owned_string(message[0])
+        if not (target := find_target(self.triple)):
             raise ModuleError(f"this LLVM cannot generate code for the target '{self.triple}'")
         options = lib.LLVMCreateTargetMachineOptions()
         lib.LLVMTargetMachineOptionsSetCodeGenOptLevel(options, level)
@@ -68,7 +66,7 @@ class TargetMachine:
         if code_model := module.flag("Code Model"):
             # The module flag counts from "tiny". The C API has two defaults before that.
             lib.LLVMTargetMachineOptionsSetCodeModel(options, enums.CODE_MODEL_TINY + code_model.integer)
-        self.handle: int = lib.LLVMCreateTargetMachineWithOptions(target[0], encode(self.triple), options)
+        self.handle: int = lib.LLVMCreateTargetMachineWithOptions(target, encode(self.triple), options)
         lib.LLVMDisposeTargetMachineOptions(options)
 
     @classmethod

@@ -31,6 +31,10 @@ class HandOver(RabbetError):
     """Says that the stock tool is to do the work, and why. Users see it only as the reason for a fallback."""
 
 
+class MissingTarget(RabbetError):
+    """Says that the tuned libLLVM lacks a target, so that the task is run again with the other. Users never see it."""
+
+
 def warn(message: str) -> None:
     warnings.warn(message, RabbetWarning, stacklevel=2)
 

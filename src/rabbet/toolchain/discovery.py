@@ -1,11 +1,14 @@
-"""Choosing the toolchain: `RABBET_LLVM`, then the system's LLVM, then the one that Rabbet installs."""
+"""Choosing the toolchain: `RABBET_LLVM`, then the system's LLVM, then the one that Rabbet installs.
+
+The tuned libLLVM goes with any of them, except that `RABBET_LLVM` gets only what belongs to its prefix.
+"""
 
 import os
 import re
 from collections.abc import Iterator
 
 from rabbet.system.errors import RabbetError
-from rabbet.toolchain import version
+from rabbet.toolchain import tuned, version
 from rabbet.toolchain.tools import HOST_ARCHITECTURE, TOOLS, Toolchain, run_command
 
 # Enough of a tool to hold its table of dynamic symbol names.
@@ -15,30 +18,52 @@ _MULTIARCH = f"{HOST_ARCHITECTURE}-linux-gnu"
 
 def find_toolchain() -> Toolchain:
     """The toolchain to use, installed now if there is none."""
-    if toolchain := existing_toolchain():
-        return toolchain
-    from rabbet.toolchain.installation import install
+    return existing_toolchain() or own_toolchain()
 
-    return toolchain_at(install())
+
+def own_toolchain() -> Toolchain:
+    """The one that Rabbet installs for itself. A new one gets the tuned library too, if that can be had."""
+    from rabbet.toolchain import downloading, installation
+    from rabbet.toolchain.tuned_installation import install_tuned
+
+    is_new = not installation.installed_prefix()
+    toolchain = toolchain_at(installation.install())
+    if is_new and not tuned.is_turned_off():
+        try:
+            install_tuned(toolchain)
+        except RabbetError as error:
+            downloading.say(f"{error}; builds will be slower until `rabbet toolchain install --fast` succeeds")
+    return toolchain._replace(tuned=tuned.to_use(tuned.data_directory()))
 
 
 def existing_toolchain() -> Toolchain | None:
     if prefix := os.environ.get("RABBET_LLVM"):
         try:
-            return toolchain_at(prefix)
+            return _with_what_belongs(toolchain_at(prefix))
         except RabbetError as error:
             raise RabbetError(
                 f"RABBET_LLVM: {error}; point it at the prefix of an LLVM {version.MAJOR}, or unset it"
             ) from None
     for prefix in _candidates():
         try:
-            return toolchain_at(prefix)
+            return toolchain_at(prefix)._replace(tuned=tuned.to_use(tuned.data_directory()))
         except RabbetError:
             continue
     return None
 
 
+def _with_what_belongs(toolchain: Toolchain) -> Toolchain:
+    """A prefix that Rabbet has installed includes the tuned library beside it."""
+    if not toolchain.is_conda:
+        return toolchain
+    from rabbet.toolchain.installation import is_own
+
+    data = os.path.dirname(toolchain.prefix)
+    return toolchain._replace(tuned=tuned.to_use(data)) if is_own(toolchain.prefix) else toolchain
+
+
 def toolchain_at(prefix: str) -> Toolchain:
+    """The tools there, with their own library."""
     prefix = os.path.abspath(prefix)
     library = _library_near(prefix) or _library_loaded_by(os.path.join(prefix, "bin", "llc"))
     if library is None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rabbet.system import elf
 from rabbet.system.errors import cannot
-from rabbet.toolchain import version
+from rabbet.toolchain import tuned, version
 
 TOOLS = ("clang", "llc", "ld.lld", "llvm-objcopy")
 HOST_ARCHITECTURE = os.uname().machine
@@ -24,10 +24,18 @@ class ToolRun(NamedTuple):
 
 
 class Toolchain(NamedTuple):
-    """The directory of LLVM's tools, and the path of its libLLVM."""
+    """The directory of LLVM's tools, and the builds of libLLVM that go with them."""
 
     prefix: str
-    library: str
+    own_library: str
+    """The one that the tools load."""
+    tuned: str = ""
+    """The directory of the tuned one, if that is in use."""
+
+    @property
+    def library(self) -> str:
+        """The one that workers load."""
+        return os.path.join(self.tuned, tuned.LIBRARY) if self.tuned else self.own_library
 
     def tool(self, name: str) -> str:
         return os.path.join(self.prefix, "bin", name)
@@ -62,12 +70,16 @@ class Toolchain(NamedTuple):
 
     def identity(self) -> str:
         """Text that differs between any two builds of LLVM, for cache keys."""
+        return self._identity_of_tools() + (f" {tuned.packages_in(self.tuned)}" if self.tuned else "")
+
+    def _identity_of_tools(self) -> str:
         if self.is_conda:
             # conda's libraries have no build ID, but a package's name stands for its exact content.
             return " ".join(sorted(os.listdir(os.path.join(self.prefix, "conda-meta"))))
-        directories = (os.path.join(self.prefix, "lib"), os.path.dirname(self.library))
+        directories = (os.path.join(self.prefix, "lib"), os.path.dirname(self.own_library))
         clang_libraries = (os.path.join(directory, version.CLANG_LIBRARY_NAME) for directory in directories)
-        files = (self.library, next(filter(os.path.exists, clang_libraries), ""), self.tool("clang"), self.tool("llc"))
+        clang_library = next(filter(os.path.exists, clang_libraries), "")
+        files = (self.own_library, clang_library, self.tool("clang"), self.tool("llc"))
         return " ".join(_build_id(path) for path in files if os.path.exists(path))
 
 

@@ -16,6 +16,9 @@ SYSTEM_PREFIXES = (
 DEBIAN_PACKAGES = f"llvm-{MAJOR} clang-{MAJOR} lld-{MAJOR}"
 DEBIAN_OFFLOAD_PACKAGES = f"libomp-{MAJOR}-dev liboffload-{MAJOR}-dev"
 CONDA_PACKAGES = (f"libllvm{MAJOR}", *(f"{name}={MAJOR}" for name in ("llvm-tools", "clang", "clangxx", "lld")))
+# The Rust release with this LLVM, as conda-forge has it.
+TUNED_PACKAGE = ("rust", "1.96.0")
+TUNED_LIBRARY_NAME = f"libLLVM.so.{MAJOR}.1-rust-{TUNED_PACKAGE[1]}-stable"
 
 BACKENDS = (
     "AArch64", "AMDGPU", "ARM", "AVR", "BPF", "Hexagon", "Lanai", "LoongArch", "M68k", "MSP430", "Mips",

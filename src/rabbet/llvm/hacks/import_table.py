@@ -26,19 +26,21 @@ class ImportPatch:
         info = (ctypes.c_uint64 * 4)()  # A `Dl_info`, whose second field is where the library is loaded.
         LIBC.dladdr(ctypes.CDLL(library)[_ANY_EXPORT], info)
         self._slots = [ctypes.c_void_p.from_address(info[1] + offset) for offset in offsets]
-        self._originals, self._replacements = [LIBC[name] for name in replacements], list(replacements.values())
+        self._replacements = [ctypes.c_void_p.from_buffer(callback).value for callback in replacements.values()]
+        self._callbacks = replacements  # The addresses last only as long as these.
         for slot in self._slots:  # RELRO may have made them read-only.
             page = ctypes.c_void_p(ctypes.addressof(slot) & -mmap.PAGESIZE)
             LIBC.mprotect(page, ctypes.c_size_t(mmap.PAGESIZE), mmap.PROT_READ | mmap.PROT_WRITE)
 
     @contextmanager
     def applied(self) -> Iterator[None]:
+        originals = [slot.value for slot in self._slots]
         self._point_at(self._replacements)
         try:
             yield
         finally:
-            self._point_at(self._originals)
+            self._point_at(originals)
 
-    def _point_at(self, functions: list[Any]) -> None:
-        for slot, function in zip(self._slots, functions, strict=True):
-            slot.value = ctypes.c_void_p.from_buffer(function).value
+    def _point_at(self, addresses: list[int | None]) -> None:
+        for slot, address in zip(self._slots, addresses, strict=True):
+            slot.value = address

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rabbet.llvm.hacks.import_table import LIBC, ImportPatch
+from rabbet.llvm.library import ffi, lib
 from rabbet.system.errors import ModuleError
 
 _FIXED_NOREPLACE = 0x100000
@@ -53,7 +54,7 @@ class LinkMemory:
         entry = self._debugger_list[2]
         _, _, start, size = (ctypes.c_uint64 * 4).from_address(entry)
         self._debugger_list[1:] = [0, 0]
-        LIBC.free(ctypes.c_void_p(entry))
+        lib.LLVMDisposeMessage(ffi.cast("char *", entry))  # The `free` of whichever allocator libLLVM has.
         return ctypes.string_at(start, size)
 
     def _on_map(self, anywhere: int, size: int, protection: int, flags: int, descriptor: int, offset: int) -> int:

@@ -28,9 +28,10 @@ _IDLE_SECONDS = 5
 @cache
 def describe(toolchain: Toolchain) -> Software:
     llvm = re.search(r"version (\d[\w.]*)", toolchain.run("llc", ["--version"]).output.decode(errors="replace"))
+    library = " with the tuned library" if toolchain.tuned else ""
     return {
         "Rabbet": f"{sys.modules['rabbet'].__version__} (build {own_sources().hex()[:12]})",
-        "LLVM": f"{llvm[1] if llvm else version.MAJOR} (build {digest(toolchain.identity()).hex()[:12]})",
+        "LLVM": f"{llvm[1] if llvm else version.MAJOR}{library} (build {digest(toolchain.identity()).hex()[:12]})",
     }
 
 

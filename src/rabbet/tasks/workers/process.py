@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from rabbet.system import PACKAGE_DIRECTORY
 from rabbet.system.errors import cannot
@@ -91,24 +91,40 @@ class Worker:
         return 0
 
 
+def serve(*toolchain_fields: str) -> NoReturn:
+    """Be a worker. One with the tuned libLLVM starts another of its own for the targets that it lacks."""
+    toolchain = Toolchain(*toolchain_fields)
+    other: Worker | None = None
+
+    def run_with_own_library(task: Task[object]) -> Outcome:
+        nonlocal other
+        if other is None or not other.is_alive:
+            other = Worker(toolchain._replace(tuned=""))
+        other.begin(task)
+        return other.finish()
+
+    serving.serve(toolchain.library, run_with_own_library)
+
+
 def _is_single_threaded() -> bool:
     threading = sys.modules.get("threading")
     return threading is None or threading.active_count() == 1
 
 
-def python_command(statement: str, argument: str) -> list[str]:
+def python_command(statement: str, *arguments: str) -> list[str]:
     """A bare interpreter that finds Rabbet where the caller did. `multiprocessing` would import the user's script."""
     from importlib.util import find_spec
 
     cffi = find_spec("_cffi_backend")
     homes = [os.path.dirname(PACKAGE_DIRECTORY), *([os.path.dirname(cffi.origin)] if cffi and cffi.origin else [])]
-    return [sys.executable, "-I", "-S", "-c", f"import sys; sys.path += sys.argv[2:]; {statement}", argument, *homes]
+    program = f"import sys; sys.path += sys.argv[{len(arguments) + 1}:]; {statement}"
+    return [sys.executable, "-I", "-S", "-c", program, *arguments, *homes]
 
 
 def _spawn(toolchain: Toolchain, descriptors: dict[int, int]) -> int:
     return os.posix_spawn(
         sys.executable,
-        python_command("import rabbet.tasks.workers.serving as s; s.serve(sys.argv[1])", toolchain.library),
+        python_command("import rabbet.tasks.workers.process as p; p.serve(*sys.argv[1:4])", *toolchain),
         os.environ,
         file_actions=[(os.POSIX_SPAWN_DUP2, source, target) for target, source in descriptors.items()],
         setpgroup=0,
@@ -126,7 +142,7 @@ def _fork(toolchain: Toolchain, descriptors: dict[int, int]) -> int:
                 for target, source in descriptors.items():
                     os.dup2(source, target)
                 os.closerange(max(descriptors) + 1, os.sysconf("SC_OPEN_MAX"))
-                serving.serve(toolchain.library)
+                serve(*toolchain)
             finally:
                 os._exit(1)
         with suppress(OSError):

@@ -6,26 +6,30 @@ import os
 import resource
 import signal
 from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
 from rabbet.llvm.context import load_library
-from rabbet.tasks.task import Outcome, attempt
+from rabbet.system.errors import MissingTarget
+from rabbet.tasks.task import Outcome, Resident, Task, attempt
 from rabbet.tasks.workers import channel
 
 REQUESTS, REPLIES, LIFELINE = 3, 4, 5
 
 
-def serve(library: str) -> NoReturn:
-    """Run tasks until the caller goes away. Standard error is a file in memory that the caller can read."""
+def serve(library: str, run_elsewhere: Callable[[Task[object]], Outcome]) -> NoReturn:
+    """Run tasks until the caller goes away. Standard error is a file in memory that the caller can read.
+
+    A task whose target this library lacks is run elsewhere.
+    """
     try:
         _detach_from_caller()
         loading = attempt(lambda: load_library(library))
-        resident: list[object] = []
+        tasks = _Tasks(run_elsewhere)
         while True:
-            call, uses_resident, make_resident = channel.receive(REQUESTS)
-            outcome = loading if loading.error else _run(call, uses_resident, make_resident, resident)
-            channel.send(REPLIES, outcome)
-            del call, make_resident, outcome
+            request = channel.receive(REQUESTS)
+            channel.send(REPLIES, loading if loading.error else tasks.run(*request))
+            del request
     except (EOFError, BrokenPipeError):
         os._exit(0)
     except BaseException as error:
@@ -42,16 +46,36 @@ def take_standard_error() -> str:
     return said.decode(errors="replace")
 
 
-def _run(
-    call: Callable[..., object], uses_resident: bool, make: Callable[[], object] | None, resident: list[object]
-) -> Outcome:
-    def work() -> object:
-        if make is not None:
-            resident.clear()
-            resident.append(make())
-        return call(*resident) if uses_resident else call()
+class _Tasks:
+    """Runs one task after another, and keeps their resident."""
 
-    outcome = attempt(work)
+    def __init__(self, run_elsewhere: Callable[[Task[object]], Outcome]) -> None:
+        self._run_elsewhere = run_elsewhere
+        self._resident: Resident | None = None
+        self._made: list[object] = []
+        self._resident_is_elsewhere = False
+
+    def run(self, call: Callable[..., object], uses_resident: bool, make: Callable[[], object] | None) -> Outcome:
+        if make is not None:
+            self._made.clear()
+            self._resident, self._resident_is_elsewhere = Resident(make), False
+        if not (uses_resident and self._resident_is_elsewhere):
+            outcome = _with_last_words(attempt(partial(self._call_with_resident, call) if uses_resident else call))
+            if not isinstance(outcome.error, MissingTarget):
+                return outcome
+        if uses_resident:
+            self._made.clear()
+            self._resident_is_elsewhere = True
+        return self._run_elsewhere(Task(call, "", "", resident=self._resident if uses_resident else None))
+
+    def _call_with_resident(self, call: Callable[..., object]) -> object:
+        assert self._resident
+        if not self._made:
+            self._made.append(self._resident.make())
+        return call(*self._made)
+
+
+def _with_last_words(outcome: Outcome) -> Outcome:
     # A few of LLVM's warnings, such as for an unknown processor, bypass its diagnostic handler.
     if said := take_standard_error().strip():
         outcome.warnings.append("\n".join(dict.fromkeys(said.splitlines())))
