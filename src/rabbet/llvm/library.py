@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, Generic, TypeVar
 
 from rabbet.llvm._capi import ffi as _ffi
-from rabbet.llvm.hacks.allocator import open_with_mimalloc
+from rabbet.llvm.allocator import open_with_mimalloc
 from rabbet.system.errors import MissingTarget, RabbetError
 from rabbet.toolchain import tuned, version
 

@@ -10,7 +10,7 @@ from rabbet.toolchain import downloading, tuned, version
 from rabbet.toolchain.tools import Toolchain, run_command
 
 _WHAT = "the tuned libLLVM"
-# `llvm/hacks/allocator.py` has the numbers of this release's options.
+# `llvm.allocator.py` has the numbers of this release's options.
 _MIMALLOC = ("mimalloc", "3.4.1")
 _LOADER_SOURCE = os.path.join(os.path.dirname(__file__), "tuned_loader.c")
 _TRY_LOADING = "import ctypes, os, sys; ctypes.CDLL(sys.argv[1], os.RTLD_DEEPBIND).LLVMContextCreate()"

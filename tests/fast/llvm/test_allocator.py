@@ -1,4 +1,4 @@
-"""Canaries for `llvm/hacks/allocator.py`. They need the tuned library."""
+"""Canaries for `llvm.allocator.py`. They need the tuned library."""
 
 import ctypes
 import os
