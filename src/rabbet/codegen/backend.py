@@ -3,17 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol, Self
 
+from rabbet.codegen import llc
 from rabbet.codegen.levels import Level
+from rabbet.codegen.llvm_flags import works_in_worker
 from rabbet.codegen.split_debug import with_dwo
-from rabbet.llvm.context import Context
 from rabbet.llvm.module import STRUCTOR_LISTS, Module
-from rabbet.llvm.target import Target, TargetMachine
-from rabbet.system.errors import ModuleError, warn
-from rabbet.tasks.task import explain_exit
+from rabbet.llvm.target import Target, TargetMachine, abi_of, effective_triple
 from rabbet.toolchain.tools import Toolchain
 
-_PATCHPOINT = "llvm.experimental.patchpoint.void"
-_LARGE_DATA = "Large Data Threshold"
 # For other targets, llc may choose what the C API cannot: emulated TLS, TLS descriptors, a section for each variable.
 _SAME_AS_LLC = {Target(name, "linux", libc) for name in ("x86_64", "aarch64") for libc in ("", "gnu", "musl")}
 
@@ -41,7 +38,7 @@ class Backend(Protocol):
 
 
 class LibraryBackend(NamedTuple):
-    """Does what `opt` and `llc` do. It starts llc only for what the C API has no switch for."""
+    """Does what `opt` and `llc` do. It starts llc only for the few flags that libLLVM cannot act on alone."""
 
     level: Level
     is_pic: bool = True
@@ -52,7 +49,7 @@ class LibraryBackend(NamedTuple):
 
     @property
     def smallest_part(self) -> int:
-        return 8 << 10 if self.llc_flags else 0
+        return 8 << 10 if self.dwo_file or not all(map(works_in_worker, self.llc_flags)) else 0
 
     def searching(self, include_dirs: Sequence[str]) -> Self:
         return self._replace(llc_flags=(*self.llc_flags, *(f"-I={directory}" for directory in include_dirs)))
@@ -64,53 +61,32 @@ class LibraryBackend(NamedTuple):
         return module
 
     def generate(self, module: Module, toolchain: Toolchain) -> bytes:
-        with self._machine_for(module) as machine:
-            machine.adopt_module()
-            if not (self.llc_flags or self.dwo_file or _needs_llc(module)):
+        if not (self.llc_flags or self.dwo_file or _needs_flags(module)):
+            with self._machine_for(module) as machine:
+                machine.adopt_module()
                 return machine.emit_object()
-        bitcode, flags = module.to_bitcode(), ["-filetype=obj", f"-target-abi={machine.abi}"]
+        module.triple = effective_triple(module)
+        level, flags = self.level.code_generation, [*self.flags, llc.OBJECT, f"-target-abi={abi_of(module)}"]
         if not self.dwo_file:
-            return self.run_llc(toolchain, bitcode, flags)
+            return llc.compile_module(module, level, flags, toolchain)
         flags.append(f"-split-dwarf-file={self.dwo_file}")
-        return with_dwo(lambda path: self.run_llc(toolchain, bitcode, [*flags, f"-split-dwarf-output={path}"]))
+        return with_dwo(
+            lambda path: llc.compile_module(module, level, [*flags, f"-split-dwarf-output={path}"], toolchain)
+        )
 
-    def run_llc(self, toolchain: Toolchain, bitcode: bytes, flags: Sequence[str], is_repeat: bool = False) -> bytes:
-        """A repeat's warnings have been given already."""
-        own = [f"-O{self.level.code_generation}", f"-relocation-model={'pic' if self.is_pic else 'static'}"]
-        own += [f"-mcpu={self.processor}", *self.llc_flags, *_flags_for(bitcode)]
-        command = [*own, *flags, "-disable-verify", "-o", "-"]
-        run = toolchain.run("llc", command, bitcode)
-        if run.status and "-data-sections" in command and "difference across sections" in run.messages:
-            # Data holds the distance between two symbols, which the whole program's optimizer may fold away.
-            run = toolchain.run("llc", [*command, "-data-sections=0", "-function-sections=0"], bitcode)
-        if run.status == 1 and "LLVM ERROR: " not in run.messages:
-            raise ModuleError(run.messages.replace("error: ", ""))
-        if run.status:
-            raise explain_exit(run.status, run.messages)
-        if run.messages and not is_repeat:
-            warn(run.messages)
-        return run.output
+    @property
+    def flags(self) -> list[str]:
+        """All of llc's that do not depend on the module, but for the level."""
+        return [f"-relocation-model={'pic' if self.is_pic else 'static'}", f"-mcpu={self.processor}", *self.llc_flags]
 
     def _machine_for(self, module: Module) -> TargetMachine:
         return TargetMachine(module, self.level.code_generation, self.processor, is_pic=self.is_pic)
 
 
-def _flags_for(bitcode: bytes) -> list[str]:
-    # llc crashes on listing some of the registers that are live behind a patchpoint.
-    flags = ["-enable-patchpoint-liveness=false"] if _PATCHPOINT.encode() in bitcode else []
-    if _LARGE_DATA.encode() in bitcode:
-        # llc reads the code model from the module, but not this.
-        with Context() as context:
-            if threshold := context.read_bitcode(bitcode, lazily=True).flag(_LARGE_DATA):
-                flags.append(f"-large-data-threshold={threshold.integer}")
-    return flags
-
-
-def _needs_llc(module: Module) -> bool:
+def _needs_flags(module: Module) -> bool:
     # The C API would put constructors in `.ctors`, which nothing runs.
     has_structors = any(map(module.variable, STRUCTOR_LISTS))
-    is_unusual = module.find_all([_PATCHPOINT]) or module.flag(_LARGE_DATA)
-    return has_structors or bool(is_unusual) or Target.of(module.triple) not in _SAME_AS_LLC
+    return has_structors or bool(llc.flags_for(module)) or Target.of(effective_triple(module)) not in _SAME_AS_LLC
 
 
 def run_pipeline(module: Module, machine: TargetMachine, level: Level) -> None:

@@ -1,16 +1,20 @@
 """Target triples, and the target machine that generates code for one."""
 
 import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
 from rabbet.llvm import enums
+from rabbet.llvm.hacks import llc_setup
 from rabbet.llvm.library import decode, enable_backend, encode, ffi, find_target, lib, owned_buffer, owned_string
 from rabbet.llvm.module import Module
 from rabbet.system.errors import ModuleError
 from rabbet.toolchain.tools import HOST_TRIPLE
 
 _ARCHITECTURE_SYNONYMS = {"amd64": "x86_64", "arm64": "aarch64"}
+_CODE_MODELS = ("tiny", "small", "kernel", "medium", "large")
 
 
 class Target(NamedTuple):
@@ -42,6 +46,14 @@ def effective_triple(module: Module) -> str:
     return HOST_TRIPLE if is_unspecified(module.triple) else module.triple
 
 
+def abi_of(module: Module) -> str:
+    return flag.string if (flag := module.flag("target-abi")) else ""
+
+
+def code_model_flags(module: Module) -> list[str]:
+    return [f"-code-model={_CODE_MODELS[flag.integer]}"] if (flag := module.flag("Code Model")) else []
+
+
 class TargetMachine:
     """Generates code for one module, set up as `llc` would be."""
 
@@ -51,12 +63,7 @@ class TargetMachine:
         self, module: Module, level: int = 2, processor: str = "", features: str = "", *, is_pic: bool = True
     ) -> None:
         """On most targets, a function's own attributes override `processor` and `features`."""
-        self._module = module
-        self.triple = effective_triple(module)
-        self.abi = flag.string if (flag := module.flag("target-abi")) else ""
-        enable_backend(self.triple)
-        if not (target := find_target(self.triple)):
-            raise ModuleError(f"this LLVM cannot generate code for the target '{self.triple}'")
+        target = self._find_target(module)
         options = lib.LLVMCreateTargetMachineOptions()
         lib.LLVMTargetMachineOptionsSetCodeGenOptLevel(options, level)
         lib.LLVMTargetMachineOptionsSetRelocMode(options, enums.RELOC_PIC if is_pic else enums.RELOC_STATIC)
@@ -68,6 +75,15 @@ class TargetMachine:
             lib.LLVMTargetMachineOptionsSetCodeModel(options, enums.CODE_MODEL_TINY + code_model.integer)
         self.handle: int = lib.LLVMCreateTargetMachineWithOptions(target, encode(self.triple), options)
         lib.LLVMDisposeTargetMachineOptions(options)
+
+    def _find_target(self, module: Module) -> int:
+        self._module = module
+        self.triple = effective_triple(module)
+        self.abi = abi_of(module)
+        enable_backend(self.triple)
+        if not (target := find_target(self.triple)):
+            raise ModuleError(f"this LLVM cannot generate code for the target '{self.triple}'")
+        return target
 
     @classmethod
     def shared(cls, module: Module, level: int) -> "TargetMachine":
@@ -104,6 +120,11 @@ class TargetMachine:
     def emit_assembly(self) -> str:
         return decode(self._emit(enums.ASSEMBLY_FILE))
 
+    def emit_listing(self) -> bytes:
+        """Assembly with the comments that llc adds."""
+        lib.LLVMSetTargetMachineAsmVerbosity(self.handle, True)
+        return self._emit(enums.ASSEMBLY_FILE)
+
     def _emit(self, kind: int) -> bytes:
         buffer, message = ffi.new("uintptr_t *"), ffi.new("char **")
         if lib.LLVMTargetMachineEmitToMemoryBuffer(self.handle, self._module.handle, kind, message, buffer):
@@ -111,3 +132,18 @@ class TargetMachine:
         code = owned_buffer(buffer[0])
         self._module.context.raise_errors()
         return code
+
+
+class _MachineFromFlags(TargetMachine):
+    """Takes all but its triple and its level from the flags that are in force."""
+
+    def __init__(self, module: Module, level: int) -> None:
+        self._find_target(module)
+        self.handle = llc_setup.create_machine(self.triple, level)
+
+
+@contextmanager
+def machine_from_flags(module: Module, level: int, flags: Sequence[str]) -> Iterator[TargetMachine]:
+    """A machine that is set up by llc's flags, which also hold for any pass until the end. Raises `FlagsRefused`."""
+    with llc_setup.flags_in_force(flags), _MachineFromFlags(module, level) as machine:
+        yield machine

@@ -9,15 +9,16 @@ import pytest
 from filecheck import assemble, check, parse
 
 from rabbet.llvm.attributes import effects_of
-from rabbet.llvm.hacks import bitstream, printed_ir, source_checksums
+from rabbet.llvm.hacks import bitstream, llc_setup, printed_ir, source_checksums
 from rabbet.llvm.hacks.import_table import ImportPatch
 from rabbet.llvm.hacks.linker_symbols import read_linker_symbols
 from rabbet.llvm.instructions import calls_in
 from rabbet.llvm.library import lib
 from rabbet.llvm.metadata import inlined_frames
 from rabbet.llvm.orc import ObjectLinker
-from rabbet.llvm.target import TargetMachine
+from rabbet.llvm.target import TargetMachine, machine_from_flags
 from rabbet.system import elf
+from rabbet.system.errors import ModuleError
 from rabbet.toolchain.version import MAJOR, MemoryEffects, Operand
 
 CHECKSUM = hashlib.md5(b"source").hexdigest()
@@ -290,3 +291,19 @@ def test_bits_of_other_memory(context):
     named = "argmem: none, inaccessiblemem: none, errnomem: none, target_mem0: none, target_mem1: none"
     module = parse(context, f"define void @f() memory(readwrite, {named}) {{ call void @f() ret void }}")
     assert effects_of(calls_in(module.functions()[0])[0]) == MemoryEffects.OTHER
+
+
+@relies_on("hacks/llc_setup.py", "libLLVM exports the functions that turn llc's flags into a target machine")
+def test_llc_setup(context):
+    def sections(*flags):
+        with machine_from_flags(parse(context, "define void @f() { ret void }"), 2, flags) as machine:
+            machine.adopt_module()
+            return machine.emit_object()
+
+    assert b".text.f" in sections("-function-sections")
+    assert b".text.f" not in sections()
+    with pytest.raises(llc_setup.FlagsRefused):
+        sections("-function-sections", "-no-such-flag")
+    assert b".text.f" not in sections()
+    with llc_setup.flags_in_force([]), pytest.raises(ModuleError, match="triple"):
+        llc_setup.create_machine("nonsense", 2)

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 from rabbet import arch
 from rabbet.arch.interface import Profiling
+from rabbet.codegen import llc
 from rabbet.codegen.backend import LibraryBackend
 from rabbet.layout.address_map import read_address_map
 from rabbet.layout.emit import line_tables
@@ -52,7 +53,7 @@ class DeferringBackend(NamedTuple):
 
     optimizer: LibraryBackend
     smallest_part: int = 8 << 10
-    """Each part starts llc."""
+    """Each part that is counted or laid out starts the assembler."""
     is_pic: bool = True
     dwo_file: str = ""
 
@@ -94,7 +95,8 @@ def _named_by_assembly(module: Module, bitcode: bytes) -> list[str]:
 def map_part(backend: LibraryBackend, bitcode: bytes, toolchain: Toolchain) -> bytes:
     """The part's object, with an address map."""
     try:
-        return backend.run_llc(toolchain, bitcode, [*_MAPPED, _SUCCESSORS, "-filetype=obj"])
+        flags = [*backend.flags, *_MAPPED, _SUCCESSORS, llc.OBJECT]
+        return llc.compile_bitcode(bitcode, backend.level.code_generation, flags, toolchain)
     except ModuleError as error:
         if leaving := [each.name for each in _traits_of(bitcode).values() if _TO_TEXT.search(each.assembly)]:
             raise ModuleError(
@@ -197,5 +199,6 @@ def _traits_of(bitcode: bytes) -> dict[str, _FunctionTraits]:
 
 
 def _as_text(backend: LibraryBackend, bitcode: bytes, flags: Sequence[str], toolchain: Toolchain) -> str:
-    assembly = backend.run_llc(toolchain, bitcode, [*flags, line_tables.LLC_FLAG], is_repeat=True)
+    flags = [*backend.flags, *flags, line_tables.LLC_FLAG]
+    assembly = llc.compile_bitcode(bitcode, backend.level.code_generation, flags, toolchain, is_repeat=True)
     return with_exact_ties(assembly.decode("utf-8", "surrogateescape"))

@@ -2,8 +2,8 @@
 
 import re
 
-from rabbet.codegen.backend import LibraryBackend
 from rabbet.codegen.levels import Level
+from rabbet.codegen.llc import run_llc
 from rabbet.llvm.context import Context
 from rabbet.offload.abi.kernels import processor_of
 from rabbet.offload.transform.pipeline import optimize_side
@@ -25,7 +25,7 @@ def compile_for_gpu(bitcode: bytes, level: Level, processor: str, toolchain: Too
         # For CUDA, clang fuses even the operations that have no `contract` flag, unless fusing is off altogether.
         fuses = is_ptx and re.search(r" (contract|fast) ", module.to_text())
     flags = [f"-mattr={features}", "-dwarf-directory=false"] if is_ptx else ["-filetype=obj"]
-    flags += [f"-mcpu={processor}", *(["-fp-contract=fast"] if fuses else [])]
-    code = LibraryBackend(level).run_llc(toolchain, optimize_side(bitcode, level), flags)
+    flags += ["-relocation-model=pic", f"-mcpu={processor}", *(["-fp-contract=fast"] if fuses else [])]
+    code = run_llc(optimize_side(bitcode, level), level.code_generation, flags, toolchain)
     # With `debug` in the `.target` directive, ptxas refuses to optimize.
     return re.sub(rb"(?m)^(\.target \w+), debug$", rb"\1", code) if is_ptx and level.code_generation else code
