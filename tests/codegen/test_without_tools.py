@@ -12,6 +12,8 @@ from rabbet.codegen import clang_flags, llc
 from rabbet.codegen.backend import LibraryBackend
 from rabbet.codegen.levels import LEVELS
 from rabbet.codegen.tasks import compile_part
+from rabbet.layout.emit import assembler
+from rabbet.layout.emit.tasks import instrument_part, map_part
 from rabbet.llvm.context import Context, load_library
 from rabbet.llvm.hacks import llc_setup
 from rabbet.system.errors import HandOver, ModuleError, RabbetError
@@ -70,6 +72,17 @@ def test_address_maps_and_block_sections_are_llcs(output, no_tools):
     for more in ("-pgo-analysis-map=br-prob", f"-basic-block-sections={plan}"):
         given = ["-relocation-model=pic", "-function-sections", "-basic-block-address-map", more, output]
         assert llc.compile_bitcode(bitcode, 2, given, no_tools) == by_llc(bitcode, *given)
+
+
+@needs_the_same_library
+@pytest.mark.parametrize("source_flags", ["", "-g -xc++", "-gdwarf-4", "-gline-tables-only -falign-functions=64"])
+def test_counted_code_is_assembled_as_by_clang(source_flags, toolchain, no_tools, monkeypatch):
+    backend = backend_with("")
+    bitcode = emit_bitcode(write("sample.c", SAMPLE.read_text()), *source_flags.split())
+    mapped = map_part(backend, bitcode, no_tools)
+    ours = instrument_part(backend, bitcode, mapped, no_tools)
+    monkeypatch.setattr(assembler, "_assemble_here", lambda *_: None)
+    assert mapped != ours == instrument_part(backend, bitcode, mapped, toolchain)
 
 
 def test_no_task_sees_the_flags_of_another(no_tools):

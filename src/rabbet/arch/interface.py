@@ -31,6 +31,9 @@ class Stubs(Protocol):
 class Profiling(Protocol):
     """What `--instrument`, `--profile` and perf's samples need to know of the instructions. A module supplies it."""
 
+    ASSEMBLER_PROCESSOR: str
+    """The one that clang assembles for, which decides how code is padded."""
+
     def add_counters(
         self, part: "CountedPart", listing: "Listing", blocks: "Sequence[MappedBlock]"
     ) -> "list[Steps] | None":

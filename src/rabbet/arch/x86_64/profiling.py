@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 from rabbet.arch.machine_blocks import COUNTER_BYTES, LANDING_PAD, CountedPart, Listing, MappedBlock, Step, Steps
 
+ASSEMBLER_PROCESSOR = "x86-64"
+
 _INLINE_ASSEMBLY = "#APP"
 _BLOCK_END = re.compile(r"\.LBB_END\d+_\d+:")
 _SHORT_JUMP = re.compile(r"\b(j[er]?cxz|loop\w*)\s+\$\{\d+:l\}")

@@ -1,14 +1,19 @@
 """Assembling llc's text into the object that llc would have written itself."""
 
 import re
+from contextlib import suppress
 
+from rabbet.codegen.messages import withheld_warnings
 from rabbet.layout.emit import line_tables
 from rabbet.layout.emit.listings import COMMENT, DATA
+from rabbet.llvm.context import Context
+from rabbet.llvm.target import TargetMachine
 from rabbet.system.errors import ModuleError
 from rabbet.toolchain.tools import HOST_TRIPLE, Toolchain
 
 _QUOTED = r'"((?:[^"\\\n]|\\.)*)"'
 _FILE = re.compile(rf"(?m)^\t\.file\t(\d+) (?:{_QUOTED} )?{_QUOTED}")
+_SOURCE_NAME = re.compile(r'(?m)^\t\.file\t("[^"\\/\n]+")\n')
 _DWARF_VERSION = re.compile(rf"\n{DATA}(\d) +{COMMENT} DWARF version number\n")
 
 
@@ -16,16 +21,39 @@ class NotAssembled(ModuleError):
     """The assembler has refused llc's text."""
 
 
-def assemble(assembly: str, toolchain: Toolchain) -> bytes:
+def assemble(assembly: str, processor: str, toolchain: Toolchain) -> bytes:
+    assembly = line_tables.mark_units(_keep_files_apart_from_root(assembly))
+    dwarf_version = found[1] if (found := _DWARF_VERSION.search(assembly)) else ""
+    # Only clang's assembler can be told a version. Left alone it is 4, or 5 once there is a file 0.
+    implied_version = "5" if "\n\t.file\t0 " in assembly else "4"
+    code = _assemble_here(assembly, processor) if dwarf_version in ("", implied_version) else None
+    return line_tables.split_by_unit(code or _run_assembler(assembly, dwarf_version, toolchain))
+
+
+def _assemble_here(assembly: str, processor: str) -> bytes | None:
+    """Make the text all that a module has. None if that might not give what clang's assembler gives."""
+    # The code generator adds both of these itself.
+    name = _SOURCE_NAME.search(assembly)
+    if not name or ".note.GNU-stack" not in assembly:
+        return None
+    with Context() as context, withheld_warnings():
+        module = context.read_text(f"source_filename = {name[1]}".encode("utf-8", "surrogateescape"))
+        module.assembly = assembly[: name.start()] + assembly[name.end() :]
+        with TargetMachine(module, processor=processor) as machine, suppress(ModuleError):
+            machine.adopt_module()
+            return machine.emit_object()
+    return None
+
+
+def _run_assembler(assembly: str, dwarf_version: str, toolchain: Toolchain) -> bytes:
     # Our own directory must not get into the table of lines: the object is cached, and may be made elsewhere.
     command = ["-c", "-xassembler", f"--target={HOST_TRIPLE}", "-w", "-fdebug-compilation-dir=.", "-", "-o", "-"]
-    if version := _DWARF_VERSION.search(assembly):
-        command.append(f"-fdebug-default-version={version[1]}")
-    assembly = line_tables.mark_units(_keep_files_apart_from_root(assembly))
+    if dwarf_version:
+        command.append(f"-fdebug-default-version={dwarf_version}")
     run = toolchain.run("clang", command, assembly.encode("utf-8", "surrogateescape"))
     if run.status:
         raise NotAssembled(f"its code cannot pass through assembly text, as profiles need:\n{run.messages[:1000]}")
-    return line_tables.split_by_unit(run.output)
+    return run.output
 
 
 def _keep_files_apart_from_root(assembly: str) -> str:

@@ -52,10 +52,12 @@ class DeferringBackend(NamedTuple):
     """Optimizes as usual, and hands each part back as bitcode, since its code is generated more than once."""
 
     optimizer: LibraryBackend
-    smallest_part: int = 8 << 10
-    """Each part that is counted or laid out starts the assembler."""
     is_pic: bool = True
     dwo_file: str = ""
+
+    @property
+    def smallest_part(self) -> int:
+        return self.optimizer.smallest_part
 
     def searching(self, include_dirs: Sequence[str]) -> Self:
         return self  # It assembles nothing, and so reads no files.
@@ -113,7 +115,7 @@ def instrument_part(backend: LibraryBackend, bitcode: bytes, mapped: bytes, tool
         return mapped
     fixed = {symbol for symbol, function in _traits_of(bitcode).items() if function.is_fixed}
     counted = add_counters(text, read_address_map(mapped), fixed, _profiling_for(HOST_TRIPLE))
-    return assemble(counted, toolchain)
+    return _assemble(counted, toolchain)
 
 
 def lay_out_part(
@@ -138,7 +140,7 @@ def lay_out_part(
             file.flush()
             flags = [*_MAPPED, f"-basic-block-sections={file.name}", "-bbsections-detect-source-drift=false"]
             text = _as_text(backend, bitcode, flags, toolchain)
-        return assemble(with_planned_padding(text, plans), toolchain)
+        return _assemble(with_planned_padding(text, plans), toolchain)
 
     try:
         code = generate(plans)
@@ -157,6 +159,10 @@ def _print_part(backend: LibraryBackend, bitcode: bytes, toolchain: Toolchain) -
     return _as_text(backend, bitcode, [*_MAPPED, _SUCCESSORS], toolchain)
 
 
+def _assemble(text: str, toolchain: Toolchain) -> bytes:
+    return assemble(text, _profiling_for(HOST_TRIPLE).ASSEMBLER_PROCESSOR, toolchain)
+
+
 def _holder_of_assembly(bitcode: bytes) -> str:
     """A function with inline assembly, or the module, as a warning names it. Empty if the part has no assembly."""
     with Context(keep_value_names=False) as context:
@@ -168,7 +174,7 @@ def _holder_of_assembly(bitcode: bytes) -> str:
 def _survives_as_text(holder: str, text: str, mapped: bytes, toolchain: Toolchain) -> bool:
     """Warns if not. llc prints inline assembly anew, and leaves out directives such as `.nops`."""
     with suppress(NotAssembled):
-        if _shape_of(assemble(text, toolchain)) == _shape_of(mapped):
+        if _shape_of(_assemble(text, toolchain)) == _shape_of(mapped):
             return True
     warn(f"the assembly in {holder} does not survive llc's printing, so its part is neither counted nor laid out")
     return False
