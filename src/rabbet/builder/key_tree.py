@@ -7,6 +7,7 @@
           an optimized part's bytes        -> its object
 
 Only the leaves hold results. The others hold lists of keys, and are of use only while all of those are in the cache.
+Beside a part's key stand the tokens of its stand-ins for lines, which depend on the rest of the module.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -36,22 +37,31 @@ class KeyTree:
         self._describe_cut: Callable[[Plan], bytes] | None = None
 
     def find_module(self) -> CompiledModule | None:
-        listing = self._listing(self._root)
-        if listing is None or (values := self._values(listing[2:])) is None:
+        if (listing := self._listing(self._root)) is None:
+            return None
+        pairs, kept_whole, kept_lines, packed, *parts = listing
+        if (values := self._values(parts[::2])) is None:
             return None
         counts = self._session.statistics.add_module()
         counts.total = counts.finished = len(values)
         self._session.show_progress()
-        checksum_pairs, kept_whole = listing[0], listing[1].decode("utf-8", "surrogateescape")
-        return CompiledModule(self._module, values, checksum_pairs, kept_whole, frozenset(), counts)
+        found = CompiledModule(self._module, values, pairs, _text(kept_whole), frozenset(), counts, _text(kept_lines))
+        if not packed:
+            return found
+        from rabbet.debug.stand_ins import RealValues
 
-    def record_module(self, planned: PlannedModule, results: Sequence[KeyedResult]) -> CompiledModule:
+        return found._replace(real=RealValues.unpack(packed), tokens=parts[1::2])
+
+    def record_module(
+        self, planned: PlannedModule, results: Sequence[KeyedResult], kept_lines: str = ""
+    ) -> CompiledModule:
         pairs, kept_whole = planned.checksum_pairs, planned.survey.kept_whole
-        self._record(
-            self._root, [pairs, kept_whole.encode("utf-8", "surrogateescape"), *(each.key for each in results)]
-        )
-        values = [each.value for each in results]
-        return CompiledModule(self._module, values, pairs, kept_whole, planned.reading_files, planned.counts)
+        real = planned.hidden.module.real if planned.hidden else None
+        reasons = (reason.encode("utf-8", "surrogateescape") for reason in (kept_whole, kept_lines))
+        self._record(self._root, [pairs, *reasons, real.pack() if real else b"", *_keys_and_tokens(results)])
+        values, tokens = [each.value for each in results], [each.tokens for each in results]
+        reading, counts = planned.reading_files, planned.counts
+        return CompiledModule(self._module, values, pairs, kept_whole, reading, counts, kept_lines, real, tokens)
 
     def group_key(self, planned: PlannedModule, group: range) -> bytes | None:
         """None if the module's functions have no fingerprints."""
@@ -65,21 +75,32 @@ class KeyTree:
         return self._key_of(planned, group, "shard", *shard) if len(group) > 1 else None
 
     def cut_part(self, planned: PlannedModule, index: int, bitcode: bytes) -> ReadyPart:
-        return ReadyPart(self._key_of(planned, range(index, index + 1), "part", bitcode), bitcode)
+        tokens = b""
+        if planned.hidden:
+            from rabbet.debug.stand_ins import normalize
 
-    def optimized_part(self, bitcode: bytes, trimming: Trimming) -> ReadyPart:
-        return ReadyPart(self._cache.key("optimized part", self._step, trimming, bitcode), bitcode, trimming)
+            bitcode, tokens = normalize(bitcode, planned.hidden.helper)
+        return ReadyPart(self._key_of(planned, range(index, index + 1), "part", bitcode), bitcode, tokens=tokens)
+
+    def types_part(self, bitcode: bytes) -> ReadyPart:
+        return ReadyPart(self._cache.key("types", self._step, bitcode), bitcode)
+
+    def optimized_part(self, planned: PlannedModule, bitcode: bytes, trimming: Trimming) -> ReadyPart:
+        key = self._cache.key("optimized part", self._step, bool(planned.hidden), trimming, bitcode)
+        return ReadyPart(key, bitcode, trimming)
 
     def find_parts(self, key: bytes | None) -> list[ReadyPart] | None:
-        if (keys := self._listing(key)) is None or (values := self._values(keys)) is None:
+        if (listing := self._listing(key)) is None or (values := self._values(listing[::2])) is None:
             return None
-        return [ReadyPart(part_key, cached_result=value) for part_key, value in zip(keys, values, strict=True)]
+        found = zip(listing[::2], values, listing[1::2], strict=True)
+        return [ReadyPart(part_key, cached_result=value, tokens=tokens) for part_key, value, tokens in found]
 
     def record_parts(self, key: bytes | None, parts: Iterable[ReadyPart]) -> None:
-        self._record(key, [part.key for part in parts])
+        self._record(key, _keys_and_tokens(parts))
 
     def _key_of(self, planned: PlannedModule, group: range, *description: object) -> bytes:
-        return self._cache.key(self._step, planned.optional[group.start : group.stop], *description)
+        optional = planned.optional[group.start : group.stop]
+        return self._cache.key(self._step, bool(planned.hidden), optional, *description)
 
     def _listing(self, key: bytes | None) -> list[bytes] | None:
         return self._cache.store.get(key) if key and self._cache.store else None
@@ -95,3 +116,11 @@ class KeyTree:
             return None
         self._session.warn_once(self._module.name, (warning for entry in entries for warning in entry.warnings))
         return [entry.value for entry in entries]
+
+
+def _keys_and_tokens(parts: Iterable[ReadyPart | KeyedResult]) -> list[bytes]:
+    return [field for part in parts for field in (part.key, part.tokens)]
+
+
+def _text(field: bytes) -> str:
+    return field.decode("utf-8", "surrogateescape")

@@ -1,12 +1,25 @@
 """What the steps of a build hand to each other."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from rabbet.builder.options import PartOptions
 from rabbet.cutter.extract.trimming import Trimming
 from rabbet.cutter.model import CutStyle, Plan, Survey
 from rabbet.inputs.sources import NamedModule
 from rabbet.tasks.statistics import PartCounts
+
+if TYPE_CHECKING:
+    from rabbet.debug.stand_ins import HiddenModule, RealValues
+
+
+class Hidden(NamedTuple):
+    """A module with tokens for its lines, and what its parts need to get stand-ins for those."""
+
+    module: "HiddenModule"
+    helper: bytes
+    tokens: dict[int, bytes]
+    """Those of each part's stand-ins, by its index, from the time that it is cut."""
 
 
 class PlannedModule(NamedTuple):
@@ -25,6 +38,7 @@ class PlannedModule(NamedTuple):
     """The parts whose assembly text includes files. No key covers those, and no other machine has them."""
     options: PartOptions
     counts: PartCounts
+    hidden: Hidden | None = None
 
 
 class ReadyPart(NamedTuple):
@@ -36,6 +50,8 @@ class ReadyPart(NamedTuple):
     trimming: Trimming | None = None
     cached_result: bytes | None = None
     """That result itself, if the cache has led to it without a cut. There is no bitcode then."""
+    tokens: bytes = b""
+    """Those of its stand-ins, if it has just been cut."""
 
 
 class KeyedResult(NamedTuple):
@@ -43,6 +59,7 @@ class KeyedResult(NamedTuple):
 
     key: bytes
     value: bytes
+    tokens: bytes = b""
 
 
 class CompiledModule(NamedTuple):
@@ -55,6 +72,11 @@ class CompiledModule(NamedTuple):
     """Why it could not be cut at all."""
     reading_files: frozenset[int]
     counts: PartCounts
+    kept_lines: str = ""
+    """Why its parts have real lines, although stand-ins would pay."""
+    real: "RealValues | None" = None
+    """Until `restore_values`, what the tokens of its lines mean. Any shared types are then in its first part."""
+    tokens: Sequence[bytes] = ()
 
 
 def part_name(module_name: str, index: int, counts: PartCounts) -> str:

@@ -32,6 +32,8 @@ class PartOptions(NamedTuple):
     include_dirs: Sequence[str] = ()
     """Where assembly text looks for the files that it includes."""
     sizes: PartSizes = DEFAULT_SIZES
+    hides_lines: bool = True
+    """A large module's parts may have stand-ins for their lines. False if the backend leaves them as bitcode."""
 
 
 class BuildOptions(NamedTuple):

@@ -10,18 +10,20 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from rabbet.builder.key_tree import KeyTree
-from rabbet.builder.model import CompiledModule, KeyedResult, PlannedModule, ReadyPart, part_name
+from rabbet.builder.model import CompiledModule, Hidden, KeyedResult, PlannedModule, ReadyPart, part_name
 from rabbet.builder.options import PartOptions
 from rabbet.codegen.tasks import OptimizedPart, compile_part, optimize_part
 from rabbet.cutter.extract.cuts import Cutter
 from rabbet.cutter.extract.trimming import optional_definitions, plan_trimmings
-from rabbet.cutter.model import CutStyle, SurveyResources
+from rabbet.cutter.model import CutStyle, PartPlan, SurveyResources
 from rabbet.cutter.plan.call_trees import call_plan
 from rabbet.cutter.plan.runs import stable_plan
+from rabbet.cutter.source_locations import set_locations_apart
 from rabbet.cutter.survey.surveying import survey_task
 from rabbet.inputs.sources import NamedModule
 from rabbet.linker import promoted_names
 from rabbet.linker.options import Product
+from rabbet.llvm.hacks.bitstream import may_have_debug_info
 from rabbet.llvm.hacks.source_checksums import hide_checksums
 from rabbet.system.errors import RabbetError
 from rabbet.tasks.flows import Flow, Promise
@@ -31,41 +33,73 @@ from rabbet.toolchain.tools import HOST_TRIPLE
 
 # With less bitcode than this, a further worker would still be starting when the others have finished.
 _BYTES_WORTH_A_WORKER = 1 << 16
+# With less bitcode than this, compiling the helpers for debug info costs a cold build more than its parts repeat.
+SMALLEST_WITH_STAND_INS = 1 << 18
 
 
 def compile_module(module: NamedModule, options: PartOptions, session: Session) -> Flow[CompiledModule]:
     keys = KeyTree(module, options, session)
-    if unchanged := keys.find_module():
-        return unchanged
-    planned = yield from plan_module(module, options, session)
+    compiled = keys.find_module()
+    if not (compiled.real if compiled else _may_gain_from_stand_ins(module, options)):
+        return compiled or (yield from _compile_parts(module, "", options, keys, session))
+    # A build without debug info has no time for these imports.
+    from rabbet.builder.debug_values import hide_values, restore_values
+    from rabbet.debug.objects import Unrestorable
+
+    if not compiled:
+        hidden = yield from hide_values(module, options, session)
+        compiled = yield from _compile_parts(module, hidden, options, keys, session)
+    try:
+        return (yield from restore_values(compiled, session)) if compiled.real else compiled
+    except Unrestorable as obstacle:
+        session.statistics.modules.remove(compiled.counts)
+        return (yield from _compile_parts(module, str(obstacle), options, keys, session))
+
+
+def _may_gain_from_stand_ins(module: NamedModule, options: PartOptions) -> bool:
+    is_large = len(module.bitcode) >= SMALLEST_WITH_STAND_INS
+    return options.hides_lines and is_large and may_have_debug_info(module.bitcode)
+
+
+def _compile_parts(
+    module: NamedModule, hidden: Hidden | str, options: PartOptions, keys: KeyTree, session: Session
+) -> Flow[CompiledModule]:
+    """In the place of the module with tokens, `hidden` may say why there is none."""
+    tokens, kept_lines = (None, hidden) if isinstance(hidden, str) else (hidden, "")
+    planned = yield from plan_module(module, options, session, tokens)
+    types = session.start(generate_types(planned, keys, session))
     parts = cut_parts(planned, keys, session)
     if options.optimize:
         optimized = yield from optimize_parts(planned, parts, session)
         parts = map(Promise.of, trim_parts(planned, optimized, keys))
     objects = yield from generate_objects(planned, parts, session)
-    return keys.record_module(planned, objects)
+    return keys.record_module(planned, [*(yield from types), *objects], kept_lines)
 
 
-def plan_module(module: NamedModule, options: PartOptions, session: Session) -> Flow[PlannedModule]:
+def plan_module(
+    module: NamedModule, options: PartOptions, session: Session, hidden: Hidden | None = None
+) -> Flow[PlannedModule]:
     """Survey it in a worker, and decide here what goes into each part."""
     name, backend, counts = module.name, options.backend, session.statistics.add_module()
     style = CutStyle(promoted_names.SUFFIX, final=True, is_pic=backend.is_pic, for_optimizer=options.optimize)
-    session.pool.start_workers(len(module.bitcode) // _BYTES_WORTH_A_WORKER + 1)
+    bitcode = hidden.module.bitcode if hidden else module.bitcode
+    session.pool.start_workers(len(bitcode) // _BYTES_WORTH_A_WORKER + 1)
     resources = SurveyResources(session.pool.spare_cores, session.cache if session.cache.store else None)
-    survey, repaired = yield from session.run(survey_task(name, module.bitcode, style, resources))
+    survey, repaired = yield from session.run(survey_task(name, bitcode, style, resources))
     if not survey.is_for_host and options.product is not Product.OBJECT:
         raise RabbetError(
             f"{name} is for {survey.triple}, and {options.product.value} can be linked only for this "
             f"machine ({HOST_TRIPLE}); use -c to get an object"
         )
-    bitcode, checksum_pairs = hide_checksums(repaired or module.bitcode, survey.source_checksums)
+    bitcode, checksum_pairs = hide_checksums(repaired or bitcode, survey.source_checksums)
     plan = (call_plan if options.optimize else stable_plan)(survey, options.sizes, backend.smallest_part)
+    plan = set_locations_apart(plan, survey)
     optional = optional_definitions(survey, plan, style.suffix)
     readers = set(survey.reads_files)
     reading = frozenset(at for at, share in enumerate(plan) if readers and readers & {s.name for s in share.symbols})
     counts.total = len(plan)
     session.show_progress()
-    return PlannedModule(name, bitcode, checksum_pairs, survey, plan, style, optional, reading, options, counts)
+    return PlannedModule(name, bitcode, checksum_pairs, survey, plan, style, optional, reading, options, counts, hidden)
 
 
 def cut_parts(planned: PlannedModule, keys: KeyTree, session: Session) -> Iterator[Promise[ReadyPart]]:
@@ -74,7 +108,7 @@ def cut_parts(planned: PlannedModule, keys: KeyTree, session: Session) -> Iterat
     The result is an iterator, so that nothing holds a part's bitcode once the next step is done with it.
     """
     if len(planned.plan) == 1:
-        return iter([Promise.of(keys.cut_part(planned, 0, planned.bitcode))])
+        return iter([Promise.of(_noting_tokens(planned, 0, keys.cut_part(planned, 0, planned.bitcode)))])
     cutter = Cutter(planned.name, planned.bitcode, planned.survey, planned.plan, planned.style, session)
 
     def cut_group(group: range) -> Flow[list[ReadyPart]]:
@@ -88,11 +122,17 @@ def cut_parts(planned: PlannedModule, keys: KeyTree, session: Session) -> Iterat
         keys.record_parts(group_key, parts)
         return parts
 
-    def member(parts: Promise[list[ReadyPart]], position: int) -> Flow[ReadyPart]:
-        return (yield from parts)[position]
+    def member(parts: Promise[list[ReadyPart]], group: range, index: int) -> Flow[ReadyPart]:
+        return _noting_tokens(planned, index, (yield from parts)[index - group.start])
 
-    started = [(session.start(cut_group(group)), len(group)) for group in cutter.groups]
-    return iter([session.start(member(parts, position)) for parts, size in started for position in range(size)])
+    started = [(session.start(cut_group(group)), group) for group in cutter.groups]
+    return iter([session.start(member(parts, group, index)) for parts, group in started for index in group])
+
+
+def _noting_tokens(planned: PlannedModule, index: int, part: ReadyPart) -> ReadyPart:
+    if planned.hidden:
+        planned.hidden.tokens[index] = part.tokens
+    return part
 
 
 def optimize_parts(
@@ -102,6 +142,10 @@ def optimize_parts(
         part = yield from cutting
         call = partial(optimize_part, planned.options.backend, part.bitcode, planned.optional[index])
         packed = yield from _run_step(planned, index, part, Task(call, "optimize", "", may_run_remotely=True), session)
+        if planned.hidden:
+            from rabbet.builder.debug_values import give_messages
+
+            packed = give_messages(packed, planned.name, planned.hidden.module.real, part.tokens, session)
         planned.counts.optimized += 1
         session.show_progress()
         return OptimizedPart.unpack(packed)
@@ -113,7 +157,7 @@ def trim_parts(planned: PlannedModule, parts: list[OptimizedPart], keys: KeyTree
     """Decide what each part drops now that no other needs it. The worker that next reads the part does the dropping."""
     needs = [part.needs for part in parts]
     trimmings = plan_trimmings(planned.optional, needs, planned.survey.fixups.bindings, planned.style.suffix)
-    return [keys.optimized_part(part.bitcode, trimming) for part, trimming in zip(parts, trimmings, strict=True)]
+    return [keys.optimized_part(planned, part.bitcode, each) for part, each in zip(parts, trimmings, strict=True)]
 
 
 def generate_objects(
@@ -130,9 +174,26 @@ def generate_objects(
         )
         planned.counts.finished += 1
         session.show_progress()
-        return KeyedResult(part.key, code)
+        return KeyedResult(part.key, code, planned.hidden.tokens[index] if planned.hidden else b"")
 
     return session.gather(generate(index, part) for index, part in enumerate(parts))
+
+
+def generate_types(planned: PlannedModule, keys: KeyTree, session: Session) -> Flow[list[KeyedResult]]:
+    """The object that defines the types which are hollow in the other parts, if any are."""
+    if not planned.hidden or not planned.hidden.module.types_seed:
+        return []
+    from rabbet.builder.debug_values import cut_types
+
+    index = len(planned.plan)
+    planned.counts.total += 1
+    bitcode, planned.hidden.tokens[index] = yield from cut_types(planned.name, planned.hidden, session)
+    part, call = keys.types_part(bitcode), partial(compile_part, planned.options.backend, bitcode)
+    code = yield from _run_step(planned, index, part, Task(call, "compile", "", may_run_remotely=True), session)
+    planned.counts.optimized += planned.options.optimize
+    planned.counts.finished += 1
+    session.show_progress()
+    return [KeyedResult(part.key, code, planned.hidden.tokens[index])]
 
 
 def _run_step(
@@ -141,15 +202,21 @@ def _run_step(
     """Run a part's task through the cache, and count a miss. One that reads files stays here, and is never cached."""
     if part.cached_result is not None:
         return Promise.of(part.cached_result)
-    counts, share = planned.counts, planned.plan[index]
+    counts, share = planned.counts, planned.plan[index] if index < len(planned.plan) else PartPlan([])
     priority: float = share.cost
-    if part.trimming:
+    if part.trimming or not share.symbols:
         priority = len(part.bitcode)
     elif not counts.recompiled:
         # The first miss is the costliest part of a cold build, or the edited one, so it overtakes the cuts.
         priority = math.inf
     task = task._replace(subject=part_name(planned.name, index, counts), priority=priority, takes_toolchain=True)
-    promise = session.cached(part.key if task.may_run_remotely else None, task)
+    key = part.key if task.may_run_remotely else None
+    if planned.hidden:
+        from rabbet.builder.debug_values import run_with_stand_ins
+
+        promise = run_with_stand_ins(key, task, planned.hidden.module.real, planned.hidden.tokens[index], session)
+    else:
+        promise = session.cached(key, task)
     if not promise.is_settled:
         counts.recompiled[index] = share.names
     return promise

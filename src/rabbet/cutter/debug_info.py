@@ -8,6 +8,7 @@ memory, so that two runs can differ.
 
 from collections.abc import Iterable, Mapping
 
+from rabbet.llvm.hacks.source_checksums import is_stand_in
 from rabbet.llvm.metadata import Node
 from rabbet.llvm.module import Module
 from rabbet.llvm.values import Global, Kind, Value
@@ -97,7 +98,7 @@ def statics_with_functions(module: Module, planned: Mapping[Global, str]) -> lis
 def source_checksums(module: Module) -> list[tuple[str, str]]:
     files = dict.fromkeys(unit.member(Operand.UNIT_FILE) for unit in module.named_metadata(_UNITS))
     found = ((file.member(Operand.FILE_NAME).string, file.member(Operand.FILE_CHECKSUM).string) for file in files)
-    return [(name, checksum) for name, checksum in found if checksum]
+    return [(name, checksum) for name, checksum in found if checksum and not is_stand_in(checksum)]
 
 
 def _subprogram_of(entry: Node) -> Node:

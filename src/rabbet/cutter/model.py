@@ -129,6 +129,8 @@ class PartFixups(NamedTuple):
     """Other parts use the aliasee instead, so that they can inline it."""
     never_written: Sequence[str] = ()
     """Local variables that the optimizer would find to be constants, if it saw all their uses."""
+    with_assembly: Sequence[str] = ()
+    """Functions that have inline assembly, whose offsets in the source a final part drops."""
 
 
 class SurveyResources(NamedTuple):
@@ -166,6 +168,8 @@ class Survey(NamedTuple):
     fingerprints: Fingerprints | None = None
     kept_whole: str = ""
     """If it cannot be cut at all, the reason."""
+    locations: Sequence[str] = ()
+    """Constants that hold a line of the source, and the names of their files."""
 
 
 class PartPlan(NamedTuple):

@@ -60,7 +60,7 @@ def _compile_line(
     line = yield from prepare_modules(line, options, session)
     # Counters and the assembler that we run expect position-independent code, with its debug info in it.
     backend = backend._replace(is_pic=True, dwo_file="")
-    part_options = options.for_parts(DeferringBackend(backend))
+    part_options = options.for_parts(DeferringBackend(backend))._replace(hides_lines=False)
     modules = yield from compile_modules(line.modules, part_options, session)
     generator = PartGenerator(backend, part_options.include_dirs, session)
     parts = yield from generator.map_parts(modules, first_number)

@@ -1,6 +1,6 @@
 """Metadata nodes, and their attachment to globals."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rabbet.llvm import enums
 from rabbet.llvm.library import counted_string, encode, ffi, lib
@@ -70,6 +70,12 @@ def inlined_frames(instruction: Value) -> Iterator[tuple[str, str, int]]:
 def attached_to(instruction: Value, kind: str) -> Node:
     number = lib.LLVMGetMDKindIDInContext(lib.LLVMGetValueContext(instruction), encode(kind), len(kind))
     return Node(lib.LLVMGetMetadata(instruction, number))
+
+
+def erase_from(instructions: Iterable[Value], kind: str) -> None:
+    for instruction in instructions:
+        number = lib.LLVMGetMDKindIDInContext(lib.LLVMGetValueContext(instruction), encode(kind), len(kind))
+        lib.LLVMSetMetadata(instruction, number, 0)
 
 
 class Attachment:

@@ -293,6 +293,17 @@ class Module:
         if lib.LLVMLinkModules2(self.handle, other.handle):
             raise ModuleError(self.context.take_errors())
 
+    def only_metadata(self, names: Iterable[str]) -> "Module":
+        """A module with nothing but these lists of metadata, which destroys this one. Symbols in them become null."""
+        other, source = self.context.empty_module(), encode(self.source_filename)
+        other.triple, other.data_layout = self.triple, self.data_layout
+        lib.LLVMSetSourceFileName(other.handle, source, len(source))
+        for name in names:
+            for node in self.named_metadata(name):
+                lib.LLVMAddNamedMetadataOperand(other.handle, encode(name), node)
+        lib.LLVMDisposeModule(self.handle)
+        return other
+
     def problems(self) -> str:
         """The verifier's report, which is empty for a valid module."""
         report = ffi.new("char **")

@@ -1,7 +1,7 @@
 """Editing an ELF object of any class and byte order, by the gABI's chapters "Sections" and "Symbol Table"."""
 
 import struct
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ OS_ABI_OFFSET = 7
 _SYMBOLS, _GROUP, _EXTENDED_INDICES = 2, 17, 18
 _RELOCATIONS = (4, 9)
 _RESERVED_INDICES, _EXTENDED_INDEX = 0xFF00, 0xFFFF
-_SECTION_SYMBOL, _GLOBAL, _WEAK, _COMDAT = 3, 1, 2, 1
+_SECTION_SYMBOL, _GLOBAL, _WEAK, _COMDAT, _HIDDEN = 3, 1, 2, 1, 2
 
 
 class SectionHeader:
@@ -83,6 +83,11 @@ class Relocatable:
         """As it was read."""
         return self._string(self.section_names, section.header[0])
 
+    def sections_named(self, prefixes: tuple[bytes, ...]) -> Iterator[tuple[bytes, SectionHeader]]:
+        """Those whose names, as they were read, start with any of these."""
+        names = self.section_names.offset
+        return ((self.name_of(s), s) for s in self.sections if self.image.startswith(prefixes, names + s.header[0]))
+
     def rename(self, section: SectionHeader, name: bytes) -> None:
         section.name_offset = self.section_names.size + len(self._new_names)
         self._new_names += name + b"\0"
@@ -92,6 +97,7 @@ class Relocatable:
 
     def set_content(self, section: SectionHeader, content: bytes | bytearray) -> None:
         if len(content) > section.size:
+            self.image += bytes(-len(self.image) % (section.alignment or 1))
             section.offset = len(self.image)
         section.size = len(content)
         self.image[section.offset : section.offset + section.size] = content
@@ -116,6 +122,22 @@ class Relocatable:
             return ElfSymbol(number, self.name_of(self.sections[section]), True, section, _SECTION_SYMBOL, False, value)
         names = self.sections[self.sections[self.symbol_table].link]
         return ElfSymbol(number, self._string(names, name), bool(index), section, kind & 0xF, kind >> 4 == _WEAK, value)
+
+    def add_hidden_symbols(self, names: Sequence[bytes], section: int = 0) -> range:
+        """At the start of a section with a low number, or else undefined. Returns their numbers."""
+        table = self.sections[self.symbol_table]
+        strings, first = self.sections[table.link], table.size // table.entry_size
+        entries, text = self.content(table), self.content(strings)
+        for name in names:
+            fields = struct.pack(f"{self._order}2BH", _GLOBAL << 4, _HIDDEN, section)
+            entries += struct.pack(f"{self._order}I", len(text))
+            entries += fields + bytes(16) if self._is_wide else bytes(8) + fields
+            text += name + b"\0"
+        self.set_content(table, entries)
+        self.set_content(strings, text)
+        for indices in (each for each in self.sections if each.kind == _EXTENDED_INDICES):
+            self.set_content(indices, self.content(indices) + bytes(4 * len(names)))
+        return range(first, first + len(names))
 
     def undefine(self, symbol: ElfSymbol) -> None:
         start = self._place_of(symbol.number)

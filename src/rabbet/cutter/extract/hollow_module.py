@@ -16,6 +16,7 @@ from rabbet.cutter.extract import optimizer_hints
 from rabbet.cutter.extract.binding import bind
 from rabbet.cutter.model import ANCHOR, CutStyle, PartFixups
 from rabbet.cutter.naming import name_globals
+from rabbet.cutter.source_locations import forget_source_offsets
 from rabbet.llvm.context import Context
 from rabbet.llvm.module import COMPILER_USED, STRUCTOR_LISTS, USED_LISTS, Module
 from rabbet.llvm.reading import bounded_reading
@@ -76,6 +77,7 @@ class HollowModule:
             name_globals(module)
         self._weak_declarations = module.find_all(fixups.weak_declarations)
         self._inlined = list(map(Function, module.find_all(fixups.always_inlined)))
+        self._with_assembly = module.find_all(fixups.with_assembly)
         self._used = {name: module.used_list(name) for name in USED_LISTS}
         for used in module.find_all(USED_LISTS):
             used.delete_variable()
@@ -155,6 +157,7 @@ class HollowModule:
             module.materialize(held.symbol for held in (own | imports).values() if held.symbol.kind == Kind.FUNCTION)
             while needed := [f for f in self._inlined if f.is_used and not f.is_materialized]:
                 module.materialize(needed)
+            forget_source_offsets(self._with_assembly)
             self._declare_foreign_aliases(symbols)
             self._share_used_lists(symbols, is_anchor)
             self._delete_all_but(own | imports)

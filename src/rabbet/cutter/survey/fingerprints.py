@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from rabbet.cutter.model import CutStyle, Fingerprints, Plan, Survey
 from rabbet.llvm.hacks.bitstream import Body, frame_of
+from rabbet.llvm.hacks.source_checksums import places_of
 from rabbet.tasks.cache.keys import digest
 
 
@@ -19,11 +20,13 @@ def take_fingerprints(
     frame = frame_of(bitcode, list(bodies.values()))
     if frame is None:
         return None
-    for _, checksum in source_checksums:
-        frame = frame.replace(_spelled(checksum), bytes(len(checksum)))
+    blanked = bytearray(frame)
+    for checksum, starts in places_of(frame, (checksum for _, checksum in source_checksums)).items():
+        for start in starts:
+            blanked[start : start + len(checksum)] = bytes(len(checksum))
     view = memoryview(bitcode)
     own = {name: hashlib.sha256(view[body.start : body.start + body.size]).digest() for name, body in bodies.items()}
-    return Fingerprints(digest(frame), own)
+    return Fingerprints(digest(bytes(blanked)), own)
 
 
 def cut_describer(prints: Fingerprints, survey: Survey, style: CutStyle, bitcode: bytes) -> Callable[[Plan], bytes]:
@@ -38,7 +41,7 @@ def cut_describer(prints: Fingerprints, survey: Survey, style: CutStyle, bitcode
         survey.fixups,
         bodies_of(survey.fixups.always_inlined),
         [(symbol.name, symbol.promoted) for symbol in survey.symbols],
-        [checksum for _, checksum in survey.source_checksums if _spelled(checksum) in bitcode],
+        sorted(places_of(bitcode, (checksum for _, checksum in survey.source_checksums))),
     )
 
     def describe(shares: Plan) -> bytes:
@@ -46,7 +49,3 @@ def cut_describer(prints: Fingerprints, survey: Survey, style: CutStyle, bitcode
         return digest(common, placement, bodies_of(s.name for own, imports in shares for s in (*own, *imports)))
 
     return describe
-
-
-def _spelled(checksum: str) -> bytes:
-    return checksum.encode("utf-8", "surrogateescape")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 
-from rabbet.cutter import debug_info
+from rabbet.cutter import debug_info, source_locations
 from rabbet.cutter.model import (
     ANCHOR,
     Bindings,
@@ -124,6 +124,12 @@ def _describe(
         from rabbet.cutter.survey.references import find_references
 
         calls = build_call_graph(found, planned, find_references(found, planned, prints, resources), inflation)
+    movable = set(locals_ if style.final else ()).difference(stays_single, found.pinned)
+    located = source_locations.panic_locations(symbol for symbol in locals_ if symbol in movable)
+    files = {planned[location]: file.initializer.data for location, file in located.items()}
+    symbols = source_locations.name_by_users(symbols, files, calls.graph)
+    if calls.graph:
+        source_locations.forbid_imports(calls.graph, files)
     aliases = {names[s] for s in module.aliases_and_ifuncs() if s.kind == Kind.ALIAS and not s.has_unnamed_addr}
     significant = [symbol.name_in_parts(style.suffix) for symbol in symbols if symbol.name in aliases]
     # This strips the debug info, so it comes after all that reads it.
@@ -140,6 +146,7 @@ def _describe(
         graph=calls.graph,
         fingerprints=prints,
         kept_whole=assembly.kept_whole,
+        locations=[*files, *(planned[file] for file in dict.fromkeys(located.values()) if file in movable)],
         fixups=PartFixups(
             shared_assembly=assembly.shared_text,
             weak_declarations=assembly.weak_declarations,
@@ -147,6 +154,7 @@ def _describe(
             bindings=Bindings(locally_bound, significant if is_elf and not is_gpu and style.copies_constants else []),
             transparent_aliases=calls.transparent_aliases,
             never_written=calls.never_written,
+            with_assembly=[name for name, body in named_bodies.items() if style.final and body.has_assembly],
         ),
     )
     return survey, found

@@ -23,6 +23,7 @@ MAGIC = b"BC\xc0\xde"
 WRAPPER_MAGIC = b"\xde\xc0\x17\x0b"
 
 _ENTER_BLOCK, _DEFINE_ABBREVIATION, _PLAIN_RECORD = 1, 2, 3
+_END_OF_BLOCK = bytes(4)
 _IDENTIFICATION_BLOCK = 13
 _CHAR6_ENCODING = 4
 _BITS_BEFORE_A_BLOB = 24  # The definition of the abbreviation [code, blob], and its use.
@@ -48,6 +49,8 @@ class Body(NamedTuple):
     """The text of each inline assembly."""
     addressed: list[int]
     """Globals, numbered variables first, whose block addresses the body may use. A few are chance matches."""
+    has_assembly: bool = False
+    """Even one without text, such as a barrier. This too may be a chance match."""
 
 
 class _Bits:
@@ -125,6 +128,11 @@ def may_have_attribute(bitcode: bytes, fragment: str) -> bool:
     return any((bits << shift).to_bytes(whole_bytes + 2, "little")[1:whole_bytes] in bitcode for shift in range(8))
 
 
+def may_have_debug_info(bitcode: bytes) -> bool:
+    """Without a flag of this name, LLVM drops it. Strings of metadata are plain text."""
+    return b"Debug Info Version" in bitcode
+
+
 def may_have_thin_summary(bitcode: bytes) -> bool:
     """Whether the header of a ThinLTO summary's block may be in it."""
     if producer_major(bitcode) != MAJOR:
@@ -167,12 +175,14 @@ def frame_of(bitcode: bytes, bodies: Sequence[Body]) -> bytes | None:
     """The file without its function bodies, and without all that is derived from them. None if we cannot tell.
 
     After the bodies, the module's block has only a summary, a table of their offsets and a hash. Ahead of them, it
-    has its own length, and the offset of that table.
+    has its own length, and the offset of that table. A module with tokens for its lines has only the length.
     """
     if not bodies or not bitcode.startswith(MAGIC):
         return None
     module = _block_at(bitcode, _block_at(bitcode, len(MAGIC)).stop)
     table = bodies[-1].start + bodies[-1].size
+    if bitcode[table : module.stop] == _END_OF_BLOCK:
+        return bitcode[module.start : bodies[0].start - 8] + bitcode[module.stop :]
     while table < module.stop and not bitcode.startswith(_OFFSETS_HEADER, table):
         table = _block_at(bitcode, table).stop
     head = bytearray(bitcode[module.start : bodies[0].start - 8])
@@ -215,7 +225,7 @@ def _skim(bitcode: bytes, block: range) -> Body:
     assembly, addressed = [], []
     for start in _occurrences(bits.text, _ASSEMBLY_START):
         bits.position = start + len(_ASSEMBLY_START)
-        if text := _assembly(bits):
+        if (text := _assembly(bits)) is not None:
             assembly.append(text)
     for start in _occurrences(bits.text, _BLOCK_ADDRESS_START):
         bits.position = start + len(_BLOCK_ADDRESS_START)
@@ -224,7 +234,7 @@ def _skim(bitcode: bytes, block: range) -> Body:
             addressed.append(bits.variable())
         except EOFError:
             continue
-    return Body(block.start, len(block), basic_blocks, assembly, addressed)
+    return Body(block.start, len(block), basic_blocks, list(filter(None, assembly)), addressed, bool(assembly))
 
 
 def _read_head(bitcode: bytes, block: range) -> tuple[int, bytes]:
@@ -243,22 +253,22 @@ def _read_head(bitcode: bytes, block: range) -> tuple[int, bytes]:
     return count, bitcode[start : start + 4 * int.from_bytes(bitcode[start - 4 : start], "little")]
 
 
-def _assembly(bits: _Bits) -> str:
+def _assembly(bits: _Bits) -> str | None:
     """Decode [operand count, type, flags, length, text..., length, constraints...], if that is what is here."""
     try:
         operands, _, flags, length = bits.variable(), bits.variable(), bits.variable(), bits.variable()
         if flags > 0xF or length + 4 > operands:
-            return ""
+            return None
         text = bytearray()
         for _ in range(length):
             character = bits.variable()
             # A byte past 127 is written sign-extended to 64 bits.
             if 0xFF < character < (1 << 64) - 0x80:
-                return ""
+                return None
             text.append(character & 0xFF)
-        return text.decode("utf-8", "surrogateescape") if operands == 4 + length + bits.variable() else ""
+        return text.decode("utf-8", "surrogateescape") if operands == 4 + length + bits.variable() else None
     except EOFError:
-        return ""
+        return None
 
 
 def _occurrences(haystack: AnyStr, needle: AnyStr) -> Iterator[int]:

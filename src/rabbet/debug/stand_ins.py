@@ -1,0 +1,237 @@
+"""Taking out of a module's bitcode what would tie each part to the rest of its source files.
+
+A line added near the top of a file moves every line below it, and each of those stands in the debug info of some
+part. So no part is compiled with real lines. They are replaced twice:
+
+    real line           token                          stand-in
+    a.c:212     hide    page 7 (its function's), 3     normalize    the 41st line that this part mentions
+               ------>                                ----------->
+
+Tokens keep the module's bytes as they are while lines only move, and keep other functions' bytes when one gains a
+line. So the fingerprints still spare the survey and the cut. Stand-ins depend on nothing but the part, so its key
+does not either. LLVM asks of two lines only whether they are equal, and within a file both steps keep that answer.
+`objects.py` goes the way back, in each object.
+
+Types would be repeated in every part, since a pointer to one brings along all that it can reach. So `hide` also takes
+the members out of each type that lies outside a function, and gives it a token of its own. The whole types go into one
+further module, without code. By their tokens, `objects.py` points each use of a hollow type to its definition there.
+"""
+
+import ctypes
+import enum
+import struct
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple, Protocol, Self
+
+from rabbet.debug.buffers import Buffer
+from rabbet.llvm.context import Context
+from rabbet.llvm.hacks import bitstream, source_checksums
+from rabbet.llvm.reading import bounded_reading
+from rabbet.runtimes.helpers import load_helper
+from rabbet.system.errors import ModuleError
+from rabbet.toolchain.tools import HOST_TRIPLE
+from rabbet.toolchain.version import MAJOR
+
+BITCODE_HELPER = ("llvm/hacks/debug_records.c",)
+FIRST_STAND_IN, PAGE = 1 << 24, 1 << 10
+"""Tokens start there too. Any lower line is a real one."""
+
+# Others have the linker relax their code, or copy lines into sections of their own.
+_TARGETS = (b"x86_64-", b"aarch64-")
+# With any of these in a flag, the objects have DWARF that `dwarf.c` would refuse.
+_OTHER_DWARF = ("type-units", "dwarf-version=2", "dwarf-version=3", "dwarf64", "crel")
+_KEPT_METADATA = ("llvm.dbg.cu", "llvm.module.flags", "llvm.ident")
+_NUMBER = struct.Struct("<I")
+
+
+class _Backend(Protocol):
+    """A tuple of plain data, with all its flags somewhere in it."""
+
+    @property
+    def dwo_file(self) -> str: ...
+
+
+class _Goal(enum.IntEnum):
+    HIDE, HIDE_FOR_TYPES, NORMALIZE, SHIFT = range(4)
+
+
+# By the helper's status.
+_OBSTACLES = (
+    "",
+    "its bitcode is laid out in a way that Rabbet does not know",
+    "its debug info is split",
+    "its debug info has macros",
+    "its debug info has tables of names",
+)
+
+
+class RealValues:
+    """What the tokens and the stand-ins for checksums mean, in one module."""
+
+    def __init__(self, shared: int, pages: bytes, lines: bytes, checksum_pairs: bytes) -> None:
+        self.shared = shared
+        """The first so many tokens each belong to one type, which the module of types defines."""
+        self.pages, self.lines, self.checksum_pairs = pages, lines, checksum_pairs
+
+    @cached_property
+    def checksums(self) -> dict[bytes, bytes]:
+        return source_checksums.by_stand_in(self.checksum_pairs)
+
+    def line_of(self, token: int) -> int:
+        page, rank = divmod(token - FIRST_STAND_IN, PAGE)
+        return number_at(self.lines, number_at(self.pages, page) + rank)
+
+    def pack(self) -> bytes:
+        sizes = struct.pack("<3I", self.shared, len(self.pages), len(self.lines))
+        return sizes + self.pages + self.lines + self.checksum_pairs
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Self:
+        shared, pages, lines = struct.unpack_from("<3I", packed)
+        rest = packed[3 * _NUMBER.size :]
+        return cls(shared, rest[:pages], rest[pages : pages + lines], rest[pages + lines :])
+
+
+class HiddenModule(NamedTuple):
+    """A module with tokens for its lines, stand-ins for its checksums, and hollow types."""
+
+    bitcode: bytes
+    types_seed: bytes
+    """For `types_module`, and empty if no type is hollow. It does not change with an edit within a function."""
+    real: RealValues
+
+
+class Piece(NamedTuple):
+    """Bitcode whose stand-ins are numbered in the order of their first use, and the token of each."""
+
+    bitcode: bytes
+    tokens: bytes
+
+    @property
+    def size(self) -> int:
+        return stand_in_count(self.tokens)
+
+    def pack(self) -> bytes:
+        return _NUMBER.pack(len(self.tokens)) + self.tokens + self.bitcode
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Self:
+        end = _NUMBER.size + number_at(packed, 0)
+        return cls(packed[end:], packed[_NUMBER.size : end])
+
+
+def stand_in_count(tokens: bytes) -> int:
+    return len(tokens) // _NUMBER.size
+
+
+def number_at(numbers: bytes, index: int) -> int:
+    return int(_NUMBER.unpack_from(numbers, index * _NUMBER.size)[0])
+
+
+def may_hide(bitcode: bytes, backend: _Backend) -> bool:
+    """Whether `hide` is worth a try. This needs no helper."""
+    if backend.dwo_file or not bitstream.may_have_debug_info(bitcode) or b"DWARF64" in bitcode:
+        return False
+    is_ours = bitcode.startswith(bitstream.MAGIC) and bitstream.producer_major(bitcode) == MAJOR
+    return is_ours and not any(word in flag for flag in _texts_in(backend) for word in _OTHER_DWARF)
+
+
+def hide(bitcode: bytes, helper: bytes) -> HiddenModule | str:
+    """Or else why the module must keep its real lines."""
+    hidden = _rewrite(bitcode, _Goal.HIDE, helper)
+    if hidden.obstacle:
+        return hidden.obstacle
+    if not (hidden.triple or HOST_TRIPLE.encode()).startswith(_TARGETS):
+        return "its target is neither x86-64 nor AArch64"
+    with_tokens, pairs = _hide_checksums(hidden, bitcode)
+    seed = b""
+    if hidden.shared:
+        types = _rewrite(bitcode, _Goal.HIDE_FOR_TYPES, helper)
+        if types.obstacle:
+            return types.obstacle
+        seed, _ = _hide_checksums(types, bitcode)
+    return HiddenModule(with_tokens, seed, RealValues(hidden.shared, hidden.pages, hidden.lines, pairs))
+
+
+def types_module(seed: bytes, helper: bytes) -> Piece:
+    """The module that defines the types. This runs LLVM, and so belongs in a worker."""
+    with Context(keep_value_names=False) as context, bounded_reading(len(seed)):
+        return normalize(context.read_bitcode(seed, lazily=True).only_metadata(_KEPT_METADATA).to_bitcode(), helper)
+
+
+def normalize(bitcode: bytes, helper: bytes) -> Piece:
+    """For whatever is cut from a hidden module."""
+    rewritten = _rewrite_own(bitcode, _Goal.NORMALIZE, helper)
+    return Piece(rewritten.bitcode, rewritten.lines)
+
+
+def shift(bitcode: bytes, offset: int, helper: bytes) -> bytes:
+    """A piece's bitcode, to be linked behind others that have so many stand-ins in all."""
+    return _rewrite_own(bitcode, _Goal.SHIFT, helper, offset).bitcode if offset else bitcode
+
+
+def settle_checksums(modules: Sequence[HiddenModule]) -> list[HiddenModule]:
+    """For modules whose pieces will share parts.
+
+    A checksum's stand-in goes by the file's path, so that a header is the same file in all of them. A module that saw
+    other content under that path than an earlier one did gets its real checksum back.
+    """
+    first: dict[bytes, bytes] = {}
+    settled = []
+    for module in modules:
+        real = module.real
+        disputed = {key: value for key, value in real.checksums.items() if first.setdefault(key, value) != value}
+        if disputed:
+            pairs = b"".join(key + value for key, value in disputed.items())
+            bitcode, seed = (source_checksums.restore_in_bitcode(each, pairs) for each in module[:2])
+            others = b"".join(key + value for key, value in real.checksums.items() if key not in disputed)
+            module = HiddenModule(bitcode, seed, RealValues(real.shared, real.pages, real.lines, others))
+        settled.append(module)
+    return settled
+
+
+class _Results(ctypes.Structure):
+    _fields_ = (
+        *((name, Buffer) for name in ("bitcode", "triple", "lines", "pages", "checksums")),
+        ("shared", ctypes.c_uint64),
+    )
+
+
+class _Rewritten(NamedTuple):
+    obstacle: str
+    shared: int
+    bitcode: bytes
+    triple: bytes
+    lines: bytes
+    pages: bytes
+    checksums: bytes
+
+
+def _rewrite(bitcode: bytes, goal: _Goal, helper: bytes, offset: int = 0) -> _Rewritten:
+    library, results = load_helper(helper), _Results()
+    status = library.rewrite_lines(bitcode, ctypes.c_uint64(len(bitcode)), goal, offset, ctypes.byref(results))
+    buffers = results.bitcode, results.triple, results.lines, results.pages, results.checksums
+    return _Rewritten(_OBSTACLES[status], results.shared, *(buffer.take(library) for buffer in buffers))
+
+
+def _rewrite_own(bitcode: bytes, goal: _Goal, helper: bytes, offset: int = 0) -> _Rewritten:
+    """For what our own LLVM has just written."""
+    rewritten = _rewrite(bitcode, goal, helper, offset)
+    if rewritten.obstacle:
+        raise ModuleError(f"internal error ({rewritten.obstacle}); please report it with this input")
+    return rewritten
+
+
+def _hide_checksums(rewritten: _Rewritten, original: bytes) -> tuple[bytes, bytes]:
+    files = [
+        (checksum, original[directory : directory + directory_size] + b"\0" + original[name : name + name_size])
+        for checksum, name, name_size, directory, directory_size in struct.iter_unpack("<5I", rewritten.checksums)
+    ]
+    return source_checksums.hide_at(rewritten.bitcode, files)
+
+
+def _texts_in(value: object) -> Iterable[str]:
+    if isinstance(value, tuple):
+        return (text for field in value for text in _texts_in(field))
+    return [value] if isinstance(value, str) else []

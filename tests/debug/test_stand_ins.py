@@ -1,0 +1,240 @@
+"""Builds whose parts have stand-ins for their lines and hollow types, against llc's one object."""
+
+import hashlib
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from dwarf import Dwarf
+from support import behaviour, emit_bitcode, link_natively, llc_and_link, llvm, needs, slow, write
+
+import rabbet
+from rabbet.cutter.plan.sizes import PartSizes
+from rabbet.system import elf
+
+PROGRAMS = Path(__file__).parent / "programs"
+
+
+@pytest.fixture(autouse=True)
+def sources(scratch):
+    shutil.copytree(PROGRAMS, ".", dirs_exist_ok=True)
+
+
+def bitcode_of(source, *flags, optimized=True):
+    if not source.endswith(".rs"):
+        return emit_bitcode(source, *flags, *([] if optimized else ["-Xclang", "-disable-llvm-passes"]))
+    command = ["rustc", "-O", "-Cpanic=abort", "-Ccodegen-units=1", "--edition=2024", "--emit=llvm-bc=rust.bc", source]
+    subprocess.run([*command, *flags, *([] if optimized else ["-Cno-prepopulate-passes"])], check=True)
+    return Path("rust.bc").read_bytes()
+
+
+def edit(path, old, new):
+    assert old in Path(path).read_text()
+    write(path, Path(path).read_text().replace(old, new, 1))
+
+
+def tasks(action):
+    return sum(event.get("cat") == action for event in json.loads(Path("trace").read_text())["traceEvents"])
+
+
+def assert_same_debug_info(program, reference):
+    llvm("llvm-dwarfdump", "--verify", program)
+    ours, theirs = Dwarf(program), Dwarf(reference)
+    for aspect in (Dwarf.rows, Dwarf.functions, Dwarf.variables, Dwarf.types):
+        assert aspect(ours) == aspect(theirs)
+    for name, checksum in ours.checksums():
+        assert checksum == hashlib.md5(Path(name).read_bytes()).hexdigest()
+    assert ours.checksums() >= theirs.checksums()
+    assert theirs.rows()
+    assert theirs.types()
+
+
+def gdb(program, *commands):
+    arguments = [word for command in commands for word in ("-ex", command)]
+    return subprocess.run(["gdb", "-nx", "-batch", *arguments, program], capture_output=True, text=True).stdout
+
+
+def stop_in(source):
+    lines = Path(source).read_text().splitlines()
+    return f"{source}:{next(number for number, line in enumerate(lines, 1) if 'Stop here' in line)}"
+
+
+@pytest.mark.parametrize(
+    ("source", "flag"),
+    [
+        ("boards.c", "-gdwarf-4"),
+        ("boards.c", "-gdwarf-5"),
+        ("shapes.cpp", "-gdwarf-5"),
+        slow("shapes.cpp", "-gdwarf-4"),
+        pytest.param("shapes.rs", "-g", marks=needs("rustc")),
+    ],
+)
+def test_debug_info_is_that_of_one_object(source, flag):
+    bitcode = bitcode_of(source, flag)
+    result = rabbet.build(bitcode, "program", optimize="none", libraries=["stdc++"])
+    assert result.parts > 3
+    assert not result.fallbacks
+    assert b"DW_TAG_imported_unit" in llvm("llvm-dwarfdump", "program")
+    assert_same_debug_info("program", llc_and_link([bitcode], "reference"))
+    assert behaviour("program") == behaviour("reference")
+
+
+# GNU ld merges the tails of strings, which LLVM's verifier rejects in any DWARF 5.
+@pytest.mark.parametrize(
+    ("linker", "flag"), [slow("lld", "-g"), pytest.param("bfd", "-gdwarf-4", marks=needs("ld.bfd"))]
+)
+def test_two_objects_each_keep_their_own_types(linker, flag):
+    write("other.c", Path("boards.c").read_text().replace("boards.h", "other.h"))
+    write("other.h", Path("boards.h").read_text().replace("...); };", "...); long extra; };"))
+    renamed = [f"-D{name}=other_{name}" for name in ("main", "plank", "measure", "count", "scale")]
+    modules = [bitcode_of("boards.c", flag), bitcode_of("other.c", flag, *renamed)]
+    for number, module in enumerate(modules):
+        rabbet.build(module, f"{number}.o", optimize="none", compile_only=True)
+    link_natively("program", "0.o", "1.o", f"-fuse-ld={linker}")
+    assert_same_debug_info("program", llc_and_link(modules, "reference", f"-fuse-ld={linker}"))
+
+
+@needs("gdb")
+@pytest.mark.parametrize("is_joined", [False, True])
+def test_gdb_tells_types_of_one_name_apart(is_joined):
+    use = "__attribute__((noinline)) int %s(struct node *n) { return n->%s; }\n"
+    first = "struct node { int left; } a = {1}; int second(void);\n" + use % ("f", "left") + use % ("g", "left")
+    second = "struct node { long pad, right; } b = {2, 3};\n" + use % ("h", "right") + use % ("i", "right")
+    write("first.c", first + "int main(void) { return f(&a) + g(&a) + second(); }")
+    write("second.c", second + "int second(void) { return h(&b) + i(&b); }")
+    modules = [bitcode_of(name, "-g", "-O0") for name in ("first.c", "second.c")]
+    rabbet.build(rabbet.link(modules) if is_joined else modules, "program", optimize="none")
+    shown = gdb("program", "break g", "break i", "run", "p *(struct node *)n", "continue", "p *(struct node *)n")
+    assert "$1 = {left = 1}" in shown
+    assert "$2 = {pad = 2, right = 3}" in shown
+
+
+@needs("gdb")
+@pytest.mark.parametrize(
+    ("source", "commands", "expected"),
+    [
+        (
+            "boards.c",
+            ["p *plank.rack", "p plank.wood", "p (int) ASH", "p calls", "whatis (length) 1"],
+            ["{count = 1, weight = ", "$2 = OAK", "$3 = -1", "$4 = 41", "type = length", "in main (", "boards.c:301"],
+        ),
+        (
+            "shapes.cpp",
+            ["p *this", "break shop::Row<shop::Square, 2>::last", "delete 1", "continue"],
+            ["static made = 2, kind = shop::Shape::Kind::square}, side = 3}", "Breakpoint 2, shop::Row<shop::Square"],
+        ),
+        pytest.param("shapes.rs", ["p *self"], ["shapes::Shape::Square{side: 3}"], marks=needs("rustc")),
+    ],
+)
+def test_gdb_shows_lines_and_variables(source, commands, expected):
+    module = bitcode_of(source, "-g", optimized=False)
+    rabbet.build(module, "program", optimize="none" if source.endswith(".rs") else "parts", libraries=["stdc++"])
+    shown = gdb("program", f"break {stop_in(source)}", "run", "bt", *commands)
+    for text in (f" at {stop_in(source)}\n", *expected):
+        assert text in shown
+
+
+@pytest.mark.parametrize("optimize", ["none", "parts"])
+def test_moved_lines_recompile_nothing(optimize, scratch, monkeypatch):
+    def build():
+        module = bitcode_of("boards.c", "-g", optimized=optimize == "none")
+        return rabbet.build(module, "program", optimize=optimize, time_trace="trace"), Path("program").read_bytes()
+
+    cold, before = build()
+    assert cold.parts > 3
+    edit("boards.h", "  int width", "\n\n  int width")
+    edit("boards.c", "static struct rack", "// A comment.\nstatic struct rack")
+    moved, after = build()
+    assert (moved.compiled, moved.parts) == (0, cold.parts)
+    assert after != before
+    assert build()[1] == after
+    assert tasks("read") == 0
+    monkeypatch.setenv("RABBET_CACHE_DIR", str(scratch / "empty"))
+    assert build()[1] == after
+
+
+def test_a_new_statement_costs_one_cut_and_one_part():
+    edit("boards.c", '  __asm__ volatile("" ::: "memory");\n', "")
+    for _ in ("cold", "edited"):
+        result = rabbet.build(bitcode_of("boards.c", "-g", optimized=False), "program", time_trace="trace")
+        edit("boards.c", "  calls++;\n", "  calls++;\n  calls++;\n")
+    (recompiled,) = result.recompiled
+    assert "measure" in recompiled
+    assert tasks("cut") == 1
+
+
+def test_a_new_member_recompiles_only_the_types():
+    for _ in ("cold", "edited"):
+        result = rabbet.build(bitcode_of("boards.c", "-g", optimized=False), "program")
+        edit("boards.h", "ASH = -1", "ASH = -1, ELM")
+    assert result.recompiled == ((),)
+    assert b"ELM" in llvm("llvm-dwarfdump", "program")
+
+
+def test_inline_assembly_may_move_without_debug_info():
+    for _ in ("cold", "edited"):
+        result = rabbet.build(bitcode_of("boards.c", optimized=False), "program")
+        edit("boards.c", "static struct rack", "// A comment.\nstatic struct rack")
+    assert result.compiled == 0 < result.parts - 1
+
+
+@needs("rustc")
+@pytest.mark.parametrize(("flags", "optimize"), [((), "parts"), (("-g",), "parts"), slow((), "none")])
+def test_moved_panic_locations_recompile_no_code(flags, optimize):
+    for line in (37, 38):
+        result = rabbet.build(bitcode_of("shapes.rs", *flags, optimized=False), "program", optimize=optimize)
+        assert behaviour("program") == (0, b"15 on line %d\n7 on line %d\n" % (line, line + 6))
+        edit("shapes.rs", "pub enum", "\npub enum")
+    (recompiled,) = result.recompiled
+    assert all(name.startswith("alloc_") for name in recompiled)
+
+
+def test_a_cached_warning_names_the_line_of_today():
+    loop = "#pragma clang loop vectorize(enable)\n  for (int i = 0; i < 999; i++) walk(p + i);\n  return *p;\n}\n"
+    source = "int walk(int *p) {\n" + loop + "int main(void) { return 0; }\n"
+    for blank_lines in (0, 2):
+        write("loop.c", "\n" * blank_lines + source)
+        with pytest.warns(rabbet.RabbetWarning, match=rf"loop\.c:{3 + blank_lines}:3: loop not vectorized"):
+            result = rabbet.build(bitcode_of("loop.c", "-g", optimized=False), "program")
+    assert result.compiled == 0
+
+
+def test_an_error_names_the_real_line():
+    write("wide.c", '\n\n__attribute__((target("no-sse"))) double half(double x) {\n  return x / 2;\n}\n')
+    with pytest.raises(rabbet.RabbetError, match=r"wide\.c:4:3: .*SSE"):
+        rabbet.build(bitcode_of("wide.c", "-g"), "program")
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        (["-gdwarf-3"], "of a kind that Rabbet cannot rewrite"),
+        (["-g", "-gpubnames"], "tables of names"),
+        slow(["-g", "-fdebug-macro"], "macros"),
+    ],
+)
+def test_other_dwarf_keeps_its_real_lines(flags, reason):
+    bitcode = bitcode_of("boards.c", *flags)
+    results = [rabbet.build(bitcode, "program", optimize="none") for _ in ("cold", "cached")]
+    for result in results:
+        (fallback,) = result.fallbacks
+        assert reason in fallback.reason
+    assert results[0].parts == results[1].cached
+    assert_same_debug_info("program", llc_and_link([bitcode], "reference"))
+
+
+def test_types_are_described_once_however_many_parts_there_are(part_sizes):
+    members = "".join(f"long m{number}; " for number in range(12))
+    types = "".join(f"struct s{n} {{ {members}struct s{(n + 1) % 60} *next; }};\n" for n in range(60))
+    functions = "".join(f"long f{n}(struct s{n} *p) {{ return p->next->m{n % 12}; }}\n" for n in range(30))
+    bitcode = bitcode_of(str(write("many.c", f"{types}{functions}int main(void) {{}}")), "-g")
+    part_sizes(PartSizes(largest=1))
+    assert rabbet.build(bitcode, "program", optimize="none").parts > 30
+
+    def size(program):
+        place = elf.find_section(Path(program).read_bytes(), ".debug_info")
+        return place.stop - place.start
+
+    assert size("program") < 1.5 * size(llc_and_link([bitcode], "reference"))
