@@ -29,7 +29,7 @@ ENUMS = {
         BLOCK_ADDRESS=BlockAddress EXPRESSION=ConstantExpr ARRAY=ConstantArray STRUCTURE=ConstantStruct
         UNDEFINED=UndefValue ZERO=ConstantAggregateZero DATA_ARRAY=ConstantDataArray DATA_VECTOR=ConstantDataVector
         INTEGER=ConstantInt NULL=ConstantPointerNull METADATA=MetadataAsValue ASSEMBLY=InlineAsm
-        INSTRUCTION=Instruction POISON=PoisonValue""",
+        INSTRUCTION=Instruction POISON=PoisonValue FLOAT=ConstantFP BLOCK=BasicBlock""",
     ),
     "LLVMLinkage": (
         "LLVM{}Linkage",
@@ -44,12 +44,18 @@ ENUMS = {
         SUBTRACT=Sub AND=And ALLOCA=Alloca LOAD=Load STORE=Store ELEMENT_POINTER=GetElementPtr TRUNCATE=Trunc
         ZERO_EXTEND=ZExt POINTER_TO_INTEGER=PtrToInt INTEGER_TO_POINTER=IntToPtr BIT_CAST=BitCast COMPARE=ICmp PHI=PHI
         CALL=Call SELECT=Select FENCE=Fence COMPARE_EXCHANGE=AtomicCmpXchg READ_MODIFY_WRITE=AtomicRMW
-        LANDING_PAD=LandingPad ADDRESS_SPACE_CAST=AddrSpaceCast CALL_BRANCH=CallBr FREEZE=Freeze""",
+        LANDING_PAD=LandingPad ADDRESS_SPACE_CAST=AddrSpaceCast CALL_BRANCH=CallBr FREEZE=Freeze
+        FLOAT_NEGATE=FNeg FLOAT_ADD=FAdd FLOAT_SUBTRACT=FSub FLOAT_MULTIPLY=FMul FLOAT_DIVIDE=FDiv FLOAT_REMAINDER=FRem
+        FLOAT_COMPARE=FCmp FLOAT_TRUNCATE=FPTrunc FLOAT_EXTEND=FPExt MULTIPLY=Mul UNSIGNED_DIVIDE=UDiv
+        SIGNED_DIVIDE=SDiv UNSIGNED_REMAINDER=URem SIGNED_REMAINDER=SRem SHIFT_LEFT=Shl SHIFT_RIGHT=LShr
+        SIGNED_SHIFT_RIGHT=AShr OR=Or XOR=Xor SIGN_EXTEND=SExt FLOAT_TO_UNSIGNED=FPToUI FLOAT_TO_SIGNED=FPToSI
+        UNSIGNED_TO_FLOAT=UIToFP SIGNED_TO_FLOAT=SIToFP EXTRACT_ELEMENT=ExtractElement INSERT_ELEMENT=InsertElement
+        SHUFFLE=ShuffleVector EXTRACT_VALUE=ExtractValue INSERT_VALUE=InsertValue RESUME=Resume""",
     ),
     "LLVMTypeKind": (
         "LLVM{}TypeKind",
         """VOID=Void FLOAT=Float DOUBLE=Double X86_FP80=X86_FP80 INTEGER=Integer FUNCTION=Function STRUCTURE=Struct
-        ARRAY=Array POINTER=Pointer METADATA=Metadata TOKEN=Token""",
+        ARRAY=Array POINTER=Pointer METADATA=Metadata TOKEN=Token VECTOR=Vector HALF=Half BFLOAT=BFloat FP128=FP128""",
     ),
     "LLVMCallConv": (
         "LLVM{}CallConv",
@@ -66,7 +72,9 @@ CONSTANTS = (
     SEVERITY_WARNING=DSWarning DI_SUBPROGRAM=DISubprogramMetadataKind DI_LEXICAL_BLOCK=DILexicalBlockMetadataKind
     DI_LEXICAL_BLOCK_FILE=DILexicalBlockFileMetadataKind RELOC_STATIC=RelocStatic RELOC_PIC=RelocPIC
     CODE_MODEL_TINY=CodeModelTiny ASSEMBLY_FILE=AssemblyFile OBJECT_FILE=ObjectFile
-    JIT_SYMBOL_EXPORTED=JITSymbolGenericFlagsExported""",
+    JIT_SYMBOL_EXPORTED=JITSymbolGenericFlagsExported NO_NANS=FastMathNoNaNs NO_INFINITIES=FastMathNoInfs
+    RECORD_LABEL=DbgRecordLabel RECORD_DECLARE=DbgRecordDeclare RECORD_VALUE=DbgRecordValue
+    DI_LOCATION=DILocationMetadataKind DI_NAMESPACE=DINamespaceMetadataKind""",
 )
 
 

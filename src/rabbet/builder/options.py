@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from rabbet.codegen.levels import LEVELS, Level, level_named
+from rabbet.cutter.giants.limits import DEFAULT_LIMITS, GiantLimits
 from rabbet.cutter.plan.sizes import DEFAULT_SIZES, PartSizes
 from rabbet.inputs.source_options import SourceOptions
 from rabbet.linker.options import LinkOptions, Product
@@ -46,6 +47,8 @@ class BuildOptions(NamedTuple):
     sources: SourceOptions
     link: LinkOptions
     part_sizes: PartSizes
+    giants: GiantLimits | None
+    """None leaves every function whole."""
 
     @classmethod
     def from_keywords(
@@ -55,7 +58,9 @@ class BuildOptions(NamedTuple):
         optimize: str = "parts",
         march: str | None = None,
         lto: bool = False,
+        divide_functions: bool = True,
         part_sizes: PartSizes = DEFAULT_SIZES,
+        giant_limits: GiantLimits = DEFAULT_LIMITS,
         **others: Any,
     ) -> Self:
         sources, level, link = (
@@ -71,7 +76,10 @@ class BuildOptions(NamedTuple):
         # At -O0 the pipeline is too short to be worth sharing out, and must not drop what nothing uses.
         mode = Optimize.WHOLE if optimize == "parts" and level is LEVELS["0"] else Optimize(optimize)
         processor = None if march is None else as_text("march", march)
-        return cls(level, mode, processor, bool(lto), sources, link, part_sizes)
+        # With -flto, the inputs are prepared as if for the optimizer, whatever the mode.
+        may_divide = mode is Optimize.PARTS or (mode is Optimize.NONE and not lto and level is not LEVELS["0"])
+        giants = giant_limits if divide_functions and may_divide else None
+        return cls(level, mode, processor, bool(lto), sources, link, part_sizes, giants)
 
     @property
     def product(self) -> Product:
@@ -99,4 +107,4 @@ class BuildOptions(NamedTuple):
 
     def after_optimizer(self) -> Self:
         """For modules that have been retargeted and optimized already."""
-        return self._replace(optimize=Optimize.NONE, march=None)
+        return self._replace(optimize=Optimize.NONE, march=None, giants=None)

@@ -1,4 +1,4 @@
-"""From inputs to the modules that are cut: the front end, `-march`, and the optimizer.
+"""From inputs to the modules that are cut: the front end, `-march`, the optimizer, and giant functions.
 
 Each module is optimized alone, as a compiler would. Optimizing them as one, as LTO does, changes programs: it
 runs a constructor ahead of another file's, and inlines past interposition and the linker's `--wrap`.
@@ -10,6 +10,7 @@ from rabbet.builder.options import BuildOptions, Optimize
 from rabbet.codegen import processors
 from rabbet.codegen.levels import LEVELS
 from rabbet.codegen.tasks import optimize_module
+from rabbet.cutter.giants.step import divide_giant_functions
 from rabbet.inputs.loading import load_modules
 from rabbet.inputs.sources import Format, Input, NamedModule
 from rabbet.linker.line import LinkLine
@@ -24,8 +25,19 @@ def prepare_modules(line: LinkLine, options: BuildOptions, session: Session) -> 
     """The same line, with a module that is ready to be cut in the place of each source and each file of IR."""
     if len(line.items) >= MOST_MODULES:
         raise UsageError(f"there are {MOST_MODULES:,} inputs or more; put some in archives")
-    modules = yield from session.gather(prepare_module(item, options, session) for item in line.code_inputs)
-    return line.with_modules(modules)
+
+    def prepare(item: Input) -> Flow[NamedModule]:
+        module = yield from prepare_module(item, options, session)
+        return (yield from divide_giants(module, options, session))
+
+    return line.with_modules((yield from session.gather(map(prepare, line.code_inputs))))
+
+
+def divide_giants(module: NamedModule, options: BuildOptions, session: Session) -> Flow[NamedModule]:
+    if options.giants is None:
+        return module
+    will_optimize = options.optimize is not Optimize.NONE
+    return (yield from divide_giant_functions(module, session, will_optimize=will_optimize, limits=options.giants))
 
 
 def prepare_module(item: Input, options: BuildOptions, session: Session) -> Flow[NamedModule]:

@@ -44,6 +44,7 @@ def new_parser() -> Parser:
 
     code = groups.add_code_options(parser)
     groups.add_lto_option(code)
+    groups.add_division_option(code)
     code.add_argument(
         "--optimize",
         choices=[mode.value for mode in Optimize],

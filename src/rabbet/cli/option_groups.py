@@ -26,6 +26,12 @@ def add_lto_option(group: "argparse._ArgumentGroup") -> None:
     group.add_argument(*spellings[1:], dest="lto", action="store_true", help=argparse.SUPPRESS)
 
 
+def add_division_option(group: "argparse._ArgumentGroup") -> None:
+    group.add_argument(
+        "--no-divide-functions", dest="divide_functions", action="store_false", help="leave giant functions whole"
+    )
+
+
 def add_layout_options(group: "argparse._ArgumentGroup") -> None:
     group.add_argument("--interleave", action="store_true", help="let other functions lie between a large one's blocks")
     group.add_argument(

@@ -45,6 +45,7 @@ def new_parser() -> Parser:
     modes = [mode.value for mode in Optimize]
     code = groups.add_code_options(parser)
     groups.add_lto_option(code)
+    groups.add_division_option(code)
     code.add_argument("--optimize", choices=modes, default="parts", help="none: only lay out")
     groups.add_layout_options(parser.add_argument_group("layout"))
     groups.add_source_options(parser)

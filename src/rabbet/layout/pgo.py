@@ -6,6 +6,7 @@ import tempfile
 from functools import partial
 
 from rabbet.builder.options import BuildOptions
+from rabbet.builder.preparation import divide_giants
 from rabbet.codegen import processors
 from rabbet.inputs.loading import load_modules
 from rabbet.inputs.sources import Format, Input, NamedModule
@@ -25,13 +26,14 @@ def optimize_modules(line: LinkLine, counts: bytes, options: BuildOptions, sessi
     """Optimize each module with these counts or, if they are empty, instrument it. This also applies `-march`."""
     flags, meaning = options.code_flags, processors.meaning_of(options.march, session.toolchain)
 
-    def optimize(name: str, bitcode: bytes) -> Flow[NamedModule]:
+    def optimize(module: NamedModule) -> Flow[NamedModule]:
+        name, bitcode = yield from divide_giants(module, options, session)
         call = partial(_optimize, bitcode, flags, counts, options.march)
         task = Task(call, "optimize", name, len(bitcode), takes_toolchain=True)
         return NamedModule(name, (yield from session.cached_call(task, meaning)))
 
     modules = yield from load_modules(line.code_inputs, session, options.clang_flags)
-    return line.with_modules((yield from session.gather(optimize(*module) for module in modules)))
+    return line.with_modules((yield from session.gather(map(optimize, modules))))
 
 
 def profile_runtime(toolchain: Toolchain) -> LinkLine:

@@ -101,6 +101,9 @@ class Instruction(Value):
         indices = range(lib.LLVMCountIncoming(self))
         return [(self.operand(index), Block(lib.LLVMGetIncomingBlock(self, index))) for index in indices]
 
+    def incoming_block(self, index: int) -> "Block":
+        return Block(lib.LLVMGetIncomingBlock(self, index))
+
     def has_attribute(self, name: str) -> bool:
         return bool(lib.LLVMGetCallSiteEnumAttribute(self, FUNCTION_INDEX, attribute_kind(name)))
 
@@ -123,6 +126,10 @@ class Block(Value):
     @property
     def terminator(self) -> Instruction:
         return Instruction(lib.LLVMGetBasicBlockTerminator(self))
+
+    @property
+    def last(self) -> Instruction:
+        return Instruction(lib.LLVMGetLastInstruction(self))
 
     @property
     def start(self) -> Instruction:

@@ -28,6 +28,8 @@ class Statistics:
         self.timeline = timeline
         self.modules: list[PartCounts] = []
         self.fallbacks: list[Fallback] = []
+        self.divided: list[tuple[str, int]] = []
+        """Each giant function, with the number of its pieces."""
 
     def add_module(self) -> PartCounts:
         self.modules.append(PartCounts())
@@ -35,11 +37,12 @@ class Statistics:
 
     def start_over(self) -> None:
         """Forget the counts, which no longer describe the output. The time was spent all the same."""
-        self.modules, self.fallbacks = [], []
+        self.modules, self.fallbacks, self.divided = [], [], []
 
     def absorb(self, other: "Statistics") -> None:
         self.modules += other.modules
         self.fallbacks += other.fallbacks
+        self.divided += other.divided
         self.timeline.spans += other.timeline.spans
 
     @property
@@ -66,6 +69,7 @@ class Statistics:
             "cached": self.parts - len(recompiled),
             **self.timeline.summary(),
             "recompiled": recompiled,
+            "divided": [{"function": name, "pieces": count} for name, count in sorted(self.divided)],
             "fallbacks": [fallback._asdict() for fallback in dict.fromkeys(self.fallbacks)],
         }
         return json.dumps(more | summary | more, indent=2).encode() + b"\n"

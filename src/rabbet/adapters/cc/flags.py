@@ -139,6 +139,13 @@ def wants_parts() -> bool:
     return choice == "parts"
 
 
+def wants_division() -> bool:
+    choice = os.environ.get("RABBET_DIVIDE_FUNCTIONS") or "1"
+    if choice not in ("0", "1"):
+        raise UsageError(f"RABBET_DIVIDE_FUNCTIONS must be 0 or 1, not {choice!r}")
+    return choice == "1"
+
+
 def front_end(job: Job, route: Route) -> Job:
     """The job, made to write its bitcode to standard output."""
     arguments, _ = split_output(job)

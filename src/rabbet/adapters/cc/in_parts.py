@@ -11,6 +11,7 @@ from rabbet.builder.parts import compile_module
 from rabbet.codegen.clang import ClangBackend
 from rabbet.codegen.levels import LEVELS
 from rabbet.codegen.split_debug import stand_in_name
+from rabbet.cutter.giants.step import divide_giant_functions
 from rabbet.inputs.sources import NamedModule
 from rabbet.linker import promoted_names
 from rabbet.linker.line import LinkLine, Object
@@ -36,7 +37,10 @@ def new_session(toolchain: Toolchain) -> Session:
 def compile_in_parts(job: Job, route: Route, bitcode: bytes, session: Session) -> bytes:
     """Do what the back end does in a job of clang's."""
     options = PartOptions(_backend_of(job, bitcode), Product.OBJECT, route is Route.PARTS, flags.include_dirs(job))
-    objects = _compile(NamedModule(job[-1], bitcode), options, session)
+    module = NamedModule(job[-1], bitcode)
+    if route is Route.PARTS and flags.wants_division():
+        module = session.wait(divide_giant_functions(module, session))
+    objects = _compile(module, options, session)
     unique = ({"-fno-unique-section-names", flag}.issubset(job) for flag in ("-ffunction-sections", "-fdata-sections"))
     return link_object(LinkLine(objects), UniqueSections(*unique), session.toolchain)
 

@@ -171,6 +171,12 @@ def skim_bodies(bitcode: bytes, count: int) -> list[Body] | None:
     return None
 
 
+def large_bodies(bitcode: bytes, least_size: int) -> list[bytes]:
+    """Every function body of this many bytes or more, without knowing the module. One may be a chance match."""
+    blocks = (_block_at(bitcode, start) for start in _occurrences(bitcode, _FUNCTION_HEADER) if start % 4 == 0)
+    return [bitcode[b.start : b.stop] for b in blocks if len(b) >= least_size and b.stop <= len(bitcode)]
+
+
 def frame_of(bitcode: bytes, bodies: Sequence[Body]) -> bytes | None:
     """The file without its function bodies, and without all that is derived from them. None if we cannot tell.
 

@@ -1,0 +1,395 @@
+"""Keeping the optimizer's knowledge of constants, so that no result changes.
+
+Strict floating-point code gives the same bits wherever it is cut, but for one thing. LLVM computes some operations
+differently when it knows their operands: it fuses a constant `a * b + c` although the processor would round twice,
+takes `sinf` from `sin`, and turns `pow(x, 2)` into a product. Call these operations *delicate*.
+
+So every value is put in one of three classes, in one pass forwards:
+
+- *Exact*: made of constants alone, through arithmetic and variables. LLVM folds these for us, in a function of their
+  own, and the pieces are given the results.
+- *Doubtful*: the optimizer may find it constant, on some path or by unrolling, inlining or following memory, but we do
+  not know the value. It has an *origin*: the first position that the discovery would need.
+- *Opaque*: it depends on the function's input.
+
+A delicate operation on doubtful values forbids every cut between their origin and itself.
+"""
+
+import math
+import sys
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from rabbet.cutter.giants.code import ARITHMETIC, SIDE, SPINE, Code
+from rabbet.cutter.giants.obstacles import LOOSE_MATH, KeptWhole
+from rabbet.cutter.giants.variables import Slot, Variables
+from rabbet.llvm.instructions import Instruction, Op, append_block, calls_in, operation_of
+from rabbet.llvm.listing import constant_offset, flow_graph, has_loose_math, real_value
+from rabbet.llvm.rebuilding import Rebuilder
+from rabbet.llvm.target import effective_triple
+from rabbet.llvm.values import Function, Global, Kind, Linkage, Value
+
+_EXACT = sys.maxsize
+"""In the place of an origin."""
+# LLVM asks the C library for these, but always in double precision.
+_TRANSCENDENTAL = "acos acosh asin asinh atan atan2 atanh cos cosh erf exp expm1 log log10 log1p log2 sin sinh tan tanh"
+_REWRITTEN = "cbrt exp10 exp2 pow powi"
+_ROUNDED_EXACTLY = (
+    "ceil copysign fabs fdim floor fma fmax fmin fmod ilogb ldexp logb nearbyint remainder rint round roundeven sqrt "
+    "trunc"
+)
+_DELICATE = {"fmuladd", *(name + suffix for name in _REWRITTEN.split() for suffix in ("", "f", "l"))}
+_DELICATE |= {name + suffix for name in _TRANSCENDENTAL.split() for suffix in "fl"}
+_FOLDABLE = _DELICATE | {name + suffix for name in _ROUNDED_EXACTLY.split() for suffix in ("", "f", "l")}
+_FOLDABLE |= {"abs", "labs", "llabs", *_TRANSCENDENTAL.split()}
+_PURE_INTRINSICS = _FOLDABLE | {
+    "bitreverse", "bswap", "ctlz", "ctpop", "cttz", "expect", "fshl", "fshr", "maximum", "maxnum", "minimum", "minnum",
+    "smax", "smin", "umax", "umin",
+}  # fmt: skip
+_BULK_WRITES = ("memcpy", "memmove", "memset")
+
+
+class Constants(NamedTuple):
+    """What the pieces must be told, and where they must not be parted."""
+
+    substitutes: dict[int, int]
+    """For an instruction, the constant or the argument that its users get in its place."""
+    inseparable: list[tuple[int, int]]
+
+
+def base_name(callee: str) -> str:
+    """An intrinsic's name without `llvm.` and its types."""
+    return callee.split(".")[1] if callee.startswith("llvm.") else callee
+
+
+def _is_delicate(callee: str) -> bool:
+    name = base_name(callee)
+    return name in _DELICATE or (name != callee and name in _TRANSCENDENTAL.split() and not callee.endswith("f64"))
+
+
+def is_pure_intrinsic(callee: str) -> bool:
+    return callee.startswith("llvm.") and base_name(callee) in _PURE_INTRINSICS
+
+
+def find_constants(code: Code, variables: Variables, builder: Rebuilder) -> Constants:
+    classes = _Classes(code, variables)
+    classes.classify()
+    folded = _fold(code, classes, builder)
+    # A plain factor does as well in memory, where a change to it recompiles no other piece.
+    substitutes = {
+        value: constant
+        for value, constant in folded.items()
+        if value in classes.wanted or Value(constant).kind != Kind.FLOAT or _saves_work(constant)
+    }
+    return Constants(substitutes | classes.arguments, classes.inseparable)
+
+
+def _saves_work(constant: int) -> bool:
+    """Zero, or a power of two."""
+    return abs(math.frexp(real_value(constant))[0]) in (0, 0.5)
+
+
+class _Classes:
+    """The pass forwards."""
+
+    def __init__(self, code: Code, variables: Variables) -> None:
+        self._code, self._variables = code, variables
+        self.given = _constant_arguments(code.function)
+        self.origins = {leaf: _EXACT for leaf, kind in code.leaves.items() if kind != Kind.ARGUMENT}
+        """For each value that is not opaque."""
+        self.origins.update(dict.fromkeys(self.given, _EXACT))
+        self.exact: list[int] = []
+        self.copies: dict[int, int] = {}
+        """For an exact load of a slot, the value that was stored."""
+        self.arguments: dict[int, int] = {}
+        """For a load that can only give an argument, that argument."""
+        self.wanted: set[int] = set()
+        """Operands that had better be seen as constants, if they are."""
+        self.inseparable: list[tuple[int, int]] = []
+        self._doubts: dict[Slot, int] = {}
+        """For a slot that may hold something other than an opaque value, the origin."""
+        is_x86 = effective_triple(code.module).startswith("x86_64")
+        processor, features = map(code.function.string_attribute, ("target-cpu", "target-features"))
+        self._may_fuse = not is_x86 or "+fma" in features or "+avx" in features or processor not in ("", "x86-64")
+        self._addresses: dict[int, tuple[int, int | None]] = {}
+        self._memory: dict[int, dict[int | None, int | None]] = {}
+        """For each object, the origin of what is at each offset. The offset None stands for all the others."""
+        self._first_writes: dict[int, int] = {}
+        self._zeroed: set[Slot | int] = set()
+        """The slots and objects whose only doubt is a zero, as in `sum = 0`. Any opaque store ends that."""
+        self._bodies: dict[int, bool] = {}
+        self._unwritten: dict[int, bool] = {}
+
+    def classify(self) -> None:
+        code, origins, web_at, doubts = self._code, self.origins, self._variables.web_at, self._doubts
+        known, load, places, all_operands = origins.keys(), Op.LOAD, code.places, code.operands
+        traced = set[int](code.arguments)
+        latest: dict[Slot, int] = {}
+        for position, (opcode, operands, web) in enumerate(zip(code.opcodes, all_operands, web_at, strict=True)):
+            if web is None:
+                if opcode not in ARITHMETIC:
+                    self._other(position, opcode, operands)
+                elif opcode == Op.ELEMENT_POINTER:
+                    self._arithmetic(position, opcode, operands)
+                    traced.add(code.values[position])
+                elif not known.isdisjoint(operands):
+                    self._arithmetic(position, opcode, operands)
+            elif opcode != load:
+                latest[slot := web.slot] = position
+                if slot in doubts and (
+                    places[position] == SPINE or (slot in self._zeroed and operands[0] not in known)
+                ):
+                    del doubts[slot]
+                if operands[0] in known:
+                    self._note_zero(slot, operands[0], is_first=slot not in doubts)
+                    doubts[slot] = min(origins[operands[0]], doubts.get(slot, position), position)
+                    if not web.has_one_value:
+                        self.wanted.add(operands[0])
+            elif (store := latest.get(slot := web.slot)) is not None:
+                stored = all_operands[store][0]
+                if slot not in doubts and stored not in traced:
+                    continue
+                if self._sees_only(position, store, slot):
+                    self._copy(position, stored)
+                    if stored in traced:
+                        traced.add(code.values[position])
+                elif slot in doubts and not any(store < restart <= position for restart in code.restarts):
+                    origins[code.values[position]] = doubts[slot]
+
+    def _sees_only(self, load: int, store: int, slot: Slot) -> bool:
+        """Whether the nearest store before a load is the only one that can reach it."""
+        code = self._code
+        may_loop = code.places[load] not in (SPINE, SIDE) or any(store < restart <= load for restart in code.restarts)
+        if may_loop and slot.last_store > load and code.block_at(store) != code.block_at(load):
+            return False
+        return code.places[store] == SPINE or code.dominates(store, load)
+
+    def _is_zero(self, value: int) -> bool:
+        return value in self._code.leaves and Value(value).is_null
+
+    def _note_zero(self, holder: Slot | int, value: int, *, is_first: bool) -> None:
+        if not self._is_zero(value):
+            self._zeroed.discard(holder)
+        elif is_first:
+            self._zeroed.add(holder)
+
+    def _copy(self, load: int, stored: int) -> None:
+        value = self._code.values[load]
+        if stored in self.origins:
+            self.copies[value] = stored
+            self._set(load, self.origins[stored])
+        elif stored in self.arguments or self._code.leaves.get(stored) == Kind.ARGUMENT:
+            self.arguments[value] = self.arguments.get(stored, stored)
+        if stored in self._addresses:
+            self._addresses[value] = self._addresses[stored]
+
+    def _set(self, position: int, origin: int | None) -> None:
+        if origin is not None:
+            self.origins[self._code.values[position]] = origin
+            if origin == _EXACT:
+                self.exact.append(position)
+
+    def _earliest(self, values: tuple[int, ...]) -> int | None:
+        """None if any is opaque."""
+        return min(self._known(values), default=_EXACT) if self.origins.keys() >= set(values) else None
+
+    def _known(self, values: Iterable[int]) -> list[int]:
+        return [self.origins[value] for value in values if value in self.origins]
+
+    def _one_of(self, choices: Sequence[int], position: int) -> int | None:
+        """The optimizer may follow the path of a constant. Mere zeros, the usual default, round alike everywhere."""
+        others = [each for each in choices if not self._is_zero(each)]
+        known = self._known(others)
+        return min([*known, position]) if known or not others else None
+
+    def _arithmetic(self, position: int, opcode: int, operands: tuple[int, ...]) -> None:
+        origin = self._earliest(operands)
+        if opcode == Op.ELEMENT_POINTER:
+            root, offset = self._address(operands[0])
+            step = constant_offset(self._code.module, self._code.values[position], operands[1:])
+            self._addresses[self._code.values[position]] = (
+                root,
+                None if offset is None or step is None else offset + step,
+            )
+        elif opcode == Op.SELECT and origin is None:
+            origin = self._one_of(operands[1:], position)
+        if origin is not None:
+            self.wanted.update(operands)
+            self._set(position, origin)
+
+    def _other(self, position: int, opcode: int, operands: tuple[int, ...]) -> None:
+        origins = self.origins
+        if opcode == Op.LOAD:
+            self._set(position, self._loaded(operands[0], position))
+        elif opcode == Op.STORE:
+            self._write(operands[1], operands[0], origins.get(operands[0]), position, is_bulk=False)
+            self.wanted.add(operands[0])
+        elif opcode in Op.CALLS:
+            self._call(position, operands[-1], operands[: -3 if opcode == Op.INVOKE else -1])
+        elif opcode == Op.PHI:
+            # What comes round a loop is not classified yet, and may follow from the rest.
+            earlier = [value for value in operands if self._code.positions.get(value, -1) < position]
+            self.wanted.update(operands)
+            self._set(position, self._one_of(earlier, position - 1))
+
+    def _address(self, pointer: int) -> tuple[int, int | None]:
+        pointer = self.arguments.get(pointer, self.copies.get(pointer, pointer))
+        if self._code.leaves.get(pointer) == Kind.EXPRESSION and operation_of(Value(pointer)) == Op.ELEMENT_POINTER:
+            base, *indices = Value(pointer).operands()
+            self._addresses[pointer] = base, constant_offset(self._code.module, pointer, indices)
+        return self._addresses.get(pointer, (pointer, 0))
+
+    def _loaded(self, pointer: int, position: int) -> int | None:
+        root, offset = self._address(pointer)
+        if (address := self.origins.get(pointer)) is not None and self._is_unwritten(self.given.get(root, root)):
+            return address if Global(self.given.get(root, root)).is_constant_variable else min(address, position)
+        content = self._memory.get(root)
+        if not content:
+            return None
+        if offset is not None:
+            return content.get(offset, content.get(None))
+        return self._first_writes[root]
+
+    def _write(self, pointer: int, value: int, origin: int | None, position: int, *, is_bulk: bool) -> None:
+        root, offset = self._address(pointer)
+        place, content = self._code.places[position], self._memory.get(root)
+        offset = None if is_bulk else offset
+        if origin is not None:
+            self._note_zero(root, value, is_first=not content)
+            self._first_writes[root] = min(origin, self._first_writes[root] if content else position)
+            content = self._memory.setdefault(root, {})
+            if offset is None:
+                # It may overwrite any of them.
+                content = self._memory[root] = {None: self._first_writes[root]}
+            before = content.get(offset) if place != SPINE or offset is None else None
+            content[offset] = min(origin, position if before is None else before)
+        elif content and offset is not None and (place == SPINE or root in self._zeroed):
+            content[offset] = None
+        elif content and root in self._zeroed:
+            content.clear()  # The object is being filled.
+
+    def _is_unwritten(self, root: int) -> bool:
+        """Whether it is a variable that the optimizer can take for a constant."""
+        if root not in self._unwritten:
+            variable = Global(root)
+            is_defined = variable.kind == Kind.VARIABLE and not variable.is_declaration
+            self._unwritten[root] = is_defined and (
+                variable.is_constant_variable or (variable.linkage in Linkage.LOCAL and _is_only_read(variable))
+            )
+        return self._unwritten[root]
+
+    def _call(self, position: int, callee: int, arguments: tuple[int, ...]) -> None:
+        if (symbol := self._code.callees.get(callee)) is None:
+            return
+        name, origin = base_name(symbol), self._earliest(arguments)
+        deciding: list[int] = []
+        if not Function(callee).is_declaration and name not in _FOLDABLE:
+            self.wanted.update(arguments)
+            if self._has_delicate(Function(callee)):
+                deciding = self._known(arguments)
+            if origin is not None and self._may_compute_constant(Function(callee)):
+                self._set(position, min(origin, position))
+        elif name in _BULK_WRITES:
+            source = self.origins.get(arguments[1]) if name == "memset" else self._loaded(arguments[1], position)
+            self._write(arguments[0], arguments[1], source, position, is_bulk=True)
+        elif name in _FOLDABLE or is_pure_intrinsic(symbol):
+            self._set(position, origin)
+            if name.startswith("pow"):
+                deciding = self._known(arguments)
+            elif origin is not None and _is_delicate(symbol):
+                deciding = [origin]
+            elif name == "fmuladd" and self._may_fuse and (factors := self._earliest(arguments[:2])) is not None:
+                deciding = [factors]
+            if deciding or origin is not None:
+                self.wanted.update(arguments)
+        if deciding and min(deciding) != _EXACT:
+            self.inseparable.append((min(deciding), position))
+
+    def _may_compute_constant(self, callee: Function) -> bool:
+        """Not if it has no input but memory that changes, as a generator of random numbers has."""
+        if callee not in self._unwritten:
+            used = (o for block in flow_graph(callee).instructions for each in block for o in Value(each).operands())
+            symbols = {symbol for operand in used if operand.is_constant for symbol in operand.globals_within()}
+            self._unwritten[callee] = all(
+                self._is_unwritten(symbol)
+                if symbol.kind != Kind.FUNCTION
+                else not symbol.is_declaration or symbol.name.startswith("llvm.") or symbol.name in _FOLDABLE
+                for symbol in symbols
+            )
+        return self._unwritten[callee]
+
+    def _has_delicate(self, callee: Function) -> bool:
+        """Whether inlining it may bring in a delicate operation."""
+        if callee not in self._bodies:
+            self._bodies[callee], reached = False, [callee]
+            for function in reached:
+                if function.has_attribute("noinline"):
+                    continue
+                if has_loose_math(each for block in flow_graph(function).instructions for each in block):
+                    raise KeptWhole(LOOSE_MATH)
+                for called in {call.callee for call in calls_in(function)}:
+                    if called.kind == Kind.ASSEMBLY or _is_delicate(called.name) or base_name(called.name) == "is":
+                        self._bodies[callee] = True
+                    elif called.kind == Kind.FUNCTION and not Function(called).is_declaration and called not in reached:
+                        reached.append(Function(called))
+        return self._bodies[callee]
+
+
+def _is_only_read(pointer: Value) -> bool:
+    return all(
+        operation_of(user) == Op.LOAD or (operation_of(user) == Op.ELEMENT_POINTER and _is_only_read(user))
+        for user in pointer.users()
+    )
+
+
+def _constant_arguments(function: Function) -> dict[int, int]:
+    """The arguments of a local function for which every call has the same constant."""
+    if function.linkage not in Linkage.LOCAL or not function.is_only_called:
+        return {}
+    calls = list(map(Instruction, function.calls()))
+    if any(call.argument_count < len(function.parameters()) for call in calls):
+        return {}
+    given: dict[int, int] = {}
+    for index, argument in enumerate(function.parameters()):
+        passed = {_only_value(call.operand(index)) for call in calls}
+        if len(passed) == 1 and (value := passed.pop()).is_constant and value.type == argument.type:
+            given[argument] = value
+    # What is passed by value is a copy, at another address.
+    return {} if function.has_parameter_attribute("byval") else given
+
+
+def _only_value(value: Value) -> Value:
+    """For a plain load of a local variable that is assigned once, what was assigned."""
+    if operation_of(value) != Op.LOAD or operation_of(variable := value.operand(0)) != Op.ALLOCA:
+        return value
+    users = (Instruction(user) for user in variable.users())
+    others = [u for u in users if (u.opcode != Op.LOAD or u.is_volatile) and base_name(u.callee_name) != "lifetime"]
+    is_assigned_once = len(others) == 1 and others[0].opcode == Op.STORE and others[0].operand(1) == variable
+    return others[0].operand(0) if is_assigned_once else value
+
+
+def _fold(code: Code, classes: _Classes, builder: Rebuilder) -> dict[int, int]:
+    """The constant for each exact value that LLVM can fold."""
+    scratch = builder.function_like(code.function, "", builder.type("void"), [], ())
+    builder.at_end(append_block(scratch))
+    twins: dict[int, int] = dict(classes.given)
+    sinks: dict[int, Instruction] = {}
+    for position in classes.exact:
+        value = code.values[position]
+        if (stored := classes.copies.get(value)) is not None:
+            twins[value] = twins.get(stored, stored)
+        elif code.opcodes[position] != Op.INVOKE and all(
+            o in twins or o in code.leaves for o in code.operands[position]
+        ):
+            twins[value] = twin = builder.copy(Instruction(value))
+            for index, operand in enumerate(code.operands[position]):
+                if operand in twins:
+                    twin.set_operand(index, Value(twins[operand]))
+            sinks[twin] = builder.store(twin, builder.null())
+    builder.give_back(None)
+    if sinks:
+        code.module.run_passes_on(scratch, "instsimplify")
+    results = {value: sinks[twin].operand(0) if twin in sinks else Value(twin) for value, twin in twins.items()}
+    folded: dict[int, int] = {value: result for value, result in results.items() if result.is_constant}
+    scratch.delete()
+    return folded
