@@ -10,7 +10,8 @@ So every value is put in one of three classes, in one pass forwards:
   own, and the pieces are given the results.
 - *Doubtful*: the optimizer may find it constant, on some path or by unrolling, inlining or following memory, but we do
   not know the value. It has an *origin*: the first position that the discovery would need.
-- *Opaque*: it depends on the function's input.
+- *Opaque*: it depends on the function's input. So does a result of two values that are each constant only on one arm
+  of a *fork*, a branch on the input, unless it is the same fork.
 
 A delicate operation on doubtful values forbids every cut between their origin and itself.
 """
@@ -20,7 +21,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from rabbet.cutter.giants.code import ARITHMETIC, SIDE, SPINE, Code
+from rabbet.cutter.giants.code import ARITHMETIC, KNOT, SIDE, SPINE, Code
 from rabbet.cutter.giants.obstacles import LOOSE_MATH, KeptWhole
 from rabbet.cutter.giants.variables import Slot, Variables
 from rabbet.llvm.instructions import Instruction, Op, append_block, calls_in, operation_of
@@ -55,6 +56,11 @@ class Constants(NamedTuple):
     substitutes: dict[int, int]
     """For an instruction, the constant or the argument that its users get in its place."""
     inseparable: list[tuple[int, int]]
+    """The origin and the position of each delicate operation on doubtful values."""
+    copies: dict[int, int]
+    """For a load of a slot that is not opaque, the value that was stored, if there is only one."""
+    last_stores: dict[int, int]
+    """For a doubtful load with several, the position behind which the slot does not change before the load."""
 
 
 def base_name(callee: str) -> str:
@@ -81,7 +87,7 @@ def find_constants(code: Code, variables: Variables, builder: Rebuilder) -> Cons
         for value, constant in folded.items()
         if value in classes.wanted or Value(constant).kind != Kind.FLOAT or _saves_work(constant)
     }
-    return Constants(substitutes | classes.arguments, classes.inseparable)
+    return Constants(substitutes | classes.arguments, classes.inseparable, classes.copies, classes.last_stores)
 
 
 def _saves_work(constant: int) -> bool:
@@ -100,7 +106,7 @@ class _Classes:
         self.origins.update(dict.fromkeys(self.given, _EXACT))
         self.exact: list[int] = []
         self.copies: dict[int, int] = {}
-        """For an exact load of a slot, the value that was stored."""
+        self.last_stores: dict[int, int] = {}
         self.arguments: dict[int, int] = {}
         """For a load that can only give an argument, that argument."""
         self.wanted: set[int] = set()
@@ -117,6 +123,8 @@ class _Classes:
         self._first_writes: dict[int, int] = {}
         self._zeroed: set[Slot | int] = set()
         """The slots and objects whose only doubt is a zero, as in `sum = 0`. Any opaque store ends that."""
+        self._forks: dict[Slot | int, int] = {}
+        """For a value or a slot whose doubt is only that of one fork, the position of the fork."""
         self._bodies: dict[int, bool] = {}
         self._unwritten: dict[int, bool] = {}
 
@@ -142,6 +150,7 @@ class _Classes:
                     del doubts[slot]
                 if operands[0] in known:
                     self._note_zero(slot, operands[0], is_first=slot not in doubts)
+                    self._note_fork(slot, operands[0], position, is_first=slot not in doubts)
                     doubts[slot] = min(origins[operands[0]], doubts.get(slot, position), position)
                     if not web.has_one_value:
                         self.wanted.add(operands[0])
@@ -155,14 +164,22 @@ class _Classes:
                         traced.add(code.values[position])
                 elif slot in doubts and not any(store < restart <= position for restart in code.restarts):
                     origins[code.values[position]] = doubts[slot]
+                    if not self._may_loop(position, store):
+                        self.last_stores[code.values[position]] = store
+                        if slot in self._forks and places.find(SPINE, store) in range(position + 1):
+                            self._forks[code.values[position]] = self._forks[slot]
 
     def _sees_only(self, load: int, store: int, slot: Slot) -> bool:
         """Whether the nearest store before a load is the only one that can reach it."""
         code = self._code
-        may_loop = code.places[load] not in (SPINE, SIDE) or any(store < restart <= load for restart in code.restarts)
-        if may_loop and slot.last_store > load and code.block_at(store) != code.block_at(load):
+        if slot.last_store > load and self._may_loop(load, store) and code.block_at(store) != code.block_at(load):
             return False
         return code.places[store] == SPINE or code.dominates(store, load)
+
+    def _may_loop(self, load: int, store: int) -> bool:
+        """Whether a jump backwards may land between the two."""
+        code = self._code
+        return code.places[load] not in (SPINE, SIDE) or any(store < restart <= load for restart in code.restarts)
 
     def _is_zero(self, value: int) -> bool:
         return value in self._code.leaves and Value(value).is_null
@@ -173,10 +190,35 @@ class _Classes:
         elif is_first:
             self._zeroed.add(holder)
 
+    def _note_fork(self, slot: Slot, value: int, store: int, *, is_first: bool) -> None:
+        places = self._code.places
+        fork = self._fork_at(places.rfind(SPINE, 0, store)) if places[store] == SIDE else self._forks.get(value)
+        if is_first and fork is not None:
+            self._forks[slot] = fork
+        else:
+            self._forks.pop(slot, None)
+
+    def _fork_at(self, position: int) -> int | None:
+        """The position itself, if a branch or a `select` stands there whose way only the input decides."""
+        operands = self._code.operands[position]
+        is_choice = self._code.opcodes[position] in (Op.BRANCH, Op.SWITCH, Op.SELECT) and len(operands) > 1
+        return position if is_choice and (operands[0] not in self.origins or operands[0] in self._forks) else None
+
+    def _combined(self, position: int, operands: tuple[int, ...]) -> int | None:
+        """The origin of a result that needs all these operands."""
+        if (origin := self._earliest(operands)) is None or origin == _EXACT:
+            return origin
+        forks = {self._forks[operand] for operand in operands if operand in self._forks}
+        if len(forks) == 1:
+            self._forks[self._code.values[position]] = min(forks)
+        return origin if len(forks) < 2 else None
+
     def _copy(self, load: int, stored: int) -> None:
         value = self._code.values[load]
         if stored in self.origins:
             self.copies[value] = stored
+            if stored in self._forks:
+                self._forks[value] = self._forks[stored]
             self._set(load, self.origins[stored])
         elif stored in self.arguments or self._code.leaves.get(stored) == Kind.ARGUMENT:
             self.arguments[value] = self.arguments.get(stored, stored)
@@ -196,14 +238,17 @@ class _Classes:
     def _known(self, values: Iterable[int]) -> list[int]:
         return [self.origins[value] for value in values if value in self.origins]
 
-    def _one_of(self, choices: Sequence[int], position: int) -> int | None:
+    def _one_of(self, choices: Sequence[int], position: int, branch: int) -> int | None:
         """The optimizer may follow the path of a constant. Mere zeros, the usual default, round alike everywhere."""
         others = [each for each in choices if not self._is_zero(each)]
         known = self._known(others)
+        is_mixed = 0 < len(known) < len(others) or all(each in self._forks for each in others)
+        if is_mixed and self._code.places[position] != KNOT and (fork := self._fork_at(branch)) is not None:
+            self._forks[self._code.values[position]] = fork
         return min([*known, position]) if known or not others else None
 
     def _arithmetic(self, position: int, opcode: int, operands: tuple[int, ...]) -> None:
-        origin = self._earliest(operands)
+        origin = self._combined(position, operands)
         if opcode == Op.ELEMENT_POINTER:
             root, offset = self._address(operands[0])
             step = constant_offset(self._code.module, self._code.values[position], operands[1:])
@@ -212,7 +257,7 @@ class _Classes:
                 None if offset is None or step is None else offset + step,
             )
         elif opcode == Op.SELECT and origin is None:
-            origin = self._one_of(operands[1:], position)
+            origin = self._one_of(operands[1:], position, position)
         if origin is not None:
             self.wanted.update(operands)
             self._set(position, origin)
@@ -230,7 +275,9 @@ class _Classes:
             # What comes round a loop is not classified yet, and may follow from the rest.
             earlier = [value for value in operands if self._code.positions.get(value, -1) < position]
             self.wanted.update(operands)
-            self._set(position, self._one_of(earlier, position - 1))
+            code = self._code
+            branch = code.spans[code.chain.dominators[code.block_at(position)]][-1]
+            self._set(position, self._one_of(earlier, position, branch))
 
     def _address(self, pointer: int) -> tuple[int, int | None]:
         pointer = self.arguments.get(pointer, self.copies.get(pointer, pointer))
@@ -281,7 +328,7 @@ class _Classes:
     def _call(self, position: int, callee: int, arguments: tuple[int, ...]) -> None:
         if (symbol := self._code.callees.get(callee)) is None:
             return
-        name, origin = base_name(symbol), self._earliest(arguments)
+        name, origin = base_name(symbol), self._combined(position, arguments)
         deciding: list[int] = []
         if not Function(callee).is_declaration and name not in _FOLDABLE:
             self.wanted.update(arguments)

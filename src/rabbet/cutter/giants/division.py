@@ -15,6 +15,7 @@ from rabbet.cutter.giants.constants import Constants, find_constants
 from rabbet.cutter.giants.debugging import DebugInfo
 from rabbet.cutter.giants.exceptions import Selectors
 from rabbet.cutter.giants.frame import lay_out
+from rabbet.cutter.giants.hoisting import hoist_delicate_operations
 from rabbet.cutter.giants.limits import GiantLimits
 from rabbet.cutter.giants.objects import place_objects
 from rabbet.cutter.giants.obstacles import KeptWhole, check_movable
@@ -91,11 +92,12 @@ def divide_function(
         return 0, []
     check_movable(code)
     if _simplify_joins(code, limits, builder):
-        code = Code(code.module, code.function, *_read(code.function, limits))
-        variables = Variables(code)
-        operations = count_operations(code, variables)
+        code, variables, operations = _list_again(code, limits)
+    constants = find_constants(code, variables, builder) if will_optimize else Constants({}, [], {}, {})
+    if hoist_delicate_operations(code, constants, limits.smallest_piece, builder):
+        code, variables, operations = _list_again(code, limits)
+        constants = find_constants(code, variables, builder)
 
-    constants = find_constants(code, variables, builder) if will_optimize else Constants({}, [])
     inseparable = constants.inseparable + variables.short_scopes(limits.largest_piece)
     boundaries = choose_boundaries(code, operations, inseparable, limits)
     starts = [*(boundary.position for boundary in boundaries), len(code.values)]
@@ -113,6 +115,11 @@ def divide_function(
     functions = _assemble(Division(code, variables, boundaries, traffic, objects, frame, cells), selectors, builder)
     sizes.append(code.places.count(SHARED))
     return len(boundaries), [function for function, size in zip(functions, sizes, strict=True) if size >= limits.giant]
+
+
+def _list_again(code: Code, limits: GiantLimits) -> tuple[Code, Variables, list[int]]:
+    code = Code(code.module, code.function, *_read(code.function, limits))
+    return code, (variables := Variables(code)), count_operations(code, variables)
 
 
 def _assemble(division: Division, selectors: Selectors, builder: Rebuilder) -> list[Function]:
