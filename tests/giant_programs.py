@@ -152,3 +152,19 @@ def giant_program(seed, statements=300, cxx=False):
         _MAIN % (f"try {{ {_CALL} }}{_CATCH}" if cxx else _CALL),
     ]
     return "\n".join(lines)
+
+
+def straight_program(statements, *, live=True):
+    """One statement a line. Unless `live`, nothing uses most results, which makes it quick to compile whole."""
+    chance, names = random.Random(statements), [f"a{n}" for n in range(8)]
+    lines = [
+        "#include <stdio.h>",
+        "__attribute__((noinline)) double giant(const double *in) {",
+        f"double unused, {', '.join(f'{name} = in[{n % 3}]' for n, name in enumerate(names))};",
+    ]
+    for number in range(statements):
+        target, one, other = chance.sample(names, 3)
+        target = target if live or number % 50 == 0 else "unused"
+        lines.append(f"{target} = {one} * {chance.uniform(0.4, 0.6):.4f} + {other} / 2;")
+    lines += [f"return {' + '.join(names)}; }}", "double given[] = {1.5, 0.25, 0.5};"]
+    return "\n".join([*lines, 'int main(void) { printf("%a\\n", giant(given)); }'])

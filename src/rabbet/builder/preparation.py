@@ -37,7 +37,8 @@ def divide_giants(module: NamedModule, options: BuildOptions, session: Session) 
     if options.giants is None:
         return module
     will_optimize = options.optimize is not Optimize.NONE
-    return (yield from divide_giant_functions(module, session, will_optimize=will_optimize, limits=options.giants))
+    bitcode = yield from divide_giant_functions(*module, session, will_optimize=will_optimize, limits=options.giants)
+    return NamedModule(module.name, bitcode)
 
 
 def prepare_module(item: Input, options: BuildOptions, session: Session) -> Flow[NamedModule]:

@@ -37,10 +37,9 @@ def new_session(toolchain: Toolchain) -> Session:
 def compile_in_parts(job: Job, route: Route, bitcode: bytes, session: Session) -> bytes:
     """Do what the back end does in a job of clang's."""
     options = PartOptions(_backend_of(job, bitcode), Product.OBJECT, route is Route.PARTS, flags.include_dirs(job))
-    module = NamedModule(job[-1], bitcode)
-    if route is Route.PARTS and flags.wants_division():
-        module = session.wait(divide_giant_functions(module, session))
-    objects = _compile(module, options, session)
+    if route is Route.PARTS and flags.wants_division() and not flags.fuses_freely(job, bitcode):
+        bitcode = session.wait(divide_giant_functions(job[-1], bitcode, session))
+    objects = _compile(NamedModule(job[-1], bitcode), options, session)
     unique = ({"-fno-unique-section-names", flag}.issubset(job) for flag in ("-ffunction-sections", "-fdata-sections"))
     return link_object(LinkLine(objects), UniqueSections(*unique), session.toolchain)
 

@@ -8,7 +8,6 @@ from functools import partial
 
 from rabbet.cutter.giants.limits import DEFAULT_LIMITS, GiantLimits
 from rabbet.cutter.giants.outcome import Divided
-from rabbet.inputs.sources import NamedModule
 from rabbet.llvm.hacks.bitstream import large_bodies
 from rabbet.system.errors import ModuleError
 from rabbet.tasks.cache.results import Entry
@@ -19,17 +18,16 @@ from rabbet.tasks.task import Task
 
 
 def divide_giant_functions(
-    module: NamedModule, session: Session, *, will_optimize: bool = True, limits: GiantLimits = DEFAULT_LIMITS
-) -> Flow[NamedModule]:
-    """The module itself, if nothing in it is divided. Its bitcode must be from our own LLVM.
+    name: str, bitcode: bytes, session: Session, *, will_optimize: bool = True, limits: GiantLimits = DEFAULT_LIMITS
+) -> Flow[bytes]:
+    """The very same bitcode, if nothing in it is divided. It must be from our own LLVM. `name` is for reports.
 
     `will_optimize` says that the optimizer is still to run, and so would find the constants that we hand it.
     """
-    name, bitcode = module
     if not (bodies := large_bodies(bitcode, limits.smallest_body)):
-        return module
+        return bitcode
     if session.cache.find(no_chains := session.cache.key("no chains", limits, *bodies)):
-        return module
+        return bitcode
     del bodies
     task = Task(partial(_divide, bitcode, limits, will_optimize), "divide", name, len(bitcode), may_run_remotely=True)
     try:
@@ -37,13 +35,13 @@ def divide_giant_functions(
     except ModuleError as error:
         # If the module is at fault, the next step says so as it always has.
         session.statistics.fallbacks.append(Fallback(name, f"its functions are not divided: {error}"))
-        return module
+        return bitcode
     if not divided.has_chains:
         session.keep(no_chains, Entry(b"", []))
     for function, reason in divided.kept_whole.items():
         session.statistics.fallbacks.append(Fallback(name, f"the giant function '{function}' stays whole: {reason}"))
     session.statistics.divided += divided.pieces.items()
-    return NamedModule(name, divided.bitcode) if divided.bitcode else module
+    return divided.bitcode or bitcode
 
 
 def _divide(bitcode: bytes, limits: GiantLimits, will_optimize: bool) -> bytes:

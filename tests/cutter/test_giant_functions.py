@@ -1,0 +1,86 @@
+"""Programs whose giant functions are divided, against clang's builds of them. Most use tiny limits."""
+
+import json
+import os
+import re
+import subprocess
+from functools import partial
+from pathlib import Path
+
+import pytest
+from drivers import run
+from giant_programs import SMALL_GIANTS, giant_program, straight_program
+from support import CC, behaviour, cli, link_natively, llvm, needs, slow, symbols, write
+
+import rabbet
+from rabbet.builder.options import BuildOptions
+from rabbet.cutter.giants.limits import PIECE_INFIX
+
+
+@pytest.fixture
+def small_giants(monkeypatch):
+    monkeypatch.setattr(BuildOptions, "from_keywords", partial(BuildOptions.from_keywords, giant_limits=SMALL_GIANTS))
+
+
+def pieces_in(program):
+    return [name for name in symbols(program) if PIECE_INFIX in name]
+
+
+def built_as_by_clang(source, *flags, **options):
+    """Gives the statistics."""
+    expected = link_natively("expected", "-O2", *flags, "-x", "c++" if source.suffix == ".cpp" else "c", source)
+    rabbet.build(source, "program", stats="stats.json", **options)
+    assert behaviour("program") == behaviour(expected)
+    return json.loads(Path("stats.json").read_text())
+
+
+@pytest.mark.parametrize("seed", [4, 6, 13, 21, *map(slow, (8, 14, 15, 16, 17, 18, 23, 24, 28, 29))])
+def test_generated_programs_give_the_same_bits(seed, small_giants):
+    source = write("giant.cpp" if seed % 2 else "giant.c", giant_program(seed, cxx=seed % 2))
+    assert built_as_by_clang(source, debug=seed % 3 == 0)["divided"]
+    llvm("llvm-dwarfdump", "--verify", "program")
+
+
+@pytest.mark.parametrize("lto", [False, True])
+def test_optimized_ir_is_divided_too(lto, small_giants):
+    llvm("clang", "-w", "-O2", "-g", "-c", "-emit-llvm", write("giant.cpp", giant_program(21, cxx=True)))
+    rabbet.build("giant.bc", "program", optimize="parts" if lto else "none", lto=lto)
+    assert pieces_in("program")
+    assert behaviour("program") == behaviour(link_natively("expected", "-O2", "giant.cpp"))
+
+
+def test_an_edit_recompiles_one_piece(small_giants, finest_parts):
+    lines = straight_program(600).splitlines()
+    rabbet.build(write("giant.c", "\n".join(lines)), "program")
+    lines.insert(300, "a1 = a1 * 0.25 + a2;")
+    recompiled = built_as_by_clang(write("giant.c", "\n".join(lines)))["recompiled"]
+    assert len(pieces_in("program")) > 20
+    assert sum(PIECE_INFIX in name for part in recompiled for name in part) == 1
+
+
+@needs("gdb")
+def test_gdb_shows_lines_callers_and_variables(small_giants):
+    lines = straight_program(600).splitlines()
+    lines[300:300] = ["double shown = in[1] * 3; stop(shown);", "stop(a1 + shown);"]
+    lines.insert(100, "double passing = in[2] * 5;")
+    lines.insert(500, "stop(passing);")
+    stop = "__attribute__((noinline)) void stop(double x) { static volatile double seen; seen = x; } "
+    rabbet.build(write("giant.c", stop + "\n".join(["", *lines])), "program", debug=True)
+    commands = ["break stop", "run", "bt", "up", "p shown", "up", "p passing", "delete", "b giant.c:401", "continue"]
+    arguments = [word for command in commands for word in ("-ex", command)]
+    session = subprocess.run(["gdb", "-nx", "-batch", *arguments, "program"], capture_output=True, text=True).stdout
+    assert re.search(r"#1 .* giant\.piece\.\w+ \(\) at giant.c:303\n#2 .* giant \(in=.*\n#3 .* main ", session)
+    assert "$1 = 0.75\n" in session
+    assert "$2 = 2.5\n" in session
+    assert re.search(r"Breakpoint 2, giant\.piece\.\w+ \(\) at giant.c:401\n", session)
+
+
+@pytest.mark.parametrize("divides", [True, False])
+def test_both_commands_divide_unless_told_not_to(divides):
+    source = write("giant.c", straight_program(9000, live=False))
+    assert cli("build", source, "-o", "built", *["--no-divide-functions"] * (not divides)).returncode == 0
+    environment = {**os.environ, "RABBET_DIVIDE_FUNCTIONS": str(int(divides))}
+    assert run([CC], "-O2", source, "-o", "driven", env=environment) == (0, b"", b"")
+    expected = behaviour(link_natively("expected", "-O0", "-xc", source))
+    for program in ("built", "driven"):
+        assert (bool(pieces_in(program)), behaviour(program)) == (divides, expected)
