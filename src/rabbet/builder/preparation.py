@@ -11,12 +11,12 @@ from rabbet.codegen import processors
 from rabbet.codegen.levels import LEVELS
 from rabbet.codegen.tasks import optimize_module
 from rabbet.cutter.giants.step import divide_giant_functions
-from rabbet.inputs.loading import load_modules
+from rabbet.inputs.loading import start_loading
 from rabbet.inputs.sources import Format, Input, NamedModule
 from rabbet.linker.line import LinkLine
 from rabbet.linker.promoted_names import MOST_MODULES
 from rabbet.system.errors import UsageError
-from rabbet.tasks.flows import Flow
+from rabbet.tasks.flows import Flow, Promise
 from rabbet.tasks.session import Session
 from rabbet.tasks.task import Task
 
@@ -26,11 +26,12 @@ def prepare_modules(line: LinkLine, options: BuildOptions, session: Session) -> 
     if len(line.items) >= MOST_MODULES:
         raise UsageError(f"there are {MOST_MODULES:,} inputs or more; put some in archives")
 
-    def prepare(item: Input) -> Flow[NamedModule]:
-        module = yield from prepare_module(item, options, session)
+    def prepare(item: Input, loading: Promise[NamedModule]) -> Flow[NamedModule]:
+        module = yield from prepare_module(item, loading, options, session)
         return (yield from divide_giants(module, options, session))
 
-    return line.with_modules((yield from session.gather(map(prepare, line.code_inputs))))
+    loadings = start_loading(line.code_inputs, session, options.clang_flags)
+    return line.with_modules((yield from session.gather(map(prepare, line.code_inputs, loadings))))
 
 
 def divide_giants(module: NamedModule, options: BuildOptions, session: Session) -> Flow[NamedModule]:
@@ -41,8 +42,10 @@ def divide_giants(module: NamedModule, options: BuildOptions, session: Session) 
     return NamedModule(module.name, bitcode)
 
 
-def prepare_module(item: Input, options: BuildOptions, session: Session) -> Flow[NamedModule]:
-    ((name, bitcode),) = yield from load_modules([item], session, options.clang_flags)
+def prepare_module(
+    item: Input, loading: Promise[NamedModule], options: BuildOptions, session: Session
+) -> Flow[NamedModule]:
+    name, bitcode = yield from loading
     is_source = item.format is Format.SOURCE
     if options.march and not is_source:
         # This stays off the cluster, where `native` has another meaning.

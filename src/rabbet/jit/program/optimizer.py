@@ -13,27 +13,29 @@ from rabbet.builder.parts import cut_parts, optimize_parts, plan_module, trim_pa
 from rabbet.builder.preparation import prepare_module
 from rabbet.cutter.extract.trimming import trim
 from rabbet.inputs.joining import link_members
+from rabbet.inputs.loading import start_loading
 from rabbet.inputs.sources import Format, Input, NamedModule
 from rabbet.linker import promoted_names
 from rabbet.linker.line import LinkLine
 from rabbet.llvm.context import Context
 from rabbet.llvm.hacks import source_checksums
 from rabbet.llvm.values import Linkage
-from rabbet.tasks.flows import Flow
+from rabbet.tasks.flows import Flow, Promise
 from rabbet.tasks.session import Session
 from rabbet.tasks.task import Task
 
 
 def prepare_to_run(line: LinkLine, options: BuildOptions, session: Session, *, optimizes_ir: bool) -> Flow[LinkLine]:
-    def prepare(item: Input) -> Flow[NamedModule]:
+    def prepare(item: Input, loading: Promise[NamedModule]) -> Flow[NamedModule]:
         if item.format is not Format.SOURCE and not optimizes_ir:
-            return (yield from prepare_module(item, options._replace(optimize=Optimize.NONE), session))
-        module = yield from prepare_module(item, options, session)
+            return (yield from prepare_module(item, loading, options._replace(optimize=Optimize.NONE), session))
+        module = yield from prepare_module(item, loading, options, session)
         if options.optimize is Optimize.PARTS:
             module = yield from _optimize_in_parts(module, options.for_parts(options.backend()), session)
         return module
 
-    return line.with_modules((yield from session.gather(map(prepare, line.code_inputs))))
+    loadings = start_loading(line.code_inputs, session, options.clang_flags)
+    return line.with_modules((yield from session.gather(map(prepare, line.code_inputs, loadings))))
 
 
 def _optimize_in_parts(module: NamedModule, options: PartOptions, session: Session) -> Flow[NamedModule]:
