@@ -95,12 +95,21 @@ def is_storable(type_: Type) -> bool:
     return is_storable(type_.element) if type_.kind == TypeKind.ARRAY else type_.kind in _SCALARS
 
 
+def has_fixed_size(type_: Type) -> bool:
+    """In a structure, all members are scalable vectors or none is. So this is quick also for thousands of members."""
+    while type_.kind in (TypeKind.STRUCTURE, TypeKind.ARRAY):
+        if type_.kind == TypeKind.STRUCTURE and not lib.LLVMCountStructElementTypes(type_):
+            return True
+        type_ = type_.element if type_.kind == TypeKind.ARRAY else Type(lib.LLVMStructGetTypeAtIndex(type_, 0))
+    return type_.kind in _SCALARS
+
+
 def constant_offset(module: Module, address: int, indices: Sequence[int]) -> int | None:
     """The bytes that a `getelementptr` with these indices adds, if they are constants."""
     if any(lib.LLVMGetValueKind(index) != Kind.INTEGER for index in indices):
         return None
     layout, type_ = lib.LLVMGetModuleDataLayout(module.handle), Type(lib.LLVMGetGEPSourceElementType(address))
-    if not is_storable(type_) or Value(address).type.kind != TypeKind.POINTER:
+    if not has_fixed_size(type_) or Value(address).type.kind != TypeKind.POINTER:
         return None
     first, *others = [*map(lib.LLVMConstIntGetSExtValue, indices)] or [0]
     offset: int = first * lib.LLVMABISizeOfType(layout, type_)

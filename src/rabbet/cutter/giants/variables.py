@@ -16,7 +16,7 @@ from itertools import pairwise
 
 from rabbet.cutter.giants.code import LIFETIME_END, LIFETIME_START, SHARED, SPINE, Code
 from rabbet.llvm.instructions import Instruction, Op
-from rabbet.llvm.listing import constant_offset, is_storable, types_of
+from rabbet.llvm.listing import constant_offset, has_fixed_size, is_storable, types_of
 from rabbet.llvm.types import Type
 from rabbet.llvm.values import Value
 
@@ -106,8 +106,7 @@ class Variables:
             if len(types) > 1:
                 return None
             slots += [Slot(alloca, offset, Type(type_)) for type_ in types]
-        allocated = Instruction(alloca).allocated_type
-        if not all(map(is_storable, {allocated, *(slot.type for slot in slots)})):
+        if not has_fixed_size(Instruction(alloca).allocated_type) or not all(is_storable(slot.type) for slot in slots):
             return None
         ends = [0, *(slot.offset + code.module.size_of(slot.type) for slot in slots)]
         limits = [*(slot.offset for slot in slots), size_of_alloca(code, alloca)]
