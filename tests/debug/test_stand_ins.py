@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -238,3 +239,20 @@ def test_types_are_described_once_however_many_parts_there_are(part_sizes):
         return place.stop - place.start
 
     assert size("program") < 1.5 * size(llc_and_link([bitcode], "reference"))
+
+
+@needs("gdb")
+@pytest.mark.parametrize("optimize", ["none", "parts"])
+def test_gdb_finds_frames_that_tail_calls_into_other_parts_have_replaced(optimize):
+    source = """\
+static volatile int sink;
+__attribute__((noinline)) static int last(int n) { return sink = n; }
+__attribute__((noinline)) static int second(int n) { return last(n * sink); }
+__attribute__((noinline)) int first(int n) { return second(n + sink); }
+int main(int count, char **words) { return first(count) + sink; }
+"""
+    # gdb 13 cannot use what clang says of a tail call in DWARF 5.
+    module = bitcode_of(str(write("tail.c", source)), "-gdwarf-4", optimized=optimize == "none")
+    assert rabbet.build(module, "program", optimize=optimize).parts > 3
+    frames = re.findall(r"(?m)^#\d .*?(\w+) \(.* at tail\.c:(\d)$", gdb("program", "break last", "run", "bt"))
+    assert frames == [("last", "2"), ("second", "3"), ("first", "4"), ("main", "5")]

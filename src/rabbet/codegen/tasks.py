@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from rabbet.codegen.backend import Backend
+from rabbet.codegen.call_sites import describe_callees
 from rabbet.cutter.extract.trimming import Needs, Trimming, needs_of, trim
 from rabbet.llvm.context import Context
 from rabbet.llvm.hacks import bitstream
@@ -53,6 +54,7 @@ def compile_part(backend: Backend, bitcode: bytes, toolchain: Toolchain, trimmin
 
 
 def _generate(backend: Backend, module: Module, toolchain: Toolchain) -> bytes:
+    describe_callees(module)
     code = backend.generate(module, toolchain)
     if not code.startswith((elf.MAGIC, bitstream.MAGIC)):  # A backend may leave the last step to its caller.
         raise ModuleError(f"its target '{module.triple}' does not use ELF; `split` it, and compile the parts")
