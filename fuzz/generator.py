@@ -124,6 +124,8 @@ def _with_features(random: Random, case: Case) -> Case:
         chosen = random.sample(features.FOR_C, 6)
     for flag in (*case.link_flags, *(flag for unit in case.units if unit.by_rabbet for flag in unit.flags)):
         chosen += features.PROVOKED_BY.get(flag, [])
+    if JOBS[case.job].is_lto and random.random() < 0.6:
+        chosen = [feature for feature in chosen if feature not in features.AGAINST_INPUTS_APART]
     if case.job == "offload":
         chosen.append(kernels)
     if not all(unit.is_called for unit in case.units):

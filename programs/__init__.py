@@ -82,11 +82,11 @@ def googletest_files() -> Files:
 
 
 def lua_sources() -> Path:
-    return _once("lua-sources", partial(unpack, "lua5.4"))
+    return once("lua-sources", partial(unpack, "lua5.4"))
 
 
 def googletest_sources() -> Path:
-    return _once("googletest-sources", partial(unpack, "googletest"))
+    return once("googletest-sources", partial(unpack, "googletest"))
 
 
 def sqlite_sources() -> Path:
@@ -95,7 +95,7 @@ def sqlite_sources() -> Path:
         run("./configure", cwd=out)
         run("make", "sqlite3.c", cwd=out)
 
-    return _once("sqlite-sources", configure)
+    return once("sqlite-sources", configure)
 
 
 def compile_edited_sqlite(amalgamation: Path, out: Path) -> None:
@@ -115,7 +115,7 @@ def sqlite_times_ten() -> Path:
         run(*tool("opt"), "-passes=internalize", sqlite(), "-o", out)
         out.write_bytes(rabbet.link([sqlite(), *[out.read_bytes()] * 9]))
 
-    return _once("sqlite-x10.bc", multiply)
+    return once("sqlite-x10.bc", multiply)
 
 
 def reference(kind: str, module: Path) -> Path:
@@ -144,7 +144,7 @@ def _whole_program(name: str, find_files: Callable[[], Files], debug: bool, opti
         paths, flags = find_files()
         _compile_and_join(paths, [*flags, *["-g"] * debug, *["-Xclang", "-disable-llvm-passes"] * (not optimized)], out)
 
-    return _once(f"{name}{'-g' * debug}{'-unoptimized' * (not optimized)}.bc", make)
+    return once(f"{name}{'-g' * debug}{'-unoptimized' * (not optimized)}.bc", make)
 
 
 def _compile_and_join(files: Sequence[Path], flags: Sequence[str], out: Path) -> None:
@@ -155,7 +155,7 @@ def _compile_and_join(files: Sequence[Path], flags: Sequence[str], out: Path) ->
         run(*tool("llvm-link"), *modules, "-o", out)
 
 
-def _once(name: str, make: Callable[[Path], object]) -> Path:
+def once(name: str, make: Callable[[Path], object]) -> Path:
     path, done = HOME / name, HOME / f"{name}.done"
     HOME.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(HOME / f"{name}.lock"):

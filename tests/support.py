@@ -19,7 +19,7 @@ from rabbet.cutter.plan.sizes import PartSizes
 CASES = sorted(path for path in (Path(__file__).parent / "cases").iterdir() if path.suffix != ".md")
 RABBET = [sys.executable, "-m", "rabbet"]
 CC, CXX = (str(Path(sys.executable).with_name(name)) for name in ("rabbet-cc", "rabbet-c++"))
-FINEST = PartSizes(parts_wanted=96, smallest=0, largest_tree=0, heeds_overhead=False)
+FINEST = PartSizes(parts_wanted=96, smallest=0, largest_tree=0, in_a_link=1, heeds_overhead=False)
 MAIN = "define i32 @main() {\n  ret i32 7\n}\n"
 UNSELECTABLE = "define i32 @main(i32 %n) {\n  %x = call i32 @llvm.x86.bmi.pdep.32(i32 1, i32 %n)\n  ret i32 %x\n}"
 

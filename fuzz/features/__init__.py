@@ -41,6 +41,16 @@ FOR_CXX: list[Feature] = [
     cxx.global_objects,
 ]
 
+# With one of these, LTO's inputs are joined, or left to lld. Many of its cases have none, and so are compiled apart.
+AGAINST_INPUTS_APART: list[Feature] = [
+    linkage.wrapped_function,
+    linkage.common_variables,
+    addresses.variable_aliases,
+    addresses.indirect_function,
+    assembly.module_assembly,
+    assembly.inline_assembly,
+]
+
 # A flag shows its effect only on certain code. Left to chance, the two would seldom meet.
 PROVOKED_BY: dict[str, list[Feature]] = {
     "-Wl,--icf=safe": [addresses.identical_functions],

@@ -35,8 +35,7 @@ def finish_objects(
         if compiled.kept_whole:
             session.statistics.fallbacks.append(Fallback(name, compiled.kept_whole))
         if compiled.kept_lines:
-            reason = f"an edit that moves lines recompiles more of it: {compiled.kept_lines}"
-            session.statistics.fallbacks.append(Fallback(name, reason))
+            session.statistics.fallbacks.append(Fallback.of_real_lines(name, compiled.kept_lines))
         codes = [promoted_names.with_module_number(code, number) for code in compiled.parts]
         for code in codes:
             source_checksums.restore_in_object(code, compiled.checksum_pairs)

@@ -1,6 +1,7 @@
 """A build, step by step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from rabbet.builder.modules import compile_modules, finish_objects
 from rabbet.builder.options import BuildOptions, Optimize
@@ -12,6 +13,9 @@ from rabbet.linker.options import Product
 from rabbet.linker.program import link_into_object, start_link
 from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session
+
+if TYPE_CHECKING:
+    from rabbet.linker.lto.choosing import ChosenBitcode
 
 CompileStep = Callable[[LinkLine, BuildOptions, LibraryBackend, Session, int], Flow[LinkLine]]
 
@@ -43,7 +47,7 @@ def build_program(
     the link that depend on all that it has compiled.
     """
     if options.lto:
-        # The optimizer waits until lld has joined the modules.
+        # The optimizer waits until lld has resolved the symbols.
         line = yield from prepare_modules(line, options._replace(optimize=Optimize.PARTS), session)
     else:
         line = yield from compile_step(line, options, options.backend(), session, 0)
@@ -51,9 +55,25 @@ def build_program(
         return link_into_object(line, name, session)
     tracing = yield from trace_support(line, session)
     with start_link(line + tracing, name, options.link, session) as link:
-        if joined := (yield from link.join_bitcode(options.level)):
-            module, backend = LinkLine.of_modules([joined.module]), options.backend(joined.backend)
-            link.replace_bitcode((yield from compile_step(module, options, backend, session, line.next_module_number)))
+        if chosen := (yield from link.choose_bitcode(options.level)):
+            compiling = _compile_bitcode(chosen, options, compile_step, session, line.next_module_number)
+            yield from link.replace_bitcode(chosen, compiling)
         program = link.finish(last_flags())
     check_trace_runtime(program, line, tracing, options.product)
     return program
+
+
+def _compile_bitcode(
+    chosen: "ChosenBitcode", options: BuildOptions, compile_step: CompileStep, session: Session, number: int
+) -> Flow[Sequence[bytes | bytearray]]:
+    from rabbet.builder.lto.compiling import compile_apart  # Most links have no bitcode, and no time for these.
+    from rabbet.linker.lto.joining import join_bitcode
+
+    backend = options.backend(chosen.backend)
+    # Another job's steps, and `-march`, need the whole module.
+    may_stay_apart = compile_step is compile_line and not options.march
+    part_options = options.for_parts(backend)
+    if may_stay_apart and (codes := (yield from compile_apart(chosen, part_options, options.giants, session, number))):
+        return codes
+    joined = LinkLine.of_modules([(yield from join_bitcode(chosen, session))])
+    return [each.code for each in (yield from compile_step(joined, options, backend, session, number)).objects]

@@ -46,6 +46,8 @@ class LibraryBackend(NamedTuple):
     """For the functions that name none."""
     llc_flags: tuple[str, ...] = ()
     dwo_file: str = ""
+    pipeline: str = "default"
+    """LLVM's name for it, without the level."""
 
     @property
     def smallest_part(self) -> int:
@@ -57,7 +59,7 @@ class LibraryBackend(NamedTuple):
     def optimize(self, module: Module, toolchain: Toolchain) -> Module:
         with self._machine_for(module) as machine:
             machine.adopt_module()
-            run_pipeline(module, machine, self.level)
+            run_pipeline(module, machine, self.level, self.pipeline)
         return module
 
     def generate(self, module: Module, toolchain: Toolchain) -> bytes:
@@ -89,10 +91,10 @@ def _needs_flags(module: Module) -> bool:
     return has_structors or bool(llc.flags_for(module)) or Target.of(effective_triple(module)) not in _SAME_AS_LLC
 
 
-def run_pipeline(module: Module, machine: TargetMachine, level: Level) -> None:
+def run_pipeline(module: Module, machine: TargetMachine, level: Level, pipeline: str = "default") -> None:
     if level.name == "s":
         _mark_for_size(module)
-    module.run_passes(f"default<O{level.name}>", machine=machine.handle, loop_transforms=level.loop_transforms)
+    module.run_passes(f"{pipeline}<O{level.name}>", machine=machine.handle, loop_transforms=level.loop_transforms)
 
 
 def _mark_for_size(module: Module) -> None:

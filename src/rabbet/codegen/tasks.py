@@ -2,11 +2,10 @@
 
 import json
 from collections.abc import Sequence
-from typing import NamedTuple, Self
 
 from rabbet.codegen.backend import Backend
 from rabbet.codegen.call_sites import describe_callees
-from rabbet.cutter.extract.trimming import Needs, Trimming, needs_of, trim
+from rabbet.cutter.extract.trimming import Trimming, needs_of, trim
 from rabbet.llvm.context import Context
 from rabbet.llvm.hacks import bitstream
 from rabbet.llvm.module import Module
@@ -16,33 +15,31 @@ from rabbet.system.errors import ModuleError
 from rabbet.toolchain.tools import Toolchain
 
 
-class OptimizedPart(NamedTuple):
-    """A part after the optimizer, with the references that trimming must know of."""
-
-    needs: Needs
-    bitcode: bytes
-
-    def pack(self) -> bytes:
-        return json.dumps(self.needs, separators=(",", ":")).encode() + b"\n" + self.bitcode
-
-    @classmethod
-    def unpack(cls, packed: bytes) -> Self:
-        needs, _, bitcode = packed.partition(b"\n")
-        return cls(json.loads(needs), bitcode)
-
-
 def optimize_module(backend: Backend, bitcode: bytes, toolchain: Toolchain) -> bytes:
     with Context(keep_value_names=False) as context:
         return backend.optimize(read_module(context, bitcode), toolchain).to_bitcode()
 
 
-def optimize_part(backend: Backend, bitcode: bytes, optional: Sequence[str], toolchain: Toolchain) -> bytes:
+def optimize_part(backend: Backend, optional: Sequence[str], bitcode: bytes, *, toolchain: Toolchain) -> bytes:
     with Context(keep_value_names=False) as context:
-        module = backend.optimize(read_module(context, bitcode), toolchain)
-        return OptimizedPart(needs_of(module, set(optional)), module.to_bitcode()).pack()
+        return optimized_with_needs(backend, optional, read_module(context, bitcode), toolchain)
 
 
-def compile_part(backend: Backend, bitcode: bytes, toolchain: Toolchain, trimming: Trimming | None = None) -> bytes:
+def optimized_with_needs(backend: Backend, optional: Sequence[str], module: Module, toolchain: Toolchain) -> bytes:
+    """For `split_needs`."""
+    module = backend.optimize(module, toolchain)
+    return json.dumps(needs_of(module, set(optional)), separators=(",", ":")).encode() + b"\n" + module.to_bitcode()
+
+
+def split_needs(packed: bytes) -> tuple[bytes, bytes]:
+    """The references that trimming must know of, as JSON; and the optimized part."""
+    needs, _, bitcode = packed.partition(b"\n")
+    return needs, bitcode
+
+
+def compile_part(
+    backend: Backend, bitcode: bytes, toolchain: Toolchain, trimming: Trimming | None = None, *, optimizes: bool = False
+) -> bytes:
     """A part that has been optimized comes with its trimming."""
     with Context(keep_value_names=False) as context:
         if trimming is None:
@@ -50,7 +47,7 @@ def compile_part(backend: Backend, bitcode: bytes, toolchain: Toolchain, trimmin
         else:
             module = context.read_bitcode(bitcode)  # It was verified on its way into the optimizer.
             trim(module, trimming)
-        return _generate(backend, module, toolchain)
+        return _generate(backend, backend.optimize(module, toolchain) if optimizes else module, toolchain)
 
 
 def _generate(backend: Backend, module: Module, toolchain: Toolchain) -> bytes:

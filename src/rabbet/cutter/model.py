@@ -1,11 +1,8 @@
 """The cutter's plain data: what a survey finds in a module, and the plan made from it."""
 
 import enum
-from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    from rabbet.tasks.cache.results import ResultCache
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 ANCHOR = ""
 """Stands for what belongs to the module and to no symbol: its assembly text, and loose debug info."""
@@ -25,6 +22,8 @@ class CutStyle(NamedTuple):
     """The parts will be optimized, so the survey must find out who uses whom."""
     copies_constants: bool = True
     """The parts meet in a linker, which makes one constant of the copies again."""
+    may_stay_whole: bool = False
+    """The caller can do without a cut, and so without most of a survey, where none would pay."""
 
 
 class SurveyedSymbol(NamedTuple):
@@ -84,17 +83,11 @@ class Node(NamedTuple):
     is_function: bool
     merges_with_caller: bool
     """A local function with one use, which the inliner takes at almost any size."""
+    declared: Mapping[str, int] = {}
+    """The symbols that it refers to and the module only declares, and how often."""
 
 
 Graph = dict[str, Node]
-
-
-class CallGraph(NamedTuple):
-    """The call graph, and what else its references have shown. Only parts that are optimized need it."""
-
-    graph: Graph | None = None
-    transparent_aliases: Sequence[str] = ()
-    never_written: Sequence[str] = ()
 
 
 class Tie(NamedTuple):
@@ -134,10 +127,12 @@ class PartFixups(NamedTuple):
 
 
 class SurveyResources(NamedTuple):
-    """What may speed a survey up. None of it changes the result."""
+    """What may speed a survey up, or a later build. None of it changes a plan."""
 
     cores: int = 1
-    cache: "ResultCache | None" = None
+    takes_fingerprints: bool = False
+    makes_record: bool = False
+    """From which it can be revised after an edit. That needs the fingerprints."""
 
 
 class Fingerprints(NamedTuple):
@@ -168,8 +163,12 @@ class Survey(NamedTuple):
     fingerprints: Fingerprints | None = None
     kept_whole: str = ""
     """If it cannot be cut at all, the reason."""
+    is_mostly_data: bool = False
+    """Surveying it would take longer than compiling it whole. So only its functions are listed, and nothing else."""
     locations: Sequence[str] = ()
     """Constants that hold a line of the source, and the names of their files."""
+    record: Sequence[bytes] = ()
+    """For the cache: see `revising.py`."""
 
 
 class PartPlan(NamedTuple):

@@ -18,6 +18,7 @@ from rabbet.llvm.values import Function, Global, Kind, Linkage, Value
 
 # The length of the file's name, which is as large as a pointer, and then the line and the column.
 _NUMBER_BYTES = (12, 16)
+_PREFIX = "location.h"
 
 
 def panic_locations(movable: Iterable[Global]) -> dict[Global, Global]:
@@ -31,27 +32,23 @@ def panic_locations(movable: Iterable[Global]) -> dict[Global, Global]:
     return found
 
 
-def name_by_users(
-    symbols: Sequence[SurveyedSymbol], files: Mapping[str, bytes], graph: Graph | None
-) -> list[SurveyedSymbol]:
-    """Rename the locations that `files` lists: by their first user or else by their file, and by their rank there."""
-    owners = dict(files)
-    for user in reversed(symbols) if graph and files else ():
-        assert graph
-        owners.update((name, ascii(user.stable_name).encode()) for name in graph[user.name].uses if name in files)
-    ranks, renamed = Counter[bytes](), []
-    for symbol in symbols:
-        if owner := owners.get(symbol.name):
-            ranks[owner] += 1
-            name = f"location.h{hashlib.blake2s(owner, digest_size=8).hexdigest()}.{ranks[owner]}"
-            symbol = symbol._replace(stable_name=name)
-        renamed.append(symbol)
-    return renamed
+def name_by_files(symbols: Sequence[SurveyedSymbol], files: Mapping[str, bytes]) -> list[SurveyedSymbol]:
+    """Rename the locations that `files` lists, by their file and their rank there."""
+    return _name_by_owners(symbols, files)
 
 
-def forbid_imports(graph: Graph, locations: Iterable[str]) -> None:
-    for name in locations:
-        graph[name] = graph[name]._replace(imported=Import.NEVER)
+def with_locations_by_users(survey: Survey, graph: Graph) -> Survey:
+    """Their first users give steadier names than their files. No part may import one."""
+    if not survey.locations:
+        return survey
+    locations = {symbol.name for symbol in survey.symbols if symbol.stable_name.startswith(_PREFIX)}
+    owners = {
+        name: ascii(user.stable_name).encode()
+        for user in reversed(survey.symbols)
+        for name in locations.intersection(graph[user.name].uses)
+    }
+    graph = graph | {name: graph[name]._replace(imported=Import.NEVER) for name in locations}
+    return survey._replace(symbols=_name_by_owners(survey.symbols, owners), graph=graph)
 
 
 def set_locations_apart(plan: Plan, survey: Survey) -> Plan:
@@ -71,6 +68,17 @@ def forget_source_offsets(functions: Iterable[Global]) -> None:
     """For those that have inline assembly. Any that has not been read is left as it is."""
     for function in map(Function, functions):
         erase_from((call for call in calls_in(function) if call.callee.kind == Kind.ASSEMBLY), "srcloc")
+
+
+def _name_by_owners(symbols: Sequence[SurveyedSymbol], owners: Mapping[str, bytes]) -> list[SurveyedSymbol]:
+    ranks, renamed = Counter[bytes](), []
+    for symbol in symbols:
+        if owner := owners.get(symbol.name):
+            ranks[owner] += 1
+            name = f"{_PREFIX}{hashlib.blake2s(owner, digest_size=8).hexdigest()}.{ranks[owner]}"
+            symbol = symbol._replace(stable_name=name)
+        renamed.append(symbol)
+    return renamed
 
 
 def _is_anonymous_constant(symbol: Global) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple, Self
 
-from rabbet.cutter.extract.cuts import Cutter
+from rabbet.cutter.extract.cuts import Cutter, shards
 from rabbet.cutter.model import CutStyle, SurveyResources
 from rabbet.cutter.part import Part
 from rabbet.cutter.plan.runs import Assign, balanced_plan
@@ -64,5 +64,5 @@ def split_module(name: str, bitcode: bytes, options: SplitOptions, session: Sess
         bitcodes = yield from cutter.cut_parts(group, shard)
         return (yield from session.gather(map(finish, group, bitcodes)))
 
-    for parts in session.as_completed(map(cut, cutter.groups)):
+    for parts in session.as_completed(map(cut, shards(plan))):
         yield from parts

@@ -14,7 +14,7 @@ from rabbet.system.relocatable import Relocatable, SectionHeader
 DWARF_HELPER = ("debug/dwarf.c",)
 
 # With the suffix of a promoted local, it is numbered, and made local again, as those are.
-_TYPES_SYMBOL = b"debug.types.rabbet.%05d.part"
+_TYPES_SYMBOL = b"debug.types.%d.rabbet.00000.part"
 _READ = (b".debug_line", b".rela.debug_line", b".debug_info", b".rela.debug_info", b".debug_abbrev")
 # These hold no line, and no offset into the sections that are written anew. `aranges` does, and is mended here.
 _OTHER_SECTIONS = b"addr aranges frame gdb_scripts line_str loc loclists ranges rnglists str str_offsets".split()
@@ -34,7 +34,7 @@ class Origin(NamedTuple):
 
     real: RealValues
     number: int
-    """That of its module in the link."""
+    """That of its module, among those whose pieces share parts."""
     tokens: bytes
     definitions: bytes = b""
     """From `restore_types`, for its module."""

@@ -20,7 +20,7 @@ further module, without code. By their tokens, `objects.py` points each use of a
 import ctypes
 import enum
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple, Protocol, Self
 
@@ -81,6 +81,12 @@ class RealValues:
     def line_of(self, token: int) -> int:
         page, rank = divmod(token - FIRST_STAND_IN, PAGE)
         return number_at(self.lines, number_at(self.pages, page) + rank)
+
+    def without(self, pairs: bytes) -> "RealValues":
+        """For a module that has got these checksums back."""
+        gone = source_checksums.by_stand_in(pairs)
+        others = b"".join(key + real for key, real in self.checksums.items() if key not in gone)
+        return RealValues(self.shared, self.pages, self.lines, others)
 
     def pack(self) -> bytes:
         sizes = struct.pack("<3I", self.shared, len(self.pages), len(self.lines))
@@ -169,26 +175,6 @@ def normalize(bitcode: bytes, helper: bytes) -> Piece:
 def shift(bitcode: bytes, offset: int, helper: bytes) -> bytes:
     """A piece's bitcode, to be linked behind others that have so many stand-ins in all."""
     return _rewrite_own(bitcode, _Goal.SHIFT, helper, offset).bitcode if offset else bitcode
-
-
-def settle_checksums(modules: Sequence[HiddenModule]) -> list[HiddenModule]:
-    """For modules whose pieces will share parts.
-
-    A checksum's stand-in goes by the file's path, so that a header is the same file in all of them. A module that saw
-    other content under that path than an earlier one did gets its real checksum back.
-    """
-    first: dict[bytes, bytes] = {}
-    settled = []
-    for module in modules:
-        real = module.real
-        disputed = {key: value for key, value in real.checksums.items() if first.setdefault(key, value) != value}
-        if disputed:
-            pairs = b"".join(key + value for key, value in disputed.items())
-            bitcode, seed = (source_checksums.restore_in_bitcode(each, pairs) for each in module[:2])
-            others = b"".join(key + value for key, value in real.checksums.items() if key not in disputed)
-            module = HiddenModule(bitcode, seed, RealValues(real.shared, real.pages, real.lines, others))
-        settled.append(module)
-    return settled
 
 
 class _Results(ctypes.Structure):

@@ -64,19 +64,29 @@ def as_full(bitcode: bytes, marked: bool = False) -> bytes:
             module = read_module(context, bitcode)
         except ModuleError as error:
             return Prepared(str(error), False, False, {}, {}, {}, [], b"").pack()
-        assembly = study_assembly(module, bitcode)
-        symbols = {symbol.name: symbol for symbol in module.globals()}
-        versions = {name: text for name, text in assembly.whole.versioned if not _is_defined(name, symbols)}
-        binding = bool(module.flag("PIE Level")), bool(locally_bound_functions(bitcode))
-        facts = _obstacle(symbols, assembly), *binding, notable_flags(module), versions
+        facts = describe(module, study_assembly(module, bitcode), bool(locally_bound_functions(bitcode)))
         # Thin and full objects disagree on this, and it means nothing without summaries.
         module.zero_flag("EnableSplitLTOUnit")
         if may_have_thin_summary(bitcode):
             _give_structors_a_section(module)
         if marked:
             _rewrite_structors(module, lambda priority: priority | _MARK)
-        lists = [name for name in STRUCTOR_LISTS if name in symbols]
-        return Prepared(*facts, _named_sections(module), lists, module.to_bitcode()).pack()
+        return facts._replace(bitcode=module.to_bitcode()).pack()
+
+
+def describe(module: Module, assembly: ModuleAssembly, binds_locally: bool) -> Prepared:
+    """Without its bitcode. The module may be lazy."""
+    symbols = {symbol.name: symbol for symbol in module.globals()}
+    return Prepared(
+        obstacle=_obstacle(symbols, assembly),
+        is_pie=bool(module.flag("PIE Level")),
+        binds_locally=binds_locally,
+        flags=notable_flags(module),
+        versions={name: text for name, text in assembly.whole.versioned if not _is_defined(name, symbols)},
+        sections=_named_sections(module),
+        structor_lists=[name for name in STRUCTOR_LISTS if name in symbols],
+        bitcode=b"",
+    )
 
 
 def as_full_among_full(bitcode: bytes) -> bytes:

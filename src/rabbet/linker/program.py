@@ -1,12 +1,12 @@
 """A build's link, in three steps, so that its caller can compile the bitcode that lld chooses.
 
 with start_link(line, name, options, session) as link:
-    if joined := (yield from link.join_bitcode(level)):
-        link.replace_bitcode(objects_of(joined.module))
+    if chosen := (yield from link.choose_bitcode(level)):
+        yield from link.replace_bitcode(chosen, objects_of(chosen))
     program = link.finish(last_flags)
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -26,7 +26,7 @@ from rabbet.tasks.statistics import Fallback
 from rabbet.toolchain.tools import ToolRun
 
 if TYPE_CHECKING:  # Most links have no bitcode, and no time for these imports.
-    from rabbet.linker.lto.joining import JoinedBitcode
+    from rabbet.linker.lto.choosing import ChosenBitcode
     from rabbet.linker.lto.second_link import SecondLink
 
 
@@ -37,31 +37,30 @@ class ProgramLink:
         self._line, self._name, self._scratch, self._session = line, name, scratch, session
         self._driver = DriverCommand(line, options, scratch, session.toolchain)
         self._arguments: list[str] = []
-        self._joined: JoinedBitcode | None = None
         self._second_link: SecondLink | None = None
         self._fallback_reason = ""
 
-    def join_bitcode(self, level: Level) -> Flow["JoinedBitcode | None"]:
-        """All the bitcode that lld takes from the line, as one module. None if there is none for us."""
+    def choose_bitcode(self, level: Level) -> Flow["ChosenBitcode | None"]:
+        """All the bitcode that lld takes from the line. None if there is none for us."""
         if _may_bring_bitcode(self._line) and (arguments := self._driver.linker_arguments()):
-            from rabbet.linker.lto.joining import join_bitcode
+            from rabbet.linker.lto.choosing import choose_bitcode
 
             self._arguments = arguments
             try:
-                self._joined = yield from join_bitcode(arguments, self._scratch.directory, level, self._session)
+                chosen = yield from choose_bitcode(arguments, self._scratch.directory, level, self._session)
+                return chosen._replace(names=list(map(self._scratch.readable, chosen.names))) if chosen else None
             except HandOver as handed_over:
                 if self._driver.drop_missing_runtime(str(handed_over)):
-                    return (yield from self.join_bitcode(level))
+                    return (yield from self.choose_bitcode(level))
                 self._fallback_reason = str(handed_over)
-        return self._joined
+        return None
 
-    def replace_bitcode(self, compiled: LinkLine) -> None:
-        """Takes the objects of the joined module."""
+    def replace_bitcode(self, chosen: "ChosenBitcode", compiling: Flow[Sequence[bytes | bytearray]]) -> Flow[None]:
+        """`compiling` gives the objects that take its place, or raises HandOver."""
         from rabbet.linker.lto.second_link import SecondLink
 
-        assert self._joined
         try:
-            self._second_link = SecondLink(self._joined, [each.code for each in compiled.objects])
+            self._second_link = SecondLink(chosen, (yield from compiling))
         except HandOver as handed_over:
             self._fallback_reason = str(handed_over)
 

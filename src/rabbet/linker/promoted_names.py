@@ -6,15 +6,26 @@ off.
 """
 
 import re
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterable, Sequence
 from mmap import mmap
 
 from rabbet.system import elf
 
 SUFFIX = ".rabbet.00000.part"
-SUFFIX_PATTERN = r"(?:\.direct)?\.rabbet\.\d{5}\.part"
+SUFFIX_PATTERN = r"(?:\.direct)?(?:\.input[0-9a-f]{8})?\.rabbet\.\d{5}\.part"
 SUFFIX_WILDCARD = "*.rabbet.?????.part"
 MOST_MODULES = 100_000
+
+
+def suffixes_of_inputs(source_filenames: Iterable[bytes]) -> list[str]:
+    """LTO's inputs share one number, and tell their locals apart by a tag that is the same in every program."""
+    tags: dict[int, None] = {}
+    for tag in map(zlib.crc32, source_filenames):
+        while tag in tags:
+            tag = zlib.crc32(b"next", tag)
+        tags[tag] = None
+    return [f".input{tag:08x}{SUFFIX}" for tag in tags]
 
 
 def numbered(symbol: str, module_number: int) -> str:

@@ -1,7 +1,9 @@
 """A module, owned by its context."""
 
 import re
+from collections import deque
 from collections.abc import Collection, Iterable, Sequence
+from itertools import repeat
 from typing import Protocol
 
 from rabbet.llvm import enums, library
@@ -114,6 +116,22 @@ class Module:
                     break
         return found
 
+    def hollow(self, symbols: Sequence[Global]) -> tuple[dict[Global, int], dict[Global, int]]:
+        """Give these definitions a linkage that lets LLVM delete them. Returns their linkages, and their comdats.
+
+        Every cut does this to every symbol, so the loops are left to `map`.
+        """
+        linkages = dict(zip(symbols, map(lib.LLVMGetLinkage, symbols), strict=True))
+        indirect = linkages.keys() & self.aliases_and_ifuncs()
+        objects = [symbol for symbol in symbols if symbol not in indirect]
+        for symbol in indirect:
+            symbol.linkage = Linkage.LINKONCE_ODR  # An alias cannot be `available_externally`.
+        deque(map(lib.LLVMSetLinkage, objects, repeat(Linkage.AVAILABLE_EXTERNALLY)), maxlen=0)
+        objects += [symbol for symbol in indirect if symbol.kind == Kind.IFUNC]
+        comdats = {s: comdat for s, comdat in zip(objects, map(lib.LLVMGetComdat, objects), strict=True) if comdat}
+        deque(map(lib.LLVMSetComdat, comdats, repeat(0)), maxlen=0)
+        return linkages, comdats
+
     def variable(self, name: str) -> Global | None:
         raw = encode(name)
         found = lib.LLVMGetNamedGlobalWithLength(self.handle, raw, len(raw))
@@ -202,6 +220,13 @@ class Module:
         row_type = lib.LLVMGetElementType(table.value_type)
         built = [lib.LLVMConstNamedStruct(row_type, list(row), len(row)) for row in rows]
         table.initializer = Value(lib.LLVMConstArray2(row_type, built, len(built)))
+
+    def keep_rows(self, table: Global, rows: Sequence[Value]) -> None:
+        """Replace an appending array by one with only some of its rows."""
+        name, row_type = table.name, lib.LLVMGetElementType(table.value_type)
+        table.delete_variable()
+        if rows:
+            self.add_variable(name, Value(lib.LLVMConstArray2(row_type, list(rows), len(rows))), Linkage.APPENDING)
 
     def add_hidden_alias(self, name: str, target: Global) -> None:
         space = target.type.address_space

@@ -233,25 +233,12 @@ class Global(Value):
     def using_blocks(self) -> list[int]:
         return [lib.LLVMGetInstructionParent(user) for user in self.users() if lib.LLVMIsAInstruction(user)]
 
-    def callers_that_inline(self) -> list[int]:
-        """The functions with a call of this one that is marked `alwaysinline`, as `flatten` does."""
-        kind = attribute_kind("alwaysinline")
-        calls = (user for user in self.users() if lib.LLVMIsACallInst(user) or lib.LLVMIsAInvokeInst(user))
-        forced = (call for call in calls if lib.LLVMGetCallSiteEnumAttribute(call, FUNCTION_INDEX, kind))
-        return [call.function for call in forced]
-
     def define_with_unknown_content(self) -> None:
         self.initializer = Value(lib.LLVMGetUndef(self.value_type))
         self.is_externally_initialized = True
 
     def mark_constant(self) -> None:
         lib.LLVMSetGlobalConstant(self, True)
-
-    def readers(self) -> list[int]:
-        """For each plain load straight from this variable, the function that it is in."""
-        loads = (user for user in self.users() if lib.LLVMIsALoadInst(user))
-        plain = (load for load in loads if not lib.LLVMGetVolatile(load) and not lib.LLVMGetOrdering(load))
-        return [load.function for load in plain]
 
     @property
     def is_dso_local(self) -> bool:
@@ -310,26 +297,6 @@ class Function(Global):
                     found.append(Value(label))
                 use = lib.LLVMGetNextUse(use)
         return found
-
-    def control_flow(self) -> tuple[int, set[int]]:
-        """The number of its branches' extra successors, and its blocks in loops.
-
-        The latter are the blocks between the ends of a backward branch, since front ends lay a loop out in one piece.
-        """
-        blocks = linked_list(lib.LLVMGetFirstBasicBlock(self), lib.LLVMGetNextBasicBlock)
-        choices = 0
-        positions: dict[int, int] = {}
-        loop_ends: dict[int, int] = {}
-        for position, block in enumerate(blocks):
-            positions[block] = position
-            terminator = lib.LLVMGetBasicBlockTerminator(block)
-            successors = lib.LLVMGetNumSuccessors(terminator) if terminator else 0
-            if successors > 1 and lib.LLVMGetInstructionOpcode(terminator) != LLVMOpcode.INVOKE:
-                choices += successors - 1
-            for index in range(successors):
-                if (target := lib.LLVMGetSuccessor(terminator, index)) in positions:
-                    loop_ends[positions[target]] = position
-        return choices, {block for start, end in loop_ends.items() for block in blocks[start : end + 1]}
 
     def string_attribute(self, key: str) -> str:
         attribute = lib.LLVMGetStringAttributeAtIndex(self, FUNCTION_INDEX, encode(key), len(key))

@@ -112,6 +112,14 @@ class Relocatable:
         count = table.size // table.entry_size if self.symbol_table else 0
         return map(self.symbol, range(table.info if globals_only else 0, count))
 
+    def global_names(self) -> list[tuple[bytes, bool]]:
+        """Each one's name, and whether it is defined. They are the last symbols, and this is quicker than `symbols`."""
+        table = self.sections[self.symbol_table]
+        names = bytes(self.content(self.sections[table.link]))
+        layout = self._order + ("I2xH16x" if self._is_wide else "I10xH")
+        entries = struct.iter_unpack(layout, self.content(table)[table.info * table.entry_size :])
+        return [(names[start : names.index(0, start)], bool(section)) for start, section in entries]
+
     def symbol(self, number: int) -> ElfSymbol:
         entry = self._entry.unpack_from(self.image, self._place_of(number))
         name, kind, index, value = entry if self._is_wide else (entry[0], *entry[2:], entry[1])

@@ -134,11 +134,9 @@ class Session:
         return self.start(self._keep_result(key, promise, keep_if))
 
     def cached_call(self, task: Task[bytes], *also_depends_on: object) -> Promise[bytes]:
-        """Like `cached`, for a `partial` of plain data. The key is made of the call, and so cannot miss an argument."""
-        call = task.call
-        assert isinstance(call, partial)
-        function = f"{call.func.__module__}.{call.func.__qualname__}"
-        return self.cached(self.cache.key(function, *call.args, call.keywords, *also_depends_on), task)
+        """Like `cached`, for a `partial` of plain data, of which the key is made."""
+        assert isinstance(task.call, partial)
+        return self.cached(self.cache.key_of_call(task.call, *also_depends_on), task)
 
     def helper(self, *sources: str) -> Promise[bytes]:
         """A C helper's library, for `load_helper`. It is compiled once, from these paths within the package."""

@@ -11,6 +11,10 @@ class Fallback(NamedTuple):
     subject: str
     reason: str
 
+    @classmethod
+    def of_real_lines(cls, subject: str, cause: str) -> "Fallback":
+        return cls(subject, f"an edit that moves lines recompiles more of it: {cause}")
+
 
 class PartCounts:
     """How far the parts of one module have come."""
@@ -30,6 +34,8 @@ class Statistics:
         self.fallbacks: list[Fallback] = []
         self.divided: list[tuple[str, int]] = []
         """Each giant function, with the number of its pieces."""
+        self.joined_because = ""
+        """Why LTO's inputs were joined into one module first, which makes an edit cost more."""
 
     def add_module(self) -> PartCounts:
         self.modules.append(PartCounts())
@@ -43,6 +49,7 @@ class Statistics:
         self.modules += other.modules
         self.fallbacks += other.fallbacks
         self.divided += other.divided
+        self.joined_because = self.joined_because or other.joined_because
         self.timeline.spans += other.timeline.spans
 
     @property
@@ -71,5 +78,6 @@ class Statistics:
             "recompiled": recompiled,
             "divided": [{"function": name, "pieces": count} for name, count in sorted(self.divided)],
             "fallbacks": [fallback._asdict() for fallback in dict.fromkeys(self.fallbacks)],
+            **({"joined_because": self.joined_because} if self.joined_because else {}),
         }
         return json.dumps(more | summary | more, indent=2).encode() + b"\n"

@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 from filecheck import assemble, check
 
-from rabbet.builder.key_tree import KeyTree
 from rabbet.builder.options import BuildOptions
-from rabbet.builder.parts import compile_module, cut_parts, optimize_parts, plan_module, trim_parts
+from rabbet.builder.part import Batch
+from rabbet.builder.parts import compile_module, cut_parts, module_key, optimize_parts, plan_module
+from rabbet.builder.pieces import CutModule
 from rabbet.cutter.plan.sizes import PartSizes
 from rabbet.inputs.sources import NamedModule
 from rabbet.system import elf
@@ -50,16 +51,14 @@ def compiled(text, session):
 
 def test_each_step(session):
     module = NamedModule("m", assemble(TEXT))
-    keys, planned = KeyTree(module, OPTIONS, session), session.wait(plan_module(module, OPTIONS, session))
+    planned = session.wait(plan_module(module, OPTIONS, session))
     assert [share.names for share in planned.plan] == [("small", "first"), ("second",)]
-    parts = list(cut_parts(planned, keys, session))
-    check(session.wait(parts[1]).bitcode, TEXT, "CUT")
-    optimized = session.wait(optimize_parts(planned, parts, session))
-    check(optimized[1].bitcode, TEXT, "OPTIMIZED")
-    assert [part.trimming.unwanted for part in trim_parts(planned, optimized, keys)] == [
-        ["small.rabbet.00000.part"],
-        [],
-    ]
+    batch = Batch.start(OPTIONS, len(planned.plan), session)
+    parts = cut_parts(planned, CutModule(planned, session), batch)
+    check(session.wait(session.wait(parts[1]).bitcode()), TEXT, "CUT")
+    optimized = session.wait(optimize_parts(planned, parts, batch))
+    check(session.wait(optimized[1][0].bitcode()), TEXT, "OPTIMIZED")
+    assert [trimming.unwanted for _, trimming in optimized] == [["small.rabbet.00000.part"], []]
 
 
 def test_the_higher_the_key_the_less_is_done(session):
@@ -84,9 +83,7 @@ def test_a_list_of_keys_is_of_no_use_without_its_results(session):
     assert (again.parts, tasks) == (cold.parts, ["compile", "read"])
 
 
-def test_a_new_option_of_parts_is_in_their_keys(session):
+def test_a_new_option_of_parts_is_in_their_listings_key(session):
     Extended = namedtuple("PartOptions", [*OPTIONS._fields, "new"])
     module = NamedModule("m", assemble(TEXT))
-    planned = session.wait(plan_module(module, OPTIONS, session))
-    trees = [KeyTree(module, Extended(*OPTIONS, new), session) for new in (False, True)]
-    assert len({tree.cut_part(planned, 0, b"part").key for tree in trees}) == 2
+    assert len({module_key("objects", module, Extended(*OPTIONS, new), session) for new in (False, True)}) == 2

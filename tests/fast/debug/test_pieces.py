@@ -11,16 +11,7 @@ from support import emit_bitcode, link_natively, llvm, write
 
 from rabbet.debug.messages import with_real_lines
 from rabbet.debug.objects import DWARF_HELPER, Origin, Unrestorable, restore, restore_types
-from rabbet.debug.stand_ins import (
-    BITCODE_HELPER,
-    FIRST_STAND_IN,
-    RealValues,
-    hide,
-    normalize,
-    settle_checksums,
-    shift,
-    types_module,
-)
+from rabbet.debug.stand_ins import BITCODE_HELPER, FIRST_STAND_IN, RealValues, hide, normalize, shift, types_module
 from rabbet.llvm.target import TargetMachine
 from rabbet.runtimes.helpers import compile_helper
 from rabbet.system import elf
@@ -87,10 +78,9 @@ def test_moved_lines_change_only_the_real_values(helper):
     assert before.real.lines != after.real.lines
 
 
-@pytest.mark.parametrize("second_header", [HEADER, f"// Edited.\n{HEADER}"])
-def test_pieces_of_two_modules_share_a_part(context, helper, dwarf_helper, second_header):
-    bitcodes = [compiled("first.cpp", FIRST), compiled("second.cpp", SECOND, second_header)]
-    modules = settle_checksums([hide(bitcode, helper) for bitcode in bitcodes])
+def test_pieces_of_two_modules_share_a_part(context, helper, dwarf_helper):
+    bitcodes = [compiled("first.cpp", FIRST), compiled("second.cpp", SECOND)]
+    modules = [hide(bitcode, helper) for bitcode in bitcodes]
     pieces = [normalize(module.bitcode, helper) for module in modules]
     origins = []
     for number, (module, piece) in enumerate(zip(modules, pieces, strict=True)):
@@ -101,7 +91,7 @@ def test_pieces_of_two_modules_share_a_part(context, helper, dwarf_helper, secon
         origins.append(Origin(module.real, number, piece.tokens, definitions))
     part = context.read_bitcode(pieces[0].bitcode)
     part.absorb(context.read_bitcode(shift(pieces[1].bitcode, pieces[0].size, helper)))
-    assert part.to_text().count('pair.h", directory') == len({HEADER, second_header})
+    assert part.to_text().count('pair.h", directory') == 1
     line_of_main = re.search(r'name: "main".*? line: (\d+)', part.to_text())[1]
     assert with_real_lines(f"second.cpp:{line_of_main}:1: 16777216", origins) == "second.cpp:5:1: 16777216"
     link_natively("program", write("part.o", restore(object_of(part), origins, dwarf_helper)), "types0.o", "types1.o")
@@ -111,7 +101,7 @@ def test_pieces_of_two_modules_share_a_part(context, helper, dwarf_helper, secon
     ours, theirs = Dwarf("program"), Dwarf(link_natively("reference", *whole))
     for aspect in (Dwarf.rows, Dwarf.functions, Dwarf.variables, Dwarf.types, Dwarf.checksums):
         assert aspect(ours) == aspect(theirs)
-    assert ("pair.h", hashlib.md5(second_header.encode()).hexdigest()) in ours.checksums()
+    assert ("pair.h", hashlib.md5(HEADER.encode()).hexdigest()) in ours.checksums()
 
 
 def damaged(content, places, chance):

@@ -153,7 +153,7 @@ def test_bitstream_bodies(libllvm):
 def test_bitstream_frame(libllvm):
     def frame(body, more=""):
         bitcode = assemble(f"{more}\ndefine i32 @f(i32 %n) {{ {body} ret i32 %n }}")
-        return bitstream.frame_of(bitcode, bitstream.skim_bodies(bitcode, 1))
+        return bitstream.frame_of(bitcode, bitstream.likely_bodies(bitcode))
 
     assert None is not frame("") == frame("add i32 %n, 99999 " * 9) != frame("", "@v = global i32 0")
 

@@ -2,19 +2,23 @@
 
 import mmap
 import os
+from collections.abc import Sequence
 
 from rabbet.adapters.cc import flags
 from rabbet.adapters.cc.flags import Route
+from rabbet.builder.lto.compiling import compile_apart
 from rabbet.builder.modules import finish_objects
 from rabbet.builder.options import PartOptions
 from rabbet.builder.parts import compile_module
 from rabbet.codegen.clang import ClangBackend
 from rabbet.codegen.levels import LEVELS
 from rabbet.codegen.split_debug import stand_in_name
+from rabbet.cutter.giants.limits import DEFAULT_LIMITS
 from rabbet.cutter.giants.step import divide_giant_functions
 from rabbet.inputs.sources import NamedModule
 from rabbet.linker import promoted_names
 from rabbet.linker.line import LinkLine, Object
+from rabbet.linker.lto.choosing import choose_bitcode
 from rabbet.linker.lto.joining import join_bitcode
 from rabbet.linker.lto.resolution import first_error
 from rabbet.linker.lto.second_link import SecondLink
@@ -47,11 +51,18 @@ def compile_in_parts(job: Job, route: Route, bitcode: bytes, session: Session) -
 def link_in_parts(job: Job, scratch: str, session: Session) -> ToolRun | None:
     """Do what a job of lld's does. None if it has no bitcode."""
     arguments, output = split_output(job)
-    joined = session.wait(join_bitcode(arguments, scratch, LEVELS["2"], session))
-    if joined is None:
+    chosen = session.wait(choose_bitcode(arguments, scratch, LEVELS["2"], session))
+    if chosen is None:
         return None
-    options = PartOptions(joined.backend, Product.EXECUTABLE, optimize=joined.backend.level.name != "0")
-    link = SecondLink(joined, [each.code for each in _compile(joined.module, options, session)])
+    options = PartOptions(chosen.backend, Product.EXECUTABLE, optimize=chosen.backend.level.name != "0")
+    giants = DEFAULT_LIMITS if options.optimize and flags.wants_division() else None
+    codes: Sequence[bytes | bytearray] | None = session.wait(compile_apart(chosen, options, giants, session))
+    if codes is None:
+        name, bitcode = session.wait(join_bitcode(chosen, session))
+        if giants:
+            bitcode = session.wait(divide_giant_functions(name, bitcode, session))
+        codes = [each.code for each in _compile(NamedModule(name, bitcode), options, session)]
+    link = SecondLink(chosen, codes)
     with Started([job[0], *link.arguments, "-o", output]) as started:
         status, printed, messages = started.finish()
     run = link.finish(ToolRun(status, printed, os.fsdecode(messages)), output)

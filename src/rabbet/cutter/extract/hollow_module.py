@@ -6,7 +6,7 @@ a fork of that process. The fork reads only its own bodies, marks its own symbol
 delete all the rest that they do not refer to. Every body is thus read and written exactly once.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -85,21 +85,18 @@ class HollowModule:
             variable.mark_constant()
         # In a shard, these placeholders tell the sizes of the variables of other shards.
         variables = module.variables() if style.for_optimizer else []
-        self._sized = {v.name for v in variables if v.linkage in _COPIES and v.is_externally_initialized}
+        self._placeholders = {v.name for v in variables if v.is_externally_initialized and v.linkage in _COPIES}
         self._transparent = set(module.find_all(fixups.transparent_aliases))
         self._indirect = module.aliases_and_ifuncs()
-        self._definitions: dict[str, _Definition] = {}
         names = [name for name in planned if name != ANCHOR]
-        for name, symbol in zip(names, module.find_all(names), strict=True):
-            self._hollow(symbol, name, renaming)
-        self._planned = {definition.symbol for definition in self._definitions.values()}
-        self._unshared = {name for name, held in self._definitions.items() if held.linkage in _UNREACHABLE}
-        if style.for_optimizer:
-            self._sized.update(
-                name
-                for name, (symbol, linkage, _) in self._definitions.items()
-                if symbol.kind == Kind.VARIABLE and linkage not in Linkage.INTERPOSABLE
-            )
+        symbols = module.find_all(names)
+        self._names = dict(zip(symbols, map(renaming.promotions.get, names, names), strict=True))
+        self._symbols = {name: symbol for symbol, name in self._names.items()}
+        self._linkages, self._comdats = module.hollow(symbols)
+        # Most symbols are deleted from any one part, so only those that stay are promoted.
+        self._unpromoted = {symbol for symbol, name in zip(symbols, names, strict=True) if name in renaming.promotions}
+        self._promoted, self._unshared = frozenset(self._unpromoted), renaming.unshared
+        self._promote(self._indirect)
         self._unit_lists = UnitLists(module)
         self._body_mover: BodyMover | None = None
         # With this on, `globaldce` would take virtual functions that only other parts call for dead.
@@ -114,31 +111,33 @@ class HollowModule:
     @contextmanager
     def borrow(self, name: str, uses: Sequence[str], declare: Declare) -> Iterator[Module]:
         """One function alone, and quickly, for a module without debug info. It comes with no comdat or alias."""
-        original, linkage, _ = self._definitions[name]
+        original, linkage, _ = self._definition(name)
         if self._body_mover is None:
             from rabbet.llvm.body_transfer import BodyMover
 
+            self._promote(self._names)
             self._body_mover = BodyMover(self._module)
         with self._body_mover.moved_out(Function(original), self._module.find_all(uses), declare) as (module, copy):
             copy.name, copy.linkage, copy.visibility = name, linkage, original.visibility
             yield module
 
-    def _hollow(self, symbol: Global, name: str, renaming: Renaming) -> None:
-        linkage, comdat = symbol.linkage, symbol.comdat
-        if comdat:
-            symbol.comdat = 0
-        # An alias cannot be a declaration, but this linkage lets `globaldce` delete it.
-        is_object = symbol.kind in (Kind.FUNCTION, Kind.VARIABLE)
-        symbol.linkage = Linkage.AVAILABLE_EXTERNALLY if is_object else Linkage.LINKONCE_ODR
-        if promoted_name := renaming.promotions.get(name):
-            symbol.name = name = promoted_name
-        if name not in renaming.unshared:
+    def _promote(self, symbols: Iterable[Global]) -> None:
+        for symbol in symbols:
+            if symbol in self._unpromoted:
+                self._unpromoted.remove(symbol)
+                symbol.name = name = self._names[symbol]
+                if name not in self._unshared:
+                    symbol.visibility = Visibility.HIDDEN
+
+    def _definition(self, name: str) -> _Definition:
+        symbol = self._symbols[name]
+        linkage = self._linkages[symbol]
+        if name not in self._unshared:
             # A linkonce definition may now be used only by other parts.
             linkage = Linkage.UNDROPPABLE.get(linkage, linkage)
-            if promoted_name:
-                symbol.visibility = Visibility.HIDDEN
-                linkage = Linkage.EXTERNAL if linkage in Linkage.LOCAL else linkage
-        self._definitions[name] = _Definition(symbol, linkage, comdat)
+            if symbol in self._promoted and linkage in Linkage.LOCAL:
+                linkage = Linkage.EXTERNAL
+        return _Definition(symbol, linkage, self._comdats.get(symbol, 0))
 
     def carve(self, content: Content, is_last_cut: bool) -> bytes:
         """Like `extract`, but uses this module up."""
@@ -146,12 +145,9 @@ class HollowModule:
 
     def reduce_to(self, content: Content, is_last_cut: bool) -> Module:
         module, is_anchor = self._module, ANCHOR in content.defined
-        own = {name: self._definitions[name] for name in content.defined if name != ANCHOR}
+        own = {name: self._definition(name) for name in content.defined if name != ANCHOR}
         symbols = {definition.symbol for definition in own.values()}
-        imports = {
-            name: _Definition(self._definitions[name].symbol, Linkage.AVAILABLE_EXTERNALLY, 0)
-            for name in content.imported
-        }
+        imports = {name: _Definition(self._symbols[name], Linkage.AVAILABLE_EXTERNALLY, 0) for name in content.imported}
         functions = [definition.symbol for definition in own.values() if definition.symbol.kind == Kind.FUNCTION]
         with bounded_reading(self._size):
             module.materialize(held.symbol for held in (own | imports).values() if held.symbol.kind == Kind.FUNCTION)
@@ -165,7 +161,7 @@ class HollowModule:
                 module.assembly = self._fixups.shared_assembly
             if not self._style.final:
                 # Otherwise linking the parts again would leave a second DIGlobalVariable, without a global.
-                self._unit_lists.forget(v for v in module.variables() if v in self._planned and v not in symbols)
+                self._unit_lists.forget(v for v in module.variables() if v in self._names and v not in symbols)
             self._unit_lists.hand_back(functions, is_anchor=is_anchor)
             self._describe_other_parts(own)
             if is_last_cut:
@@ -193,7 +189,7 @@ class HollowModule:
 
     def _share_used_lists(self, own: set[Global], is_anchor: bool) -> None:
         for name, members in self._used.items():
-            ours = [member for member in members if member in own or (is_anchor and member not in self._planned)]
+            ours = [member for member in members if member in own or (is_anchor and member not in self._names)]
             if name == COMPILER_USED:
                 ours = list(dict.fromkeys([*ours, *self._weak_declarations]))
             if ours:
@@ -212,6 +208,7 @@ class HollowModule:
 
         self._module.run_passes("elim-avail-extern,globaldce" + (",strip-nondebug" if self._style.final else ""))
 
+        self._promote(self._module.globals())
         for name, table in tables.items():
             table.name = name
         for survivor in self._module.find_all(self._fixups.always_inlined):
@@ -224,16 +221,20 @@ class HollowModule:
     def _describe_other_parts(self, own: Mapping[str, _Definition]) -> None:
         if not self._unshared and not self._style.for_optimizer:
             return
-        names = (symbol.name for symbol in self._module.globals())
-        foreign = [name for name in names if name in self._definitions and name not in own]
-        for name in self._unshared.intersection(foreign):
-            # It could bind to a library's symbol of that name, unnoticed.
-            raise ModuleError(f"internal error (the local '{name}' is used by another part); please report it")
+        names = [self._names.get(symbol) or symbol.name for symbol in self._module.globals()]
+        foreign = {name: self._definition(name) for name in names if name in self._symbols and name not in own}
+        for name, definition in foreign.items():
+            if definition.linkage in _UNREACHABLE:
+                # It could bind to a library's symbol of that name, unnoticed.
+                raise ModuleError(f"internal error (the local '{name}' is used by another part); please report it")
         if self._style.for_optimizer:
             exported = (name for name in foreign if not name.endswith(self._style.suffix))
-            defined = [name for name in exported if self._definitions[name].linkage not in _COPIES]
+            defined = [name for name in exported if foreign[name].linkage not in _COPIES]
             optimizer_hints.mark_as_programs_own(self._module, defined)
-            optimizer_hints.reveal_sizes(self._module, self._sized)
+            if optimizer_hints.asks_for_sizes(names):
+                fixed = (name for name, held in foreign.items() if held.linkage not in Linkage.INTERPOSABLE)
+                variables = {name for name in fixed if self._symbols[name] not in self._indirect}
+                optimizer_hints.reveal_sizes(self._module, self._placeholders | variables)
 
 
 def extract_all(shard: bytes, parts: Sequence[Content], fixups: PartFixups, style: CutStyle) -> list[bytes]:

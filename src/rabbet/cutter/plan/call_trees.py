@@ -25,11 +25,12 @@ _IMPORT_OVERHEAD = 4 << 10
 _PART_SCALE = 1.5
 
 
-def call_plan(survey: Survey, sizes: PartSizes = DEFAULT_SIZES, overhead: int = 0) -> Plan:
+def call_plan(survey: Survey, sizes: PartSizes = DEFAULT_SIZES, overhead: int = 0, limit: int = 0) -> Plan:
+    """`limit` is the most that a part should cost. By default it follows from the module's size."""
     planner = _Planner(survey, sizes.largest_tree)
     trees = planner.trees()
     costs = [planner.cost(tree) for tree in trees]
-    limit = sizes.limit(sum(costs), max(overhead, _IMPORT_OVERHEAD), _PART_SCALE)
+    limit = limit or sizes.limit(sum(costs), max(overhead, _IMPORT_OVERHEAD), _PART_SCALE)
     runs = stable_runs([tree[0].stable_name for tree in trees], costs, limit)
     return planner.complete([[symbol for position in run for symbol in trees[position]] for run in runs])
 
@@ -43,8 +44,8 @@ class _Planner:
         self._largest_tree = largest_tree
         self._symbols = {symbol.name: symbol for symbol in survey.symbols}
         self._groups = {symbol.name: group for group in tied_groups(survey) for symbol in group}
-        likely = LikelyInlined(self._graph)
-        self._small, self._small_for_loops, self._wrappers = likely.small, likely.small_for_loops, likely.wrappers
+        self._likely = LikelyInlined(self._graph)
+        self._small, self._small_for_loops = self._likely.small, self._likely.small_for_loops
         self._live = self._reachable()
         self._floating = {name for name in self._live if self._has_no_place(name)}
 
@@ -165,19 +166,10 @@ class _Planner:
 
     def _close(self, placed: list[str], index: int, owners: dict[str, int]) -> set[str]:
         """All that a part holds. What has no owner yet becomes this part's."""
-        # For each, whether it is used in a loop.
-        in_loop = dict.fromkeys(placed, False)
-        pending = list(placed)
-        while pending:
-            user = self._graph[caller := pending.pop()]
-            for name in user.uses:
-                is_looped = name in user.looped or (in_loop[caller] and caller in self._wrappers)
-                if name in (self._small_for_loops if is_looped else self._small) and in_loop.get(name, -1) < is_looped:
-                    in_loop[name] = is_looped
-                    node = self._graph[name]
-                    if node.role is not Role.COPY:
-                        owners.setdefault(name, index)
-                    # A table's entries are seldom called where the table is only imported.
-                    if node.is_function or owners.get(name, index) == index:
-                        pending.append(name)
-        return set(in_loop)
+        imported = self._likely.reached_from(
+            map(self._graph.__getitem__, placed), lambda n: owners.get(n, index) == index
+        )
+        for name in imported:
+            if self._graph[name].role is not Role.COPY:
+                owners.setdefault(name, index)
+        return {*placed, *imported}

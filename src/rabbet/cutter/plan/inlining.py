@@ -8,8 +8,9 @@ program a call. So the limits are higher for a call in a loop.
 """
 
 import math
+from collections.abc import Callable, Iterable
 
-from rabbet.cutter.model import Graph, Import
+from rabbet.cutter.model import Graph, Import, Node
 
 _LIMITS = {
     Import.NEVER: -1,
@@ -35,7 +36,9 @@ class LikelyInlined:
         """Worth importing where they are used in a loop. The small ones are among them."""
         self.wrappers: set[str] = set()
         """Small functions that do little but call others, which are thus as much in a loop as they are."""
-        grown: dict[str, int] = {}
+        self.grown: dict[str, int] = {}
+        """Each definition's size once its small callees are in it."""
+        self._graph, grown = graph, self.grown
         for name in _callees_first(graph):
             node = graph[name]
             calls = [(callee, n) for callee, n in node.uses.items() if node.is_function and graph[callee].is_function]
@@ -52,6 +55,28 @@ class LikelyInlined:
                 self.small.add(name)
                 if node.is_function and node.steps <= 1:
                     self.wrappers.add(name)
+
+    def reached_from(self, users: Iterable[Node], is_followed: Callable[[str], bool] | None = None) -> dict[str, bool]:
+        """What these should import, and for each whether it is used in a loop.
+
+        A table's entries are seldom called where the table is only imported, so by default only functions are followed.
+        """
+        in_loop: dict[str, bool] = {}
+        pending = [(user, False) for user in users]
+        while pending:
+            user, wraps_looped_call = pending.pop()
+            for name in user.uses:
+                is_looped = wraps_looped_call or name in user.looped
+                if name in (self.small_for_loops if is_looped else self.small) and in_loop.get(name, -1) < is_looped:
+                    in_loop[name] = is_looped
+                    if (node := self._graph[name]).is_function or (is_followed and is_followed(name)):
+                        pending.append((node, is_looped and name in self.wrappers))
+        return in_loop
+
+
+def steps_of(size: int, calls: int) -> int:
+    """Those of a function of this size, besides so many calls."""
+    return max((size - 1) // _STEP - calls, 0)
 
 
 def _callees_first(graph: Graph) -> list[str]:

@@ -11,6 +11,8 @@ class PartSizes(NamedTuple):
     largest: int = 80 << 10
     largest_tree: int = 32 << 10
     """Beyond this, a function and the locals that only it calls may be parted: one more call cannot matter."""
+    in_a_link: int = 16 << 10
+    """The limit for LTO's inputs. It does not follow the program's size, so that programs can share parts."""
     heeds_overhead: bool = True
     """Tests turn this off, to cut even a tiny program."""
 

@@ -1,57 +1,130 @@
-"""The graph of a module whose parts will be optimized: who uses whom, and what may be imported."""
+"""The graph of a module whose parts will be optimized: who uses whom, and what may be imported.
+
+It is plain data, made from two kinds of facts. A definition's traits are read from the module's frame, and its
+references from its body. So after an edit to a body, only that body needs to be read again.
+"""
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import NamedTuple
 
-from rabbet.cutter.model import ANCHOR, CallGraph, Import, Node, Role
+from rabbet.cutter.model import ANCHOR, Import, Node, Role, Survey, Tie
+from rabbet.cutter.source_locations import with_locations_by_users
 from rabbet.cutter.survey.references import References
 from rabbet.cutter.survey.ties import Ties
 from rabbet.llvm.module import USED_LISTS, Module
 from rabbet.llvm.values import Function, Global, Kind, Linkage, Visibility
 
-_CODE_BYTES_PER_STEP, _DATA_BYTES_PER_STEP = 512, 32
+_DATA_BYTES_PER_STEP = 32
 # C++ and Rust mark far more functions inline than C does, and define each somewhere.
 _MANGLED = ("_Z", "_R")
 
 
-def build_call_graph(
-    ties: Ties, planned: Mapping[Global, str], references: Mapping[str, References], inflation: int
-) -> CallGraph:
-    """Also ties what must be inlined, but cannot be imported, to its callers."""
+class Traits(NamedTuple):
+    """What the graph needs to know of a definition, besides its references."""
+
+    role: Role
+    imported: Import
+    is_function: bool
+    may_merge: bool
+    """A local function that may be inlined."""
+    may_be_constant: bool
+    """A local variable that is one if nothing writes it."""
+    is_fixed: bool
+    """A copy of it in another part would be wrong."""
+    data_steps: int
+
+
+class GraphFacts(NamedTuple):
+    """All that the graph is made from."""
+
+    traits: dict[str, Traits]
+    aliasees: dict[str, str]
+    """For the aliases that other parts see through."""
+    references: dict[str, References]
+
+
+def graph_facts(ties: Ties, planned: Mapping[Global, str], references: dict[str, References]) -> GraphFacts:
     module = ties.module
-    aliasees = {planned[alias]: planned[alias.base] for alias in _transparent_aliases(ties)}
-    references = {name: _seen_through(found, aliasees) for name, found in references.items()}
-    use_counts, load_counts = Counter[str](), Counter[str]()
+    marked_used = {member for name in USED_LISTS for member in module.used_list(name)}
+    fixed = _interposable(module, planned) | ties.immobile
+    traits = {}
+    for symbol, name in planned.items():
+        linkage, is_fixed = symbol.linkage, symbol in fixed
+        role, is_local = _role(linkage, symbol in marked_used), linkage in Linkage.LOCAL
+        if symbol in ties.bodies:
+            function = Function(symbol)
+            may_merge = is_local and not function.has_attribute("noinline")
+            traits[name] = Traits(role, _inlining(function, name), True, may_merge, False, is_fixed, 0)
+        elif symbol.kind == Kind.VARIABLE:
+            is_known = symbol.is_constant_variable and linkage != Linkage.APPENDING
+            is_plain = is_local and not is_known and symbol not in marked_used and _is_plain(symbol, ties)
+            steps = module.size_of(symbol.value_type) // _DATA_BYTES_PER_STEP if is_known or is_plain else 0
+            imported = Import.IF_FAIRLY_SMALL if is_known else Import.NEVER
+            traits[name] = Traits(role, imported, False, False, is_plain, is_fixed, steps)
+        else:
+            traits[name] = Traits(role, Import.NEVER, False, False, False, is_fixed, 0)
+    return GraphFacts(traits, {planned[alias]: planned[alias.base] for alias in _transparent_aliases(ties)}, references)
+
+
+def with_call_graph(survey: Survey, facts: GraphFacts) -> Survey:
+    traits, aliasees, references = facts
+    if aliasees:
+        references = {name: _seen_through(found, aliasees) for name, found in references.items()}
+    use_counts, load_counts, forced = dict.fromkeys(traits, 0), Counter[str](), set[str]()
     for found in references.values():
         for name, count in found.uses.items():
             use_counts[name] += count
-        if found.loads:
+        if found.loads or found.forced:
             load_counts.update(found.loads)
-    marked_used = {member for name in USED_LISTS for member in module.used_list(name)}
-    only_read = (ties.by_name[name] for name, count in sorted(load_counts.items()) if count == use_counts[name])
-    never_written = [
-        variable
-        for variable in only_read
-        if variable not in marked_used and variable not in ties.tied
-        if not (variable.is_externally_initialized or variable.is_thread_local or variable.section)
-    ]
-    for variable in never_written:
-        variable.mark_constant()
-    policies = _import_policies(ties, planned, {name for found in references.values() for name in found.forced})
+            forced.update(found.forced)
+    never_written = sorted(
+        n for n, loads in load_counts.items() if loads == use_counts[n] and traits[n].may_be_constant
+    )
+    policies = dict.fromkeys(never_written, Import.IF_FAIRLY_SMALL)
+    policies |= {name: Import.ALWAYS for name in forced if traits[name].is_function}
+    ties, fixed = _tie_to_callers(facts, policies)
+    policies |= dict.fromkeys(fixed, Import.NEVER)
 
     graph = {ANCHOR: Node({}, (), 0, Role.ROOT, Import.NEVER, False, False)}
-    for symbol, name in planned.items():
-        linkage, policy, (uses, looped, *_, steps) = symbol.linkage, policies[symbol], references[name]
-        if body := ties.bodies.get(symbol):
-            # The size in bitcode moves with the tool that wrote it, so it counts only for long, straight code.
-            steps = max(steps, (1 << (body.size // inflation).bit_length()) // _CODE_BYTES_PER_STEP)
-        else:
-            steps = 0 if policy is Import.NEVER else module.size_of(symbol.value_type) // _DATA_BYTES_PER_STEP
-        is_used_once = linkage in Linkage.LOCAL and use_counts.get(name) == 1
-        merges = bool(body) and is_used_once and not Function(symbol).has_attribute("noinline")
-        role = _role(linkage, symbol in marked_used)
-        graph[name] = Node(uses, looped, steps, role, policy, bool(body), merges)
-    return CallGraph(graph, list(aliasees), [planned[variable] for variable in never_written])
+    for name, (role, imported, is_function, may_merge, _, _, data_steps) in traits.items():
+        (uses, looped, _, _, declared, steps), policy = references[name], policies.get(name, imported)
+        if not is_function:
+            steps = 0 if policy is Import.NEVER else data_steps
+        graph[name] = Node(
+            uses, looped, steps, role, policy, is_function, may_merge and use_counts[name] == 1, declared
+        )
+    fixups = survey.fixups._replace(transparent_aliases=list(aliasees), never_written=never_written)
+    return with_locations_by_users(survey._replace(graph=graph, ties=[*survey.ties, *ties], fixups=fixups), graph)
+
+
+def _tie_to_callers(facts: GraphFacts, policies: Mapping[str, Import]) -> tuple[list[Tie], set[str]]:
+    """The ties of what must be inlined but cannot be copied; and all that cannot be copied then."""
+    fixed = {name for name, traits in facts.traits.items() if traits.is_fixed}
+    # One of C's `inline` functions may have no other definition, so its callers must be able to inline it.
+    always = [
+        name
+        for name, traits in facts.traits.items()
+        if traits.is_function
+        and (policies.get(name, traits.imported) is Import.ALWAYS or (traits.is_fixed and traits.role is Role.COPY))
+    ]
+    ties: list[Tie] = []
+    # Tying one to its callers forbids copying those, and they may be always inlined themselves.
+    while stuck := {name: [name] for name in always if name in fixed}:
+        for user in facts.traits:
+            for name in stuck.keys() & facts.references[user].uses:
+                stuck[name].append(user)
+        for name, members in stuck.items():
+            ties.append(Tie(tuple(dict.fromkeys(members)), f"'{name}' must be inlined, and cannot be copied"))
+            fixed.update(members)
+        always = [name for name in always if name not in stuck]
+    return ties, fixed
+
+
+def _is_plain(variable: Global, ties: Ties) -> bool:
+    return not (
+        variable in ties.tied or variable.is_externally_initialized or variable.is_thread_local or variable.section
+    )
 
 
 def _transparent_aliases(ties: Ties) -> list[Global]:
@@ -82,23 +155,6 @@ def _seen_through(found: References, aliasees: Mapping[str, str]) -> References:
     return found._replace(uses=dict(uses), looped=renamed(found.looped), forced=renamed(found.forced))
 
 
-def _import_policies(ties: Ties, planned: Mapping[Global, str], forced: set[str]) -> dict[Global, Import]:
-    policies = {
-        symbol: _inlining(Function(symbol), name, name in forced) if symbol in ties.bodies else _folding(symbol)
-        for symbol, name in planned.items()
-    }
-    interposable = _interposable(ties.module, planned)
-    # One of C's `inline` functions may have no other definition, so its callers must be able to inline it.
-    only_copies = {s for s in ties.immobile if s in ties.bodies and s.linkage == Linkage.AVAILABLE_EXTERNALLY}
-    always = [symbol for symbol, policy in policies.items() if policy is Import.ALWAYS or symbol in only_copies]
-    # Tying one to its callers forbids copying those, and they may be always inlined themselves.
-    while stuck := {symbol for symbol in always if symbol in ties.immobile or symbol in interposable}:
-        for symbol in filter(stuck.__contains__, always):
-            ties.tie([symbol, *ties.users(symbol)], f"'{planned[symbol]}' must be inlined, and cannot be copied")
-        always = [symbol for symbol in always if symbol not in stuck]
-    return policies | dict.fromkeys(interposable | ties.immobile, Import.NEVER)
-
-
 def _interposable(module: Module, planned: Mapping[Global, str]) -> set[Global]:
     """The definitions that the linker or the loader may replace with different ones."""
     found = {symbol for symbol in planned if symbol.linkage in Linkage.INTERPOSABLE}
@@ -113,13 +169,8 @@ def _role(linkage: int, is_marked_used: bool) -> Role:
     return Role.COPY if linkage == Linkage.AVAILABLE_EXTERNALLY else Role.ON_DEMAND
 
 
-def _folding(symbol: Global) -> Import:
-    is_known = symbol.is_constant_variable and symbol.linkage != Linkage.APPENDING
-    return Import.IF_FAIRLY_SMALL if is_known else Import.NEVER
-
-
-def _inlining(function: Function, name: str, is_forced: bool) -> Import:
-    if is_forced or function.has_attribute("alwaysinline"):
+def _inlining(function: Function, name: str) -> Import:
+    if function.has_attribute("alwaysinline"):
         return Import.ALWAYS
     if function.has_attribute("noinline") or function.value_type.is_variadic:
         return Import.NEVER

@@ -8,7 +8,7 @@ leaves the frame alone. One that does not, because it adds a string or a callee,
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
 
-from rabbet.cutter.model import CutStyle, Fingerprints, Plan, Survey
+from rabbet.cutter.model import CutStyle, Fingerprints, PartPlan, Survey
 from rabbet.llvm.hacks.bitstream import Body, frame_of
 from rabbet.llvm.hacks.source_checksums import places_of
 from rabbet.tasks.cache.keys import digest
@@ -17,7 +17,7 @@ from rabbet.tasks.cache.keys import digest
 def take_fingerprints(
     bitcode: bytes, bodies: Mapping[str, Body], source_checksums: Iterable[tuple[str, str]]
 ) -> Fingerprints | None:
-    frame = frame_of(bitcode, list(bodies.values()))
+    frame = frame_of(bitcode, [body.place for body in bodies.values()])
     if frame is None:
         return None
     blanked = bytearray(frame)
@@ -29,8 +29,8 @@ def take_fingerprints(
     return Fingerprints(digest(bytes(blanked)), own)
 
 
-def cut_describer(prints: Fingerprints, survey: Survey, style: CutStyle, bitcode: bytes) -> Callable[[Plan], bytes]:
-    """A function that gives, for some shares of a plan, a digest of all that decides what is cut for them."""
+def cut_describer(prints: Fingerprints, survey: Survey, style: CutStyle, bitcode: bytes) -> Callable[[PartPlan], bytes]:
+    """A function that gives, for a share of a plan, a digest of all that decides what is cut for it."""
 
     def bodies_of(names: Iterable[str]) -> bytes:
         return b"".join(prints.bodies.get(name, b"") for name in names)
@@ -40,12 +40,12 @@ def cut_describer(prints: Fingerprints, survey: Survey, style: CutStyle, bitcode
         style,
         survey.fixups,
         bodies_of(survey.fixups.always_inlined),
-        [(symbol.name, symbol.promoted) for symbol in survey.symbols],
+        [symbol.name_in_parts("/") for symbol in survey.symbols],
         sorted(places_of(bitcode, (checksum for _, checksum in survey.source_checksums))),
     )
 
-    def describe(shares: Plan) -> bytes:
-        placement = [([(s.name, s.shared) for s in own], [s.name for s in imports]) for own, imports in shares]
-        return digest(common, placement, bodies_of(s.name for own, imports in shares for s in (*own, *imports)))
+    def describe(share: PartPlan) -> bytes:
+        own, imports = [s.name for s in share.symbols], [s.name for s in share.imports]
+        return digest(common, [own, imports], bytes(s.shared for s in share.symbols), bodies_of([*own, *imports]))
 
     return describe

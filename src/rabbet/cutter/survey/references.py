@@ -1,20 +1,20 @@
-"""What each definition refers to. Bodies are read only if an earlier build has not seen them."""
+"""What each definition refers to."""
 
-import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from rabbet.cutter.model import Fingerprints, SurveyResources
+from rabbet.cutter.naming import name_globals
 from rabbet.cutter.survey.ties import Ties
+from rabbet.llvm.body_scan import BodyScan, readers_of
+from rabbet.llvm.context import Context
+from rabbet.llvm.hacks.bitstream import Body
 from rabbet.llvm.reading import bounded_reading
-from rabbet.llvm.values import Function, Global, Kind, Linkage, function_of, holder_of_each_use
-from rabbet.tasks.cache.results import Entry
+from rabbet.llvm.values import Function, Global, Kind, Linkage, holder_of_each_use
 from rabbet.tasks.workers.forking import side_by_side
 
-# If only a few bodies are new, reading them next time costs less than writing the cache's entry again.
-_SHARE_WORTH_RECORDING = 0.02
+_CODE_BYTES_PER_STEP = 512
 _BYTES_WORTH_A_FORK, _MOST_FORKS = 200 << 10, 16
 
 
@@ -29,68 +29,80 @@ class References(NamedTuple):
     """Those that it calls with `alwaysinline` at the call site."""
     loads: dict[str, int]
     """How many of its uses of a local variable only read it."""
+    declared: dict[str, int]
+    """Like `uses`, for the symbols that the module only declares."""
     steps: int = 0
-    """Its conditional branches, and its calls of functions that the module only declares."""
+    """Its conditional branches, and its calls of functions that the module only declares; or a guess by size."""
 
 
-def find_references(
-    ties: Ties, planned: Mapping[Global, str], prints: Fingerprints | None, resources: SurveyResources
-) -> dict[str, References]:
-    if not prints or not resources.cache:
-        return _read_all_but({}, ties, planned, resources.cores)
-    key = resources.cache.key("references", prints.frame)
-    recorded = json.loads(entry.value) if (entry := resources.cache.find(key)) else {}
-    labels = {name: f"{name} {body.hex()}" for name, body in prints.bodies.items()}
-    known = {name: References(*recorded[label]) for name, label in labels.items() if label in recorded}
-    found = _read_all_but(known, ties, planned, resources.cores)
-    if len(labels) - len(known) > len(labels) * _SHARE_WORTH_RECORDING:
-        resources.cache.keep(
-            key, Entry(json.dumps({label: found[name] for name, label in labels.items()}).encode(), [])
-        )
-        resources.cache.evict_if_full()
-    return found
-
-
-def _read_all_but(
-    known: dict[str, References], ties: Ties, planned: Mapping[Global, str], cores: int
-) -> dict[str, References]:
-    unknown = [symbol for symbol, name in planned.items() if name not in known]
-    size = sum(ties.bodies[symbol].size for symbol in unknown if symbol in ties.bodies)
+def find_references(ties: Ties, planned: Mapping[Global, str], inflation: int, cores: int) -> dict[str, References]:
+    size = sum(body.size for body in ties.bodies.values())
     count = min(cores, size // _BYTES_WORTH_A_FORK + 1, _MOST_FORKS)
-    readers = [partial(_read, unknown[start::count], ties, planned) for start in range(count)]
-    for found in side_by_side(readers) if count > 1 else [readers[0]()]:
-        known = known | found
-    return known
+
+    def read(start: int) -> dict[str, References]:
+        holders = list(planned)[start::count]
+        bodies = {holder: ties.bodies[holder] for holder in holders if holder in ties.bodies}
+        with bounded_reading(size):
+            ties.module.materialize(bodies)
+        return _references_of(holders, bodies, ties.names, planned, inflation)
+
+    shares = side_by_side([partial(read, start) for start in range(count)]) if count > 1 else [read(0)]
+    return {name: found for share in shares for name, found in share.items()}
 
 
-def _read(holders: Sequence[Global], ties: Ties, planned: Mapping[Global, str]) -> dict[str, References]:
-    """Use lists are quicker to walk than operands, and show only the bodies that have been read."""
-    wanted: dict[int, References] = {holder: References({}, [], [], {}) for holder in holders}
-    functions = [Function(holder) for holder in holders if holder in ties.bodies]
-    with bounded_reading(sum(ties.bodies[function].size for function in functions)):
-        ties.module.materialize(functions)
-    steps, looping = Counter[int](), set()
-    for function in functions:
-        steps[function], blocks = function.control_flow()
-        looping |= blocks
-    for symbol, name in ties.names.items():
-        if symbol not in planned and symbol.is_used and symbol.kind == Kind.FUNCTION and not name.startswith("llvm."):
-            steps.update(holder_of_each_use([symbol]))
-    for symbol, name in planned.items():
-        if symbol.is_used:
-            for user in _users(symbol, planned):
-                if found := wanted.get(user):
-                    found.uses[name] = found.uses.get(name, 0) + 1
-            if symbol.kind != Kind.VARIABLE:
-                for caller in set(map(function_of, looping.intersection(symbol.using_blocks()))):
-                    wanted[caller].looped.append(name)
-                for inliner in set(symbol.callers_that_inline()) & wanted.keys():
-                    wanted[inliner].forced.append(name)
-            elif symbol.linkage in Linkage.LOCAL and not symbol.is_constant_variable:
-                for reader, count in Counter(symbol.readers()).items():
-                    if found := wanted.get(reader):
-                        found.loads[name] = count
-    return {planned[holder]: wanted[holder]._replace(steps=steps[holder]) for holder in holders}
+def references_in(
+    bitcode: bytes, bodies: Mapping[str, Body], planned_names: Collection[str], inflation: int
+) -> dict[str, References]:
+    """Of only these functions. This is a task."""
+    with Context(keep_value_names=False) as context, bounded_reading(len(bitcode)):
+        module = context.read_bitcode(bitcode, lazily=True)
+        names, _ = name_globals(module)
+        planned = {symbol: name for symbol, name in names.items() if name in planned_names}
+        held = dict(zip(module.find_all(bodies), bodies.values(), strict=True))
+        module.materialize(held)
+        return _references_of(list(held), held, names, planned, inflation)
+
+
+def _references_of(
+    holders: Sequence[Global],
+    bodies: Mapping[Global, Body],
+    names: Mapping[Global, str],
+    planned: Mapping[Global, str],
+    inflation: int,
+) -> dict[str, References]:
+    """The functions among the holders are in `bodies`, and have been read.
+
+    Use lists are quicker to walk than operands, and show only the bodies that have been read.
+    """
+    wanted: dict[int, References] = {holder: References({}, [], [], {}, {}) for holder in holders}
+    scan = BodyScan(map(Function, bodies))
+    steps = Counter(scan.choices)
+    for symbol, name in names.items():
+        if not symbol.is_used or name.startswith("llvm."):
+            continue
+        kind, is_planned = symbol.kind, symbol in planned
+        users, in_loops, forcing = scan.uses_of(symbol, is_function=kind != Kind.VARIABLE)
+        if not is_planned and kind == Kind.FUNCTION:
+            steps.update(users)
+        if not is_planned and not symbol.is_declaration:
+            continue
+        for user in users:
+            for holder in (user,) if user in planned else _users(user, planned):
+                if found := wanted.get(holder):
+                    counts = found.uses if is_planned else found.declared
+                    counts[name] = counts.get(name, 0) + 1
+        for caller in wanted.keys() & in_loops if in_loops else ():
+            wanted[caller].looped.append(name)
+        for inliner in wanted.keys() & forcing if forcing and is_planned else ():
+            wanted[inliner].forced.append(name)
+        if kind == Kind.VARIABLE and not symbol.is_constant_variable and symbol.linkage in Linkage.LOCAL:
+            for reader, count in Counter(readers_of(symbol)).items():
+                if found := wanted.get(reader):
+                    found.loads[name] = count
+    for function, body in bodies.items():
+        # The size in bitcode moves with the tool that wrote it, so it counts only for long, straight code.
+        steps[function] = max(steps[function], (1 << (body.size // inflation).bit_length()) // _CODE_BYTES_PER_STEP)
+    return {planned[holder]: References(*wanted[holder][:-1], steps[holder]) for holder in holders}
 
 
 def _users(symbol: int, planned: Mapping[Global, str]) -> list[int]:

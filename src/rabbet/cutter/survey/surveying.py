@@ -6,19 +6,11 @@ from contextlib import contextmanager
 from functools import partial
 
 from rabbet.cutter import debug_info, source_locations
-from rabbet.cutter.model import (
-    ANCHOR,
-    Bindings,
-    CallGraph,
-    CutStyle,
-    PartFixups,
-    Survey,
-    SurveyedSymbol,
-    SurveyResources,
-)
+from rabbet.cutter.model import ANCHOR, Bindings, CutStyle, PartFixups, Survey, SurveyedSymbol, SurveyResources
 from rabbet.cutter.naming import name_globals, stable_names
 from rabbet.cutter.survey import ties
 from rabbet.cutter.survey.assembly_ties import tie_assembly
+from rabbet.cutter.survey.costs import DATA_BYTES_PER_COST, DEBUG_INFO_INFLATION, data_costs, function_costs
 from rabbet.cutter.survey.fingerprints import take_fingerprints
 from rabbet.llvm.context import Context
 from rabbet.llvm.hacks.bitstream import Body, may_have_attribute, skim_bodies
@@ -30,15 +22,12 @@ from rabbet.system.errors import ModuleError
 from rabbet.tasks.task import Task
 from rabbet.toolchain.tools import HOST_TRIPLE
 
-# Costs are in bytes of a function's bitcode, which follow its time in code generation closely.
-_FUNCTION_COST, _BLOCK_COST, _DATA_COST = 64, 32, 8
-_DATA_BYTES_PER_COST = 64
-_DEBUG_INFO_INFLATION = 3
-
 _GPU_ARCHITECTURES = ("nvptx", "amdgcn", "r600", "spir")
 _X86_ARCHITECTURES = ("x86", "amd64", "i386", "i486", "i586", "i686")
 _PREFER_LOCAL_ALIASES = (*_X86_ARCHITECTURES, "aarch64", "arm", "thumb", "riscv", "loongarch")
 _MERGED_SIZES = (4, 8, 16, 32)
+# Surveying and cutting a variable takes as long as a second core saves on so many bytes of code.
+_CODE_WORTH_A_VARIABLE, _MANY_VARIABLES = 48, 2000
 
 
 def survey_task(
@@ -49,8 +38,10 @@ def survey_task(
 
 
 def survey_module(bitcode: bytes, style: CutStyle, resources: SurveyResources) -> tuple[Survey, bytes | None]:
-    with surveyed(bitcode, style, resources) as (survey, _, repaired):
-        return survey, repaired
+    with _opened(bitcode) as (module, bodies, repaired):
+        if style.may_stay_whole and _is_mostly_data(module, bodies):
+            return _brief_survey(module, bodies), repaired
+        return _describe(module, repaired or bitcode, bodies, style, resources)[0], repaired
 
 
 @contextmanager
@@ -58,6 +49,12 @@ def surveyed(
     bitcode: bytes, style: CutStyle, resources: SurveyResources
 ) -> Iterator[tuple[Survey, ties.Ties, bytes | None]]:
     """Like `survey_module`, and keeps the module open for further questions."""
+    with _opened(bitcode) as (module, bodies, repaired):
+        yield *_describe(module, repaired or bitcode, bodies, style, resources), repaired
+
+
+@contextmanager
+def _opened(bitcode: bytes) -> Iterator[tuple[Module, dict[Global, Body], bytes | None]]:
     for is_repaired in (False, True):
         # Reading it whole gives the precise error, or drops invalid debug info and lays the module out anew.
         bitcode = rewrite(bitcode) if is_repaired else bitcode
@@ -66,10 +63,27 @@ def surveyed(
             functions = module.defined_functions()
             bodies = skim_bodies(bitcode, len(functions))
             if bodies is not None and not module.problems():
-                survey, found = _describe(module, bitcode, dict(zip(functions, bodies, strict=True)), style, resources)
-                yield survey, found, bitcode if is_repaired else None
+                yield module, dict(zip(functions, bodies, strict=True)), bitcode if is_repaired else None
                 return
     raise ModuleError("its bitcode is laid out in a way that Rabbet does not know; please report it")
+
+
+def _is_mostly_data(module: Module, bodies: Mapping[Global, Body]) -> bool:
+    """Never with assembly text, since only a full survey tells whether that reads files."""
+    variables = len(module.variables())
+    if variables < _MANY_VARIABLES or module.assembly or any(body.assembly for body in bodies.values()):
+        return False
+    return sum(body.size for body in bodies.values()) < variables * _CODE_WORTH_A_VARIABLE
+
+
+def _brief_survey(module: Module, bodies: Mapping[Global, Body]) -> Survey:
+    symbols = [SurveyedSymbol(f.name, f.name, *function_costs(body, 1), promoted=False) for f, body in bodies.items()]
+    triple, fixups = effective_triple(module), PartFixups("", [], [], Bindings([], []))
+    return Survey(symbols, [], [], fixups, [], [], False, triple, _is_host(triple), is_mostly_data=True)
+
+
+def _is_host(triple: str) -> bool:
+    return Target.of(triple)[:2] == Target.of(HOST_TRIPLE)[:2]
 
 
 def _describe(
@@ -104,32 +118,31 @@ def _describe(
             found.pin(symbol, f"'{names[symbol]}' stays local, beside its users")
     stable = stable_names([*locals_, *(s for s in planned if s in unnamed and s.linkage not in Linkage.LOCAL)], names)
 
-    inflation = _DEBUG_INFO_INFLATION if module.has_debug_info else 1
+    inflation = DEBUG_INFO_INFLATION if module.has_debug_info else 1
     symbols = []
     for symbol, name in planned.items():
-        costs = _function_costs(bodies[symbol], inflation) if symbol in bodies else _data_costs(module, symbol)
+        costs = function_costs(bodies[symbol], inflation) if symbol in bodies else data_costs(module, symbol)
         symbols.append(
             SurveyedSymbol(name, stable.get(symbol, name), *costs, symbol in stable and symbol not in found.pinned)
         )
-    assembly_cost = len(module.assembly) // _DATA_BYTES_PER_COST
+    assembly_cost = len(module.assembly) // DATA_BYTES_PER_COST
     symbols.append(SurveyedSymbol(ANCHOR, ANCHOR, assembly_cost, assembly_cost, promoted=False))
     companions = [] if style.final else debug_info.statics_with_functions(module, planned)
     source_checksums = debug_info.source_checksums(module)
     named_bodies = {names[function]: body for function, body in bodies.items()}
-    prints = take_fingerprints(bitcode, named_bodies, source_checksums) if resources.cache else None
-    calls = CallGraph()
+    prints = take_fingerprints(bitcode, named_bodies, source_checksums) if resources.takes_fingerprints else None
+    read_for_ties = [names[function] for function in bodies if Function(function).is_materialized]
+    facts = None
     if style.for_optimizer:
         # Importing these would cost `split` a hundredth of its time.
-        from rabbet.cutter.survey.call_graph import build_call_graph
+        from rabbet.cutter.survey.call_graph import graph_facts, with_call_graph
         from rabbet.cutter.survey.references import find_references
 
-        calls = build_call_graph(found, planned, find_references(found, planned, prints, resources), inflation)
+        facts = graph_facts(found, planned, find_references(found, planned, inflation, resources.cores))
     movable = set(locals_ if style.final else ()).difference(stays_single, found.pinned)
     located = source_locations.panic_locations(symbol for symbol in locals_ if symbol in movable)
     files = {planned[location]: file.initializer.data for location, file in located.items()}
-    symbols = source_locations.name_by_users(symbols, files, calls.graph)
-    if calls.graph:
-        source_locations.forbid_imports(calls.graph, files)
+    symbols = source_locations.name_by_files(symbols, files)
     aliases = {names[s] for s in module.aliases_and_ifuncs() if s.kind == Kind.ALIAS and not s.has_unnamed_addr}
     significant = [symbol.name_in_parts(style.suffix) for symbol in symbols if symbol.name in aliases]
     # This strips the debug info, so it comes after all that reads it.
@@ -142,8 +155,7 @@ def _describe(
         source_checksums=source_checksums,
         has_unnamed=bool(unnamed),
         triple=triple,
-        is_for_host=Target.of(triple)[:2] == Target.of(HOST_TRIPLE)[:2],
-        graph=calls.graph,
+        is_for_host=_is_host(triple),
         fingerprints=prints,
         kept_whole=assembly.kept_whole,
         locations=[*files, *(planned[file] for file in dict.fromkeys(located.values()) if file in movable)],
@@ -152,12 +164,14 @@ def _describe(
             weak_declarations=assembly.weak_declarations,
             always_inlined=[names[function] for function in bodies if function not in planned],
             bindings=Bindings(locally_bound, significant if is_elf and not is_gpu and style.copies_constants else []),
-            transparent_aliases=calls.transparent_aliases,
-            never_written=calls.never_written,
             with_assembly=[name for name, body in named_bodies.items() if style.final and body.has_assembly],
         ),
     )
-    return survey, found
+    if resources.makes_record and prints:
+        from rabbet.cutter.survey.records import record_of
+
+        survey = survey._replace(record=record_of(bitcode, survey, facts, named_bodies, read_for_ties, inflation))
+    return with_call_graph(survey, facts) if facts else survey, found
 
 
 def _is_copied(module: Module, symbol: Global, is_elf: bool, style: CutStyle) -> bool:
@@ -181,19 +195,6 @@ def _is_copied(module: Module, symbol: Global, is_elf: bool, style: CutStyle) ->
         return False
     content = symbol.initializer
     return content.is_c_string or (module.size_of(content.type) in _MERGED_SIZES and not content.globals_within())
-
-
-def _function_costs(body: Body, inflation: int) -> tuple[int, int]:
-    size = body.size // inflation
-    # The size moves with use-list order and value names, so it counts only for long, straight code.
-    steady = max(body.blocks * _BLOCK_COST, 1 << size.bit_length() >> 3)
-    return _FUNCTION_COST + size, _FUNCTION_COST + steady
-
-
-def _data_costs(module: Module, symbol: Global) -> tuple[int, int]:
-    is_free = symbol.kind != Kind.VARIABLE or symbol.initializer.is_null
-    cost = _DATA_COST + (0 if is_free else module.size_of(symbol.value_type) // _DATA_BYTES_PER_COST)
-    return cost, cost
 
 
 def _locally_bound(module: Module, planned: Mapping[Global, str], style: CutStyle) -> list[str]:

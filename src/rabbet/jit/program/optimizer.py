@@ -6,12 +6,14 @@ These run first, on all of a module. Only the optimizer can tell which functions
 from collections.abc import Sequence
 from functools import partial
 
-from rabbet.builder.key_tree import KeyTree
-from rabbet.builder.model import KeyedResult, ReadyPart
+from rabbet.builder.listing import Listing, find_listing, record_listing
+from rabbet.builder.model import PartObject
 from rabbet.builder.options import BuildOptions, Optimize, PartOptions
-from rabbet.builder.parts import cut_parts, optimize_parts, plan_module, trim_parts
+from rabbet.builder.part import Batch, Part
+from rabbet.builder.parts import cut_parts, module_key, optimize_parts, plan_module
+from rabbet.builder.pieces import CutModule
 from rabbet.builder.preparation import prepare_module
-from rabbet.cutter.extract.trimming import trim
+from rabbet.cutter.extract.trimming import Trimming, trim
 from rabbet.inputs.joining import link_members
 from rabbet.inputs.loading import start_loading
 from rabbet.inputs.sources import Format, Input, NamedModule
@@ -40,23 +42,34 @@ def prepare_to_run(line: LinkLine, options: BuildOptions, session: Session, *, o
 
 def _optimize_in_parts(module: NamedModule, options: PartOptions, session: Session) -> Flow[NamedModule]:
     """The steps of a build, but the optimized parts are joined again instead of compiled."""
-    keys = KeyTree(module, options, session, goal="rejoined")
-    if not (optimized := keys.find_module()):
+    key = module_key("rejoined", module, options, session)
+    listing = find_listing(key, module.name, session)
+    if not listing:
         planned = yield from plan_module(module, options, session)
-        optimized_parts = yield from optimize_parts(planned, cut_parts(planned, keys, session), session)
-        parts = trim_parts(planned, optimized_parts, keys)
-        key = session.cache.key("rejoined", *(part.key for part in parts))
-        joined = yield from session.cached(key, Task(partial(_rejoin, module.name, parts), "join", module.name))
-        optimized = keys.record_module(planned, [KeyedResult(key, joined)])
-    return NamedModule(module.name, source_checksums.restore_in_bitcode(optimized.parts[0], optimized.checksum_pairs))
+        batch = Batch.start(options, len(planned.plan), session)
+        parts = yield from optimize_parts(planned, cut_parts(planned, CutModule(planned, session), batch), batch)
+        joined = yield from _rejoined(module.name, parts, session)
+        listing = Listing([joined], (), [planned.checksum_pairs.hex()], batch.warnings, batch.counts)
+        record_listing(key, listing, session)
+    pairs = bytes.fromhex(listing.notes[0])
+    return NamedModule(module.name, source_checksums.restore_in_bitcode(listing.objects[0].code, pairs))
 
 
-def _rejoin(name: str, parts: Sequence[ReadyPart]) -> bytes:
+def _rejoined(name: str, parts: Sequence[tuple[Part, Trimming]], session: Session) -> Flow[PartObject]:
+    trimmings = [trimming for _, trimming in parts]
+    key = session.cache.key("rejoined", trimmings, *(part.digest for part, _ in parts))
+    if entry := session.cache.find(key):
+        return PartObject(key, entry.value)
+    bitcodes = yield from session.gather(part.bitcode() for part, _ in parts)
+    joining = Task(partial(_rejoin, name, bitcodes, trimmings), "join", name)
+    return PartObject(key, (yield from session.cached(key, joining)))
+
+
+def _rejoin(name: str, parts: Sequence[bytes], trimmings: Sequence[Trimming]) -> bytes:
     trimmed = []
-    for part in parts:
-        assert part.trimming
+    for part, trimming in zip(parts, trimmings, strict=True):
         with Context(keep_value_names=False) as context:
-            trim(module := context.read_bitcode(part.bitcode), part.trimming)
+            trim(module := context.read_bitcode(part), trimming)
             trimmed.append(NamedModule(name, module.to_bitcode()))
     with Context(keep_value_names=False) as context:
         module = context.read_bitcode(link_members(trimmed, as_text=False))

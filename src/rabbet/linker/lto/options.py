@@ -4,6 +4,7 @@ In these tables, a name that ends in `=` takes a value, which may also be the ne
 """
 
 import enum
+import os
 import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -95,6 +96,12 @@ class LldOptions:
         """The last of it and its `no-` form counts."""
         choices = [option.name for option in self.all if option.name in (name, *synonyms, f"no-{name}")]
         return bool(choices) and choices[-1] != f"no-{name}"
+
+    def likely_inputs(self) -> list[str]:
+        """The paths that it names, and those where `-l` may find an archive."""
+        names = [name[1:] if name[:1] == ":" else f"lib{name}.a" for name in self.values("l", "library")]
+        found = (os.path.join(directory, name) for directory in self.values("L", "library-path") for name in names)
+        return list(dict.fromkeys([*self.values(""), *found]))
 
     @property
     def makes_library(self) -> bool:

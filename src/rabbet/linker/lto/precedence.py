@@ -41,6 +41,7 @@ class _BitcodeFacts:
     def __init__(self, tables: Sequence[LinkerSymbols], prevailing: Set[bytes], unexported: Iterable[bytes]) -> None:
         self._prevailing = prevailing
         self._strong = {name for table in tables for name in table.strong_references()}
+        self._weak_and_strong = self._strong & {name for table in tables for name in table.weak_symbols()}
         self._visibilities = dict.fromkeys(unexported, elf.HIDDEN)
         for name, visibility in (pair for table in tables for pair in table.visibilities().items()):
             self._visibilities[name] = min(visibility, self._visibilities.get(name, visibility))
@@ -67,8 +68,9 @@ class _BitcodeFacts:
             # One that has been added since, as by instrumentation, competes as usual.
             if comdat.signature in self._names_in_bitcode:
                 file.disband(comdat)
-        for symbol in file.symbols(globals_only=True):
-            self._qualify(file, symbol)
+        for number, (name, is_defined) in enumerate(file.global_names(), file.sections[file.symbol_table].info):
+            if name in self._visibilities or (not is_defined and name in self._weak_and_strong):
+                self._qualify(file, file.symbol(number))
         return file.to_bytes()
 
     def _qualify(self, file: Relocatable, symbol: ElfSymbol) -> None:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from rabbet.linker.lto.options import Effect, LldOptions
 from rabbet.llvm.hacks import bitstream
+from rabbet.llvm.hacks.linker_symbols import without_module
 from rabbet.system import archives, elf
 from rabbet.system.arguments import response_file
 from rabbet.system.errors import HandOver
@@ -20,8 +21,23 @@ from rabbet.toolchain.tools import Toolchain, ToolRun, as_operand
 _ONLY_JOIN = ("--lto-emit-llvm", "--lto-O0", "--thinlto-single-module=\n", "--no-color-diagnostics")
 _TELL_ALL = ("--trace", "--verbose", "--save-temps=resolution")
 _OF_OUR_OWN_OPTIONS = r"(?m)^warning: \[ThinLTO\] No module compiled\n?"
+_WARNING = "ld.lld: warning: "
+_IN_PATTERNS = r"[=*?\[\\{]"
 _FAT_SECTION = ".llvm.lto"
 _STRUCTORS = rb"\.(init_array|fini_array|ctors|dtors)"
+
+
+class Verdicts(NamedTuple):
+    """What lld tells LTO about the symbols of one bitcode file (`SymbolResolution` in LLVM's `LTO.h`)."""
+
+    prevailing: set[str]
+    """The link takes their definitions from this file."""
+    final: set[str]
+    """Their definitions in this link, wherever those are, cannot be preempted."""
+    visible: set[str]
+    """Native code uses them, or the output exports them."""
+    redefined: set[str]
+    """By `--wrap` or `--defsym`."""
 
 
 class Loaded(NamedTuple):
@@ -35,6 +51,10 @@ class Loaded(NamedTuple):
     def is_bitcode(self) -> bool:
         return bitstream.is_bitcode(self.content)
 
+    @property
+    def name(self) -> str:
+        return f"{self.path}({self.member})" if self.member else self.path
+
 
 class Resolution:
     """Raises HandOver if the link fails, or is of a kind that a list of files cannot repeat."""
@@ -43,59 +63,62 @@ class Resolution:
         self._toolchain, self.options, self.scratch = toolchain, options, scratch
         self._file_numbers = itertools.count(len(os.listdir(scratch)))  # An earlier attempt may have left some.
         self._members = cache(archives.read_members)
-        self._stand_ins: dict[str, str] = {}
+        self._content = cache(_content_of)
         self._takes_fat_bitcode = options.is_on("fat-lto-objects")
+        self._has_warnings = False
         try:
-            trace, self.opened = self._trace()
-            self._archives = [path for path in self.opened if archives.is_archive(path)]
-            if ambiguous := [path for path in self._archives if self._is_ambiguous(path, trace)]:
-                self._stand_ins = {path: self._with_distinct_names(path) for path in ambiguous}
-                trace, _ = self._trace()
-            self.loaded = [found for line in trace if (found := self._identify(line))]
-        except (FileNotFoundError, ValueError) as error:
-            raise HandOver(f"an archive of the link cannot be read ({error})") from None
+            # Loading the modules would take most of a rebuild, so lld gets only their symbols.
+            self._stand_ins = self._without_modules()
+            self.loaded = self._load()
+        except (HandOver, OSError, ValueError):
+            self._stand_ins = {}
+            try:
+                self.loaded = self._load()
+            except (FileNotFoundError, ValueError) as error:
+                raise HandOver(f"an archive of the link cannot be read ({error})") from None
         if scripts := list(filter(_lays_out_sections, self.opened)):
             raise HandOver(f"the script '{scripts[0]}' may know objects by their names")
-        self._unchanged = {item for item in self.loaded if item.member is None}
+        self._unchanged = {item.path: item.content for item in self.loaded if item.member is None}
 
-    def prevailing(self) -> list[set[bytes]]:
-        """For each bitcode file, the symbols whose definition the link takes from it."""
-        with open(f"{self._joined}.resolution.txt", "rb") as file:
-            lines = file.read().split(b"\n")[:-1]
-        found: list[set[bytes]] = []
-        prefix = b"\n"
-        # A line with the file's name, and then `-r=FILE,SYMBOL,FLAGS` for each symbol.
+    def verdicts(self) -> list[Verdicts]:
+        """For each bitcode file."""
+        lines = _content_of(f"{self._joined}.resolution.txt").decode("utf-8", "surrogateescape").split("\n")[:-1]
+        found: list[list[tuple[str, str, str]]] = []
+        prefix = "\n"
+        # A line with the file's name, and then `-r=FILE,SYMBOL,LETTERS` for each symbol.
         for line in lines:
             if line.startswith(prefix):
-                name, _, flags = line.removeprefix(prefix).rpartition(b",")
-                if b"p" in flags:
-                    found[-1].add(name)
+                found[-1].append(line[len(prefix) :].rpartition(","))
             else:
-                prefix = b"-r=%s," % line
-                found.append(set())
+                prefix = f"-r={line},"
+                found.append([])
         if len(found) != sum(item.is_bitcode for item in self.loaded):
             raise HandOver("the name of a file or a symbol has a line break")
-        return found
+        return [
+            Verdicts(*({symbol for symbol, _, letters in symbols if letter in letters} for letter in "plxr"))
+            for symbols in found
+        ]
 
     def joined_bitcode(self, loaded: Sequence[Loaded]) -> bytes:
         """The one module that lld makes of these, in which all that nothing native uses is local."""
         if loaded != self.loaded:
             self._join(self.listing(loaded, self.options.spelled()), self._joined)
-        with open(self._joined, "rb") as file:
-            return file.read()
+        elif self._stand_ins:
+            self._has_warnings = _WARNING in self._join(self.options.spelled(), self._joined).messages
+        return _content_of(self._joined)
 
-    def check_late_members(self, added: Set[str]) -> None:
+    def check_late_members(self, added: Set[bytes]) -> None:
         """lld's LTO puts a member that only code generation asks for before the compiled code, and a second link after.
 
         That changes nothing, unless it has constructors. `added` are the calls that code generation has added.
         """
-        wanted, loaded = set(map(os.fsencode, added)), {item.content for item in self.loaded}
+        loaded = {item.content for item in self.loaded if not item.is_bitcode}
         for archive in self._archives:
             indexed = archives.indexed_symbols(archive)
-            for name, content in self._members(archive) if indexed is None or wanted & indexed else ():
+            for name, content in self._members(archive) if indexed is None or added & indexed else ():
                 if content.startswith(elf.MAGIC) and content not in loaded and re.search(_STRUCTORS, content):
                     symbols = Relocatable(content).symbols(globals_only=True)
-                    if any(symbol.is_defined and symbol.name in wanted for symbol in symbols):
+                    if any(symbol.is_defined and symbol.name in added for symbol in symbols):
                         raise HandOver(f"{archive}({name}) has constructors, and only code generation asks for it")
 
     def reports(self) -> ToolRun:
@@ -127,13 +150,14 @@ class Resolution:
         """A new scratch file. Messages and `--exclude-libs` go by its name."""
         directory = os.path.join(self.scratch, f"file-{next(self._file_numbers)}")
         os.mkdir(directory)
-        path = os.path.join(directory, os.path.basename(name))
-        with open(path, "wb") as file:
-            file.write(content)
-        return path
+        return _written(os.path.join(directory, os.path.basename(name)), content)
+
+    def write_quickly(self, name: str, content: bytes) -> str:
+        """Like `write`, if the name may have a prefix. A directory for each would cost more than the file."""
+        return _written(os.path.join(self.scratch, f"file-{next(self._file_numbers)}-{name}"), content)
 
     def in_response_file(self, arguments: Iterable[str]) -> list[str]:
-        return ["@" + self.write("arguments", response_file(arguments))]
+        return ["@" + self.write_quickly("arguments", response_file(arguments))]
 
     @property
     def _joined(self) -> str:
@@ -145,36 +169,61 @@ class Resolution:
             raise HandOver(f"lld cannot join the bitcode: {first_error(run.messages)}")
         return run
 
-    def _trace(self) -> tuple[list[str], list[str]]:
-        """What lld loads, in order, and every file that it opens."""
+    def _load(self) -> list[Loaded]:
+        trace = self._trace()
+        if ambiguous := [path for path in self._archives if self._is_ambiguous(path, trace)]:
+            self._stand_ins |= {path: self._with_numbered_members(path, self._members(path)) for path in ambiguous}
+            trace = self._trace()
+        return [found for line in trace if (found := self._identify(line))]
+
+    def _trace(self) -> list[str]:
+        """What lld loads, in order. Also notes every file that it opens."""
+        originals = {stand_in: path for path, stand_in in self._stand_ins.items()}
         remaps = [_remap(path, stand_in) for path, stand_in in self._stand_ins.items()]
         run = self._join([*remaps, *self.options.spelled(), *_TELL_ALL], self._joined)
-        self._has_warnings = "ld.lld: warning: " in run.messages
-        logged = dict.fromkeys(re.findall(r"(?m)^ld\.lld: (.*)", run.messages))
-        return os.fsdecode(run.output).split("\n")[:-1], list(filter(os.path.isfile, logged))
+        self._has_warnings = _WARNING in run.messages
+        logged = (originals.get(path, path) for path in re.findall(r"(?m)^ld\.lld: (.*)", run.messages))
+        self.opened = dict.fromkeys(filter(os.path.isfile, logged))
+        self._archives = [path for path in self.opened if archives.is_archive(path)]
+        return [originals.get(line, line) for line in os.fsdecode(run.output).split("\n")[:-1]]
+
+    def _without_modules(self) -> dict[str, str]:
+        """Stand-ins for the bitcode that the command line names. What this misses, lld loads whole."""
+        stand_ins = {}
+        for path in filter(os.path.isfile, self.options.likely_inputs()):
+            if re.search(_IN_PATTERNS, path):
+                continue
+            if _head_of(path).startswith(bitstream.MAGIC):
+                if symbols := without_module(self._content(path)):
+                    stand_ins[path] = self.write_quickly("symbols.o", symbols)
+            elif archives.is_archive(path) and _starts_with_bitcode(path):
+                members = [m._replace(content=without_module(m.content) or m.content) for m in self._members(path)]
+                stand_ins[path] = self._with_numbered_members(path, members)
+        return stand_ins
 
     def _is_ambiguous(self, archive: str, trace: Sequence[str]) -> bool:
         traced = {line.removeprefix(archive) for line in trace if line.startswith(f"{archive}(")}
-        counts = Counter(f"({member.name})" for member in self._members(archive)) if traced else Counter()
+        if not traced or archive in self._stand_ins:
+            return False
+        counts = Counter(f"({member.name})" for member in self._members(archive))
         return any(counts[name] > 1 for name in traced)
 
-    def _with_distinct_names(self, archive: str) -> str:
-        numbered = (member._replace(name=f"{at}-{member.name}") for at, member in enumerate(self._members(archive)))
-        return self.write(archive, archives.pack(numbered))
+    def _with_numbered_members(self, archive: str, members: Sequence[archives.Member]) -> str:
+        return self.write(archive, archives.pack(m._replace(name=str(at)) for at, m in enumerate(members)))
 
     def _identify(self, line: str) -> Loaded | None:
         """None for a shared library."""
         if line in self.opened:
             if _is_object(line):
-                with open(line, "rb") as file:
-                    return Loaded(line, None, self._as_lld_reads(file.read()))
+                return Loaded(line, None, self._as_lld_reads(self._content(line)))
             if elf.is_shared_library(_head_of(line)):
                 return None
         for archive in self._archives:
             if line.startswith(f"{archive}("):
-                wanted = line[len(archive) + 1 : -1]
-                for name, content in self._members(self._stand_ins.get(archive, archive)):
-                    if name == wanted:
+                wanted, members = line[len(archive) + 1 : -1], self._members(archive)
+                is_numbered = archive in self._stand_ins
+                for name, content in [members[int(wanted)]] if is_numbered else members:
+                    if is_numbered or name == wanted:
                         return Loaded(archive, name, self._as_lld_reads(content))
         raise HandOver(f"lld loads '{line}', which is no object that can be listed")
 
@@ -185,7 +234,8 @@ class Resolution:
         if item.member is not None:
             alone = self.write(item.path, archives.pack([archives.Member(item.member, item.content)]))
             return ["--whole-archive", alone, "--no-whole-archive"]
-        return [_respelled(item.path) if item in self._unchanged else self.write(item.path, item.content)]
+        is_unchanged = self._unchanged.get(item.path) == item.content
+        return [_respelled(item.path) if is_unchanged else self.write(item.path, item.content)]
 
 
 def bitcode_in(content: bytes) -> bytes:
@@ -197,6 +247,22 @@ def bitcode_in(content: bytes) -> bytes:
 
 def first_error(messages: str) -> str:
     return (messages.partition("error: ")[2] or messages).partition("\n")[0]
+
+
+def _written(path: str, content: bytes) -> str:
+    with open(path, "wb") as file:
+        file.write(content)
+    return path
+
+
+def _content_of(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def _starts_with_bitcode(archive: str) -> bool:
+    with open(archive, "rb") as file:
+        return archives.is_thin(archive) or archives.first_member(file).startswith(bitstream.MAGIC)
 
 
 def _head_of(path: str) -> bytes:
@@ -212,13 +278,12 @@ def _is_object(path: str) -> bool:
 def _lays_out_sections(path: str) -> bool:
     if _head_of(path).startswith((elf.MAGIC, archives.MAGIC, archives.THIN_MAGIC)) or _is_object(path):
         return False
-    with open(path, "rb") as file:
-        return b"SECTIONS" in file.read()
+    return b"SECTIONS" in _content_of(path)
 
 
 def _remap(path: str, replacement: str) -> str:
     # The path is read as a pattern, which ends at the first `=`.
-    return "--remap-inputs=" + re.sub(r"[=*\[\\{]", "?", path) + f"={replacement}"
+    return "--remap-inputs=" + re.sub(_IN_PATTERNS, "?", path) + f"={replacement}"
 
 
 def _respelled(path: str) -> str:

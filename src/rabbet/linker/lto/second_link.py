@@ -9,21 +9,22 @@ import re
 from collections.abc import Sequence
 
 from rabbet.linker import promoted_names
-from rabbet.linker.lto.joining import JoinedBitcode
+from rabbet.linker.lto.choosing import ChosenBitcode
 from rabbet.linker.lto.options import Effect, LldOptions, Option
 from rabbet.linker.lto.precedence import patch_objects
 from rabbet.linker.lto.resolution import Loaded, Resolution
 from rabbet.system import elf
 from rabbet.system.files import is_plain_file, write_file
+from rabbet.system.relocatable import Relocatable
 from rabbet.toolchain.tools import ToolRun
 
 
 class SecondLink:
     """A link of native objects alone that is equivalent to the first. Raises HandOver if there is none."""
 
-    def __init__(self, joined: JoinedBitcode, compiled: Sequence[bytes | bytearray]) -> None:
-        resolution = joined.resolution
-        self.arguments = resolution.in_response_file(_arguments(joined, compiled))
+    def __init__(self, chosen: ChosenBitcode, compiled: Sequence[bytes | bytearray]) -> None:
+        resolution = chosen.resolution
+        self.arguments = resolution.in_response_file(_arguments(chosen, compiled))
         """For lld, without an output."""
         self._options, self._scratch = resolution.options, resolution.scratch
         self._opened, self._reports = resolution.opened, resolution.reports()
@@ -33,7 +34,7 @@ class SecondLink:
         if not run.status:
             for path in self._options.values("dependency-file")[-1:]:
                 # lld's own would name our scratch files, and none of the bitcode.
-                write_file(path, _make_rule(output, self._opened))
+                write_file(path, _make_rule(output, list(self._opened)))
             for path in filter(is_plain_file, self._options.values("Map", "print-gc-sections", "print-symbol-order")):
                 with open(path, "rb") as report:
                     write_file(path, self._in_users_terms(report.read()))
@@ -46,25 +47,26 @@ class SecondLink:
 
     def _in_users_terms(self, report: bytes) -> bytes:
         scratch = re.escape(os.fsencode(self._scratch))
-        return promoted_names.without_suffixes(re.sub(rb"%s/file-\d+/|\./\./" % scratch, b"", report))
+        return promoted_names.without_suffixes(re.sub(rb"%s/file-\d+[/-]|\./\./" % scratch, b"", report))
 
 
-def _arguments(joined: JoinedBitcode, compiled: Sequence[bytes | bytearray]) -> list[str]:
-    resolution, options = joined.resolution, joined.resolution.options
-    known = {os.fsdecode(name) for table in joined.symbols for name in table.names_in_ir()}
-    resolution.check_late_members({name for code in compiled for name in elf.undefined_names(bytes(code))} - known)
-    files, tables = [item for item in resolution.loaded if item.is_bitcode], iter(joined.symbols)
+def _arguments(chosen: ChosenBitcode, compiled: Sequence[bytes | bytearray]) -> list[str]:
+    resolution, options = chosen.resolution, chosen.resolution.options
+    undefined = {name for code in compiled for name, is_defined in Relocatable(code).global_names() if not is_defined}
+    resolution.check_late_members(undefined.difference(*(table.names_in_ir() for table in chosen.symbols)))
+    tables = iter(chosen.symbols)
+    prevailing = [{name.encode("utf-8", "surrogateescape") for name in each.prevailing} for each in chosen.verdicts]
     # The compiled code comes from no archive, so `--exclude-libs` would not know it.
-    excluded = (names for file, names in zip(files, joined.prevailing, strict=True) if _is_excluded(file, options))
+    excluded = (names for file, names in zip(chosen.files, prevailing, strict=True) if _is_excluded(file, options))
     codes, compiled = patch_objects(
         [next(tables) if item.is_bitcode else item.content for item in resolution.loaded],
         compiled,
-        set().union(*joined.prevailing),
+        set().union(*prevailing),
         set[bytes]().union(*excluded),
     )
     native = (item for item in resolution.loaded if not item.is_bitcode)
     patched = [item._replace(content=code) for item, code in zip(native, codes, strict=True)]
-    paths = [resolution.write("lto.o", bytes(elf.with_relocatable_stack_maps(code))) for code in compiled]
+    paths = [resolution.write_quickly("lto.o", bytes(elf.with_relocatable_stack_maps(code))) for code in compiled]
     return resolution.listing(patched, _for_second_link(options, resolution, compiled), paths)
 
 

@@ -52,6 +52,10 @@ class Body(NamedTuple):
     has_assembly: bool = False
     """Even one without text, such as a barrier. This too may be a chance match."""
 
+    @property
+    def place(self) -> range:
+        return range(self.start, self.start + self.size)
+
 
 class _Bits:
     """A cursor over bits, held as text so that they can be searched."""
@@ -137,8 +141,17 @@ def may_have_thin_summary(bitcode: bytes) -> bool:
     """Whether the header of a ThinLTO summary's block may be in it."""
     if producer_major(bitcode) != MAJOR:
         return True
+    return _may_have_summary(bitcode, Bitstream.THIN_SUMMARY_BLOCK)
+
+
+def may_have_full_summary(bitcode: bytes) -> bool:
+    """clang writes one for full LTO."""
+    return _may_have_summary(bitcode, Bitstream.FULL_SUMMARY_BLOCK)
+
+
+def _may_have_summary(bitcode: bytes, block: int) -> bool:
     # It follows the last function's block or another, and so starts a word.
-    header = _block_header(Bitstream.THIN_SUMMARY_BLOCK, Bitstream.SUMMARY_ABBREVIATION_WIDTH)
+    header = _block_header(block, Bitstream.SUMMARY_ABBREVIATION_WIDTH)
     return any(start % 4 == 0 for start in _occurrences(bitcode, header))
 
 
@@ -165,7 +178,7 @@ def skim_bodies(bitcode: bytes, count: int) -> list[Body] | None:
         blocks = list(_function_blocks(bitcode, start)) if start % 4 == 0 else []
         if len(blocks) == count:
             try:
-                return [_skim(bitcode, block) for block in blocks]
+                return [skim(bitcode, block) for block in blocks]
             except EOFError:
                 return None
     return None
@@ -177,7 +190,13 @@ def large_bodies(bitcode: bytes, least_size: int) -> list[bytes]:
     return [bitcode[b.start : b.stop] for b in blocks if len(b) >= least_size and b.stop <= len(bitcode)]
 
 
-def frame_of(bitcode: bytes, bodies: Sequence[Body]) -> bytes | None:
+def likely_bodies(bitcode: bytes) -> list[range]:
+    """The places of the function bodies, unless the bytes of a header occur by chance ahead of them."""
+    first = next((start for start in _occurrences(bitcode, _FUNCTION_HEADER) if start % 4 == 0), len(bitcode))
+    return list(_function_blocks(bitcode, first))
+
+
+def frame_of(bitcode: bytes, bodies: Sequence[range]) -> bytes | None:
     """The file without its function bodies, and without all that is derived from them. None if we cannot tell.
 
     After the bodies, the module's block has only a summary, a table of their offsets and a hash. Ahead of them, it
@@ -186,7 +205,7 @@ def frame_of(bitcode: bytes, bodies: Sequence[Body]) -> bytes | None:
     if not bodies or not bitcode.startswith(MAGIC):
         return None
     module = _block_at(bitcode, _block_at(bitcode, len(MAGIC)).stop)
-    table = bodies[-1].start + bodies[-1].size
+    table = bodies[-1].stop
     if bitcode[table : module.stop] == _END_OF_BLOCK:
         return bitcode[module.start : bodies[0].start - 8] + bitcode[module.stop :]
     while table < module.stop and not bitcode.startswith(_OFFSETS_HEADER, table):
@@ -225,7 +244,7 @@ def _function_blocks(bitcode: bytes, position: int) -> Iterator[range]:
         position = block.stop
 
 
-def _skim(bitcode: bytes, block: range) -> Body:
+def skim(bitcode: bytes, block: range) -> Body:
     basic_blocks, constants = _read_head(bitcode, block)
     bits = _Bits(constants)
     assembly, addressed = [], []

@@ -9,6 +9,7 @@ from functools import cache
 from rabbet.system import PACKAGE_DIRECTORY
 from rabbet.toolchain.tools import Toolchain
 
+DIGEST_BYTES = 32
 # Set in a field's length, so that no bytes can pass for encoded data.
 _IS_ENCODED = 1 << 63
 

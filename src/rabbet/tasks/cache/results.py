@@ -1,7 +1,7 @@
 """The results of tasks in the cache, under keys that also cover the exact builds of LLVM and Rabbet."""
 
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 from rabbet.tasks.cache.keys import digest, software_digest
 from rabbet.tasks.cache.store import Store
@@ -24,6 +24,11 @@ class ResultCache:
 
     def key(self, *fields: object) -> bytes:
         return digest(self.software, *fields) if self.store else b""
+
+    def key_of_call(self, call: "partial[Any]", *also_depends_on: object) -> bytes:
+        """For a `partial` of plain data. The key is made of the call, and so cannot miss an argument."""
+        function = f"{call.func.__module__}.{call.func.__qualname__}"
+        return self.key(function, *call.args, call.keywords, *also_depends_on)
 
     def find(self, key: bytes) -> Entry | None:
         if self.store and (fields := self.store.get(key)):

@@ -1,0 +1,61 @@
+"""CPython's objects for LTO, and the command line of its last link. The sources come from Debian."""
+
+import shlex
+import shutil
+from functools import partial
+from pathlib import Path
+
+from programs import once, run, tool, unpack
+
+FLAGS = ("-g", "-O3")
+
+
+class CPython:
+    """A tree in which `make python` has run, with `-flto=full` or `-flto=thin`."""
+
+    def __init__(self, lto: str) -> None:
+        self.lto = f"-flto={lto}"
+        self.sources = once("cpython-sources", partial(unpack, "python3.11"))
+        self.tree = once(f"cpython-{lto}", self._build)
+
+    def copy_objects(self, into: Path) -> list[str]:
+        """The arguments of the link, which now name copies."""
+        words = self._command_for("python")
+        objects = [word for word in words if word.endswith(".o")]
+        for name in objects:
+            (into / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(self.tree / name, into / name)
+        libraries = [word for word in words if word.startswith("-l")]
+        return [*FLAGS, self.lto, "-fuse-ld=lld", "-rdynamic", *(str(into / name) for name in objects), *libraries]
+
+    def compile(self, name: str, text: str, into: Path) -> None:
+        """Replace the copy of the object of `name`, such as `Objects/abstract.c`, by that of an edited text."""
+        target = Path(name).with_suffix(".o")
+        original, edited = self.sources / name, into / name
+        edited.write_text(text)
+        words = self._command_for(str(target))
+        flags = [word for word in words[1 : words.index("-o")] if word != str(original)]
+        as_if_in_place = [f"-I{original.parent}", f"-ffile-prefix-map={edited.parent}={original.parent}"]
+        run(*tool("clang"), *flags, *as_if_in_place, edited, "-o", into / target, cwd=self.tree)
+
+    def _command_for(self, target: str) -> list[str]:
+        source = self.sources / Path(target).with_suffix(".c")
+        newer = source if source.exists() else "Programs/python.o"
+        commands = run("make", "-n", "-W", newer, target, cwd=self.tree).splitlines()
+        return shlex.split(next(line for line in commands if f"-o {target} " in line))
+
+    def _build(self, tree: Path) -> None:
+        tree.mkdir()
+        run(self.sources / "configure", f"CC={shlex.join(tool('clang'))}", "MODULE_BUILDTYPE=shared", cwd=tree)
+        # The build runs two interpreters of its own, which need not be quick.
+        quick_link = f"LDFLAGS={self.lto} -fuse-ld=lld -Wl,--lto-O0,--lto-CGO0,--strip-debug"
+        archiver = f"AR={tool('llvm-ar')[0]}"
+        run(
+            "make",
+            "-j2",
+            "python",
+            f"OPT=-DNDEBUG -fwrapv {' '.join(FLAGS)} {self.lto}",
+            quick_link,
+            archiver,
+            cwd=tree,
+        )

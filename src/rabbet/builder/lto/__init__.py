@@ -1,0 +1,1 @@
+"""LTO on the inputs themselves, which are never joined. `steps.py` lists the steps."""

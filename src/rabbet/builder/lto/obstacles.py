@@ -1,0 +1,108 @@
+"""When LTO's inputs may be compiled apart: where that gives what lld's one module would. Otherwise lld joins them.
+
+`inputs/thin_modules.py` has the conditions under which modules mean the same apart and joined. The others here are for
+what lld's join itself does to a module (`LTO::addRegularLTO` and `LTO::runRegularLTO` in LLVM).
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rabbet.cutter.model import Survey
+from rabbet.cutter.survey.ties import Ties
+from rabbet.inputs import thin_modules
+from rabbet.linker.lto.choosing import ChosenBitcode
+from rabbet.linker.lto.structors import DEFAULT_PRIORITY
+from rabbet.llvm.library_calls import may_be_added
+from rabbet.llvm.module import STRUCTOR_LISTS
+from rabbet.llvm.values import Global, Kind, Linkage
+from rabbet.system.errors import HandOver, RabbetError
+
+# Only the whole program shows what these come to.
+_OF_THE_WHOLE = ("llvm.type.", "llvm.public.type.", "llvm.icall.branch.funnel", "llvm.objectsize.")
+
+
+class MustJoin(RabbetError):
+    """The inputs cannot be compiled apart, for this reason."""
+
+
+class KeepsLines(RabbetError):
+    """One input cannot have stand-ins for its lines, and so none of those that it shares objects with can."""
+
+
+class InputFacts(NamedTuple):
+    """What decides whether one input may be compiled apart from the others."""
+
+    among_others: thin_modules.Prepared
+    target: list[str]
+    summary: str
+    """`thin`, `full` or none. lld takes the modules of each kind together."""
+    keyed_priorities: list[int]
+    unkeyed_priorities: list[int]
+    """Of its constructors and destructors."""
+
+
+def facts_of(survey: Survey, ties: Ties, summary: str) -> InputFacts:
+    """Runs in a worker."""
+    module = ties.module
+    described = thin_modules.describe(module, ties.assembly, binds_locally=False)
+    rows = [row.elements() for table in module.find_all(STRUCTOR_LISTS) for row in table.initializer.elements()]
+    return InputFacts(
+        described._replace(obstacle=described.obstacle or _obstacle_in(survey, ties)),
+        [module.triple, module.data_layout],
+        summary,
+        sorted({priority.integer for priority, _, key in rows if not key.is_null}),
+        sorted({priority.integer for priority, _, key in rows if key.is_null}),
+    )
+
+
+def check_link(chosen: ChosenBitcode) -> None:
+    """Raises MustJoin for what lld's verdicts alone show."""
+    for verdicts in chosen.verdicts:
+        if verdicts.redefined:
+            raise MustJoin(f"the linker redefines '{min(verdicts.redefined)}'")
+        if calls := list(filter(may_be_added, verdicts.prevailing - verdicts.visible)):
+            raise MustJoin(f"the program defines '{min(calls)}', which LLVM may come to call")
+
+
+def check_inputs(chosen: ChosenBitcode, facts: Sequence[InputFacts]) -> None:
+    """Raises MustJoin."""
+    options, summaries = chosen.resolution.options, {each.summary for each in facts}
+    link = thin_modules.Link(len(summaries) > 1, options.makes_library, options.is_on("gc-sections"))
+    try:
+        thin_modules.check_joinable(chosen.names, [each.among_others for each in facts], link)
+    except HandOver as reason:
+        raise MustJoin(str(reason)) from None
+    if any(each.target != facts[0].target for each in facts):
+        raise MustJoin("the inputs spell their targets differently")
+    listing = [each for each in facts if each.among_others.structor_lists]
+    keyed = {priority for each in listing for priority in each.keyed_priorities} - {DEFAULT_PRIORITY}
+    is_mixed = any(not keyed.isdisjoint(each.unkeyed_priorities) for each in listing)
+    if len({each.summary for each in listing}) > 1 or (is_mixed and has_one_list_of_structors(facts)):
+        raise MustJoin("only one list of constructors can have lld's order")
+
+
+def has_one_list_of_structors(facts: Sequence[InputFacts]) -> bool:
+    """Whether lld would make one of several. It leaves thin modules apart."""
+    return sum(bool(each.among_others.structor_lists) for each in facts if each.summary != "thin") > 1
+
+
+def _obstacle_in(survey: Survey, ties: Ties) -> str:
+    if survey.kept_whole or survey.reads_files or survey.fixups.shared_assembly or survey.fixups.weak_declarations:
+        return "its assembly text concerns the whole object"
+    if survey.fixups.bindings.locally_bound:
+        return "it has -fno-semantic-interposition"
+    if not survey.is_for_host or not ties.module.data_layout:
+        return "its target is not this machine"
+    if ties.pinned:
+        return f"its local '{min(map(ties.names.__getitem__, ties.pinned))}' must keep its name"
+    for symbol, name in ties.names.items():
+        if name.startswith((*_OF_THE_WHOLE, "\1", ".L")) and symbol.linkage not in Linkage.LOCAL:
+            return f"it has '{name}'"
+    indirect = filter(_needs_one_module, ties.module.aliases_and_ifuncs())
+    common = (symbol for symbol in ties.definitions if symbol.linkage == Linkage.COMMON)
+    return next((f"all code must see what '{ties.names[symbol]}' is" for symbol in (*indirect, *common)), "")
+
+
+def _needs_one_module(symbol: Global) -> bool:
+    """Code generation takes a variable and its alias for two objects, unless it sees both."""
+    return symbol.kind == Kind.IFUNC or (symbol.base.kind == Kind.VARIABLE and not symbol.base.is_constant_variable)

@@ -1,0 +1,118 @@
+"""From the bitcode that lld has chosen to objects: `compile_inputs` lists the steps.
+
+`cutter/plan/across_inputs.py` has the idea. Every step goes through the cache, and reads of an unchanged input or part
+only a small record.
+"""
+
+import itertools
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from rabbet.builder.listing import Listing
+from rabbet.builder.lto.assembling import optimize_pieces
+from rabbet.builder.lto.link_input import LinkInput, OwnPiece, Pieces
+from rabbet.builder.lto.obstacles import check_inputs, has_one_list_of_structors
+from rabbet.builder.lto.outlining import OutlinedInput
+from rabbet.builder.options import PartOptions
+from rabbet.builder.part import Batch, Label, Part
+from rabbet.builder.pieces import Piece
+from rabbet.cutter.extract.pieces import Resolved
+from rabbet.cutter.extract.trimming import Needs, plan_trimmings
+from rabbet.cutter.model import Bindings
+from rabbet.cutter.plan.across_inputs import LinkPlan
+from rabbet.linker import promoted_names
+from rabbet.linker.lto.choosing import ChosenBitcode
+from rabbet.tasks.flows import Flow
+from rabbet.tasks.session import Session
+
+ONE_LIST = "one list of constructors"
+"""A note in the listing."""
+
+
+class LinkSymbols(NamedTuple):
+    """lld's verdicts, for the link as a whole."""
+
+    owners: dict[str, int]
+    visible: set[str]
+    final: set[str]
+    significant_aliases: set[str]
+
+
+def compile_inputs(
+    chosen: ChosenBitcode, inputs: Sequence[LinkInput], options: PartOptions, helper: bytes, session: Session
+) -> Flow[Listing]:
+    """Raises MustJoin and KeepsLines."""
+    outlined = yield from session.gather(each.outline() for each in inputs)
+    facts = [each.facts for each in outlined]
+    check_inputs(chosen, facts)
+    _settle_checksums(inputs)
+    symbols = _link_symbols(chosen, outlined)
+    plan = LinkPlan([each.outline for each in outlined], symbols.owners, symbols.visible)
+    demanded = zip(inputs, plan.demands, strict=True)
+    pieces = yield from session.gather(each.cut(demands, options.sizes) for each, demands in demanded)
+
+    owns, types = [own for cut in pieces for own in cut.own], [cut.types for cut in pieces if cut.types]
+    batch, snippets = Batch.start(options, len(owns) + len(types), session), _snippets(pieces)
+
+    def optimize(number: int, own: OwnPiece) -> Flow[tuple[Part, Needs]]:
+        imports = plan.imports_of(own.roles)
+        part = Part(Label(number, own.names, own.cost), [own.piece, *map(snippets.__getitem__, imports)], batch)
+        # A file that has a summary was optimized when it was compiled, and the link only finishes that work.
+        backend = chosen.backend._replace(pipeline="lto" if facts[own.piece.source.number].summary else "default")
+        resolved, offsets = _resolve(own, imports, plan, symbols), _offsets(part.pieces)
+        optimizer = partial(optimize_pieces, backend, own.roles.optional, resolved, offsets, helper)
+        return part, (yield from part.optimize(optimizer))
+
+    optimizing = session.gather(itertools.starmap(optimize, enumerate(owns)))
+    defining = session.gather(Part(Label(n), [each], batch).generate() for n, each in enumerate(types, len(owns)))
+    parts, needs = zip(*(yield from optimizing), strict=True)
+    bindings = Bindings([], sorted(symbols.significant_aliases))
+    trimmings = plan_trimmings([own.roles.optional for own in owns], needs, bindings, promoted_names.SUFFIX)
+    objects = yield from session.gather(map(Part.generate, parts, trimmings))
+    notes = [ONE_LIST] if has_one_list_of_structors(facts) else []
+    return Listing(
+        [*(yield from defining), *objects], [each.real for each in inputs], notes, batch.warnings, batch.counts
+    )
+
+
+def _settle_checksums(inputs: Sequence[LinkInput]) -> None:
+    """A checksum's stand-in goes by the file's path, so that a header is the same file in all the pieces of a part."""
+    first: dict[bytes, bytes] = {}
+    for each in inputs:
+        checksums = each.real.checksums.items() if each.real else ()
+        if disputed := b"".join(key + real for key, real in checksums if first.setdefault(key, real) != real):
+            each.use_real_checksums(disputed)
+
+
+def _link_symbols(chosen: ChosenBitcode, outlined: Sequence[OutlinedInput]) -> LinkSymbols:
+    owners = {name: at for at, verdicts in enumerate(chosen.verdicts) for name in verdicts.prevailing}
+    visible = owners.keys() & set[str]().union(
+        *(verdicts.visible for verdicts in chosen.verdicts),
+        *(table.marked_used() for table in chosen.symbols),
+        *(each.named_by_assembly for each in outlined),
+    )
+    final = (owners.keys() - visible).union(*(verdicts.final for verdicts in chosen.verdicts))
+    return LinkSymbols(owners, visible, final, {name for each in outlined for name in each.significant_aliases})
+
+
+def _snippets(pieces: Sequence[Pieces]) -> dict[str, Piece]:
+    return {name: piece for cut in pieces for name, piece in cut.snippets.items()}
+
+
+def _resolve(own: OwnPiece, imports: Sequence[str], plan: LinkPlan, symbols: LinkSymbols) -> Resolved:
+    declared = set(own.roles.uses).union(*(plan.snippets[name].uses for name in imports))
+    declared.difference_update(own.roles.defined)
+    return Resolved(
+        own.roles.internal,
+        own.roles.hidden,
+        final=sorted(symbols.final.intersection([*declared, *own.roles.defined])),
+        programs_own=sorted(symbols.owners.keys() & declared),
+        aliases=sorted(symbols.significant_aliases & declared),
+    )
+
+
+def _offsets(pieces: Sequence[Piece]) -> list[int]:
+    """How many stand-ins for lines are ahead of each one's."""
+    before = itertools.accumulate((piece.stand_ins for piece in pieces), initial=0)
+    return [offset if piece.tokens else 0 for piece, offset in zip(pieces, before, strict=False)]

@@ -1,0 +1,229 @@
+"""Planning LTO without joining the inputs. No LLVM here.
+
+Each input is planned and cut alone, so that an edit costs only the input that it is in. What they need to know of each
+other is little, and comes from their outlines:
+
+- Which of its definitions others use. All that neither they nor native code can reach is dead.
+- Which of those are small enough to inline. Each is cut out as a snippet: a module that holds only it, and the small
+  locals that it uses. A part is then its own piece of one input, joined with the snippets that it imports.
+
+Both go into an input's demands, which decide its plan along with its own content.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from rabbet.cutter.model import Graph, Import, Node, PartPlan, Plan, Role, Survey
+from rabbet.cutter.plan.call_trees import call_plan
+from rabbet.cutter.plan.inlining import LikelyInlined, steps_of
+from rabbet.cutter.plan.runs import tied_groups
+from rabbet.cutter.plan.sizes import PartSizes
+
+
+class Importable(NamedTuple):
+    """What the inliner would make of a small definition, with the locals that come along."""
+
+    size: int
+    policy: int
+    is_function: bool
+    uses: dict[str, int]
+    """The symbols that are not locals, and how often."""
+    looped: list[str]
+
+
+class Outline(NamedTuple):
+    """What the whole link must know of one input."""
+
+    roots: list[str]
+    """The definitions that stay although nothing uses them, such as the list of constructors."""
+    uses: dict[str, list[str]]
+    declared: dict[str, list[str]]
+    """For each definition, the input's other definitions that it needs; and the symbols of other files."""
+    importable: dict[str, Importable]
+
+
+class Demands(NamedTuple):
+    """What the link asks of one input's definitions."""
+
+    visible: list[str]
+    """To native code, or to the loader."""
+    used: list[str]
+    """By other inputs."""
+    snippets: list[str]
+
+
+class PieceRoles(NamedTuple):
+    """What becomes of the definitions in one part's own piece, and what the piece needs."""
+
+    internal: list[str]
+    hidden: list[str]
+    optional: list[str]
+    """Under their names in parts: those that trimming may drop."""
+    defined: list[str]
+    """Those that are not locals, copies included."""
+    uses: list[str]
+    """The symbols that are not locals, and that it does not hold."""
+    looped: list[str]
+
+
+def outline_of(survey: Survey, prevailing: Collection[str]) -> Outline:
+    graph, likely = _graph_of(survey), LikelyInlined(_graph_of(survey))
+    groups = [[symbol.name for symbol in group] for group in tied_groups(survey) if len(group) > 1]
+    tied = {name for group in groups for name in group}
+    uses, declared = dict[str, list[str]](), dict[str, list[str]]()
+    for name, node in graph.items():
+        if node.role is not Role.COPY or name in tied or name in likely.small_for_loops:
+            uses[name], declared[name] = list(node.uses), list(node.declared)
+        if node.role is Role.COPY:
+            declared.setdefault(name, []).append(name)
+    for first, *others in groups:
+        uses[first] += others
+        for name in others:
+            uses[name].append(first)
+    # Most definitions are strings, which lead nowhere.
+    leading = {name for name in graph if uses.get(name) or declared.get(name)}
+    return Outline(
+        [name for name, node in graph.items() if node.role is Role.ROOT and name not in prevailing],
+        {name: kept for name, used in uses.items() if (kept := list(filter(leading.__contains__, used)))},
+        {name: used for name, used in declared.items() if used},
+        {
+            name: _importable(name, graph, likely, prevailing)
+            for name in graph
+            if name in prevailing and name in likely.small_for_loops
+        },
+    )
+
+
+class LinkPlan:
+    """What lives, and what is imported, in a whole link."""
+
+    def __init__(self, outlines: Sequence[Outline], owners: Mapping[str, int], visible: Collection[str]) -> None:
+        """`owners` has the input of each prevailing definition."""
+        used = _used_across_inputs(outlines, owners, visible)
+        candidates = {name: found for outline in outlines for name, found in outline.importable.items()}
+        self._likely = LikelyInlined({name: _as_node(found, candidates) for name, found in candidates.items()})
+        self.snippets: dict[str, Importable] = {}
+        pending = list(used)
+        while pending:
+            if (name := pending.pop()) in self._likely.small_for_loops and name not in self.snippets:
+                self.snippets[name] = candidates[name]
+                used.update(candidates[name].uses)
+                pending += candidates[name].uses
+        self.demands = [Demands([], [], []) for _ in outlines]
+        for field, names in enumerate((visible, used, self.snippets)):
+            for name in sorted(owners.keys() & names):
+                self.demands[owners[name]][field].append(name)
+
+    def imports_of(self, piece: PieceRoles) -> list[str]:
+        uses = dict.fromkeys(filter(self.snippets.__contains__, piece.uses), 1)
+        user = Node(uses, set(piece.looped), 0, Role.ROOT, Import.NEVER, is_function=True, merges_with_caller=False)
+        return sorted(self._likely.reached_from([user]).keys() - piece.defined)
+
+
+def plan_input(
+    survey: Survey, prevailing: Collection[str], demands: Demands, sizes: PartSizes, suffix: str
+) -> tuple[Plan, list[PieceRoles]]:
+    """The input's own pieces, followed by its snippets; and the roles in the former."""
+    graph, symbols = _graph_of(survey), {symbol.name: symbol for symbol in survey.symbols}
+    likely = LikelyInlined(graph)
+    snippets = [_snippet(name, graph, likely, prevailing) for name in demands.snippets]
+    in_snippets = {used for names in snippets for name in names for used in graph[name].uses}
+    visible = set(demands.visible)
+    wanted = {*visible, *demands.used, *(name for name in in_snippets if graph[name].role is not Role.COPY)}
+    plan = call_plan(survey._replace(graph=_with_roots(graph, prevailing, wanted)), sizes, limit=sizes.in_a_link)
+    plan = [
+        share._replace(symbols=[s._replace(shared=s.shared or s.name in wanted) for s in share.symbols])
+        for share in plan
+    ]
+
+    def roles_in(share: PartPlan) -> PieceRoles:
+        held = [symbol.name for symbol in (*share.symbols, *share.imports)]
+        unseen = [s for s in share.symbols if s.name in prevailing and s.name not in visible]
+        locals_ = (s for s in share.symbols if s.promoted and graph[s.name].role is Role.ON_DEMAND)
+        uses, looped = _uses_beyond_locals(held, graph, prevailing)
+        defined = [name for name in held if not symbols[name].promoted]
+        return PieceRoles(
+            internal=[symbol.name for symbol in unseen if not symbol.shared],
+            hidden=[symbol.name for symbol in unseen if symbol.shared],
+            optional=[symbol.name_in_parts(suffix) for symbol in (*unseen, *locals_) if symbol.shared],
+            defined=defined,
+            uses=sorted(uses.keys() - defined),
+            looped=looped,
+        )
+
+    return [*plan, *(PartPlan([], [symbols[name] for name in names]) for names in snippets)], list(map(roles_in, plan))
+
+
+def _graph_of(survey: Survey) -> Graph:
+    assert survey.graph is not None
+    return survey.graph
+
+
+def _with_roots(graph: Graph, prevailing: Collection[str], wanted: Collection[str]) -> Graph:
+    """A prevailing definition that nothing outside its input wants is as good as a local."""
+    counts = Counter[str]()
+    for node in graph.values():
+        counts.update(node.uses)
+    resolved = dict(graph)
+    for name in graph.keys() & prevailing:
+        merges = graph[name].is_function and counts[name] == 1 and graph[name].imported is not Import.NEVER
+        resolved[name] = graph[name]._replace(role=Role.ON_DEMAND, merges_with_caller=merges)
+    for name in graph.keys() & wanted:
+        resolved[name] = graph[name]._replace(role=Role.ROOT, merges_with_caller=False)
+    return resolved
+
+
+def _snippet(name: str, graph: Graph, likely: LikelyInlined, prevailing: Collection[str]) -> list[str]:
+    """The definition, and the small locals and copies that it reaches."""
+    members = {name: None}
+    for member in (pending := [name]):
+        for used in graph[member].uses if graph[member].is_function else ():
+            if used in likely.small and used not in prevailing and used not in members:
+                members[used] = None
+                pending.append(used)
+    return list(members)
+
+
+def _importable(name: str, graph: Graph, likely: LikelyInlined, prevailing: Collection[str]) -> Importable:
+    node = graph[name]
+    uses, looped = _uses_beyond_locals(_snippet(name, graph, likely, prevailing), graph, prevailing)
+    return Importable(likely.grown[name], node.imported, node.is_function, uses, looped)
+
+
+def _uses_beyond_locals(
+    names: Iterable[str], graph: Graph, prevailing: Collection[str]
+) -> tuple[dict[str, int], list[str]]:
+    uses, looped = Counter[str](), set[str]()
+    for node in map(graph.__getitem__, names):
+        uses.update(node.declared)
+        uses.update({name: n for name, n in node.uses.items() if name in prevailing or graph[name].role is Role.COPY})
+        looped.update(node.looped)
+    return dict(sorted(uses.items())), sorted(looped & uses.keys())
+
+
+def _as_node(found: Importable, candidates: Mapping[str, Importable]) -> Node:
+    uses = {name: count for name, count in found.uses.items() if name in candidates}
+    calls = sum(count for name, count in uses.items() if candidates[name].is_function) if found.is_function else 0
+    steps = steps_of(found.size, calls)
+    return Node(uses, found.looped, steps, Role.ROOT, Import(found.policy), found.is_function, merges_with_caller=False)
+
+
+def _used_across_inputs(outlines: Sequence[Outline], owners: Mapping[str, int], visible: Collection[str]) -> set[str]:
+    """The symbols that living code refers to, and its own input does not define."""
+    used: set[str] = set()
+    living: list[set[str]] = [set() for _ in outlines]
+    pending = [(at, outline.roots) for at, outline in enumerate(outlines)]
+    pending += [(owners[name], [name]) for name in visible]
+    while pending:
+        at, names = pending.pop()
+        (_, uses, declared, _), alive = outlines[at], living[at]
+        for name in names:
+            if name not in alive:
+                alive.add(name)
+                if name in uses:
+                    pending.append((at, uses[name]))
+                if name in declared and not used.issuperset(declared[name]):
+                    pending += [(owners[new], [new]) for new in declared[name] if new not in used and new in owners]
+                    used.update(declared[name])
+    return used
