@@ -110,7 +110,7 @@ def test_a_worker_is_killed_in_the_middle_of_a_build(cluster):
     victim = cluster.add_worker("elm")
     with subprocess.Popen([*RABBET, *command(cluster.address)], stderr=subprocess.PIPE) as build:
         # Its LLVM process exists from its first task on.
-        wait_until(lambda: any("serving" in " ".join(child.cmdline()) for child in victim.children()))
+        wait_until(lambda: any("p.serve(" in " ".join(child.cmdline()) for child in victim.children()))
         victim.kill()
         assert build.poll() is None
         assert build.wait(timeout=120) == 0, build.stderr.read()
@@ -176,7 +176,7 @@ def test_a_scheduler_with_no_workers_and_one_that_dies(scratch, monkeypatch):
             rabbet.build(source, "program", scheduler=lonely.address)
         worker = lonely.add_worker("ash")
         with subprocess.Popen([*RABBET, *command(lonely.address)], stderr=subprocess.PIPE) as build:
-            wait_until(lambda: any("serving" in " ".join(child.cmdline()) for child in worker.children()))
+            wait_until(lambda: any("p.serve(" in " ".join(child.cmdline()) for child in worker.children()))
             lonely.processes[0].kill()
             _, message = build.communicate(timeout=120)
     error_of(subprocess.CompletedProcess([], build.returncode, b"", message))
