@@ -154,17 +154,21 @@ def giant_program(seed, statements=300, cxx=False):
     return "\n".join(lines)
 
 
-def straight_program(statements, *, live=True):
-    """One statement a line. Unless `live`, nothing uses most results, which makes it quick to compile whole."""
+def straight_program(statements, *, live=True, before="", first="", last=""):
+    """One statement a line. Unless `live`, nothing uses most results, which makes it quick to compile whole.
+
+    `before` stands outside the function, and `first` and `last` around its statements.
+    """
     chance, names = random.Random(statements), [f"a{n}" for n in range(8)]
     lines = [
         "#include <stdio.h>",
+        before,
         "__attribute__((noinline)) double giant(const double *in) {",
-        f"double unused, {', '.join(f'{name} = in[{n % 3}]' for n, name in enumerate(names))};",
+        f"double unused, {', '.join(f'{name} = in[{n % 3}]' for n, name in enumerate(names))}; {first}",
     ]
     for number in range(statements):
         target, one, other = chance.sample(names, 3)
         target = target if live or number % 50 == 0 else "unused"
         lines.append(f"{target} = {one} * {chance.uniform(0.4, 0.6):.4f} + {other} / 2;")
-    lines += [f"return {' + '.join(names)}; }}", "double given[] = {1.5, 0.25, 0.5};"]
+    lines += [f"{last} return {' + '.join(names)}; }}", "double given[] = {1.5, 0.25, 0.5};"]
     return "\n".join([*lines, 'int main(void) { printf("%a\\n", giant(given)); }'])

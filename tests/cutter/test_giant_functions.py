@@ -41,6 +41,52 @@ def test_generated_programs_give_the_same_bits(seed, small_giants):
     llvm("llvm-dwarfdump", "--verify", "program")
 
 
+# LLVM fuses these when it folds them, and the processor does not. Their last bits differ between the two.
+FOLDED = {
+    "a variable": ("double c = 0.1;", "c"),
+    "an array": ("double c[2] = {0.1, 7};", "c[0]"),
+    "one arm": ("double c = in[0] > 1 ? 0.1 : 0.3;", "c"),
+}
+
+
+@pytest.mark.parametrize("kind", FOLDED)
+def test_a_constant_from_afar_is_folded_as_in_the_whole(kind, small_giants):
+    first, constant = FOLDED[kind]
+    source = straight_program(300, first=first, last=f'printf("%a\\n", {constant} * 10 - 1);')
+    built_as_by_clang(write("giant.c", source))
+    assert behaviour("program")[1].startswith(b"0x1p-54\n")
+    assert pieces_in("program") or kind == "an array"
+
+
+def test_exceptions_run_the_cleanups_of_other_pieces(small_giants):
+    before = """struct Guard { int n; ~Guard() { printf("%d ", n); } };
+        __attribute__((noinline)) void fail(double x) { if (x > 1) throw 5; }"""
+    first, last = "Guard outer{1}; try { Guard inner{2};", "Guard late{3}; fail(in[0]);"
+    last += '} catch (double) { puts("wrong"); } catch (int n) { a0 += n; }'
+    assert built_as_by_clang(write("giant.cpp", straight_program(300, before=before, first=first, last=last)))[
+        "divided"
+    ]
+    assert behaviour("program")[1].startswith(b"3 2 1 ")
+
+
+def test_a_jump_out_of_a_piece_reaches_a_setjmp_outside(small_giants):
+    before = """#include <setjmp.h>
+        double giant(const double *); extern double given[]; jmp_buf back; int once;
+        __attribute__((constructor)) void start(void) { if (setjmp(back)) puts("back"); else giant(given); }"""
+    source = straight_program(300, before=before, last="if (!once++) longjmp(back, 1);")
+    assert built_as_by_clang(write("giant.c", source))["divided"]
+    assert behaviour("program")[1].startswith(b"back\n")
+
+
+def test_a_function_that_stays_whole_is_a_fallback(small_giants):
+    source = straight_program(300, first="double v[(int)in[0] + 1]; v[0] = a0;", last="a1 += v[0];")
+    counts = built_as_by_clang(write("giant.c", source))
+    assert counts["divided"] == []
+    assert [each["reason"] for each in counts["fallbacks"]] == [
+        "the giant function 'giant' stays whole: it allocates on the stack as it runs"
+    ]
+
+
 @pytest.mark.parametrize("lto", [False, True])
 def test_optimized_ir_is_divided_too(lto, small_giants):
     llvm("clang", "-w", "-O2", "-g", "-c", "-emit-llvm", write("giant.cpp", giant_program(21, cxx=True)))
@@ -52,7 +98,7 @@ def test_optimized_ir_is_divided_too(lto, small_giants):
 def test_an_edit_recompiles_one_piece(small_giants, finest_parts):
     lines = straight_program(600).splitlines()
     rabbet.build(write("giant.c", "\n".join(lines)), "program")
-    lines.insert(300, "a1 = a1 * 0.25 + a2;")
+    lines.insert(301, "a1 = a1 * 0.25 + a2;")
     recompiled = built_as_by_clang(write("giant.c", "\n".join(lines)))["recompiled"]
     assert len(pieces_in("program")) > 20
     assert sum(PIECE_INFIX in name for part in recompiled for name in part) == 1
@@ -60,12 +106,12 @@ def test_an_edit_recompiles_one_piece(small_giants, finest_parts):
 
 @needs("gdb")
 def test_gdb_shows_lines_callers_and_variables(small_giants):
-    lines = straight_program(600).splitlines()
-    lines[300:300] = ["double shown = in[1] * 3; stop(shown);", "stop(a1 + shown);"]
+    stop = "__attribute__((noinline)) void stop(double x) { static volatile double seen; seen = x; }"
+    lines = straight_program(600, before=stop).splitlines()
+    lines[301:301] = ["double shown = in[1] * 3; stop(shown);", "stop(a1 + shown);"]
     lines.insert(100, "double passing = in[2] * 5;")
     lines.insert(500, "stop(passing);")
-    stop = "__attribute__((noinline)) void stop(double x) { static volatile double seen; seen = x; } "
-    rabbet.build(write("giant.c", stop + "\n".join(["", *lines])), "program", debug=True)
+    rabbet.build(write("giant.c", "\n".join(lines)), "program", debug=True)
     commands = ["break stop", "run", "bt", "up", "p shown", "up", "p passing", "delete", "b giant.c:401", "continue"]
     arguments = [word for command in commands for word in ("-ex", command)]
     session = subprocess.run(["gdb", "-nx", "-batch", *arguments, "program"], capture_output=True, text=True).stdout

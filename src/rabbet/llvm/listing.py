@@ -13,7 +13,7 @@ from rabbet.llvm.instructions import Block, Op, blocks_of
 from rabbet.llvm.library import ffi, lib, linked_list
 from rabbet.llvm.module import Module
 from rabbet.llvm.types import Type, TypeKind
-from rabbet.llvm.values import Function, Kind, Value
+from rabbet.llvm.values import Function, Kind
 
 ORDERED_ACCESS = 0
 """Stands for the opcode of a load or a store that is volatile or atomic."""
@@ -104,12 +104,14 @@ def has_fixed_size(type_: Type) -> bool:
     return type_.kind in _SCALARS
 
 
-def constant_offset(module: Module, address: int, indices: Sequence[int]) -> int | None:
-    """The bytes that a `getelementptr` with these indices adds, if they are constants."""
-    if any(lib.LLVMGetValueKind(index) != Kind.INTEGER for index in indices):
-        return None
-    layout, type_ = lib.LLVMGetModuleDataLayout(module.handle), Type(lib.LLVMGetGEPSourceElementType(address))
-    if not has_fixed_size(type_) or Value(address).type.kind != TypeKind.POINTER:
+def indexed_type(address: int) -> int:
+    return int(lib.LLVMGetGEPSourceElementType(address))
+
+
+def constant_offset(module: Module, indexed: int, indices: Sequence[int]) -> int | None:
+    """The bytes that a `getelementptr` of this type and these indices adds, if they are constants."""
+    layout, type_ = lib.LLVMGetModuleDataLayout(module.handle), Type(indexed)
+    if any(lib.LLVMGetValueKind(index) != Kind.INTEGER for index in indices) or not has_fixed_size(type_):
         return None
     first, *others = [*map(lib.LLVMConstIntGetSExtValue, indices)] or [0]
     offset: int = first * lib.LLVMABISizeOfType(layout, type_)

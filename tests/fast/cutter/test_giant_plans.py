@@ -19,8 +19,8 @@ def chain_of(successors, size=30):
 
 
 def test_the_arms_of_an_if_hang_beside_the_spine():
-    chain = chain_of([[1, 2], [3], [3], [4], []])
-    assert (chain.order, chain.spine, chain.length) == ([0, 1, 2, 3, 4], {0, 3, 4}, 150)
+    chain = chain_of([[1, 2], [3], [3], [4], []], size=10)
+    assert (chain.order, chain.spine, chain.length) == ([0, 1, 2, 3, 4], {0, 3, 4}, 50)
 
 
 def test_a_short_loop_is_a_knot_and_a_long_one_restarts():
@@ -34,7 +34,7 @@ def test_the_target_of_early_returns_is_shared():
 
 def test_an_interpreter_is_no_chain():
     cases = range(2, 500)
-    assert chain_of([[1], [*cases, 500], *([1] for _ in cases), []]).length < LIMITS.giant
+    assert chain_of([[1], [*cases, 500], *([1] for _ in cases), []], size=5).length < LIMITS.shortest_chain
 
 
 def cuts_of(ranks):

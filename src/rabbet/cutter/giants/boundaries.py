@@ -4,8 +4,8 @@ Each place where a cut is allowed gets a rank, from a hash of the few dozen inst
 too long is cut at its lowest rank, and so on. The hash takes in opcodes, constants and callees, but nothing that
 counts from the start of the function, so a place keeps its rank when code is added elsewhere.
 
-Generated code repeats itself, and among equal hashes an edit would shift every later boundary. So a place whose hash
-is unique goes before all others.
+Generated code repeats itself, and equal hashes say nothing about where to cut. So a place whose hash is unique goes
+before all others. Those are told apart by the variable that they assign, as far as that goes.
 """
 
 import zlib
@@ -50,7 +50,7 @@ def count_operations(code: Code, variables: Variables) -> list[int]:
 
 
 def choose_boundaries(
-    code: Code, operations: list[int], inseparable: Iterable[tuple[int, int]], limits: GiantLimits
+    code: Code, variables: Variables, operations: list[int], inseparable: Iterable[tuple[int, int]], limits: GiantLimits
 ) -> list[Boundary]:
     """No cut parts the first position of an `inseparable` pair from the second."""
     hashes = _hashes(code)
@@ -69,7 +69,17 @@ def choose_boundaries(
         if allowed[at] and opcodes[at] != store and (opcodes[at - 1] == store or operations[at] != operations[at - 1])
     ]
     repeats = Counter(map(hashes.__getitem__, places))
-    ranks = [((repeats[hashes[at]] > 1) * 2 + (opcodes[at - 1] != store)) << _HASH_BITS | hashes[at] for at in places]
+    # A new declaration changes these numbers, so they are only the second choice.
+    numbers = {alloca: number for number, alloca in enumerate(variables.allocas, 1)}
+    repeated = {at for at in places if repeats[hashes[at]] > 1}
+    for at in repeated:
+        if web := variables.web_at[at - 1]:
+            hashes[at] = _scrambled(hashes[at] + _scrambled(numbers[web.slot.alloca] + (web.slot.offset << 24)))
+    repeats = Counter(map(hashes.__getitem__, places))
+    ranks = [
+        ((repeats[hashes[at]] > 1) * 4 + (opcodes[at - 1] != store) * 2 + (at in repeated)) << _HASH_BITS | hashes[at]
+        for at in places
+    ]
     forced = [0, *code.restarts]
     starts = sorted([*forced, *cut_by_rank(places, ranks, operations, forced, limits)])
     taken, boundaries = Counter[int](), []
@@ -95,9 +105,11 @@ def cut_by_rank(
         )
         if stop - start > limits.largest_piece and low < high:
             lowest = min(window := ranks[low:high])
-            # Of equal ranks take the middle one, or else code that repeats would take quadratic time.
-            ties = [low + at for at, rank in enumerate(window) if rank == lowest] if window.count(lowest) > 1 else []
-            best = ties[len(ties) // 2] if ties else low + window.index(lowest)
+            best = low + window.index(lowest)
+            if window.count(lowest) > 1:
+                # Take the first behind the roundest count of operations. A small edit seldom changes which that is.
+                ties = (low + at for at, rank in enumerate(window) if rank == lowest)
+                best = max(pairwise(ties), key=lambda pair: weights[pair[0]] ^ weights[pair[1]])[1]
             cuts.append(places[best])
             pending += [(start, weights[best]), (weights[best], stop)]
     return cuts
@@ -112,6 +124,10 @@ def _hashes(code: Code) -> list[int]:
         token = opcode if spelled.isdisjoint(operands) else opcode + sum(tokens.get(each, 0) for each in operands)
         state = (state << _SHIFT) + token * _SCRAMBLE & _MASK
     return hashes
+
+
+def _scrambled(number: int) -> int:
+    return number * _SCRAMBLE & _MASK
 
 
 def _token(leaf: Value, kind: int) -> int:

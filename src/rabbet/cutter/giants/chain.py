@@ -41,7 +41,7 @@ class Chain(NamedTuple):
     """The first and the last block of each."""
     dominators: dict[int, int]
     length: int
-    """The instructions on the spine, and in those of its sides that are not giant themselves."""
+    """The instructions on the spine, and up to a piece's worth in each of its sides."""
 
 
 def find_chain(successors: Graph, sizes: Sequence[int], limits: GiantLimits) -> Chain:
@@ -78,7 +78,7 @@ def find_chain(successors: Graph, sizes: Sequence[int], limits: GiantLimits) -> 
             break
 
     side_sizes = (sum(sizes[block] for block in side if block not in shared) for side in sides.values())
-    length = sum(sizes[block] for block in spine) + sum(size for size in side_sizes if size <= 2 * limits.giant)
+    length = sum(sizes[block] for block in spine) + sum(min(size, limits.largest_piece) for size in side_sizes)
     return Chain(order, set(spine), shared, restarts, knots, dominators, length)
 
 

@@ -1,12 +1,12 @@
 """A function's instructions in the order of its chain. Every later step names an instruction by its position here."""
 
 from bisect import bisect_right
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import accumulate, chain, compress
 
 from rabbet.cutter.giants.chain import Chain
 from rabbet.llvm.instructions import Op
-from rabbet.llvm.listing import FlowGraph, opcodes_of, operands_of
+from rabbet.llvm.listing import FlowGraph, constant_offset, indexed_type, opcodes_of, operands_of
 from rabbet.llvm.module import Module
 from rabbet.llvm.values import Function, Kind, Value
 
@@ -50,6 +50,11 @@ class Code:
         callees = {self.operands[position][-1] for position in self.calls}
         self.callees = {each: Value(each).name for each in callees if self.leaves.get(each) == Kind.FUNCTION}
         """The names of the functions that it calls directly."""
+        self._offset = cache(partial(constant_offset, module))
+
+    def offset_of(self, address: int, indices: tuple[int, ...]) -> int | None:
+        """The bytes that a `getelementptr` adds, if they are known."""
+        return self._offset(indexed_type(address), indices)
 
     def with_opcodes(self, *opcodes: int) -> list[int]:
         return list(compress(range(len(self.opcodes)), map(frozenset(opcodes).__contains__, self.opcodes)))

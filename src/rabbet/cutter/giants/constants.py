@@ -25,7 +25,7 @@ from rabbet.cutter.giants.code import ARITHMETIC, KNOT, SIDE, SPINE, Code
 from rabbet.cutter.giants.obstacles import LOOSE_MATH, KeptWhole
 from rabbet.cutter.giants.variables import Slot, Variables
 from rabbet.llvm.instructions import Instruction, Op, append_block, calls_in, operation_of
-from rabbet.llvm.listing import constant_offset, flow_graph, has_loose_math, real_value
+from rabbet.llvm.listing import flow_graph, has_loose_math, real_value
 from rabbet.llvm.rebuilding import Rebuilder
 from rabbet.llvm.target import effective_triple
 from rabbet.llvm.values import Function, Global, Kind, Linkage, Value
@@ -251,7 +251,7 @@ class _Classes:
         origin = self._combined(position, operands)
         if opcode == Op.ELEMENT_POINTER:
             root, offset = self._address(operands[0])
-            step = constant_offset(self._code.module, self._code.values[position], operands[1:])
+            step = self._code.offset_of(self._code.values[position], operands[1:])
             self._addresses[self._code.values[position]] = (
                 root,
                 None if offset is None or step is None else offset + step,
@@ -283,7 +283,7 @@ class _Classes:
         pointer = self.arguments.get(pointer, self.copies.get(pointer, pointer))
         if self._code.leaves.get(pointer) == Kind.EXPRESSION and operation_of(Value(pointer)) == Op.ELEMENT_POINTER:
             base, *indices = Value(pointer).operands()
-            self._addresses[pointer] = base, constant_offset(self._code.module, pointer, indices)
+            self._addresses[pointer] = base, self._code.offset_of(pointer, tuple(indices))
         return self._addresses.get(pointer, (pointer, 0))
 
     def _loaded(self, pointer: int, position: int) -> int | None:

@@ -7,6 +7,7 @@ ordinary local functions of about a thousand statements. All steps here take lin
 
 from contextlib import closing, suppress
 from itertools import pairwise
+from typing import NamedTuple, Self
 
 from rabbet.cutter.giants.boundaries import choose_boundaries, count_operations
 from rabbet.cutter.giants.chain import Chain, find_chain
@@ -34,28 +35,41 @@ from rabbet.llvm.rebuilding import Rebuilder
 from rabbet.llvm.values import Function, Linkage
 from rabbet.system.errors import ModuleError
 
-Shape = tuple[FlowGraph, Chain]
+
+class Listing(NamedTuple):
+    """A function as it was when it was read."""
+
+    code: Code
+    variables: Variables
+    operations: list[int]
+    """How many stand before each position."""
+
+    @classmethod
+    def of(cls, code: Code) -> Self:
+        return cls(code, variables := Variables(code), count_operations(code, variables))
 
 
 def divide_module(bitcode: bytes, limits: GiantLimits, will_optimize: bool) -> bytes:
-    """A packed `Divided`. Unless a large body is a long chain, no other is read."""
+    """A packed `Divided`. Unless a large body is giant, no other is read."""
     pieces, kept_whole = {}, {}
     with Context(keep_value_names=False) as context:
         with bounded_reading(len(bitcode)):
             module = context.read_bitcode(bitcode, lazily=True)
             functions = module.defined_functions()
             bodies = zip(functions, skim_bodies(bitcode, len(functions)) or (), strict=False)
-            module.materialize(large := [function for function, body in bodies if body.size >= limits.smallest_body])
-            shapes = {function: shape for function in large if (shape := _long_chain(function, limits))}
-            if not shapes:
-                return Divided(False, {}, {}, b"").pack()
+            large = [function for function, body in bodies if limits.is_worth_reading(body.size, body.blocks)]
+            module.materialize(large)
+        giants = {function: listing for function in large if (listing := _list_if_giant(module, function, limits))}
+        if not giants:
+            return Divided(False, {}, {}, b"").pack()
+        with bounded_reading(len(bitcode)):
             module.materialize(functions)
             _verify(module, "invalid IR")
-        for function in list(shapes):
+        for function in list(giants):
             if function.linkage == Linkage.AVAILABLE_EXTERNALLY or function.has_attribute("optnone"):
                 continue
             try:
-                if count := _divide_fully(module, function, shapes.pop(function), limits, will_optimize):
+                if count := _divide_fully(giants.pop(function), limits, will_optimize):
                     pieces[function.name] = count
             except KeptWhole as obstacle:
                 kept_whole[function.name] = str(obstacle)
@@ -69,27 +83,24 @@ def _verify(module: Module, meaning: str) -> None:
         raise ModuleError(f"{meaning}: {problems.splitlines()[0]}")
 
 
-def _divide_fully(module: Module, function: Function, shape: Shape, limits: GiantLimits, will_optimize: bool) -> int:
+def _divide_fully(listing: Listing, limits: GiantLimits, will_optimize: bool) -> int:
     """Gives the number of pieces. What is left of a function may hold another chain, such as an `else`."""
-    with Rebuilder(module) as builder:
-        count, pending = divide_function(Code(module, function, *shape), limits, builder, will_optimize)
+    with Rebuilder(module := listing.code.module) as builder:
+        count, pending = divide_function(listing, limits, builder, will_optimize)
         for rest in pending:
-            if found := _long_chain(rest, limits):
+            if found := _list_if_giant(module, rest, limits):
                 with suppress(KeptWhole):
-                    more, large = divide_function(Code(module, rest, *found), limits, builder, will_optimize)
+                    more, large = divide_function(found, limits, builder, will_optimize)
                     count += more
                     pending += large
     return count
 
 
 def divide_function(
-    code: Code, limits: GiantLimits, builder: Rebuilder, will_optimize: bool
+    listing: Listing, limits: GiantLimits, builder: Rebuilder, will_optimize: bool
 ) -> tuple[int, list[Function]]:
     """The number of new pieces, and the functions that are still giant. Raises `KeptWhole`."""
-    variables = Variables(code)
-    operations = count_operations(code, variables)
-    if operations[-1] + code.places.count(SHARED) < limits.giant:
-        return 0, []
+    code, variables, operations = listing
     check_movable(code)
     if _simplify_joins(code, limits, builder):
         code, variables, operations = _list_again(code, limits)
@@ -99,7 +110,7 @@ def divide_function(
         constants = find_constants(code, variables, builder)
 
     inseparable = constants.inseparable + variables.short_scopes(limits.largest_piece)
-    boundaries = choose_boundaries(code, operations, inseparable, limits)
+    boundaries = choose_boundaries(code, variables, operations, inseparable, limits)
     starts = [*(boundary.position for boundary in boundaries), len(code.values)]
     sizes = [operations[stop] - operations[start] for start, stop in pairwise(starts)]
     if len(sizes) < 2 or sum(size for size in sizes if size < limits.giant) < limits.shortest_chain:
@@ -115,11 +126,6 @@ def divide_function(
     functions = _assemble(Division(code, variables, boundaries, traffic, objects, frame, cells), selectors, builder)
     sizes.append(code.places.count(SHARED))
     return len(boundaries), [function for function, size in zip(functions, sizes, strict=True) if size >= limits.giant]
-
-
-def _list_again(code: Code, limits: GiantLimits) -> tuple[Code, Variables, list[int]]:
-    code = Code(code.module, code.function, *_read(code.function, limits))
-    return code, (variables := Variables(code)), count_operations(code, variables)
 
 
 def _assemble(division: Division, selectors: Selectors, builder: Rebuilder) -> list[Function]:
@@ -145,15 +151,19 @@ def _assemble(division: Division, selectors: Selectors, builder: Rebuilder) -> l
     return [piece.function for piece in assembler.pieces]
 
 
-def _long_chain(function: Function, limits: GiantLimits) -> Shape | None:
-    graph = flow_graph(function)
-    if sum(sizes := list(map(len, graph.instructions))) < limits.giant:
+def _list_if_giant(module: Module, function: Function, limits: GiantLimits) -> Listing | None:
+    graph, chain = _read(function, limits)
+    if chain.length < limits.shortest_chain or sum(map(len, graph.instructions)) < limits.giant:
         return None
-    chain = find_chain(graph.successors, sizes, limits)
-    return (graph, chain) if chain.length >= limits.shortest_chain else None
+    listing = Listing.of(Code(module, function, graph, chain))
+    return listing if listing.operations[-1] + listing.code.places.count(SHARED) >= limits.giant else None
 
 
-def _read(function: Function, limits: GiantLimits) -> Shape:
+def _list_again(code: Code, limits: GiantLimits) -> Listing:
+    return Listing.of(Code(code.module, code.function, *_read(code.function, limits)))
+
+
+def _read(function: Function, limits: GiantLimits) -> tuple[FlowGraph, Chain]:
     graph = flow_graph(function)
     return graph, find_chain(graph.successors, list(map(len, graph.instructions)), limits)
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 PIECE_INFIX = ".piece.h"
 """It stands between a function's name and a hash in the name of each of its pieces."""
-# No instruction takes less in bitcode, with the constants and blocks that come along.
-_BYTES_PER_OPERATION = 3
+# In bitcode, an optimized operation takes about this much, and hand-written code has less than that for each block.
+_BYTES_PER_OPERATION, _BYTES_PER_BLOCK = 6, 256
 
 
 class GiantLimits(NamedTuple):
@@ -21,10 +21,9 @@ class GiantLimits(NamedTuple):
         """How much of a giant function must be in pieces for the division to be worth while."""
         return self.giant // 2
 
-    @property
-    def smallest_body(self) -> int:
-        """In bytes of bitcode."""
-        return self.giant * _BYTES_PER_OPERATION
+    def is_worth_reading(self, size: int, blocks: int) -> bool:
+        """Whether a body of this many bytes and basic blocks may be giant. One full of branches must be larger."""
+        return size >= self.giant * _BYTES_PER_OPERATION + min(blocks, self.giant // 8) * _BYTES_PER_BLOCK
 
 
 DEFAULT_LIMITS = GiantLimits()

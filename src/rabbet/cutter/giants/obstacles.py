@@ -1,7 +1,7 @@
 """What keeps a function whole: all that depends on its own frame, or that a division could change."""
 
 from rabbet.cutter.giants.code import ARITHMETIC, Code
-from rabbet.llvm.instructions import Instruction, Op, assembly_of
+from rabbet.llvm.instructions import Instruction, Op, assembly_of, calls_in
 from rabbet.llvm.listing import ORDERED_ACCESS, has_bundles, has_loose_math
 from rabbet.llvm.module import UNORDERED_SECTIONS
 from rabbet.llvm.rebuilding import has_only_attributes, personality_of
@@ -31,6 +31,7 @@ _FRAME_INTRINSICS = tuple(
         "x86.sse.ldmxcsr", "x86.sse.stmxcsr", "x86.flags", "aarch64.set", "aarch64.get", "aarch64.sme",
     )
 )  # fmt: skip
+_FRAME_QUERIES = ("llvm.addressofreturnaddress", "llvm.frameaddress", "llvm.returnaddress")
 _MOVABLE_INTRINSICS = ("llvm.eh.typeid.for", "llvm.experimental.noalias.scope.decl")
 _MOVABLE = ARITHMETIC | {
     Op.RETURN, Op.BRANCH, Op.SWITCH, Op.INVOKE, Op.UNREACHABLE, Op.ALLOCA, Op.LOAD, Op.STORE, ORDERED_ACCESS, Op.PHI,
@@ -89,6 +90,8 @@ def _obstacle_in_calls(code: Code) -> str:
         is_tied = name.startswith(_FRAME_INTRINSICS) and not name.startswith(_MOVABLE_INTRINSICS)
         if is_tied or Function(callee).has_attribute("returns_twice") or Function(callee).has_attribute("convergent"):
             return f"it calls '{name}'"
+        if _asks_about_frame(Function(callee), set()):
+            return f"it inlines '{name}', which asks about the frame"
     if code.function in code.callees:
         return "it calls itself, which the optimizer may turn into a loop"
     for position in code.calls:
@@ -101,3 +104,12 @@ def _obstacle_in_calls(code: Code) -> str:
         if is_last or has_bundles(call) or call.has_attribute("returns_twice") or call.has_attribute("convergent"):
             return "it has a call that must be made from its own frame"
     return ""
+
+
+def _asks_about_frame(callee: Function, seen: set[int]) -> bool:
+    """Only where inlining is certain can a program count on the answer."""
+    if callee in seen or not callee.has_attribute("alwaysinline"):
+        return callee.name.startswith(_FRAME_QUERIES)
+    seen.add(callee)
+    called = {call.callee for call in calls_in(callee)}
+    return any(_asks_about_frame(Function(each), seen) for each in called if each.kind == Kind.FUNCTION)

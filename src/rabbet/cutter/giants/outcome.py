@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 class Divided(NamedTuple):
     """Functions go by their names."""
 
-    has_chains: bool
-    """False if the bytes of the large bodies alone show that there is nothing to do."""
+    has_giants: bool
+    """False if the large bodies alone show that there is nothing to do."""
     pieces: dict[str, int]
     kept_whole: dict[str, str]
     """The reason, for each giant function that could not be divided."""
@@ -21,5 +21,5 @@ class Divided(NamedTuple):
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
         head, _, bitcode = packed.partition(b"\n")
-        has_chains, pieces, kept_whole = json.loads(head)
-        return cls(has_chains, pieces, kept_whole, bitcode)
+        has_giants, pieces, kept_whole = json.loads(head)
+        return cls(has_giants, pieces, kept_whole, bitcode)

@@ -1,7 +1,7 @@
 """The step of a build that divides giant functions: bitcode in, bitcode out, through the cache.
 
 Most modules have none, and should pay next to nothing. One without a large body is not read at all. One whose large
-bodies are no chains, as an interpreter's, is read lazily, and not again until one of those bodies changes.
+bodies are not giant chains is read lazily, and not again until one of those bodies changes.
 """
 
 from functools import partial
@@ -24,9 +24,9 @@ def divide_giant_functions(
 
     `will_optimize` says that the optimizer is still to run, and so would find the constants that we hand it.
     """
-    if not (bodies := large_bodies(bitcode, limits.smallest_body)):
+    if not (bodies := large_bodies(bitcode, limits.is_worth_reading)):
         return bitcode
-    if session.cache.find(no_chains := session.cache.key("no chains", limits, *bodies)):
+    if session.cache.find(no_giants := session.cache.key("no giants", limits, *bodies)):
         return bitcode
     del bodies
     task = Task(partial(_divide, bitcode, limits, will_optimize), "divide", name, len(bitcode), may_run_remotely=True)
@@ -36,8 +36,8 @@ def divide_giant_functions(
         # If the module is at fault, the next step says so as it always has.
         session.statistics.fallbacks.append(Fallback(name, f"its functions are not divided: {error}"))
         return bitcode
-    if not divided.has_chains:
-        session.keep(no_chains, Entry(b"", []))
+    if not divided.has_giants:
+        session.keep(no_giants, Entry(b"", []))
     for function, reason in divided.kept_whole.items():
         session.statistics.fallbacks.append(Fallback(name, f"the giant function '{function}' stays whole: {reason}"))
     session.statistics.divided += divided.pieces.items()

@@ -16,7 +16,7 @@ from itertools import pairwise
 
 from rabbet.cutter.giants.code import LIFETIME_END, LIFETIME_START, SHARED, SPINE, Code
 from rabbet.llvm.instructions import Instruction, Op
-from rabbet.llvm.listing import constant_offset, has_fixed_size, is_storable, types_of
+from rabbet.llvm.listing import has_fixed_size, is_storable, types_of
 from rabbet.llvm.types import Type
 from rabbet.llvm.values import Value
 
@@ -73,12 +73,9 @@ class Variables:
         """The loads and stores at each offset, for the allocas that nothing else uses."""
         code, addresses = self._code, self._addresses
         for position in code.with_opcodes(Op.ELEMENT_POINTER):
-            base, *indices = code.operands[position]
-            if (
-                base in addresses
-                and (offset := constant_offset(code.module, code.values[position], indices)) is not None
-            ):
-                addresses[code.values[position]] = addresses[base][0], addresses[base][1] + offset
+            address, operands = code.values[position], code.operands[position]
+            if (base := addresses.get(operands[0])) and (offset := code.offset_of(address, operands[1:])) is not None:
+                addresses[address] = base[0], base[1] + offset
         by_alloca: dict[int, dict[int, list[int]]] = {alloca: {} for alloca in self.allocas}
         lists = {pointer: by_alloca[alloca].setdefault(offset, []) for pointer, (alloca, offset) in addresses.items()}
         markers = {*self.starts, *code.calls_of(LIFETIME_END)}

@@ -14,7 +14,7 @@ All this holds for our own LLVM's writer only; bitcode from any other is rewritt
 
 import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import AnyStr, NamedTuple
 
 from rabbet.toolchain.version import MAJOR, Bitstream
@@ -184,10 +184,14 @@ def skim_bodies(bitcode: bytes, count: int) -> list[Body] | None:
     return None
 
 
-def large_bodies(bitcode: bytes, least_size: int) -> list[bytes]:
-    """Every function body of this many bytes or more, without knowing the module. One may be a chance match."""
+def large_bodies(bitcode: bytes, is_large: Callable[[int, int], bool]) -> list[bytes]:
+    """The bodies whose bytes and basic blocks pass a test, without knowing the module. One may be a chance match.
+
+    The test must not be harder to pass with fewer blocks.
+    """
     blocks = (_block_at(bitcode, start) for start in _occurrences(bitcode, _FUNCTION_HEADER) if start % 4 == 0)
-    return [bitcode[b.start : b.stop] for b in blocks if len(b) >= least_size and b.stop <= len(bitcode)]
+    whole = (block for block in blocks if block.stop <= len(bitcode) and is_large(len(block), 0))
+    return [bitcode[each.start : each.stop] for each in whole if is_large(len(each), _read_head(bitcode, each)[0])]
 
 
 def likely_bodies(bitcode: bytes) -> list[range]:
