@@ -9,6 +9,7 @@ import rabbet
 from benchmarks.bench import Row
 from benchmarks.driving import Driving
 from benchmarks.generating import Generating
+from benchmarks.giants import Giants
 from benchmarks.offloading import Offloading
 from benchmarks.optimizing import Optimizing
 from benchmarks.running import Running
@@ -20,6 +21,7 @@ BENCHMARKS = {
     "optimize": (Optimizing, Optimizing.cold),
     "optimize-rebuild": (Optimizing, Optimizing.rebuild),
     "projection": (Optimizing, Optimizing.projection),
+    "giant": (Giants, Giants.giant),
     "cc": (Driving, Driving.one_file),
     "lto": (Driving, Driving.lto),
     "cold": (Generating, Generating.cold),

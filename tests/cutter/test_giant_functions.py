@@ -63,9 +63,8 @@ def test_exceptions_run_the_cleanups_of_other_pieces(small_giants):
         __attribute__((noinline)) void fail(double x) { if (x > 1) throw 5; }"""
     first, last = "Guard outer{1}; try { Guard inner{2};", "Guard late{3}; fail(in[0]);"
     last += '} catch (double) { puts("wrong"); } catch (int n) { a0 += n; }'
-    assert built_as_by_clang(write("giant.cpp", straight_program(300, before=before, first=first, last=last)))[
-        "divided"
-    ]
+    source = straight_program(300, before=before, first=first, last=last)
+    assert built_as_by_clang(write("giant.cpp", source))["divided"]
     assert behaviour("program")[1].startswith(b"3 2 1 ")
 
 

@@ -10,6 +10,8 @@ from support import behaviour, cli, emit_bitcode, in_order, llc_and_link, llvm, 
 
 import programs
 import rabbet
+from rabbet.cutter.giants.limits import DEFAULT_LIMITS
+from rabbet.llvm.hacks.bitstream import large_bodies
 
 pytestmark = pytest.mark.slow
 
@@ -42,6 +44,12 @@ def test_real_program(program, debug):
         assert result(llc_and_link(parts, "split", "-lm")) == expected
     rabbet.build(rabbet.link(in_order(rabbet.split(module, 256))), "joined", optimize="none")
     assert result("joined") == expected
+
+
+@pytest.mark.parametrize("program", WORKLOADS, ids=lambda program: program.__name__)
+def test_no_body_of_a_real_program_is_taken_for_a_giant(program):
+    for debug in (False, True):
+        assert not large_bodies(program(debug=debug, optimized=False).read_bytes(), DEFAULT_LIMITS.is_worth_reading)
 
 
 @pytest.mark.parametrize("program", WORKLOADS, ids=lambda program: program.__name__)
