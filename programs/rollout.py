@@ -12,7 +12,7 @@ int main(int argc, char **argv) {
   static double controls[%d], gradient[sizeof controls / sizeof *controls];
   const double *arg[] = {controls};
   double *res[] = {gradient}, sum = 0;
-  for (int round = atoi(argv[1]); round; round--) {
+  for (int round = argc > 1 ? atoi(argv[1]) : 1; round; round--) {
     for (int i = 0; i < sizeof controls / sizeof *controls; i++) controls[i] = (i %% 17 + 1e-6 * round) / 20;
     rollout(arg, res);
     for (int i = 0; i < sizeof controls / sizeof *controls; i++) sum += gradient[i];

@@ -34,7 +34,7 @@ def built_as_by_clang(source, *flags, **options):
     return json.loads(Path("stats.json").read_text())
 
 
-@pytest.mark.parametrize("seed", [4, 6, 13, 21, *map(slow, (8, 14, 15, 16, 17, 18, 23, 24, 28, 29))])
+@pytest.mark.parametrize("seed", [4, 6, 13, 21, 130, *map(slow, (8, 14, 15, 16, 17, 18, 23, 24, 28, 29))])
 def test_generated_programs_give_the_same_bits(seed, small_giants):
     source = write("giant.cpp" if seed % 2 else "giant.c", giant_program(seed, cxx=seed % 2))
     assert built_as_by_clang(source, debug=seed % 3 == 0)["divided"]

@@ -104,5 +104,5 @@ def alignment_in(instruction: int) -> int:
     return int(lib.LLVMGetAlignment(instruction))
 
 
-def set_alignment(instruction: int, alignment: int) -> None:
-    lib.LLVMSetAlignment(instruction, alignment)
+def set_alignments(instructions: Iterable[int], alignment: int) -> None:
+    deque(map(lib.LLVMSetAlignment, instructions, repeat(alignment)), maxlen=0)

@@ -40,7 +40,7 @@ def test_values_pass_through_a_frame():
         CHECK: call i32 @f.piece.h{{.*}}(ptr [[FRAME]],
         CHECK: define internal i32 @f.piece.h00000000(double %0, ptr noalias %1)
         CHECK: [[CELL:%.*]] = getelementptr i8, ptr %1, i64 0
-        CHECK: store double {{.*}}, ptr [[CELL]]
+        CHECK: store volatile double {{.*}}, ptr [[CELL]]
         CHECK: define internal i32 @f.piece.h{{.*}}(ptr noalias %0,
         CHECK: [[CELL:%.*]] = getelementptr i8, ptr %0, i64 0
         CHECK: load double, ptr [[CELL]]"""

@@ -73,13 +73,11 @@ class DebugInfo:
         for web in self._webs:
             if web.has_one_value:
                 self._show_known_value(web)
-            for position in web.stores + web.loads if web in self._division.cells else ():
-                piece, access = assembler.pieces[traffic.piece_at[position]], Instruction(code.values[position])
-                if traffic.is_needed[position] and piece is not assembler.caller:
-                    copy = assembler.local(piece, web.slot)
-                    builder.before(access.following).store(
-                        access if access.opcode == Op.LOAD else access.operand(0), copy
-                    )
+        for position in assembler.frame_accesses:
+            piece, web = assembler.pieces[traffic.piece_at[position]], self._division.variables.web_at[position]
+            if web and web.slot.alloca in self._declarations and piece is not assembler.caller:
+                access, copy = Instruction(code.values[position]), assembler.local(piece, web.slot)
+                builder.before(access.following).store(access if access.opcode == Op.LOAD else access.operand(0), copy)
         for piece, scope in zip(assembler.pieces, self._scopes, strict=True):
             for original, value in piece.inputs.items():
                 for record in self._declarations.get(original, ()):

@@ -140,6 +140,7 @@ def _assemble(division: Division, selectors: Selectors, builder: Rebuilder) -> l
             debug.move_locations()
         assembler.connect_blocks()
         assembler.connect_values()
+        assembler.connect_variables()
         if debug:
             debug.describe_values()
             debug.describe_slots()

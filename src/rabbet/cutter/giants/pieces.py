@@ -11,11 +11,12 @@ the function. A result or an exception travels in a variable of the caller's.
 """
 
 from bisect import bisect_left, bisect_right
-from itertools import compress, pairwise
+from collections.abc import Iterator
+from itertools import compress, groupby, pairwise, repeat
 from typing import NamedTuple
 
 from rabbet.cutter.giants.boundaries import Boundary
-from rabbet.cutter.giants.code import Code
+from rabbet.cutter.giants.code import SPINE, Code
 from rabbet.cutter.giants.exceptions import Selectors, resume_by_call
 from rabbet.cutter.giants.frame import Cell, Frame
 from rabbet.cutter.giants.limits import PIECE_INFIX
@@ -26,7 +27,7 @@ from rabbet.cutter.giants.variables import Slot, Variables, Web
 from rabbet.llvm.attributes import mark_parameter
 from rabbet.llvm.instructions import Block, Instruction, Op, append_block
 from rabbet.llvm.listing import set_operands
-from rabbet.llvm.rebuilding import Rebuilder, alignment_in, result_type, set_alignment, set_successor
+from rabbet.llvm.rebuilding import Rebuilder, alignment_in, result_type, set_alignments, set_successor
 from rabbet.llvm.types import TypeKind
 from rabbet.llvm.values import Function, Value
 
@@ -78,6 +79,8 @@ class Assembler:
         self.pieces: list[Piece] = []
         self.calls: list[Instruction] = []
         self.frame = Value(0)
+        self.frame_accesses: list[int] = []
+        """The positions of the loads and stores of slots that pass the pieces' copies by."""
         self._areas: list[Value] = []
         self._carriers: dict[int, Value] = {}
         """The caller's variables for a result and for an exception, by their types."""
@@ -238,23 +241,8 @@ class Assembler:
         return self._stages[self._traffic.piece_at[self._code.spans[block].start]]
 
     def connect_values(self) -> None:
-        code, builder, traffic, cells = self._code, self._builder, self._traffic, self._division.cells
-        accesses, indices, pointers = [], [], []
-        web_at, load = self._division.variables.web_at, Op.LOAD
-        for piece in self.pieces:
-            for position in piece.positions:
-                if (web := web_at[position]) is None:
-                    continue
-                accesses.append(access := code.values[position])
-                indices.append(0 if code.opcodes[position] == load else 1)
-                if web in cells and traffic.is_needed[position]:
-                    pointers.append(self._address(piece, cells[web]))
-                    set_alignment(access, traffic.cargoes[web].alignment)
-                else:
-                    pointers.append(piece.locals.get(web.slot) or self.local(piece, web.slot))
-        set_operands(accesses, indices, pointers)
-
-        for source, cell in cells.items():
+        code, builder, traffic = self._code, self._builder, self._traffic
+        for source, cell in self._division.cells.items():
             if not isinstance(source, Web):
                 value = Instruction(code.values[source])
                 address = self._address(self.pieces[traffic.piece_at[source]], cell)
@@ -262,7 +250,7 @@ class Assembler:
                     following = value.successors()[0].start
                 else:
                     following = value.block.start if value.opcode == Op.PHI else value.following
-                builder.before(following).store(value, address)
+                _keep_apart(builder.before(following).store(value, address))
         on_edges: dict[tuple[int, int, tuple[int, ...]], Value] = {}
         for each in traffic.imports:
             user = Instruction(code.values[each.position])
@@ -273,6 +261,48 @@ class Assembler:
                 user.set_operand(each.operand, on_edges[edge])
             else:
                 user.set_operand(each.operand, self._fetch(each, user))
+
+    def connect_variables(self) -> None:
+        """Each piece has its own copy of a slot, and uses the frame only for the webs that leave it."""
+        code, web_at, load = self._code, self._division.variables.web_at, Op.LOAD
+        in_frame: dict[int, Value] = {}
+        for source, cell in self._division.cells.items():
+            if isinstance(source, Web):
+                in_frame.update(self._pass_through_frame(source, cell))
+        self.frame_accesses = sorted(in_frame)
+        accesses, indices, pointers = [], [], []
+        for piece in self.pieces:
+            for position in piece.positions:
+                if (web := web_at[position]) is not None:
+                    accesses.append(code.values[position])
+                    indices.append(0 if code.opcodes[position] == load else 1)
+                    pointers.append(in_frame.get(position) or piece.locals.get(web.slot) or self.local(piece, web.slot))
+        set_operands(accesses, indices, pointers)
+
+    def _pass_through_frame(self, web: Web, cell: Cell) -> Iterator[tuple[int, Value]]:
+        """The position and the new address of each access that goes to the frame alone."""
+        code, builder, traffic = self._code, self._builder, self._traffic
+        alignment = traffic.cargoes[web].alignment
+        needed = sorted(at for at in web.stores + web.loads if traffic.is_needed[at])
+        piece_at = traffic.piece_at.__getitem__
+        # Shared blocks lie in the midst of the pieces.
+        for number, group in groupby(sorted(needed, key=piece_at), piece_at):
+            piece, accesses = self.pieces[number], list(group)
+            address, stores = self._address(piece, cell), [at for at in accesses if code.opcodes[at] != Op.LOAD]
+            written = [code.values[at] for at in stores]
+            if 0 < len(stores) < len(accesses) and piece is not self.caller:
+                # What it stores it must read from its copy: the optimizer follows memory for only a short way.
+                if web.start < 0 or traffic.piece_at[web.start] != number:
+                    copy = self.local(piece, web.slot)
+                    builder.store(builder.before(piece.entry.terminator).load(web.slot.type, address), copy)
+                written = [builder.before(store := Instruction(each)).copy(store) for each in written]
+                set_operands(written, repeat(1), repeat(address))
+                set_alignments(written, alignment)
+            else:
+                set_alignments(map(code.values.__getitem__, accesses), alignment)
+                yield from zip(accesses, repeat(address))
+            if stores and code.places[stores[-1]] == SPINE:
+                _keep_apart(written[-1])
 
     def local(self, piece: Piece, slot: Slot) -> Value:
         """The piece's own copy of a slot."""
@@ -339,3 +369,8 @@ class Assembler:
 
     def drop_remains(self) -> None:
         self._remains.delete()
+
+
+def _keep_apart(store: int) -> None:
+    """The vectorizer would pair values that are neighbours in the frame by chance, which costs a tenth in speed."""
+    Instruction(store).is_volatile = True
