@@ -6,7 +6,7 @@ ordinary local functions of about a thousand statements. All steps here take lin
 """
 
 from contextlib import closing, suppress
-from itertools import pairwise
+from itertools import compress, pairwise, starmap
 from typing import NamedTuple, Self
 
 from rabbet.cutter.giants.boundaries import choose_boundaries, count_operations
@@ -24,6 +24,7 @@ from rabbet.cutter.giants.outcome import Divided
 from rabbet.cutter.giants.pieces import Assembler, Division
 from rabbet.cutter.giants.traffic import Traffic
 from rabbet.cutter.giants.variables import Variables
+from rabbet.cutter.giants.vectorizing import scalar_stretches
 from rabbet.llvm.context import Context
 from rabbet.llvm.debug_moving import DebugBuilder, subprogram_of
 from rabbet.llvm.hacks.bitstream import skim_bodies
@@ -123,7 +124,10 @@ def divide_function(
     objects = place_objects(code, variables, traffic)
     frame = lay_out(list(traffic.cargoes.values()), len(boundaries))
     cells = dict(zip(traffic.cargoes, frame.cells, strict=True))
+    are_scalar = scalar_stretches(code, variables, starmap(range, pairwise(starts)), operations)
     functions = _assemble(Division(code, variables, boundaries, traffic, objects, frame, cells), selectors, builder)
+    for piece in compress(functions, are_scalar):
+        piece.add_attribute("noimplicitfloat")
     sizes.append(code.places.count(SHARED))
     return len(boundaries), [function for function, size in zip(functions, sizes, strict=True) if size >= limits.giant]
 
