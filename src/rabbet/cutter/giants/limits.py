@@ -13,8 +13,8 @@ class GiantLimits(NamedTuple):
 
     giant: int = 8000
     """Above what unrolled hashes and ciphers reach. LLVM's time is still nearly linear here."""
-    smallest_piece: int = 400
-    largest_piece: int = 1600
+    smallest_piece: int = 600
+    largest_piece: int = 2400
 
     @property
     def shortest_chain(self) -> int:
