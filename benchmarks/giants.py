@@ -1,4 +1,4 @@
-"""One giant function, beside `clang -O2`."""
+"""One giant function of CasADi's, beside `clang -O2`."""
 
 import json
 from collections.abc import Iterator
@@ -7,11 +7,10 @@ from pathlib import Path
 
 from benchmarks.bench import LINK_FLAGS, Bench, Row
 from benchmarks.measure import Command, cpu_seconds, interleaved, peak_megabytes, seconds
-from programs import run, tool
-from programs.rollout import rollout
+from programs import rollout, run, tool
 
 STATEMENTS = 40_000
-LARGER = (100_000, 200_000, 400_000)
+LARGER = (120_000, 400_000)
 
 
 class Giants(Bench):
@@ -26,7 +25,7 @@ class Giants(Bench):
         times = interleaved(runs, self.rounds)
         yield Row(f"{STATEMENTS:,} statements: the built program", times[0], "clang -O2", times[1])
 
-        source.write_text(source.read_text().replace("arg[0][70]", "2*arg[0][70]"))
+        source.write_text(source.read_text().replace("arg[1][50]", "2*arg[1][50]"))
         time = seconds([*self.build(source), "--stats", self.stats])
         counts = json.loads(self.stats.read_text())
         yield Row(f"One statement edited ({counts['compiled']} of {counts['parts']} parts)", time, "clang -O2", theirs)
@@ -42,5 +41,5 @@ class Giants(Bench):
         return [*self.build(source), "--no-cache"]
 
     def _write(self, statements: int) -> Path:
-        (source := self.scratch / "rollout.c").write_text(rollout(statements))
+        (source := self.scratch / "rollout.c").write_bytes(rollout(statements).read_bytes())
         return source

@@ -17,6 +17,7 @@ from rabbet.toolchain.discovery import find_toolchain
 
 HOME = Path(__file__).resolve().parent.parent / "build" / "programs"
 LUA_WORKLOAD = Path(__file__).with_name("workload.lua")
+CASADI = "casadi==3.8.2"
 
 
 class Files(NamedTuple):
@@ -54,6 +55,14 @@ def lua(*, debug: bool = False, optimized: bool = True) -> Path:
 def googletest(*, debug: bool = False, optimized: bool = True) -> Path:
     """The library and its first eight samples."""
     return _whole_program("googletest", googletest_files, debug, optimized)
+
+
+def rollout(statements: int) -> Path:
+    """C that CasADi has written, with one function of about this many statements. CasADi comes from PyPI."""
+    packages = once("casadi", lambda out: run(sys.executable, "-m", "pip", "install", "--target", out, CASADI))
+    script = Path(__file__).with_name("casadi_rollout.py")
+    command = ["env", f"PYTHONPATH={packages}", sys.executable, script, str(statements)]
+    return once(f"rollout-{statements}.c", partial(run, *command))
 
 
 def sqlite_files() -> Files:

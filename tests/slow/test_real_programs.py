@@ -6,11 +6,11 @@ import sys
 import textwrap
 
 import pytest
-from support import behaviour, cli, emit_bitcode, in_order, llc_and_link, llvm, scrambled, write
+from support import behaviour, cli, emit_bitcode, in_order, llc_and_link, llvm, scrambled, symbols, write
 
 import programs
 import rabbet
-from rabbet.cutter.giants.limits import DEFAULT_LIMITS
+from rabbet.cutter.giants.limits import DEFAULT_LIMITS, PIECE_INFIX
 from rabbet.llvm.hacks.bitstream import large_bodies
 
 pytestmark = pytest.mark.slow
@@ -144,3 +144,12 @@ def first_lines(program):
     addresses = {name: f"0x{address}" for address, kind, name in listed if kind == "T"}
     places = llvm("llvm-addr2line", "-e", program, "--no-inlines", *addresses.values()).decode().splitlines()
     return dict(zip(addresses, places, strict=True))
+
+
+@pytest.mark.parametrize("march", [None, "native"])
+def test_casadi_gives_the_same_bits_in_pieces(march):
+    source = programs.rollout(12_000)
+    llvm("clang", "-O2", *[f"-march={march}"] * bool(march), source, "-lm", "-o", "expected")
+    rabbet.build(source, "built", march=march, debug=True)
+    assert any(PIECE_INFIX in name for name in symbols("built"))
+    assert behaviour("built") == behaviour("expected")
