@@ -61,7 +61,7 @@ def rollout(statements: int) -> Path:
     """C that CasADi has written, with one function of about this many statements. CasADi comes from PyPI."""
     packages = once("casadi", lambda out: run(sys.executable, "-m", "pip", "install", "--target", out, CASADI))
     script = Path(__file__).with_name("casadi_rollout.py")
-    command = ["env", f"PYTHONPATH={packages}", sys.executable, script, str(statements)]
+    command = ["env", f"PYTHONPATH={packages}", sys.executable, str(script), str(statements)]
     return once(f"rollout-{statements}.c", partial(run, *command))
 
 

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from drivers import run
+from drivers import as_clang_does, run
 from giant_programs import SMALL_GIANTS, giant_program, straight_program
 from support import CC, behaviour, cli, link_natively, llvm, needs, slow, symbols, write
 
@@ -129,3 +129,17 @@ def test_both_commands_divide_unless_told_not_to(divides):
     expected = behaviour(link_natively("expected", "-O0", "-xc", source))
     for program in ("built", "driven"):
         assert (bool(pieces_in(program)), behaviour(program)) == (divides, expected)
+
+
+@pytest.mark.parametrize("kind", ["-flto=thin", slow("-flto=full")])
+def test_an_lto_object_is_divided_before_clang_optimizes_it(kind):
+    source = write("giant.c", straight_program(9000, live=False))
+    assert run([CC], "-O2", kind, "-c", source) == run([CC], "-O2", kind, "giant.o", "-o", "program") == (0, b"", b"")
+    assert pieces_in("giant.o")
+    assert (b"<GLOBALVAL_SUMMARY_BLOCK" in llvm("llvm-bcanalyzer", "-dump", "giant.o")) == (kind == "-flto=thin")
+    assert behaviour("program") == behaviour(link_natively("expected", "-O0", "-xc", source))
+
+
+def test_an_lto_object_that_only_looks_giant_is_clangs():
+    declared = "".join(f"int f{number}(void);\n" for number in range(5000))
+    as_clang_does("-O2", "-flto", "-c", write("plain.c", declared + "int warned(void) {}\n"))

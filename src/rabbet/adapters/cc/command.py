@@ -84,7 +84,9 @@ class _Command:
             raise HandOver
         self._messages, reason = os.fsencode(said), ""
         for job, route in zip(jobs, routes, strict=True):
-            if route is not Route.CLANG:
+            if route is Route.DIVIDE:
+                self._divide(job)
+            elif route is not Route.CLANG:
                 self._compile(job, route)
             elif links and job is jobs[-1]:
                 reason = self._link(job)
@@ -116,10 +118,25 @@ class _Command:
             with new_session(self._toolchain) as session:
                 code = compile_in_parts(job, route, bitcode, session)
             self._statistics.add(session.statistics)
-        try:
-            write_file(split_output(job)[1], code)
-        except RabbetError as error:
-            raise HandOver(str(error)) from None
+        _write_output(job, code)
+
+    def _divide(self, job: Job) -> None:
+        from rabbet.adapters.cc.in_parts import new_session
+        from rabbet.cutter.giants.step import divide_giant_functions
+
+        said_before, bitcode = self._messages, self._run_job(flags.front_end(job, Route.DIVIDE))
+        with new_session(self._toolchain) as session:
+            divided = session.wait(divide_giant_functions(job[-1], bitcode, session))
+        self._statistics.add(session.statistics)
+        if divided is bitcode:
+            self._messages = said_before
+            self._output += self._run_job(job)
+            return
+        with Started(flags.back_end(job, Route.DIVIDE)) as optimizer:
+            status, optimized, messages = optimizer.finish(divided)
+        if status or messages:
+            raise HandOver
+        _write_output(job, optimized)
 
     def _link(self, job: Job) -> str:
         """Gives the reason for a fallback that the user has not asked for."""
@@ -153,6 +170,13 @@ class _Command:
             raise HandOver
         self._messages += messages
         return output
+
+
+def _write_output(job: Job, content: bytes) -> None:
+    try:
+        write_file(split_output(job)[1], content)
+    except RabbetError as error:
+        raise HandOver(str(error)) from None
 
 
 def _give_notice(reason: str, link_arguments: list[str]) -> None:

@@ -47,6 +47,7 @@ _FRONT_END = (
     "-fcoverage-prefix-map=",
 )  # fmt: skip
 _LANGUAGES = {"c", "c++", "cpp-output", "c++-cpp-output", "ir"}
+_STATEMENTS_OF_A_GIANT = 4000
 
 
 class Route(enum.Enum):
@@ -57,6 +58,8 @@ class Route(enum.Enum):
     OPTIMIZE_WHOLE = enum.auto()
     """clang optimizes the whole file, and only code generation is cut."""
     PARTS = enum.auto()
+    DIVIDE = enum.auto()
+    """For `-flto`: giant functions are divided before clang optimizes the file."""
 
 
 def may_have_work(arguments: list[str]) -> bool:
@@ -65,9 +68,10 @@ def may_have_work(arguments: list[str]) -> bool:
         return False
     if links_bitcode(arguments):
         return True
+    sources = (each for each in arguments if not each.endswith(_NO_SOURCE_SUFFIXES) and _may_be_source(each))
     if _uses_lto(arguments) and "-ffat-lto-objects" not in arguments:
-        return False
-    return any(not argument.endswith(_NO_SOURCE_SUFFIXES) and _may_be_source(argument) for argument in arguments)
+        return any(map(_may_hold_a_giant, sources))
+    return any(sources)
 
 
 def hidden_side_effect(arguments: list[str]) -> str:
@@ -76,6 +80,14 @@ def hidden_side_effect(arguments: list[str]) -> str:
 
 def _may_be_source(argument: str) -> bool:
     return "." in os.path.basename(argument) and os.path.isfile(argument)
+
+
+def _may_hold_a_giant(path: str) -> bool:
+    """Whether very many statements stand between two braces in the first column. A wrong guess only costs time."""
+    if not os.access(path, os.R_OK) or os.path.getsize(path) < _STATEMENTS_OF_A_GIANT * len("a=b;"):
+        return False
+    with open(path, "rb") as file:
+        return any(stretch.count(b";") >= _STATEMENTS_OF_A_GIANT for stretch in file.read().split(b"\n}"))
 
 
 def links_bitcode(arguments: list[str]) -> bool:
@@ -123,7 +135,14 @@ def _makes_object(job: Job) -> bool:
     return job[1:2] == ["-cc1"] and "-emit-obj" in job
 
 
+def _makes_lto_object(job: Job) -> bool:
+    return job[1:2] == ["-cc1"] and "-emit-llvm-bc" in job and any(flag.startswith("-flto=") for flag in job)
+
+
 def route_of(job: Job) -> Route:
+    if _makes_lto_object(job):
+        is_usual = route_of(["-emit-obj" if word == "-emit-llvm-bc" else word for word in job]) is Route.PARTS
+        return Route.DIVIDE if is_usual and wants_division() and _may_hold_a_giant(job[-1]) else Route.CLANG
     if not _makes_object(job) or obstacle_to_cutting(job):
         return Route.CLANG
     flags = backend_flags(job)
@@ -151,14 +170,16 @@ def front_end(job: Job, route: Route) -> Job:
     arguments, _ = split_output(job)
     # With use lists in their order, a small file comes out byte for byte as clang makes it.
     action = ["-emit-llvm-bc", "-emit-llvm-uselists"]
-    if route is Route.PARTS:
+    if route is not Route.OPTIMIZE_WHOLE:
         action.append("-disable-llvm-passes")
     return [job[0], *(argument for argument in arguments if argument != "-emit-obj"), *action, "-o", "-"]
 
 
 def back_end(job: Job, route: Route) -> Job:
     """The rest of the job: bitcode from standard input, to an object on standard output."""
-    action = ["-emit-obj"] if route is Route.PARTS else ["-emit-obj", "-disable-llvm-passes"]
+    action = [] if route is Route.DIVIDE else ["-emit-obj"]
+    if route is Route.OPTIMIZE_WHOLE:
+        action.append("-disable-llvm-passes")
     files = [word for pair in pairwise(job) if pair[0] in (*_DWO_FILES, *_INCLUDE_DIRS) for word in pair]
     return [job[0], "-cc1", *backend_flags(job), *files, *action, "-o", "-", "-x", "ir", "-"]
 

@@ -2,7 +2,7 @@
 
 Several of LLVM's passes take quadratic time in the size of a function, and no plan can share one function out among
 cores or cache half of it. So a function that is a long chain of statements becomes a caller of *pieces*, which are
-ordinary local functions of about a thousand statements. All steps here take linear time.
+ordinary local functions of a thousand statements or two. All steps here take linear time.
 """
 
 from contextlib import closing, suppress
