@@ -208,7 +208,9 @@ def test_branch_records_of_a_whole_run_give_the_exact_counts():
 
 @needs("perf")
 def test_perfs_plain_samples_find_the_hot_path():
-    rabbet.build(write("app.c", MISLED.replace("i < 1000", "i < 100000000")), "mapped", address_map=True)
+    # Some processors deliver a timer's interrupt only after a slow instruction, so the hot path needs one.
+    longer = MISLED.replace("i < 1000", "i < 100000000").replace("i * 3", "i / (sink | 1) % 1000")
+    rabbet.build(write("app.c", longer), "mapped", address_map=True)
     if subprocess.run(
         ["perf", "record", "-q", "-operf.data", "-e", "cpu-clock:u", "./mapped"], capture_output=True
     ).returncode:
