@@ -30,6 +30,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)  ## Every benchmark, beside its peer; ONLY="split cold" picks some
+	-$(BIN)/rabbet toolchain install --fast
 	$(BIN)/python -m benchmarks $(ONLY)
 
 bindings: $(READY)  ## After calling a new function of LLVM's C API, or listing a new enumerator

@@ -6,29 +6,38 @@ import tempfile
 from pathlib import Path
 
 import rabbet
+from benchmarks.awkward import Awkward
 from benchmarks.bench import Row
 from benchmarks.driving import Driving
 from benchmarks.generating import Generating
 from benchmarks.giants import Giants
+from benchmarks.linking import Linking
 from benchmarks.offloading import Offloading
 from benchmarks.optimizing import Optimizing
 from benchmarks.running import Running
 from benchmarks.tuning import Tuning
 from benchmarks.twinning import Twinning
 from rabbet.tasks.pool import usable_cpus
+from rabbet.toolchain.discovery import find_toolchain
 
 BENCHMARKS = {
     "optimize": (Optimizing, Optimizing.cold),
     "optimize-rebuild": (Optimizing, Optimizing.rebuild),
+    "rebuild-g": (Optimizing, Optimizing.rebuild_g),
+    "memory": (Optimizing, Optimizing.memory),
+    "scale": (Optimizing, Optimizing.scale),
     "projection": (Optimizing, Optimizing.projection),
+    "many-files": (Awkward, Awkward.many_files),
+    "many-constants": (Awkward, Awkward.many_constants),
     "giant": (Giants, Giants.giant),
     "cc": (Driving, Driving.one_file),
-    "lto": (Driving, Driving.lto),
+    "lto": (Linking, Linking.lua),
+    "lto-cpython-thin": (Linking, Linking.cpython_thin),
+    "lto-cpython": (Linking, Linking.cpython_full),
+    "lto-sharing": (Linking, Linking.second_program),
     "cold": (Generating, Generating.cold),
     "rebuild": (Generating, Generating.rebuild),
-    "rebuild-g": (Generating, Generating.rebuild_g),
     "program": (Generating, Generating.program),
-    "scale": (Generating, Generating.scale),
     "split": (Generating, Generating.split),
     "run": (Running, Running.start_up),
     "steady": (Running, Running.steady),
@@ -52,7 +61,8 @@ def main() -> None:
 
     # As pip does for a wheel; a checkout may have no bytecode.
     compileall.compile_dir(Path(rabbet.__file__).parent, quiet=1)
-    print(f"On {usable_cpus()} CPUs. A ratio is peer / Rabbet, so above 1 is better.\n")
+    library = "the tuned libLLVM" if find_toolchain().tuned else "clang's own libLLVM"
+    print(f"On {usable_cpus()} CPUs, with {library}. A ratio is peer / Rabbet, so above 1 is better.\n")
     print("| What | Rabbet | Peer | | Ratio |\n|---|--:|---|--:|--:|")
     for name in options.names or BENCHMARKS:
         bench, benchmark = BENCHMARKS[name]

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import programs
+from programs.cpython import CPython
 
 SEED = 2026
+STATEMENT = "{ volatile int edit = 1; }"
 
 
 def reassembled(module: Path, out: Path) -> Path:
@@ -37,22 +39,36 @@ def edited_sources(sources: Sequence[Path], count: int) -> Iterator[Path]:
         # Much of a file may be switched off.
         preprocess = [*programs.tool("clang"), "-E", source]
         before, text = programs.run(*preprocess), source.read_text()
-        source.write_text(text.replace(line, f"{line} {{ volatile int edit = 1; }}", 1))
+        source.write_text(text.replace(line, f"{line} {STATEMENT}", 1))
         if programs.run(*preprocess) != before:
             yield source
             if (edited := edited + 1) == count:
                 return
 
 
-def edited_sqlite_sources(count: int, out: Path, *, adds_a_line: bool) -> Iterator[str]:
-    """Like `edited_modules`, but each edit is made in C and compiled with `-g`, so lines and checksums move."""
+def edited_cpython_files(python: CPython, count: int) -> Iterator[tuple[str, str]]:
+    """The name and the new text of one file after another, with a line added to one of its functions."""
+    chance, files = random.Random(SEED), sorted(python.sources.glob("Objects/*object.c"))
+    for file in chance.sample(files, count):
+        name, text = str(file.relative_to(python.sources)), file.read_text()
+        compiled = _defined_in(python.tree / Path(name).with_suffix(".o"))
+        headers = [found for found in re.finditer(r"(?m)^(\w+)\([^;{}]*\)\n\{$", text) if found[1] in compiled]
+        end = chance.choice(headers).end()
+        yield name, f"{text[:end]}\n{STATEMENT}{text[end:]}"
+
+
+def edited_sqlite_sources(count: int, out: Path) -> Iterator[str]:
+    """Like `edited_modules`, but each edit adds a line in the first tenth of the code, and is compiled with `-g`."""
     source = (programs.sqlite_sources() / "sqlite3.c").read_text()
-    compiled = programs.run(*programs.tool("llvm-nm"), "--defined-only", "-j", programs.sqlite(debug=True)).split()
+    compiled = _defined_in(programs.sqlite(debug=True, optimized=False))
     headers = re.finditer(r"(?m)^(?:static|SQLITE_\w+) [\w *]+?(\w+)\([^;{}]*\)\{$", source)
-    unique = {header[1]: header for header in headers if source.count(header[0]) == 1 and header[1] in compiled}
-    for name, header in random.Random(SEED).sample(sorted(unique.items()), count):
-        edit = "\n" * adds_a_line + " { volatile int edit = 1; }"
+    unique = [header for header in headers if header[1] in compiled and source.count(header[0]) == 1]
+    for header in random.Random(SEED).sample(unique[: len(unique) // 10], count):
         copy = out.with_name("sqlite3.c")
-        copy.write_text(source[: header.end()] + edit + source[header.end() :])
+        copy.write_text(f"{source[: header.end()]}\n{STATEMENT}{source[header.end() :]}")
         programs.compile_edited_sqlite(copy, out)
-        yield name
+        yield header[1]
+
+
+def _defined_in(module: Path) -> set[str]:
+    return set(programs.run(*programs.tool("llvm-nm"), "--defined-only", "-j", module).split())

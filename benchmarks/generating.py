@@ -42,17 +42,6 @@ class Generating(Bench):
             "SQLite: one edit", edited, edits.edited_modules(module, 20, edited), "llc", self._llc(module)
         )
 
-    def rebuild_g(self) -> Iterator[Row]:
-        module, edited = programs.sqlite(debug=True), self.scratch / "edited.bc"
-        self.cold_build(edits.reassembled(module, self.scratch / "original.bc"))
-        yield from self.rebuilds(
-            "SQLite -g: one edit in IR", edited, edits.edited_modules(module, 20, edited), "llc", self._llc(module)
-        )
-        self.cold_build(module)
-        for adds_a_line, how in ((False, "within a line"), (True, "that adds a line")):
-            changes = edits.edited_sqlite_sources(5, edited, adds_a_line=adds_a_line)
-            yield from self.rebuilds(f"SQLite -g: one edit in C {how}", edited, changes, "llc", self._llc(module))
-
     def split(self) -> Iterator[Row]:
         for debug in (False, True):
             for parts in (16, 256):
@@ -71,14 +60,6 @@ class Generating(Bench):
             self._llc_and_link(PROGRAMS[name]())
             ours, llc = (instructions([program, *arguments]) / 1e6 for program in (self.ours, self.theirs))
             yield Row(f"{name}: the built program", ours, "llc", llc, "M instructions")
-
-    def scale(self) -> Iterator[Row]:
-        small, large = programs.sqlite(), programs.sqlite_times_ten()
-        times = interleaved([partial(self.cold_build, large), partial(self.cold_build, small)], self.rounds)
-        yield Row("SQLite x10: cold build", times[0], "12 x Rabbet on SQLite", 12 * times[1])
-        shutil.rmtree(self.cache)
-        memory = peak_megabytes([*self.build(large), "-j1"]), peak_megabytes(self._llc(large))
-        yield Row("SQLite x10: cold build -j 1, memory", memory[0], "llc", memory[1], "MB")
 
     def _llc(self, module: Path) -> Command:
         return [*tool("llc"), "-O2", "-relocation-model=pic", "-filetype=obj", module, "-o", self.scratch / "llc.o"]

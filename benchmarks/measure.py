@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -43,7 +43,13 @@ def spread(times: Sequence[float]) -> float:
     return (third - first) / median
 
 
-def peak_megabytes(command: Command) -> float:
+def seconds_and_megabytes(command: Command) -> tuple[float, float]:
+    """For a command that takes so long that it will do to sample it seldom."""
+    start, memory = time.perf_counter(), peak_megabytes(command, interval=0.25)
+    return time.perf_counter() - start, memory
+
+
+def peak_megabytes(command: Command, interval: float = 0.002) -> float:
     """The peak of the proportional set size, summed over the command's processes. Sampling slows the command."""
     peak = 0
     with psutil.Popen(command, stdout=subprocess.DEVNULL) as root:
@@ -54,17 +60,18 @@ def peak_megabytes(command: Command) -> float:
                 total = sum(process.memory_full_info().pss for process in family)
                 if family[1:] == root.children(recursive=True):
                     peak = max(peak, total)
-            time.sleep(0.002)
+            time.sleep(interval)
     if root.returncode:
         raise SystemExit(f"{command[0]} failed")
     return peak / 1e6
 
 
-def instructions(command: Command) -> int:
+def instructions(command: Command, environment: Mapping[str, object] = {}) -> int:
+    settings = (f"{name}={value}" for name, value in environment.items())
     with tempfile.NamedTemporaryFile("r") as profile:
-        run("valgrind", "--tool=callgrind", f"--callgrind-out-file={profile.name}", *command)
+        run("env", *settings, "valgrind", "--tool=callgrind", f"--callgrind-out-file={profile.name}", *command)
         return int(re.findall(r"(?m)^summary: (\d+)", profile.read())[0])
 
 
-def code_kilobytes(program: Path) -> float:
-    return int(re.findall(r"(?m)^\.text +(\d+)", run(*tool("llvm-size"), "-A", program))[0]) / 1e3
+def section_kilobytes(program: Path, section: str = ".text") -> float:
+    return int(re.findall(rf"(?m)^{re.escape(section)} +(\d+)", run(*tool("llvm-size"), "-A", program))[0]) / 1e3

@@ -18,6 +18,7 @@ from rabbet.toolchain.discovery import find_toolchain
 HOME = Path(__file__).resolve().parent.parent / "build" / "programs"
 LUA_WORKLOAD = Path(__file__).with_name("workload.lua")
 CASADI = "casadi==3.8.2"
+_UNOPTIMIZED = ("-Xclang", "-disable-llvm-passes")
 
 
 class Files(NamedTuple):
@@ -108,23 +109,26 @@ def sqlite_sources() -> Path:
 
 
 def compile_edited_sqlite(amalgamation: Path, out: Path) -> None:
-    """With debug info, which names the file: an edited copy must not differ by where it lies."""
+    """Unoptimized, and with debug info, which names the file: an edited copy must not differ by where it lies."""
     (original, *others), flags = sqlite_files()
-    _compile_and_join(
-        [amalgamation, *others], [*flags, "-g", f"-ffile-prefix-map={amalgamation.parent}={original.parent}"], out
-    )
+    in_place = f"-ffile-prefix-map={amalgamation.parent}={original.parent}"
+    _compile_and_join([amalgamation, *others], [*flags, "-g", *_UNOPTIMIZED, in_place], out)
 
 
 def sqlite_times_ten() -> Path:
-    """SQLite, and nine more copies of it whose symbols are all local."""
+    """Unoptimized SQLite, and nine more copies of it that export their symbols under other names."""
 
     def multiply(out: Path) -> None:
-        import rabbet
+        original = sqlite(optimized=False)
+        exported = set(run(*tool("llvm-nm"), "--defined-only", "--extern-only", "-j", original).split())
+        pieces = re.split(r"(?<=@)([\w.]+)", run(*tool("llvm-dis"), original, "-o", "-"))
+        with tempfile.TemporaryDirectory() as scratch:
+            copies = [Path(scratch, f"{number}.ll") for number in range(1, 10)]
+            for copy in copies:
+                copy.write_text("".join(f"{piece}_{copy.stem}" if piece in exported else piece for piece in pieces))
+            run(*tool("llvm-link"), original, *copies, "-o", out)
 
-        run(*tool("opt"), "-passes=internalize", sqlite(), "-o", out)
-        out.write_bytes(rabbet.link([sqlite(), *[out.read_bytes()] * 9]))
-
-    return once("sqlite-x10.bc", multiply)
+    return once("sqlite-x10-unoptimized.bc", multiply)
 
 
 def reference(kind: str, module: Path) -> Path:
@@ -151,7 +155,7 @@ def lua_with_control_points() -> Path:
 def _whole_program(name: str, find_files: Callable[[], Files], debug: bool, optimized: bool) -> Path:
     def make(out: Path) -> None:
         paths, flags = find_files()
-        _compile_and_join(paths, [*flags, *["-g"] * debug, *["-Xclang", "-disable-llvm-passes"] * (not optimized)], out)
+        _compile_and_join(paths, [*flags, *["-g"] * debug, *_UNOPTIMIZED * (not optimized)], out)
 
     return once(f"{name}{'-g' * debug}{'-unoptimized' * (not optimized)}.bc", make)
 
