@@ -40,12 +40,12 @@ def test_only_living_code_makes_demands(link):
 
 
 def test_what_a_snippet_refers_to_is_shared_and_all_else_is_local(surveys, link):
-    (piece, snippet), (roles,) = plan_input(surveys[1], PREVAILING[1], link.demands[1], DEFAULT_SIZES, ".x")
-    assert set(piece.names) == {"state", "small", "large", "helper"}
+    (cutout, snippet), (roles,) = plan_input(surveys[1], PREVAILING[1], link.demands[1], DEFAULT_SIZES, ".x")
+    assert set(cutout.names) == {"state", "small", "large", "helper"}
     assert (roles.internal, sorted(roles.optional)) == (["helper"], ["large", "small", "state.x"])
     assert (snippet.symbols, [symbol.name for symbol in snippet.imports]) == ([], ["small"])
 
 
-def test_a_piece_imports_the_small_functions_that_it_calls(surveys, link):
+def test_a_cutout_imports_the_small_functions_that_it_calls(surveys, link):
     _, (roles,) = plan_input(surveys[0], PREVAILING[0], link.demands[0], DEFAULT_SIZES, ".x")
     assert link.imports_of(roles) == ["small"]

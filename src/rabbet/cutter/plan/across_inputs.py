@@ -5,9 +5,9 @@ other is little, and comes from their outlines:
 
 - Which of its definitions others use. All that neither they nor native code can reach is dead.
 - Which of those are small enough to inline. Each is cut out as a snippet: a module that holds only it, and the small
-  locals that it uses. A part is then its own piece of one input, joined with the snippets that it imports.
+  locals that it uses. A part is then its own cutout of one input, joined with the snippets that it imports.
 
-Both go into an input's demands, which decide its plan along with its own content.
+Both go into an input's demands. They decide what of it is compiled, but not which part that goes into.
 """
 
 from collections import Counter
@@ -15,7 +15,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from rabbet.cutter.model import Graph, Import, Node, PartPlan, Plan, Role, Survey
-from rabbet.cutter.plan.call_trees import call_plan
+from rabbet.cutter.plan.call_trees import library_plan
 from rabbet.cutter.plan.inlining import LikelyInlined, steps_of
 from rabbet.cutter.plan.runs import tied_groups
 from rabbet.cutter.plan.sizes import PartSizes
@@ -53,8 +53,8 @@ class Demands(NamedTuple):
     snippets: list[str]
 
 
-class PieceRoles(NamedTuple):
-    """What becomes of the definitions in one part's own piece, and what the piece needs."""
+class CutoutRoles(NamedTuple):
+    """What becomes of the definitions in one part's own cutout, and what the cutout needs."""
 
     internal: list[str]
     hidden: list[str]
@@ -62,6 +62,7 @@ class PieceRoles(NamedTuple):
     """Under their names in parts: those that trimming may drop."""
     defined: list[str]
     """Those that are not locals, copies included."""
+    copies: list[str]
     uses: list[str]
     """The symbols that are not locals, and that it does not hold."""
     looped: list[str]
@@ -115,39 +116,42 @@ class LinkPlan:
             for name in sorted(owners.keys() & names):
                 self.demands[owners[name]][field].append(name)
 
-    def imports_of(self, piece: PieceRoles) -> list[str]:
-        uses = dict.fromkeys(filter(self.snippets.__contains__, piece.uses), 1)
-        user = Node(uses, set(piece.looped), 0, Role.ROOT, Import.NEVER, is_function=True, merges_with_caller=False)
-        return sorted(self._likely.reached_from([user]).keys() - piece.defined)
+    def imports_of(self, cutout: CutoutRoles) -> list[str]:
+        uses = dict.fromkeys(filter(self.snippets.__contains__, cutout.uses), 1)
+        user = Node(uses, set(cutout.looped), 0, Role.ROOT, Import.NEVER, is_function=True, merges_with_caller=False)
+        return sorted(self._likely.reached_from([user]).keys() - cutout.defined)
 
 
 def plan_input(
     survey: Survey, prevailing: Collection[str], demands: Demands, sizes: PartSizes, suffix: str
-) -> tuple[Plan, list[PieceRoles]]:
-    """The input's own pieces, followed by its snippets; and the roles in the former."""
+) -> tuple[Plan, list[CutoutRoles]]:
+    """The input's own cutouts, followed by its snippets; and the roles in the former."""
     graph, symbols = _graph_of(survey), {symbol.name: symbol for symbol in survey.symbols}
     likely = LikelyInlined(graph)
     snippets = [_snippet(name, graph, likely, prevailing) for name in demands.snippets]
     in_snippets = {used for names in snippets for name in names for used in graph[name].uses}
     visible = set(demands.visible)
     wanted = {*visible, *demands.used, *(name for name in in_snippets if graph[name].role is not Role.COPY)}
-    plan = call_plan(survey._replace(graph=_with_roots(graph, prevailing, wanted)), sizes, limit=sizes.in_a_link)
+    roots = [name for name, node in graph.items() if node.role is Role.ROOT and name not in prevailing]
+    as_library = survey._replace(graph=_for_any_program(graph, prevailing, likely))
+    plan = library_plan(as_library, sizes, [*roots, *(graph.keys() & wanted)])
     plan = [
         share._replace(symbols=[s._replace(shared=s.shared or s.name in wanted) for s in share.symbols])
         for share in plan
     ]
 
-    def roles_in(share: PartPlan) -> PieceRoles:
+    def roles_in(share: PartPlan) -> CutoutRoles:
         held = [symbol.name for symbol in (*share.symbols, *share.imports)]
         unseen = [s for s in share.symbols if s.name in prevailing and s.name not in visible]
         locals_ = (s for s in share.symbols if s.promoted and graph[s.name].role is Role.ON_DEMAND)
         uses, looped = _uses_beyond_locals(held, graph, prevailing)
         defined = [name for name in held if not symbols[name].promoted]
-        return PieceRoles(
+        return CutoutRoles(
             internal=[symbol.name for symbol in unseen if not symbol.shared],
             hidden=[symbol.name for symbol in unseen if symbol.shared],
             optional=[symbol.name_in_parts(suffix) for symbol in (*unseen, *locals_) if symbol.shared],
             defined=defined,
+            copies=[symbol.name for symbol in share.imports if not symbol.promoted],
             uses=sorted(uses.keys() - defined),
             looped=looped,
         )
@@ -160,17 +164,28 @@ def _graph_of(survey: Survey) -> Graph:
     return survey.graph
 
 
-def _with_roots(graph: Graph, prevailing: Collection[str], wanted: Collection[str]) -> Graph:
-    """A prevailing definition that nothing outside its input wants is as good as a local."""
+def _for_any_program(graph: Graph, prevailing: Collection[str], likely: LikelyInlined) -> Graph:
+    """What other inputs may want is a root only if this one has no use for it. Otherwise it is placed like a local."""
     counts = Counter[str]()
     for node in graph.values():
         counts.update(node.uses)
+    reached = set[str]()
+
+    def reach(pending: list[str]) -> None:
+        while pending:
+            if (name := pending.pop()) not in reached:
+                reached.add(name)
+                if graph[name].role is not Role.COPY or name in likely.small_for_loops:
+                    pending += graph[name].uses
+
+    reach([name for name, node in graph.items() if node.role is Role.ROOT and name not in prevailing])
     resolved = dict(graph)
-    for name in graph.keys() & prevailing:
-        merges = graph[name].is_function and counts[name] == 1 and graph[name].imported is not Import.NEVER
-        resolved[name] = graph[name]._replace(role=Role.ON_DEMAND, merges_with_caller=merges)
-    for name in graph.keys() & wanted:
-        resolved[name] = graph[name]._replace(role=Role.ROOT, merges_with_caller=False)
+    # Those that nothing uses come first, so that the others are roots only in a circle of their own.
+    for name in sorted((name for name in graph if name in prevailing), key=lambda name: counts[name] > 0):
+        node, is_root = graph[name], name not in reached
+        merges = not is_root and node.is_function and counts[name] == 1 and node.imported is not Import.NEVER
+        resolved[name] = node._replace(role=Role.ROOT if is_root else Role.ON_DEMAND, merges_with_caller=merges)
+        reach([name])
     return resolved
 
 

@@ -12,7 +12,7 @@ local ones that are called once. So:
 A symbol that no other part uses keeps its linkage, and one that nothing reaches is in no part.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from rabbet.cutter.model import Graph, PartPlan, Plan, Role, Survey, SurveyedSymbol
 from rabbet.cutter.plan.inlining import LikelyInlined
@@ -23,16 +23,27 @@ from rabbet.cutter.plan.sizes import DEFAULT_SIZES, PartSizes
 _IMPORT_OVERHEAD = 4 << 10
 # Each further part optimizes its imports again, so these parts are larger than those that are only compiled.
 _PART_SCALE = 1.5
+# Small local functions are a fifth or a quarter of a program in C, and half of one in C++.
+_FEW_IMPORTS = 1 / 3
 
 
-def call_plan(survey: Survey, sizes: PartSizes = DEFAULT_SIZES, overhead: int = 0, limit: int = 0) -> Plan:
-    """`limit` is the most that a part should cost. By default it follows from the module's size."""
+def call_plan(survey: Survey, sizes: PartSizes = DEFAULT_SIZES, overhead: int = 0) -> Plan:
     planner = _Planner(survey, sizes.largest_tree)
-    trees = planner.trees()
-    costs = [planner.cost(tree) for tree in trees]
-    limit = limit or sizes.limit(sum(costs), max(overhead, _IMPORT_OVERHEAD), _PART_SCALE)
-    runs = stable_runs([tree[0].stable_name for tree in trees], costs, limit)
-    return planner.complete([[symbol for position in run for symbol in trees[position]] for run in runs])
+    if planner.share_of_small_functions() < _FEW_IMPORTS:
+        sizes = sizes._replace(largest=min(sizes.largest, max(sizes.largest_with_few_imports, overhead)))
+    return planner.plan(lambda total: sizes.limit(total, max(overhead, _IMPORT_OVERHEAD), _PART_SCALE))
+
+
+def library_plan(survey: Survey, sizes: PartSizes, wanted: Iterable[str]) -> Plan:
+    """For only what `wanted` reaches. Each definition has the place that it would have if all were wanted.
+
+    So two programs that want different things of one module still have most of its parts in common.
+    """
+    planner = _Planner(survey, sizes.largest_tree)
+    whole, live = planner.plan(lambda _: sizes.in_a_link), planner.reachable(wanted)
+    shared = {symbol.name for share in whole for symbol in share.symbols if symbol.shared}
+    placed = [kept for share in whole if (kept := [symbol for symbol in share.symbols if symbol.name in live])]
+    return planner.complete(placed, shared)
 
 
 class _Planner:
@@ -46,10 +57,22 @@ class _Planner:
         self._groups = {symbol.name: group for group in tied_groups(survey) for symbol in group}
         self._likely = LikelyInlined(self._graph)
         self._small, self._small_for_loops = self._likely.small, self._likely.small_for_loops
-        self._live = self._reachable()
+        self._live = self.reachable(name for name, node in self._graph.items() if node.role is Role.ROOT)
         self._floating = {name for name in self._live if self._has_no_place(name)}
 
-    def trees(self) -> list[list[SurveyedSymbol]]:
+    def share_of_small_functions(self) -> float:
+        """Of those that have no place of their own, in the cost of all that lives."""
+        small = sum(self._symbols[name].steady_cost for name in self._floating if self._graph[name].is_function)
+        return small / (sum(self._symbols[name].steady_cost for name in self._live) or 1)
+
+    def plan(self, limit_for: Callable[[int], int]) -> Plan:
+        """`limit_for` is given the cost of all, and tells the most that a part should have."""
+        trees = self._trees()
+        costs = list(map(self._cost, trees))
+        runs = stable_runs([tree[0].stable_name for tree in trees], costs, limit_for(sum(costs)))
+        return self.complete([[symbol for position in run for symbol in trees[position]] for run in runs], set())
+
+    def _trees(self) -> list[list[SurveyedSymbol]]:
         """All that has a place, in the module's order, with each local that has one user behind that user."""
         leaders = [name for name in self._symbols if self._leader(name) == name and name in self._live]
         children: dict[str, list[str]] = {leader: [] for leader in leaders}
@@ -62,7 +85,7 @@ class _Planner:
                 tops.append(leader)
         return [tree for top in tops for tree in self._grow(top, children)]
 
-    def cost(self, symbols: Iterable[SurveyedSymbol]) -> int:
+    def _cost(self, symbols: Iterable[SurveyedSymbol]) -> int:
         """With the small callees, whose bodies will be inlined."""
         return sum(
             symbol.steady_cost
@@ -70,11 +93,11 @@ class _Planner:
             for symbol in symbols
         )
 
-    def complete(self, placed: list[list[SurveyedSymbol]]) -> Plan:
+    def complete(self, placed: list[list[SurveyedSymbol]], shared_anyway: set[str]) -> Plan:
         """Add to each part what it imports, and the floating definitions that it is the first to reach."""
         owners = {symbol.name: index for index, symbols in enumerate(placed) for symbol in symbols}
         contents = [self._close([symbol.name for symbol in part], index, owners) for index, part in enumerate(placed)]
-        shared = {
+        shared = shared_anyway | {
             used
             for index, names in enumerate(contents)
             for name in names
@@ -91,9 +114,8 @@ class _Planner:
             plan.append(PartPlan(own, [symbol for symbol in symbols if owners.get(symbol.name) != index]))
         return plan
 
-    def _reachable(self) -> set[str]:
-        live: set[str] = set()
-        pending = [name for name, node in self._graph.items() if node.role is Role.ROOT]
+    def reachable(self, roots: Iterable[str]) -> set[str]:
+        live, pending = set[str](), list(roots)
         while pending:
             if (name := pending.pop()) not in live:
                 for member in self._groups[name]:
@@ -144,7 +166,7 @@ class _Planner:
         for leader in reversed(downwards):
             inlined = [child for child in children[leader] if self._merges(child)]
             cut_off.update(set(children[leader]).difference(inlined))
-            weights[leader] = self.cost(self._groups[leader]) + sum(weights[child] for child in inlined)
+            weights[leader] = self._cost(self._groups[leader]) + sum(weights[child] for child in inlined)
             inlined.sort(key=weights.__getitem__)
             while inlined and weights[leader] > self._largest_tree:
                 cut_off.add(inlined[-1])
