@@ -8,6 +8,7 @@ from rabbet.builder.options import BuildOptions, Optimize
 from rabbet.builder.preparation import prepare_modules
 from rabbet.builder.runtimes import check_trace_runtime, trace_support
 from rabbet.codegen.backend import LibraryBackend
+from rabbet.linker.driver import Driver
 from rabbet.linker.line import LinkLine
 from rabbet.linker.options import Product
 from rabbet.linker.program import link_into_object, start_link
@@ -46,19 +47,20 @@ def build_program(
     A job with steps of its own for each part, such as block layout, gives its `compile_step`, and any `last_flags` for
     the link that depend on all that it has compiled.
     """
-    if options.lto:
-        # The optimizer waits until lld has resolved the symbols.
-        line = yield from prepare_modules(line, options._replace(optimize=Optimize.PARTS), session)
-    else:
-        line = yield from compile_step(line, options, options.backend(), session, 0)
     if options.product is Product.OBJECT:
-        return link_into_object(line, name, session)
-    tracing = yield from trace_support(line, session)
-    with start_link(line + tracing, name, options.link, session) as link:
-        if chosen := (yield from link.choose_bitcode(options.level)):
-            compiling = _compile_bitcode(chosen, options, compile_step, session, line.next_module_number)
-            yield from link.replace_bitcode(chosen, compiling)
-        program = link.finish(last_flags())
+        return link_into_object((yield from compile_step(line, options, options.backend(), session, 0)), name, session)
+    with Driver(line, options.link, session.toolchain) as driver:
+        if options.lto:
+            # The optimizer waits until lld has resolved the symbols.
+            line = yield from prepare_modules(line, options._replace(optimize=Optimize.PARTS), session)
+        else:
+            line = yield from compile_step(line, options, options.backend(), session, 0)
+        tracing = yield from trace_support(line, session)
+        with start_link(line + tracing, name, driver, session) as link:
+            if chosen := (yield from link.choose_bitcode(options.level)):
+                compiling = _compile_bitcode(chosen, options, compile_step, session, line.next_module_number)
+                yield from link.replace_bitcode(chosen, compiling)
+            program = link.finish(last_flags())
     check_trace_runtime(program, line, tracing, options.product)
     return program
 

@@ -1,39 +1,71 @@
-"""Linking through clang's driver, which knows the system's start files and libraries."""
+"""Linking as clang's driver would, which knows the system's start files and libraries."""
 
-import os
 from collections.abc import Sequence
+from functools import cached_property
+from typing import Self
 
 from rabbet.linker.line import LinkLine
 from rabbet.linker.options import LinkOptions, Product
 from rabbet.linker.scratch import LinkScratch, link_scratch
+from rabbet.system.errors import RabbetError
 from rabbet.toolchain.jobs import read_jobs, split_output
+from rabbet.toolchain.spawning import Started
 from rabbet.toolchain.tools import Toolchain, ToolRun
 
 _CXX_RUNTIME = "-lstdc++"
+_OUR_ARGUMENTS = "<the link line>"
 
 
-class DriverCommand:
-    """clang's command for one link. It adds libm and the C++ runtime, which count only if they are needed."""
+class Driver:
+    """Asks clang what it would pass to lld around a line. That takes as long as a small link, so it is asked early."""
 
-    def __init__(self, line: LinkLine, options: LinkOptions, scratch: LinkScratch, toolchain: Toolchain) -> None:
-        self._scratch, self._toolchain = scratch, toolchain
-        self._flags = [f"--ld-path={toolchain.tool('ld.lld')}", "-fuse-ld=lld"]
+    def __init__(self, line: LinkLine, options: LinkOptions, toolchain: Toolchain) -> None:
+        self.options, self.toolchain = options, toolchain
+        flags = [f"--ld-path={toolchain.tool('ld.lld')}", "-fuse-ld=lld"]
         if options.product is Product.SHARED_LIBRARY:
-            self._flags.append("-shared")
+            flags.append("-shared")
         elif "-static" not in options.driver_flags:
-            self._flags.append("-pie")
-        self._flags += options.driver_flags
+            flags.append("-pie")
+        # The driver puts these ahead of the system's directories.
+        self._directories = [flag for flag in line.flags if flag.startswith("-L") and flag != "-L"]
+        flags += [*options.driver_flags, *self._directories, "-Xlinker", _OUR_ARGUMENTS]
+        self._asking = Started([*toolchain.command("clang"), "-###", *flags])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self._asking.__exit__(*failure)
+
+    def around(self, arguments: Sequence[str]) -> list[str]:
+        """All of lld's arguments, but for the output."""
+        place, ours = self._answer.index(_OUR_ARGUMENTS), (a for a in arguments if a not in self._directories)
+        return [*self._answer[:place], *ours, *self._answer[place + 1 :]]
+
+    @cached_property
+    def _answer(self) -> list[str]:
+        jobs, said = read_jobs(self._asking.finish()[2])
+        if not jobs:
+            raise RabbetError(f"clang cannot link on this machine: {said.strip()}")
+        return split_output(jobs[-1])[0]
+
+
+class LinkCommand:
+    """lld's command for one link. It adds libm and the C++ runtime, which count only if they are needed."""
+
+    def __init__(self, line: LinkLine, driver: Driver, scratch: LinkScratch) -> None:
+        self._driver, self._scratch = driver, scratch
         self._arguments = scratch.arguments_for(line)
-        self._runtimes = [] if "-nostdlib" in options.driver_flags else [_CXX_RUNTIME, "-lm"]
+        self._runtimes = [] if "-nostdlib" in driver.options.driver_flags else [_CXX_RUNTIME, "-lm"]
 
-    def linker_arguments(self) -> list[str]:
-        """What the driver would pass to lld, without the output. Empty if it would fail."""
-        jobs, _ = read_jobs(os.fsencode(self._toolchain.run("clang", ["-###", *self._command(())]).messages))
-        return split_output(jobs[-1])[0] if jobs else []
+    def arguments(self, last: Sequence[str] = ()) -> list[str]:
+        """Without the output."""
+        runtimes = ["--push-state", "--as-needed", *self._runtimes, "--pop-state"]
+        return self._driver.around([*self._arguments, *runtimes, *last])
 
-    def run(self, last_arguments: Sequence[str] = ()) -> ToolRun:
-        run = self._toolchain.run_for_output("clang", self._command(last_arguments), self._scratch.printed)
-        return self.run(last_arguments) if self.drop_missing_runtime(run.messages) else run
+    def run(self, last: Sequence[str] = ()) -> ToolRun:
+        run = self._driver.toolchain.run_for_output("ld.lld", self.arguments(last), self._scratch.printed)
+        return self.run(last) if self.drop_missing_runtime(run.messages) else run
 
     def drop_missing_runtime(self, messages: str) -> bool:
         """True if lld's messages say that this system has no C++ runtime. The link is then worth another try."""
@@ -42,20 +74,8 @@ class DriverCommand:
         self._runtimes.remove(_CXX_RUNTIME)
         return True
 
-    def _command(self, last_arguments: Sequence[str]) -> list[str]:
-        arguments = (*self._arguments, "--push-state", "--as-needed", *self._runtimes, "--pop-state", *last_arguments)
-        return [*self._flags, *(word for argument in arguments for word in _through_driver(argument))]
-
 
 def link_image(line: LinkLine, options: LinkOptions, toolchain: Toolchain) -> bytes:
     """A plain link. It leaves any bitcode to lld, and promoted names as they are."""
-    with link_scratch() as scratch:
-        return scratch.output_of(DriverCommand(line, options, scratch, toolchain).run())
-
-
-def _through_driver(argument: str) -> list[str]:
-    if argument.startswith("-L") and argument != "-L":
-        return [argument]  # So that it is searched ahead of the system's directories.
-    if argument.startswith("@"):
-        return [f"-Wl,{argument}"]  # On its own, the driver would read the response file itself.
-    return ["-Xlinker", argument]
+    with Driver(line, options, toolchain) as driver, link_scratch() as scratch:
+        return scratch.output_of(LinkCommand(line, driver, scratch).run())

@@ -1,6 +1,6 @@
 """A build's link, in three steps, so that its caller can compile the bitcode that lld chooses.
 
-with start_link(line, name, options, session) as link:
+with start_link(line, name, driver, session) as link:
     if chosen := (yield from link.choose_bitcode(level)):
         yield from link.replace_bitcode(chosen, objects_of(chosen))
     program = link.finish(last_flags)
@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING
 from rabbet.codegen.levels import Level
 from rabbet.inputs.sources import Format
 from rabbet.linker import promoted_names
-from rabbet.linker.driver import DriverCommand
+from rabbet.linker.driver import Driver, LinkCommand
 from rabbet.linker.line import LinkLine
-from rabbet.linker.options import LinkOptions
 from rabbet.linker.scratch import LinkScratch, link_scratch
 from rabbet.system import archives
 from rabbet.system.errors import HandOver
@@ -33,24 +32,24 @@ if TYPE_CHECKING:  # Most links have no bitcode, and no time for these imports.
 class ProgramLink:
     """The link of an executable or a shared library. Where a step cannot be sure, lld compiles the bitcode itself."""
 
-    def __init__(self, line: LinkLine, name: str, options: LinkOptions, scratch: LinkScratch, session: Session) -> None:
+    def __init__(self, line: LinkLine, name: str, driver: Driver, scratch: LinkScratch, session: Session) -> None:
         self._line, self._name, self._scratch, self._session = line, name, scratch, session
-        self._driver = DriverCommand(line, options, scratch, session.toolchain)
+        self._command = LinkCommand(line, driver, scratch)
         self._arguments: list[str] = []
         self._second_link: SecondLink | None = None
         self._fallback_reason = ""
 
     def choose_bitcode(self, level: Level) -> Flow["ChosenBitcode | None"]:
         """All the bitcode that lld takes from the line. None if there is none for us."""
-        if _may_bring_bitcode(self._line) and (arguments := self._driver.linker_arguments()):
+        if _may_bring_bitcode(self._line):
             from rabbet.linker.lto.choosing import choose_bitcode
 
-            self._arguments = arguments
+            self._arguments = self._command.arguments()
             try:
-                chosen = yield from choose_bitcode(arguments, self._scratch.directory, level, self._session)
+                chosen = yield from choose_bitcode(self._arguments, self._scratch.directory, level, self._session)
                 return chosen._replace(names=list(map(self._scratch.readable, chosen.names))) if chosen else None
             except HandOver as handed_over:
-                if self._driver.drop_missing_runtime(str(handed_over)):
+                if self._command.drop_missing_runtime(str(handed_over)):
                     return (yield from self.choose_bitcode(level))
                 self._fallback_reason = str(handed_over)
         return None
@@ -70,7 +69,7 @@ class ProgramLink:
         if self._second_link:
             run = self._run_second_link(self._second_link, last_arguments)
         else:
-            run = self._driver.run(last_arguments)
+            run = self._command.run(last_arguments)
             if self._fallback_reason and not run.status:
                 _fall_back(self._scratch.readable(self._fallback_reason), self._arguments, self._session)
         return promoted_names.with_original_names(self._scratch.output_of(run))
@@ -85,10 +84,10 @@ class ProgramLink:
 
 
 @contextmanager
-def start_link(line: LinkLine, name: str, options: LinkOptions, session: Session) -> Iterator[ProgramLink]:
+def start_link(line: LinkLine, name: str, driver: Driver, session: Session) -> Iterator[ProgramLink]:
     """`name` is the output's, for reports."""
     with session.statistics.timeline.span("link", name), link_scratch() as scratch:
-        yield ProgramLink(line, name, options, scratch, session)
+        yield ProgramLink(line, name, driver, scratch, session)
 
 
 def link_into_object(line: LinkLine, name: str, session: Session) -> bytes:

@@ -13,7 +13,7 @@ from rabbet.system.errors import RabbetError, cannot, warn
 from rabbet.system.files import without_percent_signs
 from rabbet.toolchain.tools import ToolRun, as_operand
 
-_NOISE = r"(?m)^(clang.*: error: linker command failed|ld\.lld: error: too many errors).*\n?"
+_NOISE = r"(?m)^ld\.lld: error: too many errors.*\n?"
 # IR text that names no source file has a stand-in, which would only confuse.
 _NAMELESS_SOURCE = r"(>>> (?:referenced by|defined at) )module\n>>> +"
 _CURES = {

@@ -1,8 +1,9 @@
-"""Starting a command with next to no cost of our own, for `rabbet-cc`. Importing `subprocess` takes 10 ms."""
+"""Starting a command with next to no cost of our own. Importing `subprocess` takes 10 ms."""
 
 import os
 import signal
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NoReturn, Self
 
 from rabbet.system.errors import cannot
@@ -33,7 +34,8 @@ class Started:
 
     def __exit__(self, *_: object) -> None:
         if self._pid:
-            os.kill(self._pid, signal.SIGKILL)
+            with suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGKILL)
             self.finish()
 
     def finish(self, stdin: bytes = b"") -> tuple[int, bytes, bytes]:
@@ -45,7 +47,10 @@ class Started:
                     pipe.write(stdin)
             except BrokenPipeError:
                 pass  # Its status tells why.
-        status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        try:
+            status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        except ChildProcessError:
+            status = 0  # A caller that ignores SIGCHLD gets none, from `subprocess` either.
         self._pid = 0
         output, messages = map(_take, self._captures)
         return status, output, messages
