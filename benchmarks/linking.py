@@ -63,10 +63,10 @@ class Linking(Bench):
     def cpython_full(self) -> Iterator[Row]:
         python, peer = CPython("full"), "clang -flto"
         ours, theirs = self._commands(python.copy_objects(self.scratch))
-        runs = [(self._afresh(seconds_and_megabytes, ours), seconds_and_megabytes(theirs)) for _ in range(self.rounds)]
-        (cold, memory), (clang, its_memory) = (
-            map(statistics.median, zip(*each, strict=True)) for each in zip(*runs, strict=True)
-        )
+        runs = [
+            (*self._afresh(seconds_and_megabytes, ours), *seconds_and_megabytes(theirs)) for _ in range(self.rounds)
+        ]
+        cold, memory, clang, its_memory = map(statistics.median, zip(*runs, strict=True))
         yield Row("CPython: cold", cold, peer, clang)
         yield Row("CPython: cold, memory", memory, peer, its_memory, "MB")
         for section in (".text", ".debug_info"):

@@ -141,3 +141,25 @@ def test_symbols_that_another_build_of_llvm_wrote_are_not_trusted(monkeypatch):
     monkeypatch.delenv("LLVM_OVERRIDE_PRODUCER")
     main = compiled("main", "native", "int f(void); int main() { return f(); }")
     assert "member" in as_lld_links(main, archive("lib.a", member))
+
+
+def test_fortified_thin_objects_stay_apart_and_keep_their_checks():
+    flag = "-D_FORTIFY_SOURCE=2"
+    copy = "#include <string.h>\nchar room[4]; int copy(char *text) { strcpy(room, text); return room[0] == '?'; }"
+    main = 'int copy(char *); int main(int count, char **words) { return copy(words[1] ? words[1] : ""); }'
+    as_lld_links(compiled("main", "thin", main, flag), compiled("copy", "thin", copy, flag))
+    assert "joined_because" not in stats()
+    assert b"overflow detected" in subprocess.run(["./program", "too long"], capture_output=True).stderr
+
+
+def test_an_inputs_own_definitions_do_not_move_with_what_the_program_uses():
+    body = "{ unsigned s = 0; while (n--) s = s % 7 ? s * NUMBER + small(n) : s / 3; return s; }"
+    code = "static unsigned small(unsigned n) { return n ^ 5; } int count(void) { return 0; }" + "".join(
+        f"__attribute__((noinline)) unsigned f{n}(unsigned n) {body.replace('NUMBER', str(n))}" for n in range(400)
+    )
+    shared = compiled("library", "thin", code)
+    linked_by_rabbet(program_calling("one", range(400), "thin"), shared, "-o", "one")
+    as_lld_links(program_calling("two", range(20, 400), "thin"), shared)
+    lost_a_function = {"main", "f20"}
+    assert stats()["cached"] > 1
+    assert all(lost_a_function.intersection(names) for names in stats()["recompiled"])

@@ -169,3 +169,11 @@ def test_an_unwritable_cache_is_only_a_warning(monkeypatch):
     with pytest.warns(rabbet.RabbetWarning, match="cannot write to the cache") as caught:
         assert build(module())[0].cached == 0
     assert len(caught) == 1
+
+
+def test_a_module_of_data_is_neither_surveyed_nor_cut():
+    nodes = "".join(f"const void *const n{at} = &n{at - 1};" for at in range(1, 3000))
+    source = write("data.c", f"const void *const n0; {nodes} int main(void) {{ return n2999 != &n2998; }}")
+    assert rabbet.build(source, "program", stats="stats.json").parts == 1
+    assert "cut" not in json.loads(Path("stats.json").read_text())["seconds_by_action"]
+    assert behaviour("program")[0] == 0

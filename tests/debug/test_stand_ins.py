@@ -12,6 +12,8 @@ from dwarf import Dwarf
 from support import behaviour, emit_bitcode, link_natively, llc_and_link, llvm, needs, slow, write
 
 import rabbet
+from rabbet.builder import debug_values
+from rabbet.builder.model import Hidden
 from rabbet.cutter.plan.sizes import PartSizes
 from rabbet.system import elf
 
@@ -72,7 +74,9 @@ def stop_in(source):
         pytest.param("shapes.rs", "-g", marks=needs("rustc")),
     ],
 )
-def test_debug_info_is_that_of_one_object(source, flag):
+def test_debug_info_is_that_of_one_object(source, flag, monkeypatch):
+    # The code must be llc's to the byte, so it may not load any line that it passes to a call.
+    monkeypatch.setattr(debug_values, "Hidden", lambda module, helper: Hidden(module._replace(held_lines={}), helper))
     bitcode = bitcode_of(source, flag)
     result = rabbet.build(bitcode, "program", optimize="none", libraries=["stdc++"])
     assert result.parts > 3
@@ -256,3 +260,32 @@ int main(int count, char **words) { return first(count) + sink; }
     assert rabbet.build(module, "program", optimize=optimize).parts > 3
     frames = re.findall(r"(?m)^#\d .*?(\w+) \(.* at tail\.c:(\d)$", gdb("program", "break last", "run", "bt"))
     assert frames == [("last", "2"), ("second", "3"), ("first", "4"), ("main", "5")]
+
+
+LINES_IN_CODE = """\
+#include <assert.h>
+#include <stdio.h>
+#define FAIL(what) report(what, __LINE__)
+static void report(const char *what, int line) { printf("%s at %d\\n", what, line); }
+static inline int is_known(int number) { return __builtin_constant_p(number); }
+__attribute__((noinline)) void first(int n) { if (n) FAIL("first"); }
+__attribute__((noinline)) void second(int n) { assert(n < 2); n ? FAIL("one") :
+  FAIL("other"); }
+__attribute__((noinline)) int folded(void) { return is_known(__LINE__); }
+int main(int count, char **words) { first(count); second(count); second(0); printf("%d\\n", folded()); }
+"""
+
+
+@pytest.mark.parametrize("lto", [False, True])
+def test_moved_lines_that_code_only_passes_on_recompile_nothing(lto):
+    for blank_lines in (300, 301, 5000):
+        source = str(write("lines.c", "\n" * blank_lines + LINES_IN_CODE))
+        bitcode = bitcode_of(source, "-g", optimized=False)
+        result = rabbet.build(bitcode, "program", lto=lto)
+        llvm("clang", "-O2", source, "-o", "reference")
+        assert behaviour("program") == behaviour("reference")
+        failure = subprocess.run(["./program", "2"], capture_output=True, text=True).stderr
+        assert f"lines.c:{blank_lines + 7}:" in failure
+        assert blank_lines == 300 or ["folded" in names for names in result.recompiled] == [True]
+        rabbet.build(bitcode, "cold", lto=lto, no_cache=True)
+        assert Path("cold").read_bytes() == Path("program").read_bytes()

@@ -1,13 +1,15 @@
 """The steps before and after those of the parts, which keep debug info out of their keys. See `debug/`."""
 
 import math
+from collections.abc import Mapping
 from functools import partial
 
 from rabbet.builder.listing import Listing
 from rabbet.builder.model import Hidden
 from rabbet.builder.options import PartOptions
+from rabbet.debug.line_arguments import normalize_with_arguments
 from rabbet.debug.objects import DWARF_HELPER, Origin, restore, restore_types
-from rabbet.debug.stand_ins import BITCODE_HELPER, Piece, hide, may_hide, normalize, types_module
+from rabbet.debug.stand_ins import BITCODE_HELPER, Cutout, hide, may_hide, types_module
 from rabbet.inputs.sources import NamedModule
 from rabbet.tasks.flows import Flow, Promise
 from rabbet.tasks.session import Session
@@ -29,9 +31,9 @@ def hide_values(module: NamedModule, options: PartOptions, session: Session) -> 
     return hidden if isinstance(hidden, str) else Hidden(hidden, helper)
 
 
-def with_stand_ins(helper: bytes, piece: bytes) -> bytes:
+def with_stand_ins(helper: bytes, held_lines: Mapping[int, int], cutout: bytes) -> bytes:
     """For `split_tokens`. This and `cut_types` run in a worker."""
-    return normalize(piece, helper).pack()
+    return normalize_with_arguments(cutout, helper, held_lines).pack()
 
 
 def cut_types(helper: bytes, seed: bytes) -> bytes:
@@ -39,7 +41,7 @@ def cut_types(helper: bytes, seed: bytes) -> bytes:
 
 
 def split_tokens(packed: bytes) -> tuple[bytes, bytes]:
-    return Piece.unpack(packed)
+    return Cutout.unpack(packed)
 
 
 def restore_values(listing: Listing, session: Session) -> Flow[Listing]:

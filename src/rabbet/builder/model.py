@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from rabbet.cutter.model import CutStyle, Plan, Survey
+from rabbet.cutter.extract.cuts import Uncut
+from rabbet.cutter.model import Plan
 from rabbet.inputs.sources import NamedModule
 from rabbet.tasks.statistics import PartCounts
 
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Hidden(NamedTuple):
-    """A module with tokens for its lines, and the helper that gives its pieces stand-ins for those."""
+    """A module with tokens for its lines, and the helper that gives its cutouts stand-ins for those."""
 
     module: "HiddenModule"
     helper: bytes
@@ -21,11 +22,8 @@ class Hidden(NamedTuple):
 class PlannedModule(NamedTuple):
     """A module that has been surveyed, and is ready to be cut."""
 
-    name: str
-    bitcode: bytes
-    survey: Survey
+    uncut: Uncut
     plan: Plan
-    style: CutStyle
     hidden: Hidden | None = None
     checksum_pairs: bytes = b""
     """If it has real lines, it may still have stand-ins for its source checksums."""
@@ -37,7 +35,7 @@ class PartObject(NamedTuple):
     key: bytes
     code: bytes
     tokens: Sequence[tuple[int, bytes]] = ()
-    """For each of its pieces that has stand-ins for lines: the number of its module, and their tokens."""
+    """For each of its cutouts that has stand-ins for lines: the number of its module, and their tokens."""
     defines_types: bool = False
 
 

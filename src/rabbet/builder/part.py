@@ -1,6 +1,6 @@
-"""One part, on its way from pieces to an object. Each step goes through the cache, by digests:
+"""One part, on its way from cutouts to an object. Each step goes through the cache, by digests:
 
-    the digests of its pieces  -> the optimized part's digest, and what that needs of other parts
+    the digests of its cutouts  -> the optimized part's digest, and what that needs of other parts
     that digest                -> the optimized part
     that digest, and trimming  -> the object
 
@@ -14,9 +14,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from rabbet.builder.cutouts import TYPES, Cutout
 from rabbet.builder.model import PartObject, part_name
 from rabbet.builder.options import PartOptions
-from rabbet.builder.pieces import TYPES, Piece
 from rabbet.codegen.tasks import compile_part, split_needs
 from rabbet.cutter.extract.trimming import Needs, Trimming
 from rabbet.system.errors import RabbetError
@@ -58,18 +58,18 @@ class Label(NamedTuple):
 class Part:
     """Call `optimize` if it is to be optimized apart, and then `generate`."""
 
-    def __init__(self, label: Label, pieces: Sequence[Piece], batch: Batch) -> None:
-        """The first piece is its own, and any others are imported."""
-        self.pieces, self.digest = pieces, pieces[0].digest
+    def __init__(self, label: Label, cutouts: Sequence[Cutout], batch: Batch) -> None:
+        """The first cutout is its own, and any others are imported."""
+        self.cutouts, self.digest = cutouts, cutouts[0].digest
         """The digest is that of `bitcode`."""
         self._label, self._batch, self._session = label, batch, batch.session
         self._optimizer: partial[bytes] | None = None
         self._optimized = b""
 
     def optimize(self, optimizer: "partial[bytes]") -> Flow[Needs]:
-        """`optimizer` is a task that lacks only the bitcode of the pieces."""
+        """`optimizer` is a task that lacks only the bitcode of the cutouts."""
         self._optimizer = optimizer
-        key = self._session.cache.key_of_call(optimizer, *(piece.digest for piece in self.pieces))
+        key = self._session.cache.key_of_call(optimizer, *(cutout.digest for cutout in self.cutouts))
         summary = yield from self._cached(key, self._optimize_anew)
         self.digest = summary[:DIGEST_BYTES]
         self._batch.counts.optimized += 1
@@ -80,7 +80,7 @@ class Part:
     def bitcode(self) -> Flow[bytes]:
         """As it is now. Ask once: it is not kept beyond that."""
         if not self._optimizer:
-            return (yield from self.pieces[0].bitcode())
+            return (yield from self.cutouts[0].bitcode())
         if not self._optimized:
             if entry := self._session.cache.find(self._session.cache.key("optimized", self.digest)):
                 return entry.value
@@ -104,12 +104,12 @@ class Part:
         self._optimized = b""
         counts.finished += 1
         self._session.show_progress()
-        tokens = [(piece.source.number, piece.tokens) for piece in self.pieces if piece.source.real]
-        return PartObject(key, code, tokens, defines_types=self.pieces[0].place == TYPES)
+        tokens = [(cutout.source.number, cutout.tokens) for cutout in self.cutouts if cutout.source.real]
+        return PartObject(key, code, tokens, defines_types=self.cutouts[0].place == TYPES)
 
     def _optimize_anew(self) -> Flow[Entry]:
         assert self._optimizer
-        bitcodes = yield from self._session.gather(piece.bitcode() for piece in self.pieces)
+        bitcodes = yield from self._session.gather(cutout.bitcode() for cutout in self.cutouts)
         task = Task(partial(self._optimizer, *bitcodes), "optimize", "", may_run_remotely=True)
         packed, warnings = yield from self._run(task)
         needs, self._optimized = split_needs(packed)
@@ -126,7 +126,7 @@ class Part:
                 self._session.keep(key, entry)
         if warnings := self._with_real_lines(entry.warnings):
             self._batch.warnings.extend(warnings)
-            self._session.warn_once(self.pieces[0].source.name, warnings)
+            self._session.warn_once(self.cutouts[0].source.name, warnings)
         return (yield from Promise.of(entry.value, warnings))
 
     def _run(self, task: Task[bytes], size: int | None = None) -> Flow[Entry]:
@@ -135,7 +135,7 @@ class Part:
         # The first miss is the costliest part of a cold build, or the edited one, so it overtakes the cuts.
         priority = size or (label.cost if counts.recompiled else math.inf)
         counts.recompiled[label.number] = tuple(label.names)
-        subject = part_name(self.pieces[0].source.name, label.number, counts)
+        subject = part_name(self.cutouts[0].source.name, label.number, counts)
         running = self._session.pool.submit(task._replace(subject=subject, priority=priority, takes_toolchain=True))
         del task  # It holds the bitcode.
         try:
@@ -147,10 +147,10 @@ class Part:
         return Entry(value, running.outcome.warnings)
 
     def _with_real_lines(self, messages: Sequence[str]) -> list[str]:
-        if not messages or not any(piece.source.real for piece in self.pieces):
+        if not messages or not any(cutout.source.real for cutout in self.cutouts):
             return list(messages)
         from rabbet.debug.messages import with_real_lines
         from rabbet.debug.objects import Origin
 
-        origins = [Origin(piece.source.real, 0, piece.tokens) for piece in self.pieces if piece.source.real]
+        origins = [Origin(cutout.source.real, 0, cutout.tokens) for cutout in self.cutouts if cutout.source.real]
         return [with_real_lines(message, origins) for message in messages]

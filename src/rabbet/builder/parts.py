@@ -1,19 +1,20 @@
 """From one module to its objects: `_compile_parts` lists the steps.
 
 A part does not wait for the others until it must. It is optimized as soon as it is cut, and only trimming needs them
-all. The cache is asked three times, and the earlier it knows, the more it spares: see `listing.py`, `pieces.py` and
+all. The cache is asked three times, and the earlier it knows, the more it spares: see `listing.py`, `cutouts.py` and
 `part.py`.
 """
 
 from collections.abc import Sequence
 from functools import partial
 
+from rabbet.builder.cutouts import CutModule, Cutout
 from rabbet.builder.listing import Listing, find_listing, record_listing
 from rabbet.builder.model import CompiledModule, Hidden, PartObject, PlannedModule
 from rabbet.builder.options import PartOptions
 from rabbet.builder.part import Batch, Label, Part
-from rabbet.builder.pieces import CutModule, Piece
 from rabbet.codegen.tasks import optimize_part
+from rabbet.cutter.extract.cuts import Uncut
 from rabbet.cutter.extract.trimming import Needs, Trimming, optional_definitions, plan_trimmings
 from rabbet.cutter.model import CutStyle, PartPlan
 from rabbet.cutter.plan.call_trees import call_plan
@@ -32,6 +33,8 @@ from rabbet.toolchain.tools import HOST_TRIPLE
 
 # With less bitcode than this, a further worker would still be starting when the others have finished.
 _BYTES_WORTH_A_WORKER = 1 << 16
+# A smaller module is planned in no time.
+_BYTES_WORTH_READING_AHEAD = 1 << 18
 # With less bitcode than this, compiling the helpers for debug info costs a cold build more than its parts repeat.
 SMALLEST_WITH_STAND_INS = 1 << 18
 
@@ -81,7 +84,7 @@ def _compile_parts(
     else:
         objects = yield from session.gather(_generate(part, options.optimize) for part in parts)
     readers = [str(label.number) for label in _labels(planned) if label.reads_files]
-    notes = [planned.checksum_pairs.hex(), planned.survey.kept_whole, kept_lines, *readers]
+    notes = [planned.checksum_pairs.hex(), planned.uncut.survey.kept_whole, kept_lines, *readers]
     listing = Listing([*(yield from types), *objects], [cut.real], notes, batch.warnings, batch.counts)
     return record_listing(key, listing, session)
 
@@ -103,18 +106,20 @@ def plan_module(
             f"machine ({HOST_TRIPLE}); use -c to get an object"
         )
     bitcode, checksum_pairs = hide_checksums(repaired or bitcode, survey.source_checksums)
+    uncut = Uncut(name, bitcode, survey, style)
     if survey.is_mostly_data:
-        plan = [PartPlan(survey.symbols)]
-    else:
-        plan = (call_plan if options.optimize else stable_plan)(survey, options.sizes, backend.smallest_part)
-    return PlannedModule(name, bitcode, survey, set_locations_apart(plan, survey), style, hidden, checksum_pairs)
+        return PlannedModule(uncut, [PartPlan(survey.symbols)], hidden, checksum_pairs)
+    if len(bitcode) >= _BYTES_WORTH_READING_AHEAD and not survey.kept_whole:
+        uncut.read_ahead(session)
+    plan = (call_plan if options.optimize else stable_plan)(survey, options.sizes, backend.smallest_part)
+    return PlannedModule(uncut, set_locations_apart(plan, survey), hidden, checksum_pairs)
 
 
 def cut_parts(planned: PlannedModule, cut: CutModule, batch: Batch) -> list[Promise[Part]]:
-    def part_of(label: Label, cutting: Promise[Piece]) -> Flow[Part]:
+    def part_of(label: Label, cutting: Promise[Cutout]) -> Flow[Part]:
         return Part(label, [(yield from cutting)], batch)
 
-    return list(map(batch.session.start, map(part_of, _labels(planned), cut.pieces())))
+    return list(map(batch.session.start, map(part_of, _labels(planned), cut.cutouts())))
 
 
 def optimize_parts(
@@ -125,7 +130,7 @@ def optimize_parts(
     def optimize(cutting: Promise[Part], own_optional: list[str]) -> Flow[Needs]:
         return (yield from (yield from cutting).optimize(partial(optimize_part, batch.options.backend, own_optional)))
 
-    survey, suffix = planned.survey, planned.style.suffix
+    survey, suffix = planned.uncut.survey, planned.uncut.style.suffix
     optional = optional_definitions(survey, planned.plan, suffix)
     needs = yield from batch.session.gather(map(optimize, parts, optional))
     trimmings = plan_trimmings(optional, needs, survey.fixups.bindings, suffix)
@@ -137,14 +142,14 @@ def _generate(cutting: Promise[Part], optimizes: bool) -> Flow[PartObject]:
 
 
 def _generate_types(cut: CutModule, batch: Batch) -> Flow[list[PartObject]]:
-    if not (piece := (yield from cut.types())):
+    if not (cutout := (yield from cut.types())):
         return []
     batch.counts.total += 1
-    return [(yield from Part(Label(batch.counts.total - 1), [piece], batch).generate())]
+    return [(yield from Part(Label(batch.counts.total - 1), [cutout], batch).generate())]
 
 
 def _labels(planned: PlannedModule) -> list[Label]:
-    readers = set(planned.survey.reads_files)
+    readers = set(planned.uncut.survey.reads_files)
     return [
         Label(number, share.names, share.cost, bool(readers and readers & {s.name for s in share.symbols}))
         for number, share in enumerate(planned.plan)

@@ -22,6 +22,8 @@ class CutStyle(NamedTuple):
     """The parts will be optimized, so the survey must find out who uses whom."""
     copies_constants: bool = True
     """The parts meet in a linker, which makes one constant of the copies again."""
+    is_among_inputs: bool = False
+    """It is one of LTO's, and only the link knows which functions are the program's own."""
     may_stay_whole: bool = False
     """The caller can do without a cut, and so without most of a survey, where none would pay."""
 

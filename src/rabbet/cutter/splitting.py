@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple, Self
 
-from rabbet.cutter.extract.cuts import Cutter, shards
+from rabbet.cutter.extract.cuts import Cutter, Uncut, shards
 from rabbet.cutter.model import CutStyle, SurveyResources
 from rabbet.cutter.part import Part
 from rabbet.cutter.plan.runs import Assign, balanced_plan
@@ -52,7 +52,7 @@ def split_module(name: str, bitcode: bytes, options: SplitOptions, session: Sess
     style = CutStyle(f".rabbet.{digest(bitcode).hex()[:16]}", options.preserve_locals)
     survey, repaired = session.wait(survey_task(name, bitcode, style, SurveyResources()))
     plan = balanced_plan(survey, options.parts, options.assign)
-    cutter = Cutter(name, repaired or bitcode, survey, plan, style, session)
+    cutter = Cutter(Uncut(name, repaired or bitcode, survey, style), plan, session)
 
     def finish(index: int, part: bytes) -> Flow[Part]:
         printing = Task(partial(disassemble, part), "print", name, priority=math.inf)

@@ -45,7 +45,7 @@ typedef struct {
   Buffer places;      // A stand-in's index, and the offset of an entry that is declared on that line.
 } Sections;
 
-// Appends the meaning of each of a piece's stand-ins. `definitions` begins with the offset of their unit.
+// Appends the meaning of each of a cutout's stand-ins. `definitions` begins with the offset of their unit.
 bool add_meanings(Buffer *meanings, Buffer *tokens, Buffer *pages, Buffer *lines, Buffer *definitions, u32 symbol) {
   for (u64 at = 0; at < COUNT(u32, *tokens); at++) {
     u32 token = ITEMS(u32, *tokens)[at] - FIRST_STAND_IN;

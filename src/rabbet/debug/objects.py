@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rabbet.debug.buffers import Buffer
+from rabbet.debug.line_arguments import restore_arguments
 from rabbet.debug.stand_ins import FIRST_STAND_IN, RealValues, number_at
 from rabbet.llvm.hacks import source_checksums
 from rabbet.runtimes.helpers import load_helper
@@ -30,11 +31,11 @@ class Unrestorable(Exception):
 
 
 class Origin(NamedTuple):
-    """Where one piece of a part comes from."""
+    """Where one cutout of a part comes from."""
 
     real: RealValues
     number: int
-    """That of its module, among those whose pieces share parts."""
+    """That of its module, among those whose cutouts share parts."""
     tokens: bytes
     definitions: bytes = b""
     """From `restore_types`, for its module."""
@@ -59,11 +60,11 @@ def restore_types(code: bytes, origin: Origin, helper: bytes) -> tuple[bytes, by
 
 
 def restore(code: bytes, origins: Sequence[Origin], helper: bytes) -> bytes:
-    """For the object of a part, whose pieces are given in their order."""
+    """For the object of a part, whose cutouts are given in their order."""
     file, sections = _open(code)
-    if b".debug_info" not in sections and b".debug_line" not in sections:
-        return code
-    _restore(file, sections, origins, helper)
+    restore_arguments(file, origins[0].tokens, origins[0].real)
+    if b".debug_info" in sections or b".debug_line" in sections:
+        _restore(file, sections, origins, helper)
     return file.to_bytes()
 
 

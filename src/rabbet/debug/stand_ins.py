@@ -20,7 +20,7 @@ further module, without code. By their tokens, `objects.py` points each use of a
 import ctypes
 import enum
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple, Protocol, Self
 
@@ -106,9 +106,11 @@ class HiddenModule(NamedTuple):
     types_seed: bytes
     """For `types_module`, and empty if no type is hollow. It does not change with an edit within a function."""
     real: RealValues
+    held_lines: dict[int, dict[int, int]]
+    """By a function's index among the bodies, the lines that it also has as constants, by their tokens."""
 
 
-class Piece(NamedTuple):
+class Cutout(NamedTuple):
     """Bitcode whose stand-ins are numbered in the order of their first use, and the token of each."""
 
     bitcode: bytes
@@ -157,29 +159,32 @@ def hide(bitcode: bytes, helper: bytes) -> HiddenModule | str:
         if types.obstacle:
             return types.obstacle
         seed, _ = _hide_checksums(types, bitcode)
-    return HiddenModule(with_tokens, seed, RealValues(hidden.shared, hidden.pages, hidden.lines, pairs))
+    held: dict[int, dict[int, int]] = {}
+    for function, token, line in struct.iter_unpack("<3I", hidden.held):
+        held.setdefault(function, {})[token] = line
+    return HiddenModule(with_tokens, seed, RealValues(hidden.shared, hidden.pages, hidden.lines, pairs), held)
 
 
-def types_module(seed: bytes, helper: bytes) -> Piece:
+def types_module(seed: bytes, helper: bytes) -> Cutout:
     """The module that defines the types. This runs LLVM, and so belongs in a worker."""
     with Context(keep_value_names=False) as context, bounded_reading(len(seed)):
         return normalize(context.read_bitcode(seed, lazily=True).only_metadata(_KEPT_METADATA).to_bitcode(), helper)
 
 
-def normalize(bitcode: bytes, helper: bytes) -> Piece:
-    """For whatever is cut from a hidden module."""
-    rewritten = _rewrite_own(bitcode, _Goal.NORMALIZE, helper)
-    return Piece(rewritten.bitcode, rewritten.lines)
+def normalize(bitcode: bytes, helper: bytes, first_tokens: Sequence[int] = ()) -> Cutout:
+    """For whatever is cut from a hidden module. The caller has already used the stand-ins of any `first_tokens`."""
+    rewritten = _rewrite_own(bitcode, _Goal.NORMALIZE, helper, len(first_tokens))
+    return Cutout(rewritten.bitcode, b"".join(map(_NUMBER.pack, first_tokens)) + rewritten.lines)
 
 
 def shift(bitcode: bytes, offset: int, helper: bytes) -> bytes:
-    """A piece's bitcode, to be linked behind others that have so many stand-ins in all."""
+    """A cutout's bitcode, to be linked behind others that have so many stand-ins in all."""
     return _rewrite_own(bitcode, _Goal.SHIFT, helper, offset).bitcode if offset else bitcode
 
 
 class _Results(ctypes.Structure):
     _fields_ = (
-        *((name, Buffer) for name in ("bitcode", "triple", "lines", "pages", "checksums")),
+        *((name, Buffer) for name in ("bitcode", "triple", "lines", "pages", "checksums", "held")),
         ("shared", ctypes.c_uint64),
     )
 
@@ -192,12 +197,13 @@ class _Rewritten(NamedTuple):
     lines: bytes
     pages: bytes
     checksums: bytes
+    held: bytes
 
 
 def _rewrite(bitcode: bytes, goal: _Goal, helper: bytes, offset: int = 0) -> _Rewritten:
     library, results = load_helper(helper), _Results()
     status = library.rewrite_lines(bitcode, ctypes.c_uint64(len(bitcode)), goal, offset, ctypes.byref(results))
-    buffers = results.bitcode, results.triple, results.lines, results.pages, results.checksums
+    buffers = results.bitcode, results.triple, results.lines, results.pages, results.checksums, results.held
     return _Rewritten(_OBSTACLES[status], results.shared, *(buffer.take(library) for buffer in buffers))
 
 

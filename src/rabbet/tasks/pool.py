@@ -96,7 +96,12 @@ class Pool:
     @property
     def spare_cores(self) -> int:
         """How many processes a task that is submitted now may keep busy."""
-        return 1 if self._jobserver else max(self._jobs - len(self._running) - len(self._waiting), 1)
+        return max(self.idle_cores, 1)
+
+    @property
+    def idle_cores(self) -> int:
+        """Under make, none are ours to fill."""
+        return 0 if self._jobserver else max(self._jobs - len(self._running) - len(self._waiting), 0)
 
     def start_workers(self, count: int) -> None:
         """Have this many workers at hand, so that they load LLVM before they are needed."""

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from filecheck import assemble, check
 
+from rabbet.builder.cutouts import CutModule
 from rabbet.builder.options import BuildOptions
 from rabbet.builder.part import Batch
 from rabbet.builder.parts import compile_module, cut_parts, module_key, optimize_parts, plan_module
-from rabbet.builder.pieces import CutModule
 from rabbet.cutter.plan.sizes import PartSizes
 from rabbet.inputs.sources import NamedModule
 from rabbet.system import elf

@@ -82,7 +82,8 @@ def _compile(
 def _open_inputs(chosen: ChosenBitcode, giants: GiantLimits | None, helper: bytes, session: Session) -> list[LinkInput]:
     suffixes = promoted_names.suffixes_of_inputs(table.source_filename for table in chosen.symbols)
     # In an executable, no definition can be interposed anyway.
-    style = CutStyle("", final=True, is_pic=chosen.resolution.options.makes_library, for_optimizer=True)
+    is_pic = chosen.resolution.options.makes_library
+    style = CutStyle("", final=True, is_pic=is_pic, for_optimizer=True, is_among_inputs=True)
     inputs: list[LinkInput] = []
     for file, verdicts, table, suffix in zip(chosen.files, chosen.verdicts, chosen.symbols, suffixes, strict=True):
         overridden = [name for name in table.definitions() if name not in verdicts.prevailing]

@@ -1,8 +1,8 @@
 """One of LTO's inputs, and what the cache knows of it. It is read only if the cache does not know enough.
 
 its bytes, and what of it prevails  -> its outline
-  and the link's demands            -> the list of its pieces
-a piece's digest                    -> its bitcode
+  and the link's demands            -> the list of its cutouts
+a cutout's digest                    -> its bitcode
 """
 
 import json
@@ -11,14 +11,14 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from rabbet.builder.cutouts import TYPES, CutModule, Cutout
 from rabbet.builder.lto.obstacles import KeepsLines, MustJoin
 from rabbet.builder.lto.outlining import Outlined, OutlinedInput, Reading, survey_input
 from rabbet.builder.model import Hidden, PlannedModule
-from rabbet.builder.pieces import TYPES, CutModule, Piece
-from rabbet.cutter.extract.cuts import shards
+from rabbet.cutter.extract.cuts import Uncut, shards
 from rabbet.cutter.giants.step import divide_giant_functions
 from rabbet.cutter.model import Plan, Survey, SurveyResources
-from rabbet.cutter.plan.across_inputs import Demands, PieceRoles, plan_input
+from rabbet.cutter.plan.across_inputs import CutoutRoles, Demands, plan_input
 from rabbet.cutter.plan.sizes import PartSizes
 from rabbet.inputs.overridden import drop_overridden
 from rabbet.llvm.hacks import bitstream, source_checksums
@@ -37,22 +37,22 @@ if TYPE_CHECKING:
 _GROUPS_IN_A_TASK = 8
 
 
-class OwnPiece(NamedTuple):
-    """The piece of one input that a part is made of."""
+class OwnCutout(NamedTuple):
+    """The cutout of one input that a part is made of."""
 
-    piece: Piece
-    roles: PieceRoles
+    cutout: Cutout
+    roles: CutoutRoles
     names: list[str]
     """The symbols that a user would know."""
     cost: int
 
 
-class Pieces(NamedTuple):
+class Cutouts(NamedTuple):
     """What an input is cut into."""
 
-    own: list[OwnPiece]
-    snippets: dict[str, Piece]
-    types: Piece | None
+    own: list[OwnCutout]
+    snippets: dict[str, Cutout]
+    types: Cutout | None
 
 
 class LinkInput:
@@ -63,7 +63,7 @@ class LinkInput:
         self.real: RealValues | None = None
         self.key = session.cache.key("input", content, reading._replace(helper=b""), bool(reading.helper))
         self._content, self._reading, self._session = content, reading, session
-        self._plan_for: Callable[[Survey], tuple[Plan, list[PieceRoles]]] | None = None
+        self._plan_for: Callable[[Survey], tuple[Plan, list[CutoutRoles]]] | None = None
         self._real_checksums = b""
         self._digests: dict[int, bytes] = {}
         self._fetched: dict[int, Promise[bytes]] = {}
@@ -82,42 +82,42 @@ class LinkInput:
         assert self.real
         self._real_checksums, self.real = pairs, self.real.without(pairs)
 
-    def cut(self, demands: Demands, sizes: PartSizes) -> Flow[Pieces]:
+    def cut(self, demands: Demands, sizes: PartSizes) -> Flow[Cutouts]:
         def cut_anew() -> Flow[bytes]:
             cut, plan, roles = yield from self._planned
             types = self._session.start(cut.types())
-            pieces = [*(yield from self._session.gather(cut.pieces())), *filter(None, [(yield from types)])]
-            listed = [(piece.place, piece.digest.hex(), piece.tokens.hex()) for piece in pieces]
+            cutouts = [*(yield from self._session.gather(cut.cutouts())), *filter(None, [(yield from types)])]
+            listed = [(cutout.place, cutout.digest.hex(), cutout.tokens.hex()) for cutout in cutouts]
             labels = [(own, share.names, share.cost) for own, share in zip(roles, plan, strict=False)]
             return json.dumps([listed, labels], separators=(",", ":")).encode()
 
         prevailing, suffix = set(self._reading.prevailing), self._reading.style.suffix
         self._plan_for = partial(plan_input, prevailing=prevailing, demands=demands, sizes=sizes, suffix=suffix)
-        key = self._session.cache.key("pieces", self.key, demands, sizes)
+        key = self._session.cache.key("cutouts", self.key, demands, sizes)
         listed, labels = json.loads((yield from self._session.cached(key, cut_anew())))
         self._digests = {place: bytes.fromhex(name) for place, name, _ in listed}
-        pieces = {place: self._piece(place, bytes.fromhex(tokens)) for place, _, tokens in listed}
-        return Pieces(
-            [OwnPiece(pieces[at], PieceRoles(*roles), *rest) for at, (roles, *rest) in enumerate(labels)],
-            {name: pieces[at] for at, name in enumerate(demands.snippets, len(labels))},
-            pieces.get(TYPES),
+        cutouts = {place: self._cutout(place, bytes.fromhex(tokens)) for place, _, tokens in listed}
+        return Cutouts(
+            [OwnCutout(cutouts[at], CutoutRoles(*roles), *rest) for at, (roles, *rest) in enumerate(labels)],
+            {name: cutouts[at] for at, name in enumerate(demands.snippets, len(labels))},
+            cutouts.get(TYPES),
         )
 
-    def bitcode_of(self, piece: Piece) -> Flow[bytes]:
-        if piece.place not in self._fetched:
-            self._fetched[piece.place] = self._session.start(self._fetch(piece))
-        return (yield from self._fetched[piece.place])
+    def bitcode_of(self, cutout: Cutout) -> Flow[bytes]:
+        if cutout.place not in self._fetched:
+            self._fetched[cutout.place] = self._session.start(self._fetch(cutout))
+        return (yield from self._fetched[cutout.place])
 
-    def _piece(self, place: int, tokens: bytes) -> Piece:
+    def _cutout(self, place: int, tokens: bytes) -> Cutout:
         name = self._digests[place]
-        return Piece(self, place, digest(name, self._real_checksums) if self._real_checksums else name, tokens)
+        return Cutout(self, place, digest(name, self._real_checksums) if self._real_checksums else name, tokens)
 
-    def _fetch(self, piece: Piece) -> Flow[bytes]:
+    def _fetch(self, cutout: Cutout) -> Flow[bytes]:
         cache = self._session.cache
-        if entry := cache.find(cache.key("piece", self._digests[piece.place])):
+        if entry := cache.find(cache.key("cutout", self._digests[cutout.place])):
             bitcode = entry.value
         else:
-            bitcode = yield from (yield from self._planned)[0].bitcode_of(piece)
+            bitcode = yield from (yield from self._planned)[0].bitcode_of(cutout)
         return source_checksums.restore_in_bitcode(bitcode, self._real_checksums) if self._real_checksums else bitcode
 
     @cached_property
@@ -125,7 +125,7 @@ class LinkInput:
         return self._session.start(self._survey())
 
     @cached_property
-    def _planned(self) -> Promise[tuple[CutModule, Plan, list[PieceRoles]]]:
+    def _planned(self) -> Promise[tuple[CutModule, Plan, list[CutoutRoles]]]:
         return self._session.start(self._plan())
 
     def _survey(self) -> Flow[Outlined]:
@@ -147,20 +147,20 @@ class LinkInput:
         outlined = yield from session.run(Task(call, "read", self.name, len(bitcode)))
         return outlined._replace(bitcode=outlined.bitcode or bitcode)
 
-    def _plan(self) -> Flow[tuple[CutModule, Plan, list[PieceRoles]]]:
+    def _plan(self) -> Flow[tuple[CutModule, Plan, list[CutoutRoles]]]:
         assert self._plan_for
         _, survey, bitcode, with_tokens = yield from self._surveyed
         plan, roles = self._plan_for(survey)
         hidden = Hidden(with_tokens, self._reading.helper) if with_tokens else None
-        planned = PlannedModule(self.name, bitcode, survey, plan, self._reading.style, hidden)
+        planned = PlannedModule(Uncut(self.name, bitcode, survey, self._reading.style), plan, hidden)
         return _CutInput(planned, len(roles), self._session), plan, roles
 
 
 class _CutInput(CutModule):
-    """Its pieces are kept in the cache, since an edit to another input may call for them."""
+    """Its cutouts are kept in the cache, since an edit to another input may call for them."""
 
     def __init__(self, planned: PlannedModule, own: int, session: Session) -> None:
-        """The plan has so many own pieces, and then the snippets."""
+        """The plan has so many own cutouts, and then the snippets."""
         super().__init__(planned, session)
         self._groups = [group for group in (*shards(planned.plan[:own]), range(own, len(planned.plan))) if group]
 
@@ -177,6 +177,6 @@ class _CutInput(CutModule):
         batches = [self._session.start(cut(groups[start::count])) for start in range(count)]
         return [batches[index % count] for index in range(len(groups))]
 
-    def _record(self, piece: Piece) -> None:
-        super()._record(piece)
-        self._session.keep(self._session.cache.key("piece", piece.digest), Entry(self._bitcodes[piece.place], []))
+    def _record(self, cutout: Cutout) -> None:
+        super()._record(cutout)
+        self._session.keep(self._session.cache.key("cutout", cutout.digest), Entry(self._bitcodes[cutout.place], []))

@@ -18,7 +18,10 @@ from rabbet.llvm.values import Global, Kind, Linkage
 from rabbet.system.errors import HandOver, RabbetError
 
 # Only the whole program shows what these come to.
-_OF_THE_WHOLE = ("llvm.type.", "llvm.public.type.", "llvm.icall.branch.funnel", "llvm.objectsize.")
+_OF_THE_WHOLE = ("llvm.type.", "llvm.public.type.", "llvm.icall.branch.funnel")
+_SIZES = "llvm.objectsize."
+# The optimizer leaves these for the link only in a thin object, and then expects its whole pipeline there.
+_UNFINISHED = (_SIZES, "llvm.is.constant.", "llvm.coro.", "llvm.allow.")
 
 
 class MustJoin(RabbetError):
@@ -36,6 +39,8 @@ class InputFacts(NamedTuple):
     target: list[str]
     summary: str
     """`thin`, `full` or none. lld takes the modules of each kind together."""
+    is_optimized: bool
+    """It was when it was compiled, so that the link has only to finish the work."""
     keyed_priorities: list[int]
     unkeyed_priorities: list[int]
     """Of its constructors and destructors."""
@@ -47,9 +52,10 @@ def facts_of(survey: Survey, ties: Ties, summary: str) -> InputFacts:
     described = thin_modules.describe(module, ties.assembly, binds_locally=False)
     rows = [row.elements() for table in module.find_all(STRUCTOR_LISTS) for row in table.initializer.elements()]
     return InputFacts(
-        described._replace(obstacle=described.obstacle or _obstacle_in(survey, ties)),
+        described._replace(obstacle=described.obstacle or _obstacle_in(survey, ties, summary)),
         [module.triple, module.data_layout],
         summary,
+        bool(summary) and not any(name.startswith(_UNFINISHED) for name in ties.names.values()),
         sorted({priority.integer for priority, _, key in rows if not key.is_null}),
         sorted({priority.integer for priority, _, key in rows if key.is_null}),
     )
@@ -86,7 +92,7 @@ def has_one_list_of_structors(facts: Sequence[InputFacts]) -> bool:
     return sum(bool(each.among_others.structor_lists) for each in facts if each.summary != "thin") > 1
 
 
-def _obstacle_in(survey: Survey, ties: Ties) -> str:
+def _obstacle_in(survey: Survey, ties: Ties, summary: str) -> str:
     if survey.kept_whole or survey.reads_files or survey.fixups.shared_assembly or survey.fixups.weak_declarations:
         return "its assembly text concerns the whole object"
     if survey.fixups.bindings.locally_bound:
@@ -95,8 +101,10 @@ def _obstacle_in(survey: Survey, ties: Ties) -> str:
         return "its target is not this machine"
     if ties.pinned:
         return f"its local '{min(map(ties.names.__getitem__, ties.pinned))}' must keep its name"
+    # ThinLTO does not know the sizes of other inputs' variables either.
+    prefixes = (*_OF_THE_WHOLE, "\1", ".L", *([] if summary == "thin" else [_SIZES]))
     for symbol, name in ties.names.items():
-        if name.startswith((*_OF_THE_WHOLE, "\1", ".L")) and symbol.linkage not in Linkage.LOCAL:
+        if name.startswith(prefixes) and symbol.linkage not in Linkage.LOCAL:
             return f"it has '{name}'"
     indirect = filter(_needs_one_module, ties.module.aliases_and_ifuncs())
     common = (symbol for symbol in ties.definitions if symbol.linkage == Linkage.COMMON)

@@ -9,15 +9,15 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+from rabbet.builder.cutouts import Cutout
 from rabbet.builder.listing import Listing
-from rabbet.builder.lto.assembling import optimize_pieces
-from rabbet.builder.lto.link_input import LinkInput, OwnPiece, Pieces
+from rabbet.builder.lto.assembling import optimize_cutouts
+from rabbet.builder.lto.link_input import Cutouts, LinkInput, OwnCutout
 from rabbet.builder.lto.obstacles import check_inputs, has_one_list_of_structors
 from rabbet.builder.lto.outlining import OutlinedInput
 from rabbet.builder.options import PartOptions
 from rabbet.builder.part import Batch, Label, Part
-from rabbet.builder.pieces import Piece
-from rabbet.cutter.extract.pieces import Resolved
+from rabbet.cutter.extract.snippets import Resolved
 from rabbet.cutter.extract.trimming import Needs, plan_trimmings
 from rabbet.cutter.model import Bindings
 from rabbet.cutter.plan.across_inputs import LinkPlan
@@ -50,18 +50,17 @@ def compile_inputs(
     symbols = _link_symbols(chosen, outlined)
     plan = LinkPlan([each.outline for each in outlined], symbols.owners, symbols.visible)
     demanded = zip(inputs, plan.demands, strict=True)
-    pieces = yield from session.gather(each.cut(demands, options.sizes) for each, demands in demanded)
+    cutouts = yield from session.gather(each.cut(demands, options.sizes) for each, demands in demanded)
 
-    owns, types = [own for cut in pieces for own in cut.own], [cut.types for cut in pieces if cut.types]
-    batch, snippets = Batch.start(options, len(owns) + len(types), session), _snippets(pieces)
+    owns, types = [own for cut in cutouts for own in cut.own], [cut.types for cut in cutouts if cut.types]
+    batch, snippets = Batch.start(options, len(owns) + len(types), session), _snippets(cutouts)
 
-    def optimize(number: int, own: OwnPiece) -> Flow[tuple[Part, Needs]]:
+    def optimize(number: int, own: OwnCutout) -> Flow[tuple[Part, Needs]]:
         imports = plan.imports_of(own.roles)
-        part = Part(Label(number, own.names, own.cost), [own.piece, *map(snippets.__getitem__, imports)], batch)
-        # A file that has a summary was optimized when it was compiled, and the link only finishes that work.
-        backend = chosen.backend._replace(pipeline="lto" if facts[own.piece.source.number].summary else "default")
-        resolved, offsets = _resolve(own, imports, plan, symbols), _offsets(part.pieces)
-        optimizer = partial(optimize_pieces, backend, own.roles.optional, resolved, offsets, helper)
+        part = Part(Label(number, own.names, own.cost), [own.cutout, *map(snippets.__getitem__, imports)], batch)
+        backend = chosen.backend._replace(pipeline="lto" if facts[own.cutout.source.number].is_optimized else "default")
+        resolved, offsets = _resolve(own, imports, plan, symbols), _offsets(part.cutouts)
+        optimizer = partial(optimize_cutouts, backend, own.roles.optional, resolved, offsets, helper)
         return part, (yield from part.optimize(optimizer))
 
     optimizing = session.gather(itertools.starmap(optimize, enumerate(owns)))
@@ -77,7 +76,7 @@ def compile_inputs(
 
 
 def _settle_checksums(inputs: Sequence[LinkInput]) -> None:
-    """A checksum's stand-in goes by the file's path, so that a header is the same file in all the pieces of a part."""
+    """A checksum's stand-in goes by the file's path, so that a header is the same file in all the cutouts of a part."""
     first: dict[bytes, bytes] = {}
     for each in inputs:
         checksums = each.real.checksums.items() if each.real else ()
@@ -96,23 +95,23 @@ def _link_symbols(chosen: ChosenBitcode, outlined: Sequence[OutlinedInput]) -> L
     return LinkSymbols(owners, visible, final, {name for each in outlined for name in each.significant_aliases})
 
 
-def _snippets(pieces: Sequence[Pieces]) -> dict[str, Piece]:
-    return {name: piece for cut in pieces for name, piece in cut.snippets.items()}
+def _snippets(cutouts: Sequence[Cutouts]) -> dict[str, Cutout]:
+    return {name: cutout for cut in cutouts for name, cutout in cut.snippets.items()}
 
 
-def _resolve(own: OwnPiece, imports: Sequence[str], plan: LinkPlan, symbols: LinkSymbols) -> Resolved:
+def _resolve(own: OwnCutout, imports: Sequence[str], plan: LinkPlan, symbols: LinkSymbols) -> Resolved:
     declared = set(own.roles.uses).union(*(plan.snippets[name].uses for name in imports))
     declared.difference_update(own.roles.defined)
     return Resolved(
         own.roles.internal,
         own.roles.hidden,
         final=sorted(symbols.final.intersection([*declared, *own.roles.defined])),
-        programs_own=sorted(symbols.owners.keys() & declared),
+        programs_own=sorted(symbols.owners.keys() & {*declared, *own.roles.copies}),
         aliases=sorted(symbols.significant_aliases & declared),
     )
 
 
-def _offsets(pieces: Sequence[Piece]) -> list[int]:
+def _offsets(cutouts: Sequence[Cutout]) -> list[int]:
     """How many stand-ins for lines are ahead of each one's."""
-    before = itertools.accumulate((piece.stand_ins for piece in pieces), initial=0)
-    return [offset if piece.tokens else 0 for piece, offset in zip(pieces, before, strict=False)]
+    before = itertools.accumulate((cutout.stand_ins for cutout in cutouts), initial=0)
+    return [offset if cutout.tokens else 0 for cutout, offset in zip(cutouts, before, strict=False)]

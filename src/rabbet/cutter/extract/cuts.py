@@ -7,8 +7,8 @@ caller that none of its parts has changed, before they are cut.
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 from rabbet.cutter.extract.hollow_module import Content, HollowModule, Renaming, extract_all
 from rabbet.cutter.model import CutStyle, PartFixups, Plan, Survey, SurveyedSymbol
@@ -18,6 +18,9 @@ from rabbet.tasks.session import Session
 from rabbet.tasks.task import Resident, Task
 
 _MOST_PARTS_CUT_DIRECTLY = 40
+_QUICKER_TO_READ_THAN_TO_FORK = 512 << 10
+# An edit seldom needs more cuts than this at once.
+_MOST_READING_AHEAD = 2
 # Each cut forks, and a fork makes its worker fault its heap in again. So cuts go first, while that heap is small.
 _AHEAD_OF_OTHER_WORK = 1 << 40
 
@@ -33,34 +36,44 @@ class Shard(NamedTuple):
     style: CutStyle
 
 
+class Uncut:
+    """A module that has been surveyed, and perhaps not planned yet."""
+
+    def __init__(self, name: str, bitcode: bytes, survey: Survey, style: CutStyle) -> None:
+        self.name, self.bitcode, self.survey, self.style = name, bitcode, survey, style
+
+    @cached_property
+    def new_names(self) -> dict[str, str]:
+        """Of the locals that are promoted."""
+        return {s.name: s.name_in_parts(self.style.suffix) for s in self.survey.symbols if s.promoted}
+
+    @cached_property
+    def hollow(self) -> Resident:
+        planned, renaming = [s.name for s in self.survey.symbols], Renaming(self.survey.has_unnamed, self.new_names)
+        return Resident(partial(HollowModule, self.bitcode, planned, renaming, self.survey.fixups, self.style))
+
+    def read_ahead(self, session: Session) -> None:
+        """Have idle workers read it while the caller plans."""
+        for _ in range(min(session.pool.idle_cores, _MOST_READING_AHEAD)):
+            session.run(Task(bool, "prepare", self.name, _AHEAD_OF_OTHER_WORK, self.hollow))
+        session.pool.hand_out()
+
+
 class Cutter:
     """Cuts a module by a plan, a group of parts at a time. The costliest groups come first."""
 
-    def __init__(
-        self,
-        name: str,
-        bitcode: bytes,
-        survey: Survey,
-        plan: Plan,
-        style: CutStyle,
-        session: Session,
-        finish: Finish = bytes,
-    ) -> None:
+    def __init__(self, module: Uncut, plan: Plan, session: Session, finish: Finish = bytes) -> None:
         """The worker that has cut a part passes it through `finish`."""
-        self._name, self._plan, self._fixups, self._style = name, plan, survey.fixups, style
-        self._session, self._finish = session, finish
-        promotions = {symbol.name: symbol.name_in_parts(style.suffix) for symbol in survey.symbols if symbol.promoted}
+        self._name, self._fixups, self._style = module.name, module.survey.fixups, module.style
+        self._hollow, self._plan, self._session, self._finish = module.hollow, plan, session, finish
+        self._size = len(module.bitcode)
         shared = {symbol.name for share in plan for symbol in share.symbols if symbol.shared}
-        planned = [symbol.name for symbol in survey.symbols]
-        unshared = {promotions.get(name, name) for name in planned if name not in shared}
-        renaming = Renaming(survey.has_unnamed, promotions, unshared)
-        self._make_hollow = partial(HollowModule, bitcode, planned, renaming, survey.fixups, style)
-        self._hollow = Resident(self._make_hollow)
+        self._unshared = {module.new_names.get(s.name, s.name) for s in module.survey.symbols if s.name not in shared}
 
     def cut_shard(self, group: Sequence[int]) -> Flow[Shard]:
         """`group` has indices of the plan. For a group of one, the shard's bitcode is the finished part already."""
         parts = self._contents(group)
-        extract = partial(_extract, Content.of_all(parts), self._finish if len(group) == 1 else None)
+        extract = partial(_extract, Content.of_all(parts), self._unshared, self._finish if len(group) == 1 else None)
         bitcode = yield from self._session.run(Task(extract, "cut", self._name, self._priority(group), self._hollow))
         return Shard(bitcode, parts, self._fixups, self._style)
 
@@ -72,8 +85,14 @@ class Cutter:
 
     def cut_at_once(self, groups: Sequence[Sequence[int]]) -> Promise[list[list[bytes]]]:
         """The parts of each group, in one task. That spares a small module being read by every worker."""
-        contents = list(map(self._contents, groups))
-        call = partial(_cut_groups, self._make_hollow, contents, self._fixups, self._style, self._finish)
+        call = partial(
+            _cut_groups,
+            self._hollow.make,
+            self._unshared,
+            [Shard(b"", self._contents(group), self._fixups, self._style) for group in groups],
+            self._finish,
+            may_fork=self._size > _QUICKER_TO_READ_THAN_TO_FORK,
+        )
         return self._session.run(Task(call, "cut", self._name, max(map(self._priority, groups))))
 
     def _contents(self, group: Sequence[int]) -> list[Content]:
@@ -86,8 +105,9 @@ class Cutter:
         return _AHEAD_OF_OTHER_WORK + max(self._plan[index].cost for index in group)
 
 
-def _extract(content: Content, finish: Finish | None, hollow: HollowModule) -> bytes:
+def _extract(content: Content, unshared: set[str], finish: Finish | None, hollow: HollowModule) -> bytes:
     """Only a last cut is finished."""
+    hollow.unshared = unshared
     return finish(hollow.extract(content, is_last_cut=True)) if finish else hollow.extract(content, is_last_cut=False)
 
 
@@ -96,18 +116,15 @@ def _cut_further(shard: Shard, finish: Finish) -> list[bytes]:
 
 
 def _cut_groups(
-    make_hollow: Callable[[], HollowModule],
-    groups: Sequence[list[Content]],
-    fixups: PartFixups,
-    style: CutStyle,
-    finish: Finish,
+    make_hollow: Callable[[], Any], unshared: set[str], uncut: Sequence[Shard], finish: Finish, *, may_fork: bool
 ) -> list[list[bytes]]:
-    hollow, results = make_hollow(), []
-    for parts in groups:
-        # The last cut may use the module up, which spares a fork.
-        cut = hollow.carve if parts is groups[-1] else hollow.extract
-        shard = Shard(cut(Content.of_all(parts), is_last_cut=len(parts) == 1), parts, fixups, style)
-        results.append([finish(shard.bitcode)] if len(parts) == 1 else _cut_further(shard, finish))
+    hollow, results = None, []
+    for shard in uncut:
+        hollow = hollow if hollow and may_fork else make_hollow()
+        hollow.unshared, is_last_cut = unshared, len(shard.parts) == 1
+        cut = hollow.extract if may_fork and shard is not uncut[-1] else hollow.carve
+        bitcode = cut(Content.of_all(shard.parts), is_last_cut)
+        results.append([finish(bitcode)] if is_last_cut else _cut_further(shard._replace(bitcode=bitcode), finish))
     return results
 
 

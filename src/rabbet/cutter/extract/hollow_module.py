@@ -31,6 +31,8 @@ Declare = Callable[[Module, Global], Global]
 
 _COPIES = {Linkage.AVAILABLE_EXTERNALLY}
 _UNREACHABLE = Linkage.DROPPABLE - _COPIES
+# These say how one of LTO's inputs was made. LLVM refuses to link modules that disagree on them.
+_FLAGS_OF_THE_FILE = ("EnableSplitLTOUnit", "ThinLTO", "UnifiedLTO")
 
 
 class _Definition(NamedTuple):
@@ -95,12 +97,14 @@ class HollowModule:
         self._linkages, self._comdats = module.hollow(symbols)
         # Most symbols are deleted from any one part, so only those that stay are promoted.
         self._unpromoted = {symbol for symbol, name in zip(symbols, names, strict=True) if name in renaming.promotions}
-        self._promoted, self._unshared = frozenset(self._unpromoted), renaming.unshared
-        self._promote(self._indirect)
+        self._promoted, self.unshared = frozenset(self._unpromoted), renaming.unshared
+        """The latter may be set until the first cut."""
         self._unit_lists = UnitLists(module)
         self._body_mover: BodyMover | None = None
         # With this on, `globaldce` would take virtual functions that only other parts call for dead.
         module.zero_flag("Virtual Function Elim")
+        for flag in _FLAGS_OF_THE_FILE if style.is_among_inputs else ():
+            module.zero_flag(flag)
 
     def __del__(self) -> None:
         self._context.close()
@@ -126,13 +130,13 @@ class HollowModule:
             if symbol in self._unpromoted:
                 self._unpromoted.remove(symbol)
                 symbol.name = name = self._names[symbol]
-                if name not in self._unshared:
+                if name not in self.unshared:
                     symbol.visibility = Visibility.HIDDEN
 
     def _definition(self, name: str) -> _Definition:
         symbol = self._symbols[name]
         linkage = self._linkages[symbol]
-        if name not in self._unshared:
+        if name not in self.unshared:
             # A linkonce definition may now be used only by other parts.
             linkage = Linkage.UNDROPPABLE.get(linkage, linkage)
             if symbol in self._promoted and linkage in Linkage.LOCAL:
@@ -145,6 +149,7 @@ class HollowModule:
 
     def reduce_to(self, content: Content, is_last_cut: bool) -> Module:
         module, is_anchor = self._module, ANCHOR in content.defined
+        self._promote(self._indirect)
         own = {name: self._definition(name) for name in content.defined if name != ANCHOR}
         symbols = {definition.symbol for definition in own.values()}
         imports = {name: _Definition(self._symbols[name], Linkage.AVAILABLE_EXTERNALLY, 0) for name in content.imported}
@@ -219,7 +224,7 @@ class HollowModule:
                 symbol.comdat = comdat
 
     def _describe_other_parts(self, own: Mapping[str, _Definition]) -> None:
-        if not self._unshared and not self._style.for_optimizer:
+        if not self.unshared and not self._style.for_optimizer:
             return
         names = [self._names.get(symbol) or symbol.name for symbol in self._module.globals()]
         foreign = {name: self._definition(name) for name in names if name in self._symbols and name not in own}
@@ -227,14 +232,14 @@ class HollowModule:
             if definition.linkage in _UNREACHABLE:
                 # It could bind to a library's symbol of that name, unnoticed.
                 raise ModuleError(f"internal error (the local '{name}' is used by another part); please report it")
-        if self._style.for_optimizer:
+        if self._style.for_optimizer and not self._style.is_among_inputs:
             exported = (name for name in foreign if not name.endswith(self._style.suffix))
             defined = [name for name in exported if foreign[name].linkage not in _COPIES]
             optimizer_hints.mark_as_programs_own(self._module, defined)
-            if optimizer_hints.asks_for_sizes(names):
-                fixed = (name for name, held in foreign.items() if held.linkage not in Linkage.INTERPOSABLE)
-                variables = {name for name in fixed if self._symbols[name] not in self._indirect}
-                optimizer_hints.reveal_sizes(self._module, self._placeholders | variables)
+        if self._style.for_optimizer and optimizer_hints.asks_for_sizes(names):
+            fixed = (name for name, held in foreign.items() if held.linkage not in Linkage.INTERPOSABLE)
+            variables = {name for name in fixed if self._symbols[name] not in self._indirect}
+            optimizer_hints.reveal_sizes(self._module, self._placeholders | variables)
 
 
 def extract_all(shard: bytes, parts: Sequence[Content], fixups: PartFixups, style: CutStyle) -> list[bytes]:

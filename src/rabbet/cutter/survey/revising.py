@@ -21,7 +21,7 @@ from rabbet.tasks.session import Session
 from rabbet.tasks.task import Task
 
 # Beyond this share of changed bodies, a full survey pays, since it leaves a new record.
-_MOST_CHANGED, _ALWAYS_FEW = 0.05, 8
+_MOST_CHANGED, _ALWAYS_FEW = 0.15, 8
 
 
 def survey_through_cache(

@@ -6,12 +6,12 @@ These run first, on all of a module. Only the optimizer can tell which functions
 from collections.abc import Sequence
 from functools import partial
 
+from rabbet.builder.cutouts import CutModule
 from rabbet.builder.listing import Listing, find_listing, record_listing
 from rabbet.builder.model import PartObject
 from rabbet.builder.options import BuildOptions, Optimize, PartOptions
 from rabbet.builder.part import Batch, Part
 from rabbet.builder.parts import cut_parts, module_key, optimize_parts, plan_module
-from rabbet.builder.pieces import CutModule
 from rabbet.builder.preparation import prepare_module
 from rabbet.cutter.extract.trimming import Trimming, trim
 from rabbet.inputs.joining import link_members

@@ -5,9 +5,10 @@
 
 #include "bitstream_editor.h"
 
-enum { INFO_BLOCK = 0, MODULE_BLOCK = 8, FUNCTION_BLOCK = 12, OFFSETS_BLOCK = 14, METADATA_BLOCK = 15 };
+enum { INFO_BLOCK = 0, MODULE_BLOCK = 8, CONSTANTS_BLOCK = 11, FUNCTION_BLOCK = 12, OFFSETS_BLOCK = 14, METADATA_BLOCK = 15 };
 enum { USE_LISTS_BLOCK = 18, THIN_SUMMARY_BLOCK = 20, FULL_SUMMARY_BLOCK = 24, KNOWN_BLOCKS = 32 };
 enum { TRIPLE = 2, GLOBAL = 7, OFFSET_OF_OFFSETS = 13, HASH = 17, INSTRUCTION_LOCATION = 35, GLOBAL_INITIALIZER = 4 };
+enum { INTEGER = 4 };
 enum {
   LIST = 3, NAME = 4, KIND = 6, LOCATION = 7, NAMED_LIST = 10, FILE = 16, DERIVED = 17, COMPOSITE = 18, UNIT = 20,
   SUBPROGRAM = 21, LEXICAL_BLOCK = 22, LEXICAL_BLOCK_FILE = 23, NAMESPACE = 24, GLOBAL_VARIABLE = 27,
@@ -42,6 +43,7 @@ typedef struct {
   Buffer lines;     // The real line of each token, without gaps. For NORMALIZE, the token of each stand-in.
   Buffer pages;     // For each page of tokens, the index of its first in `lines`.
   Buffer checksums; // For each: its offset in the output; and offset and size, in the input, of file and directory.
+  Buffer held;      // A function's index, a token of its code, and that line, wherever it also has the line as a constant.
   u64 shared;       // The first so many tokens each stand for one shared type.
 } Results;
 
@@ -67,7 +69,7 @@ typedef struct {
   Results *results;
   Abbreviations inherited[KNOWN_BLOCKS];
   Buffer nodes;
-  u32 serials, next_token, units, language;
+  u32 serials, next_token, units, language, functions;
   bool has_unlike_units;
   Buffer slots;
   u64 slots_used;
@@ -108,14 +110,25 @@ OUT_OF_LINE static u32 new_token(Job *job, u32 line) {
 
 static void start_page(Job *job) { job->next_token = (job->next_token + PAGE - 1) / PAGE * PAGE; }
 
-OUT_OF_LINE static void rewrite_line(Job *job, const Record *record, u32 index, u64 file) {
+// Returns the token, or zero if it has given none.
+OUT_OF_LINE static u32 rewrite_line(Job *job, const Record *record, u32 index, u64 file) {
   u32 line = operand(record, index);
-  if (is_hiding(job) ? !line : line < FIRST_STAND_IN) return;
-  if (job->goal == SHIFT) return replace(&job->stream, record, index, line + job->offset);
+  if (is_hiding(job) ? !line : line < FIRST_STAND_IN) return 0;
+  if (job->goal == SHIFT) return replace(&job->stream, record, index, line + job->offset), 0;
   // Passes compare lines, so the same line of the same file must have the same token.
   u32 *token = lookup(job, (is_hiding(job) ? (u64)node_at(job, file)->serial << 32 : 0) | line);
   if (!*token) *token = new_token(job, line);
   replace(&job->stream, record, index, *token);
+  return *token;
+}
+
+// The last function, counted from 1, that has had this number among its constants.
+static u32 *holder_of(Job *job, u32 number) { return lookup(job, 1ull << 62 | number); }
+
+static void rewrite_location(Job *job, const Record *record) {
+  u32 line = operand(record, 0), token = rewrite_line(job, record, 0, node_at(job, operand(record, 2))->file);
+  u32 held[] = {job->functions - 1, token, line};
+  if (token && job->goal == HIDE && *holder_of(job, line) == job->functions) append(&job->results->held, held, sizeof held);
 }
 
 static bool defines_node(u64 code) {
@@ -299,12 +312,29 @@ static bool is_dropped(const Job *job, u32 id) {
   return id == OFFSETS_BLOCK || id == THIN_SUMMARY_BLOCK || id == FULL_SUMMARY_BLOCK;
 }
 
-// For the module, a function, or the metadata of either.
-OUT_OF_LINE static void rewrite_block(Job *job, Block *block, u32 outer_id) {
-  Stream *stream = &job->stream;
+OUT_OF_LINE static void inherit_abbreviations(Job *job, Block *block) {
   const Abbreviations *inherited = &job->inherited[block->id];
   append(&block->abbreviations.encodings, inherited->encodings.data, inherited->encodings.size);
   append(&block->abbreviations.ends, inherited->ends.data, inherited->ends.size);
+}
+
+// A function's. The lowest bit of an integer is its sign.
+OUT_OF_LINE static void read_constants(Job *job, Block *block) {
+  Record record;
+  Block inner;
+  inherit_abbreviations(job, block);
+  for (u32 kind; (kind = read_entry(&job->stream, block, &block->abbreviations, &record, &inner)) != END_BLOCK;) {
+    if (kind == ENTER_BLOCK) give_up(&job->stream);
+    if (kind == PLAIN_RECORD && record.code == INTEGER && operand(&record, 0) % 2 == 0)
+      *holder_of(job, operand(&record, 0) / 2) = job->functions;
+  }
+  forget(&block->abbreviations);
+}
+
+// For the module, a function, or the metadata of either.
+OUT_OF_LINE static void rewrite_block(Job *job, Block *block, u32 outer_id) {
+  Stream *stream = &job->stream;
+  inherit_abbreviations(job, block);
   enter_block(stream, block);
   u64 first_node = COUNT(Node, job->nodes), number = first_node;
   bool has_shared_nodes = block->id == METADATA_BLOCK && outer_id == MODULE_BLOCK && is_hiding(job);
@@ -319,7 +349,7 @@ OUT_OF_LINE static void rewrite_block(Job *job, Block *block, u32 outer_id) {
       if (record.blob_padding) pad_anew(stream, record.blob_padding);
       if (block->id == METADATA_BLOCK) number = rewrite_metadata(job, &record, number);
       else if (block->id == MODULE_BLOCK) rewrite_module_record(job, &record);
-      else if (record.code == INSTRUCTION_LOCATION) rewrite_line(job, &record, 0, node_at(job, operand(&record, 2))->file);
+      else if (record.code == INSTRUCTION_LOCATION) rewrite_location(job, &record);
     } else if (kind != ENTER_BLOCK) {
       continue;
     } else if (block->id == MODULE_BLOCK && is_dropped(job, inner.id)) {
@@ -328,12 +358,14 @@ OUT_OF_LINE static void rewrite_block(Job *job, Block *block, u32 outer_id) {
       // On pages of its own, a function's tokens do not move when an earlier one gains a line.
       if (is_hiding(job)) start_page(job);
       u32 first_token = job->next_token;
+      job->functions++;
       rewrite_block(job, &inner, block->id);
       if (is_hiding(job) && job->next_token == first_token) new_token(job, 0);
     } else if (block->id != METADATA_BLOCK && inner.id == METADATA_BLOCK) {
       rewrite_block(job, &inner, block->id);
     } else {
       if (inner.id == INFO_BLOCK) read_info_block(job, &inner);
+      if (inner.id == CONSTANTS_BLOCK && block->id == FUNCTION_BLOCK && job->goal == HIDE) read_constants(job, &inner);
       keep_block(stream, &inner);
     }
   }
@@ -343,10 +375,11 @@ OUT_OF_LINE static void rewrite_block(Job *job, Block *block, u32 outer_id) {
   forget(&block->abbreviations);
 }
 
-// `offset` is for SHIFT. The caller releases the results.
+// `offset` is added to the stand-ins by SHIFT, and is the first one's index for NORMALIZE. The caller releases the results.
 Status rewrite_lines(const u8 *bitcode, u64 size, Goal goal, u32 offset, Results *results) {
   Job job = {{bitcode, .end = 8 * size}, goal, DONE, offset, results};
   Stream *stream = &job.stream;
+  if (goal == NORMALIZE) job.next_token = offset;
   append_zeros(&job.nodes, sizeof(Node));
   Block file = {.width = 2, .end = stream->end}, inner;
   Record record;

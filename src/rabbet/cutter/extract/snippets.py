@@ -1,4 +1,4 @@
-"""Putting one of LTO's parts together from its own piece and the snippets that it imports. Runs in a worker."""
+"""Putting one of LTO's parts together from its own cutout and the snippets that it imports. Runs in a worker."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -9,27 +9,24 @@ from rabbet.llvm.module import Module
 from rabbet.llvm.reading import read_module
 from rabbet.llvm.values import Linkage, Visibility
 
-# These say how an input was made. LLVM refuses to link modules that disagree on them.
-_FLAGS_OF_THE_FILE = ("EnableSplitLTOUnit", "ThinLTO", "UnifiedLTO")
-
 
 class Resolved(NamedTuple):
-    """What the link has decided about a part's symbols. It stays out of the pieces, which thus change less often."""
+    """What the link has decided about a part's symbols. It stays out of the cutouts, which thus change less often."""
 
     internal: list[str]
     hidden: list[str]
     final: list[str]
     """They cannot be preempted."""
     programs_own: list[str]
-    """Declarations of what other bitcode defines."""
+    """Declarations and copies of what other parts define."""
     aliases: list[str]
     """Those among them that are aliases there."""
 
 
 def assemble_part(context: Context, own: bytes, snippets: Sequence[bytes], resolved: Resolved) -> Module:
-    module = _read(context, own)
+    module = read_module(context, own)
     if snippets:
-        _import_into(module, (_read(context, snippet) for snippet in snippets))
+        _import_into(module, (read_module(context, snippet) for snippet in snippets))
     for symbol in module.find_all(resolved.final):
         symbol.mark_dso_local()
     for symbol in module.find_all(resolved.hidden):
@@ -41,13 +38,6 @@ def assemble_part(context: Context, own: bytes, snippets: Sequence[bytes], resol
         symbol.mark_unnamed_addr()
     optimizer_hints.mark_as_programs_own(module, resolved.programs_own)
     optimizer_hints.hide_constructors(module, has_others=True)
-    return module
-
-
-def _read(context: Context, bitcode: bytes) -> Module:
-    module = read_module(context, bitcode)
-    for flag in _FLAGS_OF_THE_FILE:
-        module.zero_flag(flag)
     return module
 
 

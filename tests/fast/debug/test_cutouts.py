@@ -78,19 +78,19 @@ def test_moved_lines_change_only_the_real_values(helper):
     assert before.real.lines != after.real.lines
 
 
-def test_pieces_of_two_modules_share_a_part(context, helper, dwarf_helper):
+def test_cutouts_of_two_modules_share_a_part(context, helper, dwarf_helper):
     bitcodes = [compiled("first.cpp", FIRST), compiled("second.cpp", SECOND)]
     modules = [hide(bitcode, helper) for bitcode in bitcodes]
-    pieces = [normalize(module.bitcode, helper) for module in modules]
+    cutouts = [normalize(module.bitcode, helper) for module in modules]
     origins = []
-    for number, (module, piece) in enumerate(zip(modules, pieces, strict=True)):
+    for number, (module, cutout) in enumerate(zip(modules, cutouts, strict=True)):
         types = types_module(module.types_seed, helper)
         code = object_of(context.read_bitcode(types.bitcode))
         code, definitions = restore_types(code, Origin(module.real, number, types.tokens), dwarf_helper)
         write(f"types{number}.o", code)
-        origins.append(Origin(module.real, number, piece.tokens, definitions))
-    part = context.read_bitcode(pieces[0].bitcode)
-    part.absorb(context.read_bitcode(shift(pieces[1].bitcode, pieces[0].size, helper)))
+        origins.append(Origin(module.real, number, cutout.tokens, definitions))
+    part = context.read_bitcode(cutouts[0].bitcode)
+    part.absorb(context.read_bitcode(shift(cutouts[1].bitcode, cutouts[0].size, helper)))
     assert part.to_text().count('pair.h", directory') == 1
     line_of_main = re.search(r'name: "main".*? line: (\d+)', part.to_text())[1]
     assert with_real_lines(f"second.cpp:{line_of_main}:1: 16777216", origins) == "second.cpp:5:1: 16777216"
@@ -120,12 +120,12 @@ def test_damaged_bitcode_is_refused_or_passed_on(helper):
 
 def test_damaged_dwarf_is_refused_or_passed_on(context, helper, dwarf_helper):
     module, chance, passed = hide(compiled("first.cpp", FIRST), helper), random.Random(1), 0
-    piece = normalize(module.bitcode, helper)
-    code = object_of(context.read_bitcode(piece.bitcode))
+    cutout = normalize(module.bitcode, helper)
+    code = object_of(context.read_bitcode(cutout.bitcode))
     sections = (elf.find_section(code, f".debug_{name}") for name in ("info", "abbrev", "line"))
     places = [place for section in sections for place in range(section.start, section.stop)]
     for _ in range(500):
         with suppress(Unrestorable):
-            restore(damaged(code, places, chance), [Origin(module.real, 0, piece.tokens)], dwarf_helper)
+            restore(damaged(code, places, chance), [Origin(module.real, 0, cutout.tokens)], dwarf_helper)
             passed += 1
     assert 0 < passed < 500
