@@ -34,7 +34,7 @@ def built_as_by_clang(source, *flags, **options):
     return json.loads(Path("stats.json").read_text())
 
 
-@pytest.mark.parametrize("seed", [4, 6, 13, 21, 130, *map(slow, (8, 14, 15, 16, 17, 18, 23, 24, 28, 29))])
+@pytest.mark.parametrize("seed", [4, 6, 13, 21, 130, *map(slow, (8, 14, 15, 16, 17, 20, 23, 24, 28, 29))])
 def test_generated_programs_give_the_same_bits(seed, small_giants):
     source = write("giant.cpp" if seed % 2 else "giant.c", giant_program(seed, cxx=seed % 2))
     assert built_as_by_clang(source, debug=seed % 3 == 0)["divided"]
@@ -55,7 +55,13 @@ def test_a_constant_from_afar_is_folded_as_in_the_whole(kind, small_giants):
     source = straight_program(300, first=first, last=f'printf("%a\\n", {constant} * 10 - 1);')
     built_as_by_clang(write("giant.c", source))
     assert behaviour("program")[1].startswith(b"0x1p-54\n")
-    assert pieces_in("program") or kind == "an array"
+    assert pieces_in("program")
+
+
+def test_a_table_of_constants_that_a_loop_reads_is_not_parted_from_it(small_giants):
+    first = 'double c[4] = {0.1, 7, 8, 9}; c[1] = in[0]; printf("%a\\n", c[0] * 10 - 1);'
+    source = straight_program(300, first=first, last="for (int i = 0; i < 4; i++) a1 += c[i];")
+    assert "depend on constants" in built_as_by_clang(write("giant.c", source))["fallbacks"][0]["reason"]
 
 
 def test_exceptions_run_the_cleanups_of_other_pieces(small_giants):

@@ -18,7 +18,9 @@ A delicate operation on doubtful values forbids every cut between their origin a
 
 import math
 import sys
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from rabbet.cutter.giants.code import ARITHMETIC, KNOT, SIDE, SPINE, Code
@@ -57,6 +59,8 @@ class Constants(NamedTuple):
     """For an instruction, the constant or the argument that its users get in its place."""
     inseparable: list[tuple[int, int]]
     """The origin and the position of each delicate operation on doubtful values."""
+    tables: list[tuple[int, int]]
+    """The lives of the local tables of constants that those may read."""
     copies: dict[int, int]
     """For a load of a slot that is not opaque, the value that was stored, if there is only one."""
     last_stores: dict[int, int]
@@ -87,7 +91,15 @@ def find_constants(code: Code, variables: Variables, builder: Rebuilder) -> Cons
         for value, constant in folded.items()
         if value in classes.wanted or Value(constant).kind != Kind.FLOAT or _saves_work(constant)
     }
-    return Constants(substitutes | classes.arguments, classes.inseparable, classes.copies, classes.last_stores)
+    tables = _lives_of_tables(classes)
+    return Constants(substitutes | classes.arguments, classes.inseparable, tables, classes.copies, classes.last_stores)
+
+
+def _lives_of_tables(classes: "_Classes") -> list[tuple[int, int]]:
+    """The optimizer finds the constants in a local table only if it sees every use of the table."""
+    pairs = sorted(classes.inseparable)
+    reaches = [-1, *accumulate((last for _, last in pairs), max)]
+    return [(start, end) for start, end in classes.tables.items() if reaches[bisect_left(pairs, (start + 1,))] > start]
 
 
 def _saves_work(constant: int) -> bool:
@@ -112,6 +124,8 @@ class _Classes:
         self.wanted: set[int] = set()
         """Operands that had better be seen as constants, if they are."""
         self.inseparable: list[tuple[int, int]] = []
+        self.tables: dict[int, int] = {}
+        """For each copy of constants into a local object, the end of that object's life."""
         self._doubts: dict[Slot, int] = {}
         """For a slot that may hold something other than an opaque value, the origin."""
         is_x86 = effective_triple(code.module).startswith("x86_64")
@@ -339,6 +353,9 @@ class _Classes:
         elif name in _BULK_WRITES:
             source = self.origins.get(arguments[1]) if name == "memset" else self._loaded(arguments[1], position)
             self._write(arguments[0], arguments[1], source, position, is_bulk=True)
+            markers = self._variables.markers.get(self._address(arguments[0])[0])
+            if name != "memset" and source is not None and markers is not None:
+                self.tables[position] = max(markers, default=len(self._code.values) - 1)
         elif name in _FOLDABLE or is_pure_intrinsic(symbol):
             self._set(position, origin)
             if name.startswith("pow"):

@@ -23,6 +23,7 @@ from rabbet.cutter.giants.obstacles import KeptWhole, check_movable
 from rabbet.cutter.giants.outcome import Divided
 from rabbet.cutter.giants.pieces import Assembler, Division
 from rabbet.cutter.giants.traffic import Traffic
+from rabbet.cutter.giants.unpacking import unpack_bulk_accesses
 from rabbet.cutter.giants.variables import Variables
 from rabbet.cutter.giants.vectorizing import scalar_stretches
 from rabbet.llvm.context import Context
@@ -103,14 +104,16 @@ def divide_function(
     """The number of new pieces, and the functions that are still giant. Raises `KeptWhole`."""
     code, variables, operations = listing
     check_movable(code)
+    if unpack_bulk_accesses(code, variables, builder):
+        code, variables, operations = _list_again(code, limits)
     if _simplify_joins(code, limits, builder):
         code, variables, operations = _list_again(code, limits)
-    constants = find_constants(code, variables, builder) if will_optimize else Constants({}, [], {}, {})
+    constants = find_constants(code, variables, builder) if will_optimize else Constants({}, [], [], {}, {})
     if hoist_delicate_operations(code, constants, limits.smallest_piece, builder):
         code, variables, operations = _list_again(code, limits)
         constants = find_constants(code, variables, builder)
 
-    inseparable = constants.inseparable + variables.short_scopes(limits.largest_piece)
+    inseparable = constants.inseparable + constants.tables + variables.short_scopes(limits.largest_piece)
     boundaries = choose_boundaries(code, variables, operations, inseparable, limits)
     starts = [*(boundary.position for boundary in boundaries), len(code.values)]
     sizes = [operations[stop] - operations[start] for start, stop in pairwise(starts)]

@@ -13,12 +13,16 @@ shared blocks touch, or that carries a value round a giant loop, is *pinned*: it
 """
 
 from itertools import pairwise
+from typing import NamedTuple
 
 from rabbet.cutter.giants.code import LIFETIME_END, LIFETIME_START, SHARED, SPINE, Code
 from rabbet.llvm.instructions import Instruction, Op
 from rabbet.llvm.listing import has_fixed_size, is_storable, types_of
 from rabbet.llvm.types import Type
-from rabbet.llvm.values import Value
+from rabbet.llvm.values import Kind, Value
+
+# Unpacking more would multiply the size of the function.
+_MOST_BULK_ACCESSES = 4
 
 
 class Slot:
@@ -50,6 +54,15 @@ class Web:
         return len(self.stores) == 1 and self.stores[0] == self.start
 
 
+class BulkAccess(NamedTuple):
+    """A `memcpy` of a known size into or out of an alloca, or a `memset` to zero."""
+
+    position: int
+    offset: int
+    size: int
+    is_write: bool
+
+
 class Variables:
     """A function's allocas: the slots, and the rest, which stay objects in memory."""
 
@@ -63,11 +76,18 @@ class Variables:
         """For each alloca that is made of slots."""
         self.web_at: list[Web | None] = [None] * len(code.values)
         self._addresses = {alloca: (alloca, 0) for alloca in self.allocas}
+        self.unpackable: list[tuple[list[Slot], list[BulkAccess]]] = []
+        """For each alloca that would be made of slots but for a few bulk accesses."""
+        self._bulk: dict[int, list[BulkAccess]] = {}
         for alloca, accesses in self._find_accesses().items():
-            if (slots := self._slots_of(alloca, accesses)) is not None:
+            if (slots := self._slots_of(alloca, accesses)) is None:
+                continue
+            if alloca not in self._bulk:
                 self.slots[alloca] = slots
                 for slot in slots:
                     self._find_webs(slot, accesses[slot.offset])
+            elif slots and len(self._bulk[alloca]) <= _MOST_BULK_ACCESSES:
+                self.unpackable.append((slots, self._bulk[alloca]))
 
     def _find_accesses(self) -> dict[int, dict[int, list[int]]]:
         """The loads and stores at each offset, for the allocas that nothing else uses."""
@@ -79,6 +99,7 @@ class Variables:
         by_alloca: dict[int, dict[int, list[int]]] = {alloca: {} for alloca in self.allocas}
         lists = {pointer: by_alloca[alloca].setdefault(offset, []) for pointer, (alloca, offset) in addresses.items()}
         markers = {*self.starts, *code.calls_of(LIFETIME_END)}
+        bulk = set(code.calls_of("llvm.memcpy.p0.p0.", "llvm.memset.p0."))
         escaped, pointers, load, store = set[int](), lists.keys(), Op.LOAD, Op.STORE
         for position, (opcode, operands) in enumerate(zip(code.opcodes, code.operands, strict=True)):
             if opcode in (load, store):
@@ -89,6 +110,11 @@ class Variables:
             elif not pointers.isdisjoint(operands) and code.values[position] not in lists:
                 if position in markers:
                     self.markers[addresses[operands[-2]][0]].append(position)
+                elif position in bulk and (size := _plain_size(code, position)):
+                    for index, pointer in enumerate(operands[:2]):
+                        if pointer in lists:
+                            alloca, offset = addresses[pointer]
+                            self._bulk.setdefault(alloca, []).append(BulkAccess(position, offset, size, not index))
                 else:
                     escaped.update(pointers & operands)
         in_memory = {addresses[pointer][0] for pointer in escaped}
@@ -145,6 +171,13 @@ class Variables:
         """The stretches in which an object in memory lives, where they are short. It can move with them."""
         marked = (markers for alloca, markers in self.markers.items() if alloca not in self.slots)
         return [(first, last) for markers in marked for first, last in pairwise(markers) if last - first <= longest]
+
+
+def _plain_size(code: Code, bulk_access: int) -> int:
+    """Zero if it is unknown, or the access is volatile, or it sets the bytes to anything but zero."""
+    target, source, size, is_volatile = map(Value, code.operands[bulk_access][:4])
+    is_plain = size.kind == Kind.INTEGER and is_volatile.is_null and (source.type == target.type or source.is_null)
+    return size.integer if is_plain and code.opcodes[bulk_access] == Op.CALL else 0
 
 
 def size_of_alloca(code: Code, alloca: int) -> int:
