@@ -37,6 +37,8 @@ def main() -> None:
         override("cutter.plan.sizes", "DEFAULT_SIZES", lambda sizes: sizes._replace(largest_tree=0))
         override("cutter.plan.runs", "stable_runs", lambda _: partial(runs, parts))
         override("adapters.cc.command", "LARGE_BITCODE", lambda _: 0)
+        if parts % 2 == 0:
+            override("builder.parts", "SMALLEST_WITH_STAND_INS", lambda _: 0)
     elif parts > 1:  # The first release, which can be tested too.
         override("cutter.plan", "stable_runs", lambda _: partial(runs, parts))
         override("cutter.call_plan", "_LARGEST_TREE", lambda _: 0)
