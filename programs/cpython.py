@@ -15,6 +15,7 @@ class CPython:
 
     def __init__(self, lto: str) -> None:
         self.lto = f"-flto={lto}"
+        self._optimizing = f"OPT=-DNDEBUG -fwrapv {' '.join(FLAGS)} {self.lto}"
         self.sources = once("cpython-sources", partial(unpack, "python3.11"))
         self.tree = once(f"cpython-{lto}", self._build)
 
@@ -35,13 +36,13 @@ class CPython:
         edited.write_text(text)
         words = self._command_for(str(target))
         flags = [word for word in words[1 : words.index("-o")] if word != str(original)]
-        as_if_in_place = [f"-I{original.parent}", f"-ffile-prefix-map={edited.parent}={original.parent}"]
-        run(*tool("clang"), *flags, *as_if_in_place, edited, "-o", into / target, cwd=self.tree)
+        as_if_in_place = ["-Xclang", "-remap-file", "-Xclang", f"{original};{edited}"]
+        run(*tool("clang"), *flags, *as_if_in_place, original, "-o", into / target, cwd=self.tree)
 
     def _command_for(self, target: str) -> list[str]:
         source = self.sources / Path(target).with_suffix(".c")
         newer = source if source.exists() else "Programs/python.o"
-        commands = run("make", "-n", "-W", newer, target, cwd=self.tree).splitlines()
+        commands = run("make", "-n", "-W", newer, target, self._optimizing, cwd=self.tree).splitlines()
         return shlex.split(next(line for line in commands if f"-o {target} " in line))
 
     def _build(self, tree: Path) -> None:
@@ -50,12 +51,4 @@ class CPython:
         # The build runs two interpreters of its own, which need not be quick.
         quick_link = f"LDFLAGS={self.lto} -fuse-ld=lld -Wl,--lto-O0,--lto-CGO0,--strip-debug"
         archiver = f"AR={tool('llvm-ar')[0]}"
-        run(
-            "make",
-            "-j2",
-            "python",
-            f"OPT=-DNDEBUG -fwrapv {' '.join(FLAGS)} {self.lto}",
-            quick_link,
-            archiver,
-            cwd=tree,
-        )
+        run("make", "-j2", "python", self._optimizing, quick_link, archiver, cwd=tree)
