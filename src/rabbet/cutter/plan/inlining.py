@@ -15,14 +15,15 @@ from rabbet.cutter.model import Graph, Import, Node
 _LIMITS = {
     Import.NEVER: -1,
     Import.IF_TINY: 4,
-    Import.IF_SMALL: 18,
+    Import.IF_SMALL: 20,
     Import.IF_FAIRLY_SMALL: 28,
     Import.UNLESS_HUGE: 100,
     Import.ALWAYS: math.inf,
 }
 _STEP = 2
 _SAVED_BY_INLINING = _STEP + 1
-_GROWTH_ALLOWED = 2
+# Constant arguments often fold much of a small callee away, which the graph does not show.
+_GROWTH_ALLOWED = 3
 _LOOP_BONUS = 2
 
 
