@@ -29,9 +29,14 @@ _FEW_IMPORTS = 1 / 3
 
 def call_plan(survey: Survey, sizes: PartSizes = DEFAULT_SIZES, overhead: int = 0) -> Plan:
     planner = _Planner(survey, sizes.largest_tree)
-    if planner.share_of_small_functions() < _FEW_IMPORTS:
-        sizes = sizes._replace(largest=min(sizes.largest, max(sizes.largest_with_few_imports, overhead)))
-    return planner.plan(lambda total: sizes.limit(total, max(overhead, _IMPORT_OVERHEAD), _PART_SCALE))
+
+    def limit_for(total: int) -> int:
+        limit = sizes.limit(total, max(overhead, _IMPORT_OVERHEAD), _PART_SCALE)
+        if limit == sizes.largest and planner.share_of_small_functions() < _FEW_IMPORTS:
+            return min(limit, max(sizes.for_quick_edits, overhead))
+        return limit
+
+    return planner.plan(limit_for)
 
 
 def library_plan(survey: Survey, sizes: PartSizes, wanted: Iterable[str]) -> Plan:

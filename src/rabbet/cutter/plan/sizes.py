@@ -9,8 +9,11 @@ class PartSizes(NamedTuple):
     parts_wanted: int = 16
     smallest: int = 1 << 10
     largest: int = 80 << 10
-    largest_with_few_imports: int = 24 << 10
-    """For parts that are optimized, unless their module has so many small functions that each part repeats much."""
+    for_quick_edits: int = 24 << 10
+    """In the place of `largest`, for parts that are optimized and import little.
+
+    It costs a cold build a twentieth. A module that is too small to reach `largest` would lose twice that.
+    """
     largest_tree: int = 32 << 10
     """Beyond this, a function and the locals that only it calls may be parted: one more call cannot matter."""
     in_a_link: int = 16 << 10
