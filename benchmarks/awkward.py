@@ -16,7 +16,7 @@ class Awkward(Bench):
     def many_files(self) -> Iterator[Row]:
         sources = [self.scratch / f"{number}.c" for number in range(FILES)]
         for number, source in enumerate(sources):
-            source.write_text(f"int {f'add{number}' if number else 'main'}(int n) {{ return n + {number}; }}")
+            source.write_text(f"int {f'give{number}' if number else 'main'}(void) {{ return {number}; }}")
         build: Command = [RABBET, "build", *sources, "-o", self.ours]
         run(*build)
         clang: Command = [*tool("clang"), "-O2", *sources, "-o", self.theirs]

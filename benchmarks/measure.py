@@ -68,9 +68,12 @@ def peak_megabytes(command: Command, interval: float = 0.002) -> float:
 
 def instructions(command: Command, environment: Mapping[str, object] = {}) -> int:
     settings = (f"{name}={value}" for name, value in environment.items())
-    with tempfile.NamedTemporaryFile("r") as profile:
-        run("env", *settings, "valgrind", "--tool=callgrind", f"--callgrind-out-file={profile.name}", *command)
-        return int(re.findall(r"(?m)^summary: (\d+)", profile.read())[0])
+    with tempfile.TemporaryDirectory() as scratch:
+        profile, stripped = Path(scratch, "profile"), Path(scratch, "program")
+        # Debian's valgrind gives up on clang's DWARF 5. And the length of a program's name moves its heap.
+        run(*tool("llvm-objcopy"), "--strip-debug", command[0], stripped)
+        run("env", *settings, "valgrind", "--tool=callgrind", f"--callgrind-out-file={profile}", stripped, *command[1:])
+        return int(re.findall(r"(?m)^summary: (\d+)", profile.read_text())[0])
 
 
 def section_kilobytes(program: Path, section: str = ".text") -> float:

@@ -20,6 +20,7 @@ from benchmarks.measure import (
     section_kilobytes,
 )
 from programs import tool
+from rabbet.tasks.pool import usable_cpus
 
 PROJECTED_CORES = (8, 64)
 
@@ -80,7 +81,8 @@ class Optimizing(Bench):
             wall = self.cold_build(module, "--time-trace", trace, "--stats", self.stats)
             runs.append(projection.read_run(json.loads(trace.read_text()), wall))
             clang_times.append(seconds(self._clang(module)))
-        clang, typical = statistics.median(clang_times), projection.median_run(runs)
+        clang = statistics.median(clang_times)
+        typical = projection.with_forks_apart(projection.median_run(runs), module, usable_cpus())
         yield Row("SQLite: the serial share, measured", typical.serial, "all of Rabbet's work", typical.on(1))
         part, time = typical.longest_part()
         names = json.loads(self.stats.read_text())["recompiled"][part]
