@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test test-fast test-slow test-projects fuzz lint bench bindings
+.PHONY: demo test test-fast test-slow test-projects fuzz lint bench chart bindings
 
 demo: $(READY)  ## Build and run the example: cold, then after an edit
 	-$(BIN)/rabbet toolchain install --fast
@@ -32,6 +32,10 @@ lint: $(READY)
 bench: $(READY)  ## Every benchmark, beside its peer; ONLY="split cold" picks some
 	-$(BIN)/rabbet toolchain install --fast
 	$(BIN)/python -m benchmarks $(ONLY)
+
+chart: $(READY)  ## Draw the README's chart from docs/benchmarks.md
+	$(BIN)/pip install --quiet --editable ".[chart]"
+	$(BIN)/python -m benchmarks.chart
 
 bindings: $(READY)  ## After calling a new function of LLVM's C API, or listing a new enumerator
 	$(BIN)/python tools/generate_bindings.py
