@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
-from support import MAIN, behaviour, emit_bitcode, link_natively, llc, llvm, many_functions, symbols, write
+from support import MAIN, behaviour, cli, emit_bitcode, link_natively, llc, llvm, many_functions, symbols, write
 
 import rabbet
 
@@ -33,6 +33,17 @@ def test_every_kind_of_input_links_together(optimize):
     flags = {"libraries": ["shared"], "library_dirs": ["."], "linker_flags": ["-rpath", "$ORIGIN"]}
     rabbet.build(inputs, "program", optimize=optimize, include_dirs=["include"], defines=["ONE=1"], **flags)
     assert behaviour("program")[0] == 63
+
+
+@pytest.mark.parametrize(("flag", "status"), [("-Lown", 77), ("-Wl,-Lown", 3)])
+def test_only_the_drivers_directories_come_before_the_systems(flag, status):
+    Path("own").mkdir()
+    llvm("clang", "-c", write("cbrt.c", "double cbrt(double x) { return 77; }"))
+    llvm("llvm-ar", "qc", "own/libm.a", "cbrt.o")
+    source = write("main.c", "double cbrt(double); volatile double x = 30; int main() { return cbrt(x); }")
+    assert cli("build", source, flag, "-lm", "-o", "program").returncode == 0
+    llvm("clang", source, flag, "-lm", "-o", "reference")
+    assert behaviour("program")[0] == behaviour("reference")[0] == status
 
 
 def test_runtimes_are_linked_only_when_needed():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Self
 
-from rabbet.linker.line import LinkLine
+from rabbet.linker.line import LinkerFlag, LinkLine
 from rabbet.linker.options import LinkOptions, Product
 from rabbet.linker.scratch import LinkScratch, link_scratch
 from rabbet.system.errors import RabbetError
@@ -27,7 +27,8 @@ class Driver:
         elif "-static" not in options.driver_flags:
             flags.append("-pie")
         # The driver puts these ahead of the system's directories.
-        self._directories = [flag for flag in line.flags if flag.startswith("-L") and flag != "-L"]
+        seen = (item.text for item in line.items if isinstance(item, LinkerFlag) and not item.is_wrapped)
+        self._directories = [flag for flag in seen if flag.startswith("-L") and flag != "-L"]
         flags += [*options.driver_flags, *self._directories, "-Xlinker", _OUR_ARGUMENTS]
         self._asking = Started([*toolchain.command("clang"), "-###", *flags])
 

@@ -14,6 +14,8 @@ class LinkerFlag(NamedTuple):
     """An argument for lld, such as `-lz`. It stands among the inputs, because its place matters."""
 
     text: str
+    is_wrapped: bool = False
+    """It came in `-Wl,`, so clang's driver would not have looked at it."""
 
 
 class Object(NamedTuple):
@@ -131,7 +133,7 @@ class LinkLine:
 
         def rewrite(item: Item) -> Item:
             if isinstance(item, LinkerFlag):
-                return LinkerFlag(flag(item.text))
+                return item._replace(text=flag(item.text))
             return native(item) if isinstance(item, Input) and item.format is Format.NATIVE else item
 
         return LinkLine(map(rewrite, self.items))
@@ -139,7 +141,9 @@ class LinkLine:
 
 def unwrap_linker_flags(text: str) -> list[LinkerFlag]:
     """`-Wl,a,b` is two arguments, and anything else is one."""
-    return list(map(LinkerFlag, filter(None, text.split(",")[1:]) if text.startswith("-Wl,") else [text]))
+    if not text.startswith("-Wl,"):
+        return [LinkerFlag(text)]
+    return [LinkerFlag(each, is_wrapped=True) for each in text.split(",")[1:] if each]
 
 
 def _is_code(item: Item) -> bool:
