@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import RABBET, behaviour, cli, emit_bitcode, many_functions, slow, write
+from support import RABBET, behaviour, cli, emit_bitcode, llvm, many_functions, slow, write
 
 import rabbet
 from rabbet.cutter.plan.sizes import PartSizes
@@ -177,3 +177,19 @@ def test_a_module_of_data_is_neither_surveyed_nor_cut():
     assert rabbet.build(source, "program", stats="stats.json").parts == 1
     assert "cut" not in json.loads(Path("stats.json").read_text())["seconds_by_action"]
     assert behaviour("program")[0] == 0
+
+
+def test_an_edit_that_leaves_mostly_data_gives_the_cold_build():
+    def with_steps(steps):
+        def function(name, count):
+            code = "".join(f"%v{n + 1} = {('xor', 'mul')[n % 2]} i32 %v{n}, %v0\n" for n in range(count))
+            return f"define i32 @{name}(i32 %v0) {{\n{code} ret i32 %v{count} }}\n"
+
+        text = "".join(f"@data{n} = global i32 {n}\n" for n in range(2000))
+        text += function("main", steps) + "".join(function(f"f{n}", 680) for n in range(39))
+        return llvm("opt", "-passes=strip", write("data.ll", text), "-o", "-")
+
+    assert build(with_steps(4000))[0].parts > 1
+    result, binary = build(with_steps(10))
+    assert result.parts == 1
+    assert binary == build(with_steps(10), no_cache=True)[1]

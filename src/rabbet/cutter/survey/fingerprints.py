@@ -41,6 +41,7 @@ def cut_describer(prints: Fingerprints, survey: Survey, style: CutStyle, bitcode
         survey.fixups,
         bodies_of(survey.fixups.always_inlined),
         [symbol.name_in_parts("/") for symbol in survey.symbols],
+        # The frame's fingerprint leaves checksums out, but a cutout has any that were not hidden.
         sorted(places_of(bitcode, (checksum for _, checksum in survey.source_checksums))),
     )
 

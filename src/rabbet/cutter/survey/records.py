@@ -22,6 +22,8 @@ class Head(NamedTuple):
     tying: dict[str, list[Any] | None]
     """What of a body may make ties. None if it was read for their sake, so that anything in it may."""
     inflation: int
+    least_code: int
+    """With fewer bytes in its bodies, the module would be mostly data."""
 
     def has_same_ties(self, function: str, body: Body) -> bool:
         return self.tying.get(function, []) == _tying(body)
@@ -34,12 +36,13 @@ def record_of(
     bodies: Mapping[str, Body],
     read_for_ties: Sequence[str],
     inflation: int,
+    least_code: int,
 ) -> list[bytes]:
     """The frame's fingerprint, those of the bodies, the head, and the rest. `survey` has no call graph yet."""
     if not (prints := survey.fingerprints) or likely_bodies(bitcode) != [body.place for body in bodies.values()]:
         return []
-    tying = {name: found for name, body in bodies.items() if (found := _tying(body))}
-    head = Head(list(bodies), [s.name for s in survey.symbols], tying | dict.fromkeys(read_for_ties), inflation)
+    tying = {name: found for name, body in bodies.items() if (found := _tying(body))} | dict.fromkeys(read_for_ties)
+    head = Head(list(bodies), [symbol.name for symbol in survey.symbols], tying, inflation, least_code)
     texts = (json.dumps(data, separators=(",", ":")) for data in (head, [survey._replace(fingerprints=None), facts]))
     return [prints.frame, b"".join(prints.bodies.values()), *map(str.encode, texts)]
 

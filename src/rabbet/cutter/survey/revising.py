@@ -53,6 +53,8 @@ def _revise(
     edited = [at for at, new in enumerate(digests) if not old_digests.startswith(new, at * DIGEST_BYTES)]
     if len(places) != len(head.functions) or len(edited) > max(len(places) * _MOST_CHANGED, _ALWAYS_FEW):
         return None
+    if sum(map(len, places)) < head.least_code:
+        return None
     try:
         bodies = {head.functions[at]: skim(bitcode, places[at]) for at in edited}
     except EOFError:

@@ -39,7 +39,7 @@ def survey_task(
 
 def survey_module(bitcode: bytes, style: CutStyle, resources: SurveyResources) -> tuple[Survey, bytes | None]:
     with _opened(bitcode) as (module, bodies, repaired):
-        if style.may_stay_whole and _is_mostly_data(module, bodies):
+        if sum(body.size for body in bodies.values()) < _least_code_worth_a_cut(module, bodies, style):
             return _brief_survey(module, bodies), repaired
         return _describe(module, repaired or bitcode, bodies, style, resources)[0], repaired
 
@@ -68,12 +68,12 @@ def _opened(bitcode: bytes) -> Iterator[tuple[Module, dict[Global, Body], bytes 
     raise ModuleError("its bitcode is laid out in a way that Rabbet does not know; please report it")
 
 
-def _is_mostly_data(module: Module, bodies: Mapping[Global, Body]) -> bool:
-    """Never with assembly text, since only a full survey tells whether that reads files."""
-    variables = len(module.variables())
+def _least_code_worth_a_cut(module: Module, bodies: Mapping[Global, Body], style: CutStyle) -> int:
+    """With less, a module is mostly data. Not if it has assembly text, which only a full survey looks into."""
+    variables = len(module.variables()) if style.may_stay_whole else 0
     if variables < _MANY_VARIABLES or module.assembly or any(body.assembly for body in bodies.values()):
-        return False
-    return sum(body.size for body in bodies.values()) < variables * _CODE_WORTH_A_VARIABLE
+        return 0
+    return variables * _CODE_WORTH_A_VARIABLE
 
 
 def _brief_survey(module: Module, bodies: Mapping[Global, Body]) -> Survey:
@@ -90,6 +90,7 @@ def _describe(
     module: Module, bitcode: bytes, bodies: Mapping[Global, Body], style: CutStyle, resources: SurveyResources
 ) -> tuple[Survey, ties.Ties]:
     names, unnamed = name_globals(module)
+    least_code = _least_code_worth_a_cut(module, bodies, style)
     triple = effective_triple(module)
     is_gpu = triple.startswith(_GPU_ARCHITECTURES)
     is_elf = module.is_elf
@@ -170,7 +171,8 @@ def _describe(
     if resources.makes_record and prints:
         from rabbet.cutter.survey.records import record_of
 
-        survey = survey._replace(record=record_of(bitcode, survey, facts, named_bodies, read_for_ties, inflation))
+        record = record_of(bitcode, survey, facts, named_bodies, read_for_ties, inflation, least_code)
+        survey = survey._replace(record=record)
     return with_call_graph(survey, facts) if facts else survey, found
 
 
