@@ -163,3 +163,55 @@ def test_an_inputs_own_definitions_do_not_move_with_what_the_program_uses():
     lost_a_function = {"main", "f20"}
     assert stats()["cached"] > 1
     assert all(lost_a_function.intersection(names) for names in stats()["recompiled"])
+
+
+SETTINGS = """int unset, level = -7; char *name; int counted, escapes, seen_outside;
+    void never_called(void) { unset = 1; } __attribute__((noinline)) void count(void) { counted++; }
+    int *table[] = {0, &escapes};"""
+READER = """int printf(const char *, ...); extern int unset, level, counted, escapes, seen_outside, *table[];
+    extern char *name; void nowhere(void), count(void), from_outside(void);
+    int main(int argc, char **argv) {
+      if (unset || name || level != -7) nowhere();
+      count(); *table[argc] = 2; from_outside();
+      printf("%d,%d,%d,%d", level, counted, escapes, seen_outside);
+    }"""
+
+
+def test_a_variable_that_no_living_code_writes_is_a_constant_in_other_inputs():
+    native = compiled("native", "native", "extern int seen_outside; void from_outside(void) { seen_outside = 3; }")
+    inputs = compiled("main", "full", READER), compiled("settings", "full", SETTINGS), native
+    assert as_lld_links(*inputs)[-1] == "-7,1,2,3"
+    assert "joined_because" not in stats()
+
+
+@LTO
+def test_a_writer_that_comes_to_life_reaches_the_parts_that_knew_the_value(kind):
+    flag = compiled("flag", kind, "int flag = 4; __attribute__((noinline)) void set(int to) { flag = to; }")
+    reader = compiled("reader", kind, "extern int flag; __attribute__((noinline)) int get(void) { return flag; }")
+    for setting, expected in (("", "4"), ("set(argc + 8);", "9")):
+        main = f'int main(int argc, char **argv) {{ {setting} printf("%d", get()); }}'
+        main = compiled("main", kind, f"int printf(const char *, ...), get(void); void set(int); {main}")
+        assert as_lld_links(main, flag, reader)[-1] == expected
+
+
+def test_many_snippets_of_one_input_all_arrive():
+    numbers = range(150)
+    getters = compiled("getters", "full", "".join(f"int get{n}(int x) {{ return x ^ {n}; }}" for n in numbers))
+    heads, total = "".join(f"int get{n}(int);" for n in numbers), "+".join(f"get{n}(argc)" for n in numbers)
+    main = f'int printf(const char *, ...); {heads} int main(int argc, char **argv) {{ printf("%d", {total}); }}'
+    assert as_lld_links(compiled("main", "full", main), getters)[-1] == str(sum(n ^ 1 for n in numbers))
+    assert not [name for name in symbols("program") if name.startswith("get")]
+
+
+def test_one_inputs_semantic_interposition_governs_a_whole_library():
+    inputs = [
+        compiled("one", "full", "int one(void) { return 1; }"),
+        compiled("caller", "full", "int one(void); int call(void) { return one(); }"),
+        compiled("other", "full", "", "-fsemantic-interposition"),
+    ]
+    linked_by_rabbet("-shared", *inputs, "-o", "lib.so")
+    assert attempt(tool("clang"), "-fuse-ld=lld", "-shared", *inputs, "-o", "expected.so") == (0, "")
+    main = write("main.c", "int call(void); int one(void) { return 9; } int main() { return call(); }")
+    for library in ("lib.so", "expected.so"):
+        llvm("clang", main, f"./{library}", "-o", "program")
+        assert behaviour("program")[0] == 9

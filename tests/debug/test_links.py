@@ -82,3 +82,12 @@ def test_gdb_stops_in_a_function_from_another_input():
     shown = subprocess.run(["gdb", "-nx", "-batch", *commands, "program"], capture_output=True, text=True).stdout
     assert "peek (" in shown and "total.c:4" in shown and "main.c:3" in shown
     assert "$1 = {value = 4, next = 0x0}" in shown and "$2 = 0" in shown
+
+
+@pytest.mark.parametrize("attribute", ["", '__attribute__((annotate("a private string")))'])
+def test_an_imported_function_passes_its_own_line(attribute):
+    head = f"struct s {{ int x {attribute}; }}; int printf(const char *, ...); void small(struct s *);"
+    small = head + "\n" * 76 + 'void small(struct s *s) { s->x = 1; printf("%d ", __LINE__); }'
+    main = head + "\n" * 33 + 'int main(void) { struct s s; small(&s); printf("%d", __LINE__); }'
+    rabbet.build([compiled("main.c", main), compiled("small.c", small)], "program", lto=True)
+    assert behaviour("program")[1] == b"77 34"

@@ -289,3 +289,11 @@ def test_moved_lines_that_code_only_passes_on_recompile_nothing(lto):
         assert blank_lines == 300 or ["folded" in names for names in result.recompiled] == [True]
         rabbet.build(bitcode, "cold", lto=lto, no_cache=True)
         assert Path("cold").read_bytes() == Path("program").read_bytes()
+
+
+def test_a_size_that_equals_its_line_stays_known():
+    code = """void *room(int) __attribute__((alloc_size(1)));
+        int main(void) { char *made = room(65); return __builtin_object_size(made, 0); }"""
+    bitcode = bitcode_of(str(write("size.c", "\n" * 63 + code)), "-g", optimized=False)
+    rabbet.build([bitcode, write("room.c", "void *room(int size) { return 0; }")], "program")
+    assert behaviour("program")[0] == 65

@@ -7,12 +7,12 @@ The digest is enough to find what later steps have made of a cutout. Its bytes a
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from rabbet.builder.model import PlannedModule
-from rabbet.cutter.extract.cuts import Cutter, shards
+from rabbet.cutter.extract.cuts import Cutter, Finish, as_it_is, shards
 from rabbet.cutter.survey.fingerprints import cut_describer
 from rabbet.tasks.cache.keys import digest
 from rabbet.tasks.flows import Flow, Promise
@@ -22,7 +22,6 @@ from rabbet.tasks.task import Task
 if TYPE_CHECKING:
     from rabbet.debug.stand_ins import RealValues
 
-_TOKEN_BYTES = 4
 TYPES = -1
 """The index of the cutout that defines a module's types, which are hollow in the others."""
 
@@ -48,10 +47,6 @@ class Cutout(NamedTuple):
     digest: bytes
     tokens: bytes
     """Those of its stand-ins for lines, which depend on the rest of the module."""
-
-    @property
-    def stand_ins(self) -> int:
-        return len(self.tokens) // _TOKEN_BYTES
 
     def bitcode(self) -> Flow[bytes]:
         return self.source.bitcode_of(self)
@@ -115,7 +110,7 @@ class CutModule:
     def _whole(self) -> Flow[Cutout]:
         bitcode = self._planned.uncut.bitcode
         if self.real:
-            bitcode = yield from self._session.run(Task(partial(self._finish, bitcode), "cut", self.name))
+            bitcode = yield from self._session.run(Task(partial(self._finish, bitcode, False), "cut", self.name))
         return self._note(0, bitcode)
 
     def _start_cuts(self, groups: Sequence[Sequence[int]]) -> list[Promise[None]]:
@@ -179,10 +174,10 @@ class CutModule:
         return Cutter(self._planned.uncut, self._planned.plan, self._session, self._finish)
 
     @cached_property
-    def _finish(self) -> Callable[[bytes], bytes]:
+    def _finish(self) -> Finish:
         """What is done to each cutout in the worker that has cut it."""
         if not (hidden := self._planned.hidden):
-            return bytes
+            return as_it_is
         from rabbet.builder.debug_values import with_stand_ins  # Without debug info, there is no time for this import.
 
         held = {token: line for lines in hidden.module.held_lines.values() for token, line in lines.items()}

@@ -9,7 +9,7 @@ from rabbet.builder.model import Hidden
 from rabbet.builder.options import PartOptions
 from rabbet.debug.line_arguments import normalize_with_arguments
 from rabbet.debug.objects import DWARF_HELPER, Origin, restore, restore_types
-from rabbet.debug.stand_ins import BITCODE_HELPER, Cutout, hide, may_hide, types_module
+from rabbet.debug.stand_ins import BITCODE_HELPER, Normalized, hide, may_hide, types_module
 from rabbet.inputs.sources import NamedModule
 from rabbet.tasks.flows import Flow, Promise
 from rabbet.tasks.session import Session
@@ -31,9 +31,10 @@ def hide_values(module: NamedModule, options: PartOptions, session: Session) -> 
     return hidden if isinstance(hidden, str) else Hidden(hidden, helper)
 
 
-def with_stand_ins(helper: bytes, held_lines: Mapping[int, int], cutout: bytes) -> bytes:
+def with_stand_ins(helper: bytes, held_lines: Mapping[int, int], cutout: bytes, is_snippet: bool) -> bytes:
     """For `split_tokens`. This and `cut_types` run in a worker."""
-    return normalize_with_arguments(cutout, helper, held_lines).pack()
+    # A snippet's stand-ins move when a part imports it, and one in a constant would stay behind.
+    return normalize_with_arguments(cutout, helper, {} if is_snippet else held_lines).pack()
 
 
 def cut_types(helper: bytes, seed: bytes) -> bytes:
@@ -41,7 +42,7 @@ def cut_types(helper: bytes, seed: bytes) -> bytes:
 
 
 def split_tokens(packed: bytes) -> tuple[bytes, bytes]:
-    return Cutout.unpack(packed)
+    return Normalized.unpack(packed)
 
 
 def restore_values(listing: Listing, session: Session) -> Flow[Listing]:

@@ -6,8 +6,8 @@ from rabbet.builder.model import CompiledModule
 from rabbet.builder.options import PartOptions
 from rabbet.builder.parts import compile_module
 from rabbet.codegen.split_debug import write_dwo_files
+from rabbet.cutter import promoted_names
 from rabbet.inputs.sources import NamedModule
-from rabbet.linker import promoted_names
 from rabbet.linker.line import Object
 from rabbet.llvm.hacks import source_checksums
 from rabbet.tasks.flows import Promise

@@ -14,6 +14,7 @@ from rabbet.builder.model import CompiledModule, Hidden, PartObject, PlannedModu
 from rabbet.builder.options import PartOptions
 from rabbet.builder.part import Batch, Label, Part
 from rabbet.codegen.tasks import optimize_part
+from rabbet.cutter import promoted_names
 from rabbet.cutter.extract.cuts import Uncut
 from rabbet.cutter.extract.trimming import Needs, Trimming, optional_definitions, plan_trimmings
 from rabbet.cutter.model import CutStyle, PartPlan
@@ -22,7 +23,6 @@ from rabbet.cutter.plan.runs import stable_plan
 from rabbet.cutter.source_locations import set_locations_apart
 from rabbet.cutter.survey.revising import survey_through_cache
 from rabbet.inputs.sources import NamedModule
-from rabbet.linker import promoted_names
 from rabbet.linker.options import Product
 from rabbet.llvm.hacks.bitstream import may_have_debug_info
 from rabbet.llvm.hacks.source_checksums import hide_checksums

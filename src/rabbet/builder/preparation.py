@@ -11,10 +11,10 @@ from rabbet.codegen import processors
 from rabbet.codegen.levels import LEVELS
 from rabbet.codegen.tasks import optimize_module
 from rabbet.cutter.giants.step import divide_giant_functions
+from rabbet.cutter.promoted_names import MOST_MODULES
 from rabbet.inputs.loading import start_loading
 from rabbet.inputs.sources import Format, Input, NamedModule
 from rabbet.linker.line import LinkLine
-from rabbet.linker.promoted_names import MOST_MODULES
 from rabbet.system.errors import UsageError
 from rabbet.tasks.flows import Flow, Promise
 from rabbet.tasks.session import Session

@@ -7,11 +7,11 @@ asks no more of a callee than its symbol, so a declaration that says only this w
 
 import re
 
+from rabbet.cutter.promoted_names import SUFFIX_PATTERN
 from rabbet.llvm.debug_declarations import declare_by_symbol, lacks_debug_info
 from rabbet.llvm.module import Module
 
-# All that the link takes off the name of a promoted local.
-_ADDED_BY_THE_CUT = re.compile(r"^\x01|(\.direct)?(\.input[0-9a-f]{8})?\.rabbet\.\d{5}\.part$")
+_ADDED_BY_THE_CUT = re.compile(rf"^\x01|{SUFFIX_PATTERN}$")
 
 
 def describe_callees(module: Module) -> None:

@@ -87,9 +87,18 @@ class Node(NamedTuple):
     """A local function with one use, which the inliner takes at almost any size."""
     declared: Mapping[str, int] = {}
     """The symbols that it refers to and the module only declares, and how often."""
+    written: Collection[str] = ()
+    """The variables that are not locals, and with which it does more than load them."""
 
 
 Graph = dict[str, Node]
+
+
+class Scalar(NamedTuple):
+    """The value with which a variable starts."""
+
+    type: str
+    bits: int
 
 
 class Tie(NamedTuple):

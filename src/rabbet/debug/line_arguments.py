@@ -14,19 +14,19 @@ with it than pass it on, since the optimizer could make use of it there.
 import struct
 from collections.abc import Iterator, Mapping
 
-from rabbet.debug.stand_ins import FIRST_STAND_IN, Cutout, RealValues, normalize, number_at
+from rabbet.debug.stand_ins import FIRST_STAND_IN, Normalized, RealValues, normalize, number_at
 from rabbet.llvm.context import Context
 from rabbet.llvm.instructions import Instruction, Op, calls_in
 from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.module import Module
-from rabbet.llvm.values import Function, Kind, Linkage, Value
+from rabbet.llvm.values import Function, Kind, Value
 from rabbet.system.relocatable import Relocatable
 
 _SECTION = ".rodata.rabbet.lines"
 _WORD = struct.Struct("<I")
 
 
-def normalize_with_arguments(bitcode: bytes, helper: bytes, held: Mapping[int, int]) -> Cutout:
+def normalize_with_arguments(bitcode: bytes, helper: bytes, held: Mapping[int, int]) -> Normalized:
     """Like `normalize`. `held` has the lines that functions also have as constants, by their tokens."""
     cutout = normalize(bitcode, helper)
     if not held or held.keys().isdisjoint(memoryview(cutout.tokens).cast("I")):
@@ -47,8 +47,6 @@ def restore_arguments(file: Relocatable, tokens: bytes, real: RealValues) -> Non
 
 def _load_arguments(module: Module, held: Mapping[int, int]) -> list[int]:
     """Returns the token of each constant that it has made."""
-    if all(each.is_declaration or each.linkage == Linkage.AVAILABLE_EXTERNALLY for each in module.globals()):
-        return []  # One of LTO's snippets, whose stand-ins will move.
     with Builder(module) as builder:
         found = [(call, at) for call, at in _line_arguments(module, held, builder) if _only_passes_on(call, at, set())]
         for index, (call, position) in enumerate(found):
@@ -70,6 +68,9 @@ def _only_passes_on(call: Instruction, position: int, seen: set[Value]) -> bool:
     if not call.is_real_call or call.callee.kind != Kind.FUNCTION:
         return False
     callee = Function(call.callee)
+    # These let the optimizer make use of an argument without seeing the callee.
+    if callee.has_attribute("allocsize") or any(map(callee.has_parameter_attribute, ("allocalign", "returned"))):
+        return False
     if callee.is_declaration or callee.value_type.is_variadic:
         return True
     parameters = callee.parameters()

@@ -110,15 +110,11 @@ class HiddenModule(NamedTuple):
     """By a function's index among the bodies, the lines that it also has as constants, by their tokens."""
 
 
-class Cutout(NamedTuple):
+class Normalized(NamedTuple):
     """Bitcode whose stand-ins are numbered in the order of their first use, and the token of each."""
 
     bitcode: bytes
     tokens: bytes
-
-    @property
-    def size(self) -> int:
-        return stand_in_count(self.tokens)
 
     def pack(self) -> bytes:
         return _NUMBER.pack(len(self.tokens)) + self.tokens + self.bitcode
@@ -165,16 +161,16 @@ def hide(bitcode: bytes, helper: bytes) -> HiddenModule | str:
     return HiddenModule(with_tokens, seed, RealValues(hidden.shared, hidden.pages, hidden.lines, pairs), held)
 
 
-def types_module(seed: bytes, helper: bytes) -> Cutout:
+def types_module(seed: bytes, helper: bytes) -> Normalized:
     """The module that defines the types. This runs LLVM, and so belongs in a worker."""
     with Context(keep_value_names=False) as context, bounded_reading(len(seed)):
         return normalize(context.read_bitcode(seed, lazily=True).only_metadata(_KEPT_METADATA).to_bitcode(), helper)
 
 
-def normalize(bitcode: bytes, helper: bytes, first_tokens: Sequence[int] = ()) -> Cutout:
+def normalize(bitcode: bytes, helper: bytes, first_tokens: Sequence[int] = ()) -> Normalized:
     """For whatever is cut from a hidden module. The caller has already used the stand-ins of any `first_tokens`."""
     rewritten = _rewrite_own(bitcode, _Goal.NORMALIZE, helper, len(first_tokens))
-    return Cutout(rewritten.bitcode, b"".join(map(_NUMBER.pack, first_tokens)) + rewritten.lines)
+    return Normalized(rewritten.bitcode, b"".join(map(_NUMBER.pack, first_tokens)) + rewritten.lines)
 
 
 def shift(bitcode: bytes, offset: int, helper: bytes) -> bytes:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rabbet.arch.machine_blocks import MappedBlock
-from rabbet.linker.promoted_names import SUFFIX_PATTERN
+from rabbet.cutter.promoted_names import SUFFIX_PATTERN
 from rabbet.system import elf
 from rabbet.system.errors import ModuleError
 from rabbet.toolchain.version import AddressMap

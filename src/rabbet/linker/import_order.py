@@ -7,7 +7,7 @@ symbol when it first meets it, and meets the module's definitions in the module'
 import bisect
 from collections.abc import Sequence
 
-from rabbet.linker.promoted_names import without_suffixes
+from rabbet.cutter.promoted_names import without_suffixes
 from rabbet.llvm.hacks.linker_symbols import read_linker_symbols
 from rabbet.system.relocatable import Relocatable
 

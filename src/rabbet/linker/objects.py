@@ -4,7 +4,7 @@ import itertools
 import os
 from collections.abc import Sequence
 
-from rabbet.linker import promoted_names
+from rabbet.cutter import promoted_names
 from rabbet.linker.import_order import imports_in_order
 from rabbet.linker.line import Item, LinkerFlag, LinkLine, Object
 from rabbet.linker.object_merger import ObjectMerger, UniqueSections

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from rabbet.codegen.levels import Level
+from rabbet.cutter import promoted_names
 from rabbet.inputs.sources import Format
-from rabbet.linker import promoted_names
 from rabbet.linker.driver import Driver, LinkCommand
 from rabbet.linker.line import LinkLine
 from rabbet.linker.scratch import LinkScratch, link_scratch

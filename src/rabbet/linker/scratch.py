@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rabbet.linker import promoted_names
+from rabbet.cutter import promoted_names
 from rabbet.linker.line import LinkerFlag, LinkLine, Object
 from rabbet.system import elf
 from rabbet.system.errors import RabbetError, cannot, warn

@@ -32,7 +32,7 @@ def surveys():
 @pytest.fixture
 def link(surveys):
     owners = {name: at for at, names in enumerate(PREVAILING) for name in names}
-    return LinkPlan(list(map(outline_of, surveys, PREVAILING)), owners, {"main"})
+    return LinkPlan([outline_of(*each, {}) for each in zip(surveys, PREVAILING, strict=True)], owners, {"main"})
 
 
 def test_only_living_code_makes_demands(link):

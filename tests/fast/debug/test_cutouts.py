@@ -11,7 +11,16 @@ from support import emit_bitcode, link_natively, llvm, write
 
 from rabbet.debug.messages import with_real_lines
 from rabbet.debug.objects import DWARF_HELPER, Origin, Unrestorable, restore, restore_types
-from rabbet.debug.stand_ins import BITCODE_HELPER, FIRST_STAND_IN, RealValues, hide, normalize, shift, types_module
+from rabbet.debug.stand_ins import (
+    BITCODE_HELPER,
+    FIRST_STAND_IN,
+    RealValues,
+    hide,
+    normalize,
+    shift,
+    stand_in_count,
+    types_module,
+)
 from rabbet.llvm.target import TargetMachine
 from rabbet.runtimes.helpers import compile_helper
 from rabbet.system import elf
@@ -90,7 +99,7 @@ def test_cutouts_of_two_modules_share_a_part(context, helper, dwarf_helper):
         write(f"types{number}.o", code)
         origins.append(Origin(module.real, number, cutout.tokens, definitions))
     part = context.read_bitcode(cutouts[0].bitcode)
-    part.absorb(context.read_bitcode(shift(cutouts[1].bitcode, cutouts[0].size, helper)))
+    part.absorb(context.read_bitcode(shift(cutouts[1].bitcode, stand_in_count(cutouts[0].tokens), helper)))
     assert part.to_text().count('pair.h", directory') == 1
     line_of_main = re.search(r'name: "main".*? line: (\d+)', part.to_text())[1]
     assert with_real_lines(f"second.cpp:{line_of_main}:1: 16777216", origins) == "second.cpp:5:1: 16777216"

@@ -2,8 +2,8 @@ import pytest
 from support import MAIN, write
 
 from rabbet.codegen.levels import LEVELS
+from rabbet.cutter import promoted_names
 from rabbet.inputs.sources import Format, NamedModule
-from rabbet.linker import promoted_names
 from rabbet.linker.line import LinkerFlag, LinkLine, Object
 from rabbet.linker.lto.backend import lto_backend
 from rabbet.linker.lto.options import Effect, read_options

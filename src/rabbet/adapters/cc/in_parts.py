@@ -13,10 +13,10 @@ from rabbet.builder.parts import compile_module
 from rabbet.codegen.clang import ClangBackend
 from rabbet.codegen.levels import LEVELS
 from rabbet.codegen.split_debug import stand_in_name
+from rabbet.cutter import promoted_names
 from rabbet.cutter.giants.limits import DEFAULT_LIMITS
 from rabbet.cutter.giants.step import divide_giant_functions
 from rabbet.inputs.sources import NamedModule
-from rabbet.linker import promoted_names
 from rabbet.linker.line import LinkLine, Object
 from rabbet.linker.lto.choosing import choose_bitcode
 from rabbet.linker.lto.joining import join_bitcode

@@ -9,9 +9,9 @@ from rabbet.builder.lto.outlining import Reading
 from rabbet.builder.lto.steps import ONE_LIST, compile_inputs
 from rabbet.builder.options import PartOptions
 from rabbet.builder.parts import may_gain_from_stand_ins
+from rabbet.cutter import promoted_names
 from rabbet.cutter.giants.limits import GiantLimits
 from rabbet.cutter.model import CutStyle
-from rabbet.linker import promoted_names
 from rabbet.linker.lto.choosing import ChosenBitcode
 from rabbet.linker.lto.joining import JOINED
 from rabbet.linker.lto.structors import as_one_list

@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 
 # An input with more groups than this is cut by several workers.
 _GROUPS_IN_A_TASK = 8
+# Each snippet reads its whole shard again, and each shard the whole input.
+_SNIPPETS_IN_A_SHARD = 32
 
 
 class OwnCutout(NamedTuple):
@@ -162,7 +164,9 @@ class _CutInput(CutModule):
     def __init__(self, planned: PlannedModule, own: int, session: Session) -> None:
         """The plan has so many own cutouts, and then the snippets."""
         super().__init__(planned, session)
-        self._groups = [group for group in (*shards(planned.plan[:own]), range(own, len(planned.plan))) if group]
+        snippets = range(own, len(planned.plan))
+        size = max(_SNIPPETS_IN_A_SHARD, math.isqrt(len(snippets)))
+        self._groups = shards(planned.plan[:own]) + [snippets[at : at + size] for at in range(0, len(snippets), size)]
 
     def _stays_whole(self) -> bool:
         return False

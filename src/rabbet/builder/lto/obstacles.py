@@ -44,6 +44,7 @@ class InputFacts(NamedTuple):
     keyed_priorities: list[int]
     unkeyed_priorities: list[int]
     """Of its constructors and destructors."""
+    allows_interposition: bool
 
 
 def facts_of(survey: Survey, ties: Ties, summary: str) -> InputFacts:
@@ -58,6 +59,7 @@ def facts_of(survey: Survey, ties: Ties, summary: str) -> InputFacts:
         bool(summary) and not any(name.startswith(_UNFINISHED) for name in ties.names.values()),
         sorted({priority.integer for priority, _, key in rows if not key.is_null}),
         sorted({priority.integer for priority, _, key in rows if key.is_null}),
+        bool((flag := module.flag("SemanticInterposition")) and flag.integer),
     )
 
 
@@ -80,6 +82,8 @@ def check_inputs(chosen: ChosenBitcode, facts: Sequence[InputFacts]) -> None:
         raise MustJoin(str(reason)) from None
     if any(each.target != facts[0].target for each in facts):
         raise MustJoin("the inputs spell their targets differently")
+    if options.makes_library and len({each.allows_interposition for each in facts if each.summary != "thin"}) > 1:
+        raise MustJoin("one input's -fsemantic-interposition governs the others")
     listing = [each for each in facts if each.among_others.structor_lists]
     keyed = {priority for each in listing for priority in each.keyed_priorities} - {DEFAULT_PRIORITY}
     is_mixed = any(not keyed.isdisjoint(each.unkeyed_priorities) for each in listing)

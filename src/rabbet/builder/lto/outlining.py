@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from rabbet.builder.listing import unpack_real
 from rabbet.builder.lto.obstacles import InputFacts, facts_of
 from rabbet.cutter.giants.limits import GiantLimits
-from rabbet.cutter.model import CutStyle, Survey, SurveyResources
+from rabbet.cutter.model import CutStyle, Scalar, Survey, SurveyResources
 from rabbet.cutter.plan.across_inputs import Importable, Outline, outline_of
+from rabbet.cutter.survey.scalars import scalars_of
 from rabbet.cutter.survey.surveying import surveyed
 from rabbet.inputs.thin_modules import Prepared
 from rabbet.llvm.hacks.bitstream import may_have_debug_info
@@ -45,8 +46,9 @@ class OutlinedInput(NamedTuple):
     @classmethod
     def unpack(cls, packed: bytes) -> tuple["OutlinedInput", "RealValues | None"]:
         text, _, real = packed.partition(b"\n")
-        (among_others, *facts), (*graph, importable), *rest = json.loads(text)
-        outline = Outline._make([*graph, {name: Importable(*found) for name, found in importable.items()}])
+        (among_others, *facts), (*graph, scalars, importable), *rest = json.loads(text)
+        scalars = {name: Scalar(*start) for name, start in scalars.items()}
+        outline = Outline._make([*graph, scalars, {name: Importable(*found) for name, found in importable.items()}])
         return cls(InputFacts(Prepared._make([*among_others, b""]), *facts), outline, *rest), unpack_real(real)
 
 
@@ -70,6 +72,7 @@ def survey_input(bitcode: bytes, summary: str, reading: Reading, resources: Surv
         hidden, kept_lines = (None, found) if isinstance(found, str) else (found, "")
     with surveyed(hidden.bitcode if hidden else bitcode, reading.style, resources) as (survey, ties, repaired):
         named, aliases = sorted(ties.assembly.whole.mentioned), survey.fixups.bindings.significant_aliases
-        facts, outline = facts_of(survey, ties, summary), outline_of(survey, set(reading.prevailing))
+        facts, prevailing = facts_of(survey, ties, summary), set(reading.prevailing)
+        outline = outline_of(survey, prevailing, scalars_of(ties, prevailing))
     packed = OutlinedInput(facts, outline, named, aliases, kept_lines).pack(hidden.real if hidden else None)
     return Outlined(packed, survey, repaired or (hidden.bitcode if hidden else b""), hidden)

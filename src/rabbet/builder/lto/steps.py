@@ -17,11 +17,11 @@ from rabbet.builder.lto.obstacles import check_inputs, has_one_list_of_structors
 from rabbet.builder.lto.outlining import OutlinedInput
 from rabbet.builder.options import PartOptions
 from rabbet.builder.part import Batch, Label, Part
+from rabbet.cutter import promoted_names
 from rabbet.cutter.extract.snippets import Resolved
 from rabbet.cutter.extract.trimming import Needs, plan_trimmings
 from rabbet.cutter.model import Bindings
 from rabbet.cutter.plan.across_inputs import LinkPlan
-from rabbet.linker import promoted_names
 from rabbet.linker.lto.choosing import ChosenBitcode
 from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session
@@ -102,16 +102,22 @@ def _snippets(cutouts: Sequence[Cutouts]) -> dict[str, Cutout]:
 def _resolve(own: OwnCutout, imports: Sequence[str], plan: LinkPlan, symbols: LinkSymbols) -> Resolved:
     declared = set(own.roles.uses).union(*(plan.snippets[name].uses for name in imports))
     declared.difference_update(own.roles.defined)
+    held = {*declared, *own.roles.defined}
     return Resolved(
         own.roles.internal,
         own.roles.hidden,
-        final=sorted(symbols.final.intersection([*declared, *own.roles.defined])),
+        final=sorted(symbols.final & held),
         programs_own=sorted(symbols.owners.keys() & {*declared, *own.roles.copies}),
         aliases=sorted(symbols.significant_aliases & declared),
+        constants={name: plan.constants[name] for name in sorted(plan.constants.keys() & held)},
     )
 
 
 def _offsets(cutouts: Sequence[Cutout]) -> list[int]:
     """How many stand-ins for lines are ahead of each one's."""
-    before = itertools.accumulate((cutout.stand_ins for cutout in cutouts), initial=0)
+    if not any(cutout.tokens for cutout in cutouts):
+        return [0] * len(cutouts)
+    from rabbet.debug.stand_ins import stand_in_count  # Without debug info, there is no time for this import.
+
+    before = itertools.accumulate((stand_in_count(cutout.tokens) for cutout in cutouts), initial=0)
     return [offset if cutout.tokens else 0 for cutout, offset in zip(cutouts, before, strict=False)]

@@ -24,7 +24,12 @@ _MOST_READING_AHEAD = 2
 # Each cut forks, and a fork makes its worker fault its heap in again. So cuts go first, while that heap is small.
 _AHEAD_OF_OTHER_WORK = 1 << 40
 
-Finish = Callable[[bytes], bytes]
+Finish = Callable[[bytes, bool], bytes]
+"""Is given a part's bitcode, and whether that holds only imports."""
+
+
+def as_it_is(bitcode: bytes, _: bool) -> bytes:
+    return bitcode
 
 
 class Shard(NamedTuple):
@@ -62,7 +67,7 @@ class Uncut:
 class Cutter:
     """Cuts a module by a plan, a group of parts at a time. The costliest groups come first."""
 
-    def __init__(self, module: Uncut, plan: Plan, session: Session, finish: Finish = bytes) -> None:
+    def __init__(self, module: Uncut, plan: Plan, session: Session, finish: Finish = as_it_is) -> None:
         """The worker that has cut a part passes it through `finish`."""
         self._name, self._fixups, self._style = module.name, module.survey.fixups, module.style
         self._hollow, self._plan, self._session, self._finish = module.hollow, plan, session, finish
@@ -108,11 +113,12 @@ class Cutter:
 def _extract(content: Content, unshared: set[str], finish: Finish | None, hollow: HollowModule) -> bytes:
     """Only a last cut is finished."""
     hollow.unshared = unshared
-    return finish(hollow.extract(content, is_last_cut=True)) if finish else hollow.extract(content, is_last_cut=False)
+    bitcode = hollow.extract(content, is_last_cut=finish is not None)
+    return finish(bitcode, not content.defined) if finish else bitcode
 
 
 def _cut_further(shard: Shard, finish: Finish) -> list[bytes]:
-    return list(map(finish, extract_all(*shard)))
+    return [finish(cut, not part.defined) for part, cut in zip(shard.parts, extract_all(*shard), strict=True)]
 
 
 def _cut_groups(
@@ -124,7 +130,10 @@ def _cut_groups(
         hollow.unshared, is_last_cut = unshared, len(shard.parts) == 1
         cut = hollow.extract if may_fork and shard is not uncut[-1] else hollow.carve
         bitcode = cut(Content.of_all(shard.parts), is_last_cut)
-        results.append([finish(bitcode)] if is_last_cut else _cut_further(shard._replace(bitcode=bitcode), finish))
+        if is_last_cut:
+            results.append([finish(bitcode, not shard.parts[0].defined)])
+        else:
+            results.append(_cut_further(shard._replace(bitcode=bitcode), finish))
     return results
 
 

@@ -6,15 +6,16 @@ other is little, and comes from their outlines:
 - Which of its definitions others use. All that neither they nor native code can reach is dead.
 - Which of those are small enough to inline. Each is cut out as a snippet: a module that holds only it, and the small
   locals that it uses. A part is then its own cutout of one input, joined with the snippets that it imports.
+- Which of its scalar variables no living code writes. Each part that loads one is told its value.
 
-Both go into an input's demands. They decide what of it is compiled, but not which part that goes into.
+The first two go into an input's demands. They decide what of it is compiled, but not which part that goes into.
 """
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from rabbet.cutter.model import Graph, Import, Node, PartPlan, Plan, Role, Survey
+from rabbet.cutter.model import Graph, Import, Node, PartPlan, Plan, Role, Scalar, Survey
 from rabbet.cutter.plan.call_trees import library_plan
 from rabbet.cutter.plan.inlining import LikelyInlined, steps_of
 from rabbet.cutter.plan.runs import tied_groups
@@ -40,6 +41,9 @@ class Outline(NamedTuple):
     uses: dict[str, list[str]]
     declared: dict[str, list[str]]
     """For each definition, the input's other definitions that it needs; and the symbols of other files."""
+    written: dict[str, Collection[str]]
+    """For each definition, the variables that it may write, locals aside."""
+    scalars: dict[str, Scalar]
     importable: dict[str, Importable]
 
 
@@ -68,7 +72,7 @@ class CutoutRoles(NamedTuple):
     looped: list[str]
 
 
-def outline_of(survey: Survey, prevailing: Collection[str]) -> Outline:
+def outline_of(survey: Survey, prevailing: Collection[str], scalars: dict[str, Scalar]) -> Outline:
     graph, likely = _graph_of(survey), LikelyInlined(_graph_of(survey))
     groups = [[symbol.name for symbol in group] for group in tied_groups(survey) if len(group) > 1]
     tied = {name for group in groups for name in group}
@@ -88,6 +92,8 @@ def outline_of(survey: Survey, prevailing: Collection[str]) -> Outline:
         [name for name, node in graph.items() if node.role is Role.ROOT and name not in prevailing],
         {name: kept for name, used in uses.items() if (kept := list(filter(leading.__contains__, used)))},
         {name: used for name, used in declared.items() if used},
+        {name: node.written for name, node in graph.items() if node.written},
+        scalars,
         {
             name: _importable(name, graph, likely, prevailing)
             for name in graph
@@ -101,7 +107,8 @@ class LinkPlan:
 
     def __init__(self, outlines: Sequence[Outline], owners: Mapping[str, int], visible: Collection[str]) -> None:
         """`owners` has the input of each prevailing definition."""
-        used = _used_across_inputs(outlines, owners, visible)
+        used, living = _reach_across_inputs(outlines, owners, visible)
+        self.constants = _never_written(outlines, living, visible)
         candidates = {name: found for outline in outlines for name, found in outline.importable.items()}
         self._likely = LikelyInlined({name: _as_node(found, candidates) for name, found in candidates.items()})
         self.snippets: dict[str, Importable] = {}
@@ -224,15 +231,26 @@ def _as_node(found: Importable, candidates: Mapping[str, Importable]) -> Node:
     return Node(uses, found.looped, steps, Role.ROOT, Import(found.policy), found.is_function, merges_with_caller=False)
 
 
-def _used_across_inputs(outlines: Sequence[Outline], owners: Mapping[str, int], visible: Collection[str]) -> set[str]:
-    """The symbols that living code refers to, and its own input does not define."""
+def _never_written(
+    outlines: Sequence[Outline], living: Sequence[set[str]], visible: Collection[str]
+) -> dict[str, Scalar]:
+    written = set(visible)
+    for outline, alive in zip(outlines, living, strict=True):
+        written.update(*(names for writer, names in outline.written.items() if writer in alive))
+    return {name: start for outline in outlines for name, start in outline.scalars.items() if name not in written}
+
+
+def _reach_across_inputs(
+    outlines: Sequence[Outline], owners: Mapping[str, int], visible: Collection[str]
+) -> tuple[set[str], list[set[str]]]:
+    """The symbols that living code refers to, and its own input does not define; and what lives in each input."""
     used: set[str] = set()
     living: list[set[str]] = [set() for _ in outlines]
     pending = [(at, outline.roots) for at, outline in enumerate(outlines)]
     pending += [(owners[name], [name]) for name in visible]
     while pending:
         at, names = pending.pop()
-        (_, uses, declared, _), alive = outlines[at], living[at]
+        (_, uses, declared, *_), alive = outlines[at], living[at]
         for name in names:
             if name not in alive:
                 alive.add(name)
@@ -241,4 +259,4 @@ def _used_across_inputs(outlines: Sequence[Outline], owners: Mapping[str, int], 
                 if name in declared and not used.issuperset(declared[name]):
                     pending += [(owners[new], [new]) for new in declared[name] if new not in used and new in owners]
                     used.update(declared[name])
-    return used
+    return used, living

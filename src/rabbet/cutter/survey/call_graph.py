@@ -58,7 +58,7 @@ def graph_facts(ties: Ties, planned: Mapping[Global, str], references: dict[str,
             traits[name] = Traits(role, _inlining(function, name), True, may_merge, False, is_fixed, 0)
         elif symbol.kind == Kind.VARIABLE:
             is_known = symbol.is_constant_variable and linkage != Linkage.APPENDING
-            is_plain = is_local and not is_known and symbol not in marked_used and _is_plain(symbol, ties)
+            is_plain = is_local and not is_known and symbol not in marked_used and is_ordinary(symbol, ties)
             steps = module.size_of(symbol.value_type) // _DATA_BYTES_PER_STEP if is_known or is_plain else 0
             imported = Import.IF_FAIRLY_SMALL if is_known else Import.NEVER
             traits[name] = Traits(role, imported, False, False, is_plain, is_fixed, steps)
@@ -88,12 +88,11 @@ def with_call_graph(survey: Survey, facts: GraphFacts) -> Survey:
 
     graph = {ANCHOR: Node({}, (), 0, Role.ROOT, Import.NEVER, False, False)}
     for name, (role, imported, is_function, may_merge, _, _, data_steps) in traits.items():
-        (uses, looped, _, _, declared, steps), policy = references[name], policies.get(name, imported)
+        (uses, looped, _, _, declared, written, steps), policy = references[name], policies.get(name, imported)
         if not is_function:
             steps = 0 if policy is Import.NEVER else data_steps
-        graph[name] = Node(
-            uses, looped, steps, role, policy, is_function, may_merge and use_counts[name] == 1, declared
-        )
+        merges = may_merge and use_counts[name] == 1
+        graph[name] = Node(uses, looped, steps, role, policy, is_function, merges, declared, written)
     fixups = survey.fixups._replace(transparent_aliases=list(aliasees), never_written=never_written)
     return with_locations_by_users(survey._replace(graph=graph, ties=[*survey.ties, *ties], fixups=fixups), graph)
 
@@ -121,7 +120,7 @@ def _tie_to_callers(facts: GraphFacts, policies: Mapping[str, Import]) -> tuple[
     return ties, fixed
 
 
-def _is_plain(variable: Global, ties: Ties) -> bool:
+def is_ordinary(variable: Global, ties: Ties) -> bool:
     return not (
         variable in ties.tied or variable.is_externally_initialized or variable.is_thread_local or variable.section
     )

@@ -31,6 +31,8 @@ class References(NamedTuple):
     """How many of its uses of a local variable only read it."""
     declared: dict[str, int]
     """Like `uses`, for the symbols that the module only declares."""
+    written: list[str]
+    """The variables that are not locals, and with which it does more than load them."""
     steps: int = 0
     """Its conditional branches, and its calls of functions that the module only declares; or a guess by size."""
 
@@ -74,7 +76,7 @@ def _references_of(
 
     Use lists are quicker to walk than operands, and show only the bodies that have been read.
     """
-    wanted: dict[int, References] = {holder: References({}, [], [], {}, {}) for holder in holders}
+    wanted: dict[int, References] = {holder: References({}, [], [], {}, {}, []) for holder in holders}
     scan = BodyScan(map(Function, bodies))
     steps = Counter(scan.choices)
     for symbol, name in names.items():
@@ -86,19 +88,23 @@ def _references_of(
             steps.update(users)
         if not is_planned and not symbol.is_declaration:
             continue
-        for user in users:
-            for holder in (user,) if user in planned else _users(user, planned):
-                if found := wanted.get(holder):
-                    counts = found.uses if is_planned else found.declared
-                    counts[name] = counts.get(name, 0) + 1
+        using = [holder for user in users for holder in ((user,) if user in planned else _users(user, planned))]
+        for holder in using:
+            if found := wanted.get(holder):
+                counts = found.uses if is_planned else found.declared
+                counts[name] = counts.get(name, 0) + 1
         for caller in wanted.keys() & in_loops if in_loops else ():
             wanted[caller].looped.append(name)
         for inliner in wanted.keys() & forcing if forcing and is_planned else ():
             wanted[inliner].forced.append(name)
-        if kind == Kind.VARIABLE and not symbol.is_constant_variable and symbol.linkage in Linkage.LOCAL:
-            for reader, count in Counter(readers_of(symbol)).items():
-                if found := wanted.get(reader):
-                    found.loads[name] = count
+        if kind == Kind.VARIABLE and not (is_planned and symbol.is_constant_variable):
+            loads = Counter(readers_of(symbol))
+            if symbol.linkage in Linkage.LOCAL:
+                for reader in wanted.keys() & loads:
+                    wanted[reader].loads[name] = loads[reader]
+            else:
+                for writer in wanted.keys() & (Counter(using) - loads):
+                    wanted[writer].written.append(name)
     for function, body in bodies.items():
         # The size in bitcode moves with the tool that wrote it, so it counts only for long, straight code.
         steps[function] = max(steps[function], (1 << (body.size // inflation).bit_length()) // _CODE_BYTES_PER_STEP)

@@ -154,7 +154,7 @@ class Placement:
         return write_object([ObjectSection(".rodata", LOADED, bytes(4 * len(ifuncs)), references)], symbols)
 
     def _load_library(self, addresses: Mapping[str, int]) -> None:
-        from rabbet.linker.promoted_names import with_original_names
+        from rabbet.cutter.promoted_names import with_original_names
 
         elf.set_dynamic_values(self._image, addresses)
         # We run the constructors: the dynamic loader would hold its lock, and could not report a failure.

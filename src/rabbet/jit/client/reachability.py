@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
+from rabbet.cutter.promoted_names import SUFFIX
 from rabbet.jit.client.libcalls import can_be_withdrawn, is_open_to, libcalls_in
 from rabbet.jit.client.namespace import Namespace
 from rabbet.jit.client.symbols import JitModule, JitSymbol
 from rabbet.jit.protocol.summary import EAGER, Binding, is_linkers_own
-from rabbet.linker.promoted_names import SUFFIX
 from rabbet.system.errors import RabbetError
 
 Referent = JitSymbol | int | None

@@ -13,12 +13,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from rabbet import arch
+from rabbet.cutter import promoted_names
 from rabbet.jit import elf_writer
 from rabbet.jit.elf_writer import LOADED, ObjectSection, ObjectSymbol, Relocation, write_object
 from rabbet.jit.program.executable_cache import BASE, STAND_IN, STUB_SECTION
 from rabbet.jit.program.fallbacks import obstacle_in_link
 from rabbet.jit.protocol.summary import EAGER, ITSELF, Binding, Declaration, ModuleSummary
-from rabbet.linker import promoted_names
 from rabbet.linker.driver import link_image
 from rabbet.linker.line import LinkLine
 from rabbet.linker.options import LinkOptions

@@ -13,11 +13,11 @@ from rabbet.builder.options import BuildOptions, Optimize, PartOptions
 from rabbet.builder.part import Batch, Part
 from rabbet.builder.parts import cut_parts, module_key, optimize_parts, plan_module
 from rabbet.builder.preparation import prepare_module
+from rabbet.cutter import promoted_names
 from rabbet.cutter.extract.trimming import Trimming, trim
 from rabbet.inputs.joining import link_members
 from rabbet.inputs.loading import start_loading
 from rabbet.inputs.sources import Format, Input, NamedModule
-from rabbet.linker import promoted_names
 from rabbet.linker.line import LinkLine
 from rabbet.llvm.context import Context
 from rabbet.llvm.hacks import source_checksums

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from rabbet import arch
+from rabbet.cutter.promoted_names import SUFFIX, with_original_names
 from rabbet.jit.protocol.settings import JitSettings
 from rabbet.jit.protocol.summary import ITSELF
 from rabbet.jit.protocol.wire import Chunk, FirstCall
 from rabbet.jit.server.lazy_compiler import LazyModule
-from rabbet.linker.promoted_names import SUFFIX, with_original_names
 from rabbet.llvm.orc import Linked, ObjectLinker
 from rabbet.system import elf
 from rabbet.system.errors import ModuleError

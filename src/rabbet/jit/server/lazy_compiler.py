@@ -10,12 +10,12 @@ from functools import partial
 from rabbet import arch
 from rabbet.cutter.extract.hollow_module import Content, HollowModule, Renaming
 from rabbet.cutter.model import is_users
+from rabbet.cutter.promoted_names import SUFFIX
 from rabbet.jit.protocol.settings import JitSettings
 from rabbet.jit.protocol.summary import EAGER, Adaptation, Binding, ReadOptions
 from rabbet.jit.server.speculation import Speculator
 from rabbet.jit.worker import part_codegen
 from rabbet.jit.worker.input_module import SummarizedInput, read_and_compile, read_input
-from rabbet.linker.promoted_names import SUFFIX
 from rabbet.system.errors import RabbetError
 from rabbet.tasks.cache.results import ResultCache
 from rabbet.tasks.flows import Flow, Promise

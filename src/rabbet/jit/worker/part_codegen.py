@@ -12,11 +12,11 @@ from rabbet import arch
 from rabbet.codegen.backend import LibraryBackend
 from rabbet.codegen.levels import Level
 from rabbet.codegen.tasks import compile_part
+from rabbet.cutter import promoted_names
 from rabbet.cutter.extract.hollow_module import Content, HollowModule, Renaming
 from rabbet.cutter.model import CutStyle, PartFixups, is_users
 from rabbet.jit.protocol.summary import EAGER, ITSELF, Adaptation, ModuleSummary, ReadOptions, object_name
 from rabbet.jit.worker.call_probability import call_probabilities
-from rabbet.linker import promoted_names
 from rabbet.llvm.context import Context
 from rabbet.llvm.module import Module
 from rabbet.llvm.reading import read_module

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from rabbet.cutter.promoted_names import numbered
 from rabbet.layout.address_map import MappedFunction, read_address_map
 from rabbet.layout.emit import tasks
 from rabbet.layout.emit.block_sections import follows
@@ -14,7 +15,6 @@ from rabbet.layout.order.plan import FunctionPlan, ProgramPlan, order_blocks, pl
 from rabbet.layout.profile.counts import FunctionCounts, Key
 from rabbet.layout.profile.file import Profile
 from rabbet.linker.line import LinkLine, Object
-from rabbet.linker.promoted_names import numbered
 from rabbet.llvm.module import UNORDERED_SECTIONS
 from rabbet.system import elf
 from rabbet.system.errors import RabbetError, UsageError, warn

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from rabbet.linker import promoted_names
+from rabbet.cutter import promoted_names
 from rabbet.linker.lto.choosing import ChosenBitcode
 from rabbet.linker.lto.options import Effect, LldOptions, Option
 from rabbet.linker.lto.precedence import patch_objects
