@@ -185,6 +185,12 @@ def test_a_variable_that_no_living_code_writes_is_a_constant_in_other_inputs():
 
 
 @LTO
+def test_a_real_number_that_nothing_writes_is_folded_as_by_lld(kind):
+    main = 'int printf(const char *, ...); extern double step; int main() { printf("%a", step * 10 - 1); }'
+    assert as_lld_links(compiled("main", kind, main), compiled("step", kind, "double step = 0.1;"))[-1] == "0x1p-54"
+
+
+@LTO
 def test_a_writer_that_comes_to_life_reaches_the_parts_that_knew_the_value(kind):
     flag = compiled("flag", kind, "int flag = 4; __attribute__((noinline)) void set(int to) { flag = to; }")
     reader = compiled("reader", kind, "extern int flag; __attribute__((noinline)) int get(void) { return flag; }")

@@ -58,6 +58,50 @@ def test_a_constant_from_afar_is_folded_as_in_the_whole(kind, small_giants):
     assert pieces_in("program")
 
 
+# What stands outside the function, how the constant arrives, and the operation on it.
+FOUND_BY_THE_OPTIMIZER = {
+    "a pointer": ("", "double c = 0.1, *p = &c;", "*p * 10 - 1"),
+    "the heap": ("", "double *p = __builtin_malloc(8); *p = 0.1;", "*p * 10 - 1"),
+    "a helper's pointer": ("static void set(double *p) { *p = 0.1; }", "double c; set(&c);", "c * 10 - 1"),
+    "a helper's argument": (
+        "static void set(double *p, double c) { *p = c; }",
+        "double c; set(&c, 0.1);",
+        "c * 10 - 1",
+    ),
+    "a helper's global": ("double c; static void set(void) { c = 0.1; }", "set();", "c * 10 - 1"),
+    "a helper that computes": ("static double use(double *p) { return *p * 10 - 1; }", "double c = 0.1;", "use(&c)"),
+    "a helper that reads": ("static double get(double *p) { return *p; }", "double c = 0.1;", "get(&c) * 10 - 1"),
+    "a test": ("double tenth = 0.1;", "double c = tenth; if (c != 0.1) return 0;", "c * 10 - 1"),
+    "a test of memory": ("double tenth = 0.1;", "if (tenth != 0.1) return 0;", "tenth * 10 - 1"),
+    "a switch": (
+        "short one = 1;",
+        "short n = one; switch (n) { case 1: break; default: return 0; }",
+        "n * 0.1 * 10 - 1",
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", FOUND_BY_THE_OPTIMIZER)
+def test_a_constant_that_only_the_optimizer_finds_is_not_cut_off(kind, small_giants):
+    before, first, operation = FOUND_BY_THE_OPTIMIZER[kind]
+    source = straight_program(300, before=before, first=first, last=f'printf("%a\\n", {operation});')
+    built_as_by_clang(write("giant.c", source))
+    assert behaviour("program")[1].startswith(b"0x1p-54\n")
+
+
+def test_a_helper_that_stores_only_what_it_computes_is_no_obstacle(small_giants):
+    before = "static void square(double *out, double x) { *out = x * x + 0.5; }"
+    source = straight_program(300, before=before, first="double c; square(&c, in[0]);", last="a0 += c * 10 - 1;")
+    assert built_as_by_clang(write("giant.c", source))["divided"]
+
+
+def test_a_fortified_call_keeps_its_check(small_giants):
+    last = "memset(p, 1, in[0] * 8); puts(room);"
+    source = straight_program(300, before="#include <string.h>", first="char room[8], *p = room;", last=last)
+    rabbet.build(write("giant.c", source), "program", defines=["_FORTIFY_SOURCE=2"])
+    assert b"overflow detected" in subprocess.run(["./program"], capture_output=True).stderr
+
+
 def test_a_table_of_constants_that_a_loop_reads_is_not_parted_from_it(small_giants):
     first = 'double c[4] = {0.1, 7, 8, 9}; c[1] = in[0]; printf("%a\\n", c[0] * 10 - 1);'
     source = straight_program(300, first=first, last="for (int i = 0; i < 4; i++) a1 += c[i];")

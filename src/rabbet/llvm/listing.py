@@ -79,6 +79,12 @@ def has_bundles(call: int) -> bool:
     return bool(lib.LLVMGetNumOperandBundles(call))
 
 
+def tests_equality(comparison: int) -> bool:
+    if lib.LLVMGetInstructionOpcode(comparison) == Op.COMPARE:
+        return lib.LLVMGetICmpPredicate(comparison) in (enums.INT_EQ, enums.INT_NE)
+    return lib.LLVMGetFCmpPredicate(comparison) in (enums.REAL_EQ, enums.REAL_NE)
+
+
 def real_value(constant: int) -> float:
     """The nearest double to a floating-point constant."""
     return float(lib.LLVMConstRealGetDouble(constant, ffi.new("int *")))

@@ -8,8 +8,8 @@ So every value is put in one of three classes, in one pass forwards:
 
 - *Exact*: made of constants alone, through arithmetic and variables. LLVM folds these for us, in a function of their
   own, and the pieces are given the results.
-- *Doubtful*: the optimizer may find it constant, on some path or by unrolling, inlining or following memory, but we do
-  not know the value. It has an *origin*: the first position that the discovery would need.
+- *Doubtful*: the optimizer may find it constant, on some path or by unrolling, inlining, following memory or a test
+  for equality, but we do not know the value. It has an *origin*: the first position that the discovery would need.
 - *Opaque*: it depends on the function's input. So does a result of two values that are each constant only on one arm
   of a *fork*, a branch on the input, unless it is the same fork.
 
@@ -20,16 +20,19 @@ import math
 import sys
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
 
 from rabbet.cutter.giants.code import ARITHMETIC, KNOT, SIDE, SPINE, Code
+from rabbet.cutter.giants.helpers import effects_of, inlinable_from
 from rabbet.cutter.giants.obstacles import LOOSE_MATH, KeptWhole
 from rabbet.cutter.giants.variables import Slot, Variables
 from rabbet.llvm.instructions import Instruction, Op, append_block, calls_in, operation_of
-from rabbet.llvm.listing import flow_graph, has_loose_math, real_value
+from rabbet.llvm.listing import flow_graph, has_loose_math, real_value, tests_equality
 from rabbet.llvm.rebuilding import Rebuilder
 from rabbet.llvm.target import effective_triple
+from rabbet.llvm.types import TypeKind
 from rabbet.llvm.values import Function, Global, Kind, Linkage, Value
 
 _EXACT = sys.maxsize
@@ -49,6 +52,7 @@ _PURE_INTRINSICS = _FOLDABLE | {
     "bitreverse", "bswap", "ctlz", "ctpop", "cttz", "expect", "fshl", "fshr", "maximum", "maxnum", "minimum", "minnum",
     "smax", "smin", "umax", "umin",
 }  # fmt: skip
+_WIDENING = (Op.ZERO_EXTEND, Op.SIGN_EXTEND, Op.FLOAT_EXTEND)
 _BULK_WRITES = ("memcpy", "memmove", "memset")
 
 
@@ -65,6 +69,8 @@ class Constants(NamedTuple):
     """For a load of a slot that is not opaque, the value that was stored, if there is only one."""
     last_stores: dict[int, int]
     """For a doubtful load with several, the position behind which the slot does not change before the load."""
+    tested: set[Slot | int]
+    """What is doubtful only behind a test for equality."""
 
 
 def base_name(callee: str) -> str:
@@ -92,7 +98,8 @@ def find_constants(code: Code, variables: Variables, builder: Rebuilder) -> Cons
         if value in classes.wanted or Value(constant).kind != Kind.FLOAT or _saves_work(constant)
     }
     tables = _lives_of_tables(classes)
-    return Constants(substitutes | classes.arguments, classes.inseparable, tables, classes.copies, classes.last_stores)
+    substitutes |= classes.arguments
+    return Constants(substitutes, classes.inseparable, tables, classes.copies, classes.last_stores, classes.tested)
 
 
 def _lives_of_tables(classes: "_Classes") -> list[tuple[int, int]]:
@@ -119,6 +126,7 @@ class _Classes:
         self.exact: list[int] = []
         self.copies: dict[int, int] = {}
         self.last_stores: dict[int, int] = {}
+        self.tested: set[Slot | int] = set()
         self.arguments: dict[int, int] = {}
         """For a load that can only give an argument, that argument."""
         self.wanted: set[int] = set()
@@ -135,18 +143,22 @@ class _Classes:
         self._memory: dict[int, dict[int | None, int | None]] = {}
         """For each object, the origin of what is at each offset. The offset None stands for all the others."""
         self._first_writes: dict[int, int] = {}
+        self._latest_stores: dict[Slot, int] = {}
         self._zeroed: set[Slot | int] = set()
         """The slots and objects whose only doubt is a zero, as in `sum = 0`. Any opaque store ends that."""
         self._forks: dict[Slot | int, int] = {}
         """For a value or a slot whose doubt is only that of one fork, the position of the fork."""
         self._bodies: dict[int, bool] = {}
+        self._effects_of = cache(effects_of)
         self._unwritten: dict[int, bool] = {}
 
     def classify(self) -> None:
         code, origins, web_at, doubts = self._code, self.origins, self._variables.web_at, self._doubts
         known, load, places, all_operands = origins.keys(), Op.LOAD, code.places, code.operands
         traced = set[int](code.arguments)
-        latest: dict[Slot, int] = {}
+        slots = (slot for slots in self._variables.slots.values() for slot in slots)
+        pointers = {slot for slot in slots if slot.type.kind == TypeKind.POINTER}
+        latest = self._latest_stores
         for position, (opcode, operands, web) in enumerate(zip(code.opcodes, all_operands, web_at, strict=True)):
             if web is None:
                 if opcode not in ARITHMETIC:
@@ -162,6 +174,7 @@ class _Classes:
                     places[position] == SPINE or (slot in self._zeroed and operands[0] not in known)
                 ):
                     del doubts[slot]
+                    self.tested.discard(slot)
                 if operands[0] in known:
                     self._note_zero(slot, operands[0], is_first=slot not in doubts)
                     self._note_fork(slot, operands[0], position, is_first=slot not in doubts)
@@ -170,15 +183,17 @@ class _Classes:
                         self.wanted.add(operands[0])
             elif (store := latest.get(slot := web.slot)) is not None:
                 stored = all_operands[store][0]
-                if slot not in doubts and stored not in traced:
+                if slot not in doubts and stored not in traced and slot not in pointers:
                     continue
                 if self._sees_only(position, store, slot):
                     self._copy(position, stored)
+                    if slot in pointers:
+                        self._addresses[code.values[position]] = self._address(stored)
                     if stored in traced:
                         traced.add(code.values[position])
                 elif slot in doubts and not any(store < restart <= position for restart in code.restarts):
                     origins[code.values[position]] = doubts[slot]
-                    if not self._may_loop(position, store):
+                    if not self._may_loop(position, store) and slot not in self.tested:
                         self.last_stores[code.values[position]] = store
                         if slot in self._forks and places.find(SPINE, store) in range(position + 1):
                             self._forks[code.values[position]] = self._forks[slot]
@@ -275,6 +290,35 @@ class _Classes:
         if origin is not None:
             self.wanted.update(operands)
             self._set(position, origin)
+        elif opcode in (Op.COMPARE, Op.FLOAT_COMPARE) and tests_equality(self._code.values[position]):
+            tested, other = operands if operands[1] in self.origins else operands[::-1]
+            if not self._is_zero(other):
+                self._note_test(tested, min(self.origins[other], position))
+
+    def _note_test(self, value: int, origin: int) -> None:
+        """Where it has proved equal to a constant, the optimizer takes that for it, and for what it was loaded from."""
+        code = self._code
+        while value not in self.origins:
+            position = code.positions.get(value)
+            self.origins[value] = origin = origin if position is None else min(origin, position)
+            self.tested.add(value)
+            if position is None:
+                return
+            if code.opcodes[position] in _WIDENING:
+                value = code.operands[position][0]
+            elif web := self._variables.web_at[position]:
+                self._doubts[web.slot] = min(origin, self._doubts.get(web.slot, origin))
+                self.tested.add(web.slot)
+                self._zeroed.discard(web.slot)
+                self._forks.pop(web.slot, None)
+                if (store := self._latest_stores.get(web.slot)) is not None:
+                    # What was stored may be far behind, and a piece need not see it to make use of the test.
+                    self.origins.setdefault(stored := code.operands[store][0], origin)
+                    self.tested.add(stored)
+                    if stored in self.arguments:
+                        self.origins.setdefault(self.arguments[stored], origin)
+            elif code.opcodes[position] == Op.LOAD:
+                self._write(code.operands[position][0], value, origin, position, is_bulk=False)
 
     def _other(self, position: int, opcode: int, operands: tuple[int, ...]) -> None:
         origins = self.origins
@@ -285,6 +329,8 @@ class _Classes:
             self.wanted.add(operands[0])
         elif opcode in Op.CALLS:
             self._call(position, operands[-1], operands[: -3 if opcode == Op.INVOKE else -1])
+        elif opcode == Op.SWITCH:
+            self._note_test(operands[0], position)
         elif opcode == Op.PHI:
             # What comes round a loop is not classified yet, and may follow from the rest.
             earlier = [value for value in operands if self._code.positions.get(value, -1) < position]
@@ -346,9 +392,12 @@ class _Classes:
         deciding: list[int] = []
         if not Function(callee).is_declaration and name not in _FOLDABLE:
             self.wanted.update(arguments)
+            in_memory = self._follow_memory(position, Function(callee), arguments)
             if self._has_delicate(Function(callee)):
-                deciding = self._known(arguments)
-            if origin is not None and self._may_compute_constant(Function(callee)):
+                deciding = self._known(arguments) + in_memory
+            if in_memory and not Function(callee).has_attribute("noinline"):
+                self._set(position, min(in_memory + self._known(arguments)))
+            elif origin is not None and self._may_compute_constant(Function(callee)):
                 self._set(position, min(origin, position))
         elif name in _BULK_WRITES:
             source = self.origins.get(arguments[1]) if name == "memset" else self._loaded(arguments[1], position)
@@ -369,6 +418,22 @@ class _Classes:
         if deciding and min(deciding) != _EXACT:
             self.inseparable.append((min(deciding), position))
 
+    def _follow_memory(self, position: int, helper: Function, arguments: tuple[int, ...]) -> list[int]:
+        """Notes what the helper may write, and gives the origins of the doubtful objects that it may read."""
+        effects = self._effects_of(helper)
+        pointers = [each for each in arguments if Value(each).type.kind == TypeKind.POINTER]
+        roots = {self._address(each)[0] for each in (*pointers, *effects.variables)}
+        holding = (root for root in roots - self._zeroed if self._holds_doubt(root))
+        read = [self._first_writes[root] for root in holding]
+        given = self._known(each for each in arguments if each not in pointers and not self._is_zero(each))
+        if effects.writes_constant or (effects.writes and (read or given)):
+            for root in (root for root in roots if not self._is_unwritten(root)):
+                self._write(root, helper, min([position, *read, *given]), position, is_bulk=True)
+        return read
+
+    def _holds_doubt(self, root: int) -> bool:
+        return any(origin is not None for origin in self._memory.get(root, {}).values())
+
     def _may_compute_constant(self, callee: Function) -> bool:
         """Not if it has no input but memory that changes, as a generator of random numbers has."""
         if callee not in self._unwritten:
@@ -385,17 +450,13 @@ class _Classes:
     def _has_delicate(self, callee: Function) -> bool:
         """Whether inlining it may bring in a delicate operation."""
         if callee not in self._bodies:
-            self._bodies[callee], reached = False, [callee]
-            for function in reached:
-                if function.has_attribute("noinline"):
-                    continue
+            self._bodies[callee] = False
+            for function in inlinable_from(callee):
                 if has_loose_math(each for block in flow_graph(function).instructions for each in block):
                     raise KeptWhole(LOOSE_MATH)
                 for called in {call.callee for call in calls_in(function)}:
                     if called.kind == Kind.ASSEMBLY or _is_delicate(called.name) or base_name(called.name) == "is":
                         self._bodies[callee] = True
-                    elif called.kind == Kind.FUNCTION and not Function(called).is_declaration and called not in reached:
-                        reached.append(Function(called))
         return self._bodies[callee]
 
 

@@ -108,7 +108,7 @@ def divide_function(
         code, variables, operations = _list_again(code, limits)
     if _simplify_joins(code, limits, builder):
         code, variables, operations = _list_again(code, limits)
-    constants = find_constants(code, variables, builder) if will_optimize else Constants({}, [], [], {}, {})
+    constants = find_constants(code, variables, builder) if will_optimize else Constants({}, [], [], {}, {}, set())
     if hoist_delicate_operations(code, constants, limits.smallest_piece, builder):
         code, variables, operations = _list_again(code, limits)
         constants = find_constants(code, variables, builder)

@@ -51,6 +51,8 @@ class _Hoister:
 
     def _make_twin(self, value: int, depth: int) -> tuple[Value, int] | None:
         code, constants = self._code, self._constants
+        if value in constants.tested:
+            return None
         position = code.positions[value]
         opcode, operands = code.opcodes[position], code.operands[position]
         if (stored := constants.copies.get(value)) is not None:

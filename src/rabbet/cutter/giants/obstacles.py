@@ -31,7 +31,7 @@ _FRAME_INTRINSICS = tuple(
         "x86.sse.ldmxcsr", "x86.sse.stmxcsr", "x86.flags", "aarch64.set", "aarch64.get", "aarch64.sme",
     )
 )  # fmt: skip
-_FRAME_QUERIES = ("llvm.addressofreturnaddress", "llvm.frameaddress", "llvm.returnaddress")
+_FRAME_QUERIES = ("llvm.addressofreturnaddress", "llvm.frameaddress", "llvm.returnaddress", "llvm.objectsize")
 _MOVABLE_INTRINSICS = ("llvm.eh.typeid.for", "llvm.experimental.noalias.scope.decl")
 _MOVABLE = ARITHMETIC | {
     Op.RETURN, Op.BRANCH, Op.SWITCH, Op.INVOKE, Op.UNREACHABLE, Op.ALLOCA, Op.LOAD, Op.STORE, ORDERED_ACCESS, Op.PHI,
@@ -91,7 +91,7 @@ def _obstacle_in_calls(code: Code) -> str:
         if is_tied or Function(callee).has_attribute("returns_twice") or Function(callee).has_attribute("convergent"):
             return f"it calls '{name}'"
         if _asks_about_frame(Function(callee), set()):
-            return f"it inlines '{name}', which asks about the frame"
+            return f"it inlines '{name}', which asks about the frame or an object's size"
     if code.function in code.callees:
         return "it calls itself, which the optimizer may turn into a loop"
     for position in code.calls:
