@@ -34,6 +34,7 @@ class Bench:
         self.cache, self.stats = scratch / "cache", scratch / "stats.json"
         self.ours, self.theirs = scratch / "ours", scratch / "theirs"
         os.environ["RABBET_CACHE_DIR"] = str(self.cache)
+        os.environ.pop("RABBET_STATS", None)  # An earlier benchmark may have set it.
 
     def build(self, module: Path) -> Command:
         return [RABBET, "build", module, "-o", self.ours, "--optimize", self.optimize]
