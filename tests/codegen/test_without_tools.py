@@ -10,6 +10,7 @@ from rabbet.adapters.cc import flags
 from rabbet.adapters.cc.in_parts import _backend_of
 from rabbet.codegen import clang_flags, llc
 from rabbet.codegen.backend import LibraryBackend
+from rabbet.codegen.call_sites import describe_callees
 from rabbet.codegen.levels import LEVELS
 from rabbet.codegen.tasks import compile_part
 from rabbet.layout.emit import assembler
@@ -60,7 +61,10 @@ def backend_with(llc_flags):
 )
 def test_objects_are_llcs(source_flags, llc_flags, no_tools):
     bitcode = emit_bitcode(SAMPLE, *source_flags.split())
-    expected = by_llc(bitcode, "-filetype=obj", *llc_flags.split())
+    with Context(keep_value_names=False) as context:
+        describe_callees(module := context.read_bitcode(bitcode))
+        described = module.to_bitcode() if module.has_debug_info else bitcode
+    expected = by_llc(described, "-filetype=obj", *llc_flags.split())
     assert compile_part(backend_with(llc_flags), bitcode, no_tools) == expected
 
 

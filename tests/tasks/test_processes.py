@@ -57,8 +57,8 @@ def test_an_interrupted_build_leaves_nothing_behind(stuck_build, number):
 
 
 def test_a_killed_worker_is_an_error(stuck_build):
-    build, workers = stuck_build
-    workers[0].kill()
+    build, children = stuck_build
+    next(child for child in children if os.getpgid(child.pid) == child.pid).kill()  # The others are tools.
     message = build.stderr.read()
     assert "stuck.ll: its worker was killed" in error_of(subprocess.CompletedProcess([], build.wait(), b"", message))
 
