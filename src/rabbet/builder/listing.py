@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from rabbet.builder.model import PartObject
+from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session
 from rabbet.tasks.statistics import PartCounts
 
@@ -27,16 +28,19 @@ class Listing(NamedTuple):
     counts: PartCounts
 
 
-def find_listing(key: bytes, subject: str, session: Session) -> Listing | None:
-    if not (store := session.cache.store) or not (record := store.get(key)):
+def find_listing(key: bytes, subject: str, session: Session) -> Flow[Listing | None]:
+    # If the shared cache lacks it, the steps that it spares must run, so that each adds its own entries there.
+    if session.tiers.is_to_be_sent(key) and session.cache.find(key):
+        return None
+    if not (record := (yield from session.find_fields(key))):
         return None
     fields = iter(record)
     shapes, module_count, notes, warnings = json.loads(next(fields))
-    objects = []
-    for modules, defines_types in shapes:
-        if not (entry := session.cache.find(object_key := next(fields))):
-            return None
-        objects.append(PartObject(object_key, entry.value, [(at, next(fields)) for at in modules], defines_types))
+    objects = [PartObject(next(fields), b"", [(at, next(fields)) for at in places], types) for places, types in shapes]
+    entries = yield from session.gather(session.find(each.key) for each in objects)
+    objects = [each._replace(code=entry.value) for each, entry in zip(objects, entries, strict=True) if entry]
+    if len(objects) < len(shapes):
+        return None
     reals = [unpack_real(next(fields)) for _ in range(module_count)]
     counts = session.statistics.add_module()
     counts.total = counts.finished = len(objects)
@@ -46,12 +50,12 @@ def find_listing(key: bytes, subject: str, session: Session) -> Listing | None:
 
 
 def record_listing(key: bytes, listing: Listing, session: Session) -> Listing:
-    if store := session.cache.store:
+    if session.cache.store:
         objects, reals, notes, warnings, _ = listing
         shapes = [([module for module, _ in each.tokens], each.defines_types) for each in objects]
         head = json.dumps([shapes, len(reals), notes, list(dict.fromkeys(warnings))]).encode()
         listed = (field for each in objects for field in (each.key, *(tokens for _, tokens in each.tokens)))
-        store.put(key, [head, *listed, *(real.pack() if real else b"" for real in reals)])
+        session.tiers.put(key, [head, *listed, *(real.pack() if real else b"" for real in reals)])
     return listing
 
 

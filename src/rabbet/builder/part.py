@@ -64,13 +64,13 @@ class Part:
         """The digest is that of `bitcode`."""
         self._label, self._batch, self._session = label, batch, batch.session
         self._optimizer: partial[bytes] | None = None
-        self._optimized = b""
+        self._optimized = self._key = b""
 
     def optimize(self, optimizer: "partial[bytes]") -> Flow[Needs]:
         """`optimizer` is a task that lacks only the bitcode of the cutouts."""
         self._optimizer = optimizer
-        key = self._session.cache.key_of_call(optimizer, *(cutout.digest for cutout in self.cutouts))
-        summary = yield from self._cached(key, self._optimize_anew)
+        self._key = self._session.cache.key_of_call(optimizer, *(cutout.digest for cutout in self.cutouts))
+        summary = yield from self._cached(self._key, self._optimize_anew)
         self.digest = summary[:DIGEST_BYTES]
         self._batch.counts.optimized += 1
         self._session.show_progress()
@@ -93,13 +93,13 @@ class Part:
         (options, counts, *_), reads_files = self._batch, self._label.reads_files
         backend = options.backend.searching(options.include_dirs) if reads_files else options.backend
         generator = partial(compile_part, backend, trimming=trimming, optimizes=optimizes)
+        key = self._session.cache.key_of_call(generator, self.digest)
 
         def generate_anew() -> Flow[Entry]:
             bitcode = yield from self.bitcode()
-            task = Task(partial(generator, bitcode), "compile", "", may_run_remotely=not reads_files)
+            task = Task(partial(generator, bitcode), "compile", "", may_run_remotely=not reads_files, key=key)
             return (yield from self._run(task, len(bitcode) if trimming or not self._label.cost else None))
 
-        key = self._session.cache.key_of_call(generator, self.digest)
         code = yield from self._cached(None if reads_files else key, generate_anew)
         self._optimized = b""
         counts.finished += 1
@@ -110,7 +110,8 @@ class Part:
     def _optimize_anew(self) -> Flow[Entry]:
         assert self._optimizer
         bitcodes = yield from self._session.gather(cutout.bitcode() for cutout in self.cutouts)
-        task = Task(partial(self._optimizer, *bitcodes), "optimize", "", may_run_remotely=True)
+        key = self._session.cache.key("optimizer's output", self._key)
+        task = Task(partial(self._optimizer, *bitcodes), "optimize", "", may_run_remotely=True, key=key)
         packed, warnings = yield from self._run(task)
         needs, self._optimized = split_needs(packed)
         name = digest(self._optimized)
@@ -119,11 +120,11 @@ class Part:
 
     def _cached(self, key: bytes | None, work: Callable[[], Flow[Entry]]) -> Flow[bytes]:
         """Unlike the session's, this words the warnings only now: the lines that they mean may have moved."""
-        entry = self._session.cache.find(key) if key else None
+        entry = (yield from self._session.find(key)) if key else None
         if not entry:
             entry = yield from work()
             if key:
-                self._session.keep(key, entry)
+                self._session.keep(key, entry, shares=True)
         if warnings := self._with_real_lines(entry.warnings):
             self._batch.warnings.extend(warnings)
             self._session.warn_once(self.cutouts[0].source.name, warnings)

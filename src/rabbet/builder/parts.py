@@ -41,7 +41,7 @@ SMALLEST_WITH_STAND_INS = 1 << 18
 
 def compile_module(module: NamedModule, options: PartOptions, session: Session) -> Flow[CompiledModule]:
     key = module_key("objects", module, options, session)
-    listing = find_listing(key, module.name, session)
+    listing = yield from find_listing(key, module.name, session)
     if not (any(listing.reals) if listing else may_gain_from_stand_ins([module.bitcode], options)):
         return _compiled(module, listing or (yield from _compile_parts(key, module, "", options, session)))
     # Without debug info, there is no time for these imports.

@@ -37,6 +37,19 @@ class RemoteRunner(Protocol):
         """The tasks that have ended, if any."""
 
 
+class Mailbox(Protocol):
+    """Answers from another process, which flows wait for as they do for tasks."""
+
+    @property
+    def is_awaited(self) -> bool: ...
+
+    @property
+    def descriptor(self) -> int | None:
+        """Readable when one has come."""
+
+    def collect(self) -> None: ...
+
+
 class _Request(NamedTuple):
     """A task that has not ended yet."""
 
@@ -62,6 +75,7 @@ class Pool:
         """Without a number of jobs, it takes one for each CPU, as far as `make -j` has slots."""
         self._toolchain, self._timeline, self._may_fork = toolchain, timeline, may_fork
         self.remote: RemoteRunner | None = None
+        self.shared: Mailbox | None = None
         self._jobs = jobs or usable_cpus()
         self._obeys_make = jobs is None
         self._jobserver: Jobserver | None = None
@@ -116,7 +130,10 @@ class Pool:
     def step(self) -> None:
         """Wait for a task to end or a slot to come free, and act on it."""
         self.hand_out()
-        assert self._running or self._running_remotely, "a flow waits for a promise that nothing will settle"
+        is_asking = self.shared and self.shared.is_awaited
+        assert self._running or self._running_remotely or is_asking, (
+            "a flow waits for a promise that nothing will settle"
+        )
         self.step_or_read(())
 
     def step_or_read(self, descriptors: Collection[int], milliseconds: int | None = None) -> set[int]:
@@ -125,6 +142,8 @@ class Pool:
         ready = self._wait(descriptors, milliseconds)
         if worker := next((worker for worker in self._running if worker.replies in ready), None):
             self._collect(worker)
+        elif self.shared and self.shared.descriptor in ready:
+            self.shared.collect()
         elif self.remote and self._running_remotely:
             for ticket, outcome in self.remote.collect():
                 self._finish(*self._running_remotely.pop(ticket), CLUSTER_LANE, outcome)
@@ -155,6 +174,8 @@ class Pool:
         poll = select.poll()
         for descriptor in (*others, *(worker.replies for worker in self._running)):
             poll.register(descriptor, select.POLLIN)
+        if self.shared and self.shared.descriptor:
+            poll.register(self.shared.descriptor, select.POLLIN)
         if self._jobserver and self._jobserver.descriptor and self._waiting and len(self._running) < self._jobs:
             poll.register(self._jobserver.descriptor, select.POLLIN)
         if self.remote and self._running_remotely:

@@ -5,12 +5,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from rabbet.system.arguments import as_text
 from rabbet.system.errors import UsageError, warn
 from rabbet.tasks.cache.results import Entry, ResultCache
+from rabbet.tasks.cache.sharing import SharedPlace
 from rabbet.tasks.cache.store import Store
+from rabbet.tasks.cache.tiers import Tiers, is_private, private
 from rabbet.tasks.flows import Flow, FlowRunner, Promise, all_of, catch_own_errors
 from rabbet.tasks.pool import Pool
 from rabbet.tasks.statistics import Statistics
@@ -42,6 +44,12 @@ class SessionOptions(NamedTuple):
     may_fork: bool = False
     """Forking starts a worker three times as fast, but is safe only in a process that runs nothing but Rabbet."""
     timeouts: "Timeouts | None" = None
+    shared: SharedPlace | None = None
+
+    @classmethod
+    def of_command(cls, toolchain: Toolchain) -> Self:
+        """For a command that stands in for another tool, and so has only the environment to go by."""
+        return cls(toolchain, Store.from_environment(), may_fork=True, shared=SharedPlace.from_environment())
 
     @classmethod
     def from_keywords(
@@ -66,8 +74,8 @@ class SessionOptions(NamedTuple):
         if progress is not None and not callable(progress):
             raise UsageError("progress must be a function of the parts done and the parts known")
         address = None if scheduler is None else as_text("scheduler", scheduler)
-        store = None if no_cache else Store.from_environment()
-        return cls(find_toolchain(), store, jobs, executor, address, progress, may_fork, timeouts)
+        store, shared = (None, None) if no_cache else (Store.from_environment(), SharedPlace.from_environment())
+        return cls(find_toolchain(), store, jobs, executor, address, progress, may_fork, timeouts, shared)
 
 
 class Session:
@@ -77,8 +85,10 @@ class Session:
         """A server lives long and has no terminal. It keeps no timeline, and warnings stay in each flow's promise."""
         self.toolchain = options.toolchain
         self.cache = ResultCache(options.toolchain, options.store)
+        self.tiers = Tiers(options.store, options.shared)
         self.statistics = Statistics(Timeline(is_recording=not is_server))
         self.pool = Pool(options.toolchain, options.jobs, self.statistics.timeline, may_fork=options.may_fork)
+        self.pool.shared = self.tiers.shared
         self._options, self._is_server = options, is_server
         self._flows = FlowRunner(attempt if is_server else catch_own_errors)
         self._warned: set[str] = set()
@@ -94,13 +104,20 @@ class Session:
                 self.pool.remote = stack.enter_context(
                     connect(executor, address, self.toolchain, self._options.timeouts)
                 )
-            stack.callback(self.cache.evict_if_full)
+            stack.push(self._close_caches)
             stack.callback(self._flows.close)
             self._opened = stack.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._opened.close()
+    def __exit__(self, *failure: Any) -> None:
+        self._opened.__exit__(*failure)
+
+    @property
+    def options_for_next(self) -> SessionOptions:
+        """For a later session of the same command, which is not to try again what has failed here."""
+        shared = self.tiers.shared
+        place = shared.place._replace(writes=shared.is_writable) if shared and shared.is_readable else None
+        return self._options._replace(shared=place)
 
     def run(self, task: Task[T]) -> Promise[T]:
         """Queue a task for a worker."""
@@ -118,20 +135,29 @@ class Session:
         """Start them all, side by side."""
         return all_of([self.start(work) for work in works])
 
+    def find(self, key: bytes) -> Flow[Entry | None]:
+        """In the local cache, or else in the shared one."""
+        return Entry.of_fields((yield from self.find_fields(key)))
+
+    def find_fields(self, key: bytes) -> Flow[list[bytes] | None]:
+        fields = yield from self.tiers.get(key)
+        self._warn_of_sharing()
+        return fields
+
+    def at_exit(self, last_words: Callable[[], None]) -> None:
+        """It is called while the cache is still open."""
+        self._opened.callback(last_words)
+
     def cached(
         self, key: bytes | None, work: Task[bytes] | Flow[bytes], keep_if: Callable[[], bool] | None = None
     ) -> Promise[bytes]:
-        """The cache's value for a key, or else the work's, which is then kept. Only a hit is settled at once.
+        """The cache's value for a key, or else the work's, which is then kept. Only a local hit is settled at once.
 
         The key is None for work that reads what no key covers. `keep_if` is asked when the work has ended.
         """
-        if key is not None and (entry := self.cache.find(key)):
-            self.warn_once(work.subject if isinstance(work, Task) else "", entry.warnings)
-            return Promise.of(entry.value, entry.warnings)
-        promise = self.start(work)
         if key is None or not self.cache.store:
-            return promise
-        return self.start(self._keep_result(key, promise, keep_if))
+            return self.start(work)
+        return self.start(self._through_cache(key, work, keep_if))
 
     def cached_call(self, task: Task[bytes], *also_depends_on: object) -> Promise[bytes]:
         """Like `cached`, for a `partial` of plain data, of which the key is made."""
@@ -144,11 +170,15 @@ class Session:
 
         if sources not in self._helpers:
             task = Task(partial(compile_helper, sources), "prepare", "a helper", math.inf, takes_toolchain=True)
-            self._helpers[sources] = self.cached_call(task)
+            self._helpers[sources] = self.cached(private(self.cache.key("helper", sources)), task)
         return self._helpers[sources]
 
-    def keep(self, key: bytes, entry: Entry) -> None:
-        self.cache.keep(key, entry)
+    def keep(self, key: bytes, entry: Entry, *, shares: bool = False) -> None:
+        """Share what `find` will look for, and leave out what is quicker made than fetched."""
+        if shares:
+            self.tiers.put(key, entry.fields)
+        else:
+            self.cache.keep(key, entry)
         if self._is_server:
             # A server ends after the program, when the user may already be removing the cache.
             self.cache.evict_if_full()
@@ -187,9 +217,25 @@ class Session:
     def _task_has_ended(self, subject: str, outcome: Outcome) -> None:
         self.warn_once(subject, outcome.warnings)
 
-    def _keep_result(self, key: bytes, promise: Promise[bytes], keep_if: Callable[[], bool] | None) -> Flow[bytes]:
-        """A flow, and not a callback, so that a server passes on the warning of a cache that cannot be written."""
+    def _through_cache(
+        self, key: bytes, work: Task[bytes] | Flow[bytes], keep_if: Callable[[], bool] | None
+    ) -> Flow[bytes]:
+        shares = not is_private(key)
+        if entry := (yield from self.find(key)) if shares else self.cache.find(key):
+            self.warn_once(work.subject if isinstance(work, Task) else "", entry.warnings)
+            return (yield from Promise.of(entry.value, entry.warnings))
+        promise = self.start(work._replace(key=key) if isinstance(work, Task) and shares else work)
+        del work  # It holds its input.
         value = yield from promise
         if promise.outcome and (keep_if is None or keep_if()):
-            self.keep(key, Entry(value, promise.outcome.warnings))
+            self.keep(key, Entry(value, promise.outcome.warnings), shares=shares)
         return value
+
+    def _close_caches(self, failure: type[BaseException] | None, *_: object) -> None:
+        """After an error, the parts that were compiled are still of use. After Ctrl-C, nobody wants to wait."""
+        self.tiers.close(finishes_uploads=failure is None or issubclass(failure, Exception))
+        self._warn_of_sharing()
+
+    def _warn_of_sharing(self) -> None:
+        while self.tiers.shared and self.tiers.shared.warnings:
+            warn(self.tiers.shared.warnings.pop())

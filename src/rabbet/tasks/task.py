@@ -33,6 +33,8 @@ class Task(NamedTuple, Generic[T]):
     """The call is passed its worker's toolchain, as `toolchain`."""
     may_run_remotely: bool = False
     """It reads no file, so any machine with the same LLVM can run it."""
+    key: bytes = b""
+    """Under which such a machine may look its value up, and keep it."""
 
 
 class Outcome(NamedTuple):

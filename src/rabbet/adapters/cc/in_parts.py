@@ -27,7 +27,6 @@ from rabbet.linker.objects import link_object
 from rabbet.linker.options import Product
 from rabbet.system.errors import HandOver
 from rabbet.system.files import is_plain_file
-from rabbet.tasks.cache.store import Store
 from rabbet.tasks.session import Session, SessionOptions
 from rabbet.toolchain.jobs import Job, split_output
 from rabbet.toolchain.spawning import Started
@@ -35,7 +34,7 @@ from rabbet.toolchain.tools import Toolchain, ToolRun
 
 
 def new_session(toolchain: Toolchain) -> Session:
-    return Session(SessionOptions(toolchain, Store.from_environment(), may_fork=True))
+    return Session(SessionOptions.of_command(toolchain))
 
 
 def compile_in_parts(job: Job, route: Route, bitcode: bytes, session: Session) -> bytes:

@@ -74,7 +74,7 @@ def _compile(
     seen = [[sorted(verdicts.visible), sorted(verdicts.final)] for verdicts in chosen.verdicts]
     how = [lld.makes_library, lld.is_on("gc-sections")]
     key = session.cache.key("link", options, seen, how, *(each.key for each in inputs))
-    if listing := find_listing(key, JOINED, session):
+    if listing := (yield from find_listing(key, JOINED, session)):
         return listing
     return record_listing(key, (yield from compile_inputs(chosen, inputs, options, helper, session)), session)
 

@@ -35,6 +35,7 @@ def run_program(line: LinkLine, run: Run, settings: JitSettings) -> NoReturn:
     line = line.rewritten(_flag_without_links, _input_without_links)
     with Session(settings.session) as session:
         line = session.wait(_prepare(line + _library_paths(line), run, session))
+    settings = settings._replace(session=session.options_for_next)
     launched = None if run.eager else launch_server(name, line, settings, run.stats)
     if isinstance(launched, str):
         path = launched

@@ -17,6 +17,7 @@ from rabbet.linker.line import LinkLine
 from rabbet.runtimes import output_of, start_compiling
 from rabbet.system.errors import RabbetError
 from rabbet.system.files import write_file
+from rabbet.tasks.cache.tiers import private
 from rabbet.tasks.flows import Flow, Promise
 from rabbet.tasks.session import Session
 from rabbet.tasks.statistics import Fallback
@@ -133,7 +134,7 @@ class _Launch:
             needed.settle(Outcome(None, None, []))
             return runtime.result()
 
-        runtime = self._session.cached(self._session.cache.key("runtime", "program"), compile_runtime())
+        runtime = self._session.cached(private(self._session.cache.key("runtime", "program")), compile_runtime())
         return finish
 
     def _write_stats(self) -> None:

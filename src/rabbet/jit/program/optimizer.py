@@ -43,7 +43,7 @@ def prepare_to_run(line: LinkLine, options: BuildOptions, session: Session, *, o
 def _optimize_in_parts(module: NamedModule, options: PartOptions, session: Session) -> Flow[NamedModule]:
     """The steps of a build, but the optimized parts are joined again instead of compiled."""
     key = module_key("rejoined", module, options, session)
-    listing = find_listing(key, module.name, session)
+    listing = yield from find_listing(key, module.name, session)
     if not listing:
         planned = yield from plan_module(module, options, session)
         batch = Batch.start(options, len(planned.plan), session)
@@ -58,7 +58,7 @@ def _optimize_in_parts(module: NamedModule, options: PartOptions, session: Sessi
 def _rejoined(name: str, parts: Sequence[tuple[Part, Trimming]], session: Session) -> Flow[PartObject]:
     trimmings = [trimming for _, trimming in parts]
     key = session.cache.key("rejoined", trimmings, *(part.digest for part, _ in parts))
-    if entry := session.cache.find(key):
+    if entry := (yield from session.find(key)):
         return PartObject(key, entry.value)
     bitcodes = yield from session.gather(part.bitcode() for part, _ in parts)
     joining = Task(partial(_rejoin, name, bitcodes, trimmings), "join", name)

@@ -13,11 +13,13 @@ from rabbet.cutter.model import is_users
 from rabbet.cutter.promoted_names import SUFFIX
 from rabbet.jit.protocol.settings import JitSettings
 from rabbet.jit.protocol.summary import EAGER, Adaptation, Binding, ReadOptions
+from rabbet.jit.server.bundles import Bundle
 from rabbet.jit.server.speculation import Speculator
 from rabbet.jit.worker import part_codegen
 from rabbet.jit.worker.input_module import SummarizedInput, read_and_compile, read_input
 from rabbet.system.errors import RabbetError
 from rabbet.tasks.cache.results import ResultCache
+from rabbet.tasks.cache.tiers import private
 from rabbet.tasks.flows import Flow, Promise
 from rabbet.tasks.session import Session
 from rabbet.tasks.task import Resident, Task
@@ -45,6 +47,7 @@ class LazyModule:
         self.hollow = Resident(self.make_hollow) if len(bitcode) >= _WORTH_A_RESIDENT else None
         self.is_new = False
         """The cache has not seen it, and so has no shortcut to any of its parts."""
+        self.bundle: Bundle | None = None
         self.shards: dict[int, Promise[bytes]] = {}
         self.objects: dict[int, Promise[bytes]] = {}
 
@@ -77,12 +80,20 @@ class LazyCompiler:
     def add_module(self, name: str, content: bytes, options: ReadOptions, key: bytes) -> Flow[LazyModule]:
         """`key` stands for the content and the options."""
         is_kept = self._cache.store is not None and len(content) >= _WORTH_KEEPING
-        reading = self._session.cached(key if is_kept else None, self._read(name, content, options))
+        reading = self._session.cached(private(key) if is_kept else None, self._read(name, content, options))
         is_new = is_kept and not reading.is_settled
+        is_shared = is_kept and self._session.tiers.shared
+        fetching = self._session.start(self._session.find_fields(self._bundle_key(key))) if is_shared else None
         summarized: SummarizedInput = pickle.loads((yield from reading))
         bitcode = summarized.bitcode or content
         module = LazyModule(next(self._numbers), name, key, summarized._replace(bitcode=bitcode), options)
         module.is_new = is_new
+        if fetching:
+            shortcuts = [self._shortcut(module, part) for part in range(len(module.summary.parts))]
+            module.bundle = Bundle(self._bundle_key(key), shortcuts, self._session)
+            if is_new and (bundled := (yield from fetching)):
+                module.bundle.unpack(bundled)
+                module.is_new = False
         if summarized.compiled:
             module.objects[EAGER + 1] = Promise.of(self._count(module, EAGER + 1, summarized.compiled))
         self.modules[module.number] = module
@@ -167,10 +178,15 @@ class LazyCompiler:
         else:
             self.compiled += 1
             self.on_compiled(module, part)
+            if module.bundle:
+                module.bundle.note_growth()
         return compiled.code
 
     def _shortcut(self, module: LazyModule, part: int) -> bytes:
         return self._cache.key(module.key, self._level.name, part)
+
+    def _bundle_key(self, module_key: bytes) -> bytes:
+        return self._cache.key("bundle", module_key, self._level.name)
 
     def _shard(self, module: LazyModule, shard: int) -> Flow[Callable[[], HollowModule]]:
         """Cuts the shard out, once. Returns what a worker calls to open it."""

@@ -48,10 +48,12 @@ class PartGenerator:
         subject = part_name(module.module.name, part.position, module.counts)
         bound = partial(call, backend, bitcode, *arguments)
         task = Task(bound, "compile", subject, len(bitcode), takes_toolchain=True, may_run_remotely=not reads_files)
-        generating = self._session.cached(key, task)
-        if not generating.is_settled:
+
+        def generate_anew() -> Flow[bytes]:
             module.counts.recompiled.setdefault(part.position, names)
-        return part._replace(code=(yield from generating))
+            return (yield from self._session.run(task._replace(key=key or b"")))
+
+        return part._replace(code=(yield from self._session.cached(key, generate_anew())))
 
 
 def with_objects(modules: Sequence[CompiledModule], parts: Sequence[MappedPart]) -> list[CompiledModule]:

@@ -1,7 +1,7 @@
 """The results of tasks in the cache, under keys that also cover the exact builds of LLVM and Rabbet."""
 
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from rabbet.tasks.cache.keys import digest, software_digest
 from rabbet.tasks.cache.store import Store
@@ -14,9 +14,17 @@ class Entry(NamedTuple):
     value: bytes
     warnings: list[str]
 
+    @classmethod
+    def of_fields(cls, fields: list[bytes] | None) -> Self | None:
+        return cls(fields[0], [text.decode("utf-8", "surrogateescape") for text in fields[1:]]) if fields else None
+
+    @property
+    def fields(self) -> list[bytes]:
+        return [self.value, *(text.encode("utf-8", "surrogateescape") for text in self.warnings)]
+
 
 class ResultCache:
-    """Without a store, nothing is ever found. It pickles, so that a worker on this machine can use it too."""
+    """The local cache. Without a store, nothing is found. It pickles, so that a worker here can use it too."""
 
     def __init__(self, toolchain: Toolchain, store: Store | None) -> None:
         self.store = store
@@ -31,13 +39,11 @@ class ResultCache:
         return self.key(function, *call.args, call.keywords, *also_depends_on)
 
     def find(self, key: bytes) -> Entry | None:
-        if self.store and (fields := self.store.get(key)):
-            return Entry(fields[0], [warning.decode("utf-8", "surrogateescape") for warning in fields[1:]])
-        return None
+        return Entry.of_fields(self.store.get(key)) if self.store else None
 
     def keep(self, key: bytes, entry: Entry) -> None:
         if self.store:
-            self.store.put(key, [entry.value, *(w.encode("utf-8", "surrogateescape") for w in entry.warnings)])
+            self.store.put(key, entry.fields)
 
     def evict_if_full(self) -> None:
         if self.store:

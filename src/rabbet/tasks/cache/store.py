@@ -71,35 +71,21 @@ class Store:
                 checksum, body = file.read(_CHECKSUM_BYTES), file.read()
         except OSError:
             return None
-        if checksum != digest(key, body):
-            return None
         with suppress(OSError):
             os.utime(path)  # Eviction takes the least recently used first.
-        return list(_fields(body))
+        return _verified(key, checksum, body)
 
     def put(self, key: bytes, fields: Sequence[bytes]) -> None:
         """A cache that cannot be written costs time but not the build, so that is only a warning."""
         if not self._writable:
             return
-        body = b"".join(len(field).to_bytes(_LENGTH_BYTES, "little") + field for field in fields)
-        path = self._path(key)
-        staged = f"{path}.{os.urandom(6).hex()}.tmp"
+        sealed = seal(key, fields)
         try:
-            with _created(staged) as file:
-                file.write(digest(key, body))
-                file.write(body)
-            os.replace(staged, path)
-            staged = ""
-            self._added += _CHECKSUM_BYTES + len(body)
-        except FileNotFoundError:
-            pass  # Someone cleared the cache just now.
+            write_entry(self._path(key), sealed)
+            self._added += sum(map(len, sealed))
         except OSError as error:
             self._writable = False
             warn(f"cannot write to the cache in '{self.directory}': {error.strerror}; going on without it")
-        finally:
-            if staged:
-                with suppress(OSError):
-                    os.unlink(staged)
 
     def evict_if_full(self) -> None:
         """Add what was written to the running total, and evict if that passes the limit."""
@@ -124,8 +110,7 @@ class Store:
         return Usage(len(sizes), sum(sizes))
 
     def _path(self, key: bytes) -> str:
-        name = key.hex()
-        return f"{self._entries}/{name[0]}/{name}"
+        return f"{self.directory}/{entry_name(key)}"
 
     @contextmanager
     def _tally(self) -> Iterator[int]:
@@ -155,6 +140,40 @@ class Store:
                 os.unlink(path)
             size -= status.st_size
         return size
+
+
+def entry_name(key: bytes) -> str:
+    name = key.hex()
+    return f"{_FORMAT}/{name[0]}/{name}"
+
+
+def seal(key: bytes, fields: Sequence[bytes]) -> tuple[bytes, bytes]:
+    """An entry's checksum and its body."""
+    body = b"".join(len(field).to_bytes(_LENGTH_BYTES, "little") + field for field in fields)
+    return digest(key, body), body
+
+
+def unseal(key: bytes, sealed: bytes) -> list[bytes] | None:
+    return _verified(key, sealed[:_CHECKSUM_BYTES], sealed[_CHECKSUM_BYTES:])
+
+
+def write_entry(path: str, pieces: Sequence[bytes]) -> None:
+    staged = f"{path}.{os.urandom(6).hex()}.tmp"
+    try:
+        with _created(staged) as file:
+            file.writelines(pieces)
+        os.replace(staged, path)
+        staged = ""
+    except FileNotFoundError:
+        pass  # Someone cleared the cache just now.
+    finally:
+        if staged:
+            with suppress(OSError):
+                os.unlink(staged)
+
+
+def _verified(key: bytes, checksum: bytes, body: bytes) -> list[bytes] | None:
+    return list(_fields(body)) if checksum == digest(key, body) else None
 
 
 def _created(path: str) -> BinaryIO:

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from rabbet.system.errors import RabbetError
 from rabbet.tasks.cluster import hosting
+from rabbet.tasks.cluster.host_caches import own_cache_name
 from rabbet.tasks.task import Outcome, Task
 from rabbet.toolchain.tools import Toolchain
 
@@ -24,6 +25,7 @@ class Dispatcher:
         """`watch` raises if the executor will never answer."""
         self._executor, self._watch = executor, watch
         self._software = hosting.describe(toolchain)
+        self._cache = own_cache_name()
         self._pending: dict[_Reply, tuple[int, Task[Any]]] = {}
         self._done: deque[_Reply] = deque()
         # Unlike a bare descriptor, a socket is safe to write to after we have closed it.
@@ -47,7 +49,7 @@ class Dispatcher:
 
     def begin(self, ticket: int, task: Task[Any]) -> None:
         try:
-            reply = self._executor.submit(hosting.run, self._software, pickle.dumps(task))
+            reply = self._executor.submit(hosting.run, self._software, pickle.dumps(task), self._cache)
         except Exception as error:
             raise _lost(task, error) from error
         self._pending[reply] = ticket, task

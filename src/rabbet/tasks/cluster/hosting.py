@@ -13,6 +13,7 @@ from functools import cache
 
 from rabbet.system.errors import RabbetError
 from rabbet.tasks.cache.keys import digest, own_sources
+from rabbet.tasks.cluster.host_caches import HostCaches
 from rabbet.tasks.task import Death, Outcome, Task
 from rabbet.tasks.workers.process import Worker
 from rabbet.toolchain import version
@@ -49,16 +50,20 @@ def check(expected: Software) -> str:
     return "; ".join(differences)
 
 
-def run(expected: Software, pickled_task: bytes) -> tuple[str, str, bytes]:
+def run(expected: Software, pickled_task: bytes, callers_cache: str = "") -> tuple[str, str, bytes]:
     """This process's name, and either its reason to refuse or the task's pickled outcome."""
     if refusal := check(expected):
         return _own_name(), refusal, b""
     task: Task[object] = pickle.loads(pickled_task)
-    outcome = WORKERS.run(task)
-    if isinstance(outcome.error, Death):
-        # It may have been killed along with this process, and then the executor will try elsewhere.
-        outcome = WORKERS.run(task)
+    outcome = CACHES.outcome_of(task, callers_cache, _compute)
+    WORKERS.dismiss_later()
     return _own_name(), "", pickle.dumps(outcome)
+
+
+def _compute(task: Task[object]) -> Outcome:
+    outcome = WORKERS.run(task)
+    # It may have been killed along with this process, and then the executor will try elsewhere.
+    return WORKERS.run(task) if isinstance(outcome.error, Death) else outcome
 
 
 class _Workers:
@@ -81,12 +86,15 @@ class _Workers:
         with self._lock:
             if worker.is_alive:
                 self._idle.append(worker)
+        return outcome
+
+    def dismiss_later(self) -> None:
+        with self._lock:
             if self._timer:
                 self._timer.cancel()
             self._timer = threading.Timer(_IDLE_SECONDS, self.dismiss_idle)
             self._timer.daemon = True
             self._timer.start()
-        return outcome
 
     def dismiss_idle(self) -> None:
         with self._lock:
@@ -95,9 +103,10 @@ class _Workers:
             while self._idle:
                 self._idle[-1].kill()
                 self._idle.pop().reap()
+        CACHES.close_idle()
 
 
-WORKERS = _Workers()
+WORKERS, CACHES = _Workers(), HostCaches()
 
 
 @cache
