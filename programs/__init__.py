@@ -5,8 +5,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -180,7 +181,18 @@ def once(name: str, make: Callable[[Path], object]) -> Path:
 
 
 def unpack(package: str, into: Path) -> str:
-    """Unpacks the upstream archive of a Debian source package, and returns its name. apt's own set-up is untouched."""
+    """Unpacks the upstream archive of a Debian source package, and returns its name."""
+    with apt_for_sources() as (apt, scratch):
+        run(*apt, "source", "--download-only", "--tar-only", package, cwd=scratch)
+        into.mkdir()
+        archive = next(scratch.glob("*.orig.tar.*z"))
+        run("tar", "-xf", archive, "-C", into, "--strip-components=1")
+        return archive.name
+
+
+@contextmanager
+def apt_for_sources() -> Iterator[tuple[list[str], Path]]:
+    """An `apt-get` that knows source packages, and a directory to download into. apt's own set-up is untouched."""
     with tempfile.TemporaryDirectory() as directory:
         scratch = Path(directory)
         for folder in ("parts", "lists/partial", "cache"):
@@ -197,8 +209,4 @@ def unpack(package: str, into: Path) -> str:
         }
         apt = ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in settings.items())]
         run(*apt, "update")
-        run(*apt, "source", "--download-only", "--tar-only", package, cwd=scratch)
-        into.mkdir()
-        archive = next(scratch.glob("*.orig.tar.*z"))
-        run("tar", "-xf", archive, "-C", into, "--strip-components=1")
-        return archive.name
+        yield apt, scratch

@@ -75,7 +75,9 @@ def _compile_bitcode(
     # Another job's steps, and `-march`, need the whole module.
     may_stay_apart = compile_step is compile_line and not options.march
     part_options = options.for_parts(backend)
-    if may_stay_apart and (codes := (yield from compile_apart(chosen, part_options, options.giants, session, number))):
+    if may_stay_apart and (
+        codes := (yield from compile_apart(chosen.inputs, part_options, options.giants, session, number))
+    ):
         return codes
     joined = LinkLine.of_modules([(yield from join_bitcode(chosen, session))])
     return [each.code for each in (yield from compile_step(joined, options, backend, session, number)).objects]

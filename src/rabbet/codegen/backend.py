@@ -7,7 +7,7 @@ from rabbet.codegen import llc
 from rabbet.codegen.levels import Level
 from rabbet.codegen.llvm_flags import works_in_worker
 from rabbet.codegen.split_debug import with_dwo
-from rabbet.llvm.module import STRUCTOR_LISTS, Module
+from rabbet.llvm.module import STRUCTOR_LISTS, Module, PassTuning
 from rabbet.llvm.target import Target, TargetMachine, abi_of, effective_triple
 from rabbet.toolchain.tools import Toolchain
 
@@ -56,6 +56,9 @@ class LibraryBackend(NamedTuple):
     def searching(self, include_dirs: Sequence[str]) -> Self:
         return self._replace(llc_flags=(*self.llc_flags, *(f"-I={directory}" for directory in include_dirs)))
 
+    def in_pipeline(self, pipeline: str) -> Self:
+        return self._replace(pipeline=pipeline)
+
     def optimize(self, module: Module, toolchain: Toolchain) -> Module:
         with self._machine_for(module) as machine:
             machine.adopt_module()
@@ -94,7 +97,8 @@ def _needs_flags(module: Module) -> bool:
 def run_pipeline(module: Module, machine: TargetMachine, level: Level, pipeline: str = "default") -> None:
     if level.name == "s":
         _mark_for_size(module)
-    module.run_passes(f"{pipeline}<O{level.name}>", machine=machine.handle, loop_transforms=level.loop_transforms)
+    tuning = PassTuning(level.loop_transforms, level.loop_transforms, level.loop_transforms)
+    module.run_passes(f"{pipeline}<O{level.name}>", machine=machine.handle, tuning=tuning)
 
 
 def _mark_for_size(module: Module) -> None:

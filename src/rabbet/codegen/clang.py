@@ -9,7 +9,7 @@ from rabbet.codegen.clang_flags import Settings, settings_for
 from rabbet.codegen.messages import withheld_warnings
 from rabbet.codegen.split_debug import with_dwo
 from rabbet.llvm.hacks.llc_setup import FlagsRefused
-from rabbet.llvm.module import UNORDERED_SECTIONS, Module
+from rabbet.llvm.module import UNORDERED_SECTIONS, Module, PassTuning
 from rabbet.llvm.target import TargetMachine, machine_from_flags
 from rabbet.system.errors import HandOver, ModuleError
 from rabbet.system.files import write_file
@@ -43,7 +43,7 @@ class ClangBackend(NamedTuple):
     def optimize(self, module: Module, toolchain: Toolchain) -> Module:
         if (settings := settings_for(self.flags)) and settings.pipeline:
             with suppress(FlagsRefused), self._machine_for(module, settings) as machine:
-                module.run_passes(settings.pipeline, machine=machine.handle, loop_transforms=settings.unrolls)
+                module.run_passes(settings.pipeline, machine=machine.handle, tuning=PassTuning(*[settings.unrolls] * 3))
                 return module
         return module.context.read_bitcode(self._run(module, toolchain, "-emit-llvm-bc", *_FROM_BITCODE))
 

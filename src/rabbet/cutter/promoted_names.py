@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from mmap import mmap
 
 from rabbet.system import elf
+from rabbet.system.files import is_plain_file
 
 SUFFIX = ".rabbet.00000.part"
 SUFFIX_PATTERN = r"(?:\.direct)?(?:\.input[0-9a-f]{8})?\.rabbet\.\d{5}\.part"
@@ -52,6 +53,12 @@ def restore_names(linked: bytearray | mmap) -> None:
     for names in filter(None, (elf.find_section(linked, table) for table in (".strtab", ".shstrtab"))):
         # Only the first byte changes: another name may share the suffix's tail.
         linked[names] = re.sub(SUFFIX_PATTERN.encode() + b"\0", lambda found: b"\0" + found[0][1:], linked[names])
+
+
+def restore_names_in_file(path: str) -> None:
+    if is_plain_file(path):
+        with open(path, "r+b") as file, mmap(file.fileno(), 0) as image:
+            restore_names(image)
 
 
 def without_suffixes(report: bytes) -> bytes:

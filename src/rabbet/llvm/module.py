@@ -4,7 +4,7 @@ import re
 from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 from itertools import repeat
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from rabbet.llvm import enums, library
 from rabbet.llvm.hacks import c_api_gaps
@@ -36,6 +36,18 @@ class ModuleOwner(Protocol):
     def read_bitcode(self, bitcode: bytes) -> "Module": ...
     def take_errors(self) -> str: ...
     def raise_errors(self) -> None: ...
+
+
+class PassTuning(NamedTuple):
+    """What a front end turns on in the standard pipelines, and the C API never by itself."""
+
+    vectorizes_loops: bool = False
+    unrolls: bool = False
+    vectorizes_blocks: bool = False
+    merges_functions: bool = False
+
+
+_PLAIN = PassTuning()
 
 
 class Module:
@@ -169,6 +181,13 @@ class Module:
     def flags(self) -> dict[str, Node]:
         return {flag.member(1).string: flag.member(2) for flag in self.named_metadata("llvm.module.flags")}
 
+    def add_flag(self, key: str, number: int) -> None:
+        """For a module that is not linked with others any more."""
+        value = lib.LLVMValueAsMetadata(
+            lib.LLVMConstInt(lib.LLVMIntTypeInContext(self.context.handle, 32), number, False)
+        )
+        lib.LLVMAddModuleFlag(self.handle, enums.FLAG_OVERRIDE, encode(key), len(key), value)
+
     def zero_flag(self, key: str) -> None:
         if flag := self._flag_entry(key):
             flag.set_member(2, Value(lib.LLVMConstNull(flag.member(2).type)))
@@ -296,12 +315,13 @@ class Module:
         """Read the bodies of a lazy module's functions."""
         c_api_gaps.materialize(self.handle, functions)
 
-    def run_passes(self, pipeline: str, *, machine: int = 0, loop_transforms: bool = False) -> None:
+    def run_passes(self, pipeline: str, *, machine: int = 0, tuning: PassTuning = _PLAIN) -> None:
         options = lib.LLVMCreatePassBuilderOptions()
-        lib.LLVMPassBuilderOptionsSetLoopVectorization(options, loop_transforms)
-        lib.LLVMPassBuilderOptionsSetLoopInterleaving(options, loop_transforms)
-        lib.LLVMPassBuilderOptionsSetLoopUnrolling(options, loop_transforms)
-        lib.LLVMPassBuilderOptionsSetSLPVectorization(options, loop_transforms)
+        lib.LLVMPassBuilderOptionsSetLoopVectorization(options, tuning.vectorizes_loops)
+        lib.LLVMPassBuilderOptionsSetLoopInterleaving(options, tuning.unrolls)
+        lib.LLVMPassBuilderOptionsSetLoopUnrolling(options, tuning.unrolls)
+        lib.LLVMPassBuilderOptionsSetSLPVectorization(options, tuning.vectorizes_blocks)
+        lib.LLVMPassBuilderOptionsSetMergeFunctions(options, tuning.merges_functions)
         _check_passes(lib.LLVMRunPasses(self.handle, encode(pipeline), machine, options), options)
         self.context.raise_errors()
 
@@ -328,6 +348,9 @@ class Module:
                 lib.LLVMAddNamedMetadataOperand(other.handle, encode(name), node)
         lib.LLVMDisposeModule(self.handle)
         return other
+
+    def strip_debug_info(self) -> None:
+        lib.LLVMStripModuleDebugInfo(self.handle)
 
     def problems(self) -> str:
         """The verifier's report, which is empty for a valid module."""
@@ -357,7 +380,7 @@ class Module:
 
         It also prints the whole module, so use a lazy one.
         """
-        lib.LLVMStripModuleDebugInfo(self.handle)
+        self.strip_debug_info()
         return set(map(unquote, c_api_gaps.dso_local_definitions(self.to_text())))
 
     def to_bitcode(self) -> bytes:

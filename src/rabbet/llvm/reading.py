@@ -21,6 +21,14 @@ def rewrite(content: bytes) -> bytes:
         return read_module(context, content).to_bitcode()
 
 
+def without_debug_info(bitcode: bytes) -> bytes:
+    with Context(keep_value_names=False) as context, bounded_reading(len(bitcode)):
+        # Bodies that are read later lose theirs on the way, and nothing is verified that is about to go.
+        (module := context.read_bitcode(bitcode, lazily=True)).strip_debug_info()
+        module.materialize(module.defined_functions())
+        return module.to_bitcode()
+
+
 def disassemble(bitcode: bytes) -> str:
     with Context() as context:
         return context.read_bitcode(bitcode).to_text()

@@ -10,6 +10,7 @@ from functools import cache
 
 from rabbet.runtimes import output_of
 from rabbet.system import PACKAGE_DIRECTORY
+from rabbet.toolchain.rust import run_system_compiler
 from rabbet.toolchain.spawning import Started
 from rabbet.toolchain.tools import Toolchain
 
@@ -17,7 +18,15 @@ from rabbet.toolchain.tools import Toolchain
 def compile_helper(sources: Sequence[str], toolchain: Toolchain) -> bytes:
     """`sources` are paths within the package."""
     paths = [os.path.join(PACKAGE_DIRECTORY, source) for source in sources]
-    flags = ["-O1", "-fPIC", "-shared", "-nostdlib", f"--ld-path={toolchain.tool('ld.lld')}", "-fuse-ld=lld"]
+    flags = ["-O1", "-fPIC", "-shared", "-nostdlib"]
+    if toolchain.rust_build:
+        import tempfile
+
+        with tempfile.TemporaryDirectory(prefix="rabbet-") as scratch:
+            run_system_compiler([*flags, *paths, "-o", output := os.path.join(scratch, "helper.so")])
+            with open(output, "rb") as library:
+                return library.read()
+    flags += [f"--ld-path={toolchain.tool('ld.lld')}", "-fuse-ld=lld"]
     with Started([*toolchain.command("clang"), *flags, *paths, "-o", "-"]) as compiling:
         return output_of(compiling)
 

@@ -56,12 +56,34 @@ class Started:
         return status, output, messages
 
 
+def spawn_with_messages(command: Sequence[str]) -> tuple[int, int]:
+    """Start it in our own first environment. Gives its process, and a pipe from its standard error."""
+    reader, writer = os.pipe()
+    try:
+        streams = [(os.POSIX_SPAWN_DUP2, writer, 2)]
+        return os.posix_spawnp(
+            command[0], command, original_environment(), file_actions=streams, setsigdef=_IGNORED
+        ), reader
+    except OSError as error:
+        os.close(reader)
+        raise cannot(f"run '{command[0]}'", error) from None
+    finally:
+        os.close(writer)
+
+
+def original_environment() -> dict[bytes, bytes]:
+    """Not `os.environ`, to which Python adds `LC_CTYPE` where the locale is C."""
+    with open("/proc/self/environ", "rb") as file:
+        entries = (entry.partition(b"=") for entry in file.read().split(b"\0"))
+    return {name: value for name, equals, value in entries if name and equals}
+
+
 def become(command: Sequence[str], path: str = "", environment: Mapping[bytes, bytes] = os.environb) -> NoReturn:
     """Replace this process, with the program at `path` if the command calls it by another name."""
     for number in _IGNORED:
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execve(path or command[0], list(command), environment)
+        os.execvpe(path or command[0], list(command), environment)
     except OSError as error:
         raise cannot(f"run '{command[0]}'", error) from None
 

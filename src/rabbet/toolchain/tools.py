@@ -31,6 +31,8 @@ class Toolchain(NamedTuple):
     """The one that the tools load."""
     tuned: str = ""
     """The directory of the tuned one, if that is in use."""
+    rust_build: str = ""
+    """Tells one rustc from another, if the library is rustc's. There are no tools then."""
 
     @property
     def library(self) -> str:
@@ -73,6 +75,9 @@ class Toolchain(NamedTuple):
         return self._identity_of_tools() + (f" {tuned.packages_in(self.tuned)}" if self.tuned else "")
 
     def _identity_of_tools(self) -> str:
+        if self.rust_build:
+            # Hashing a library without a build ID takes a tenth of a rebuild.
+            return f"{self.rust_build} {os.path.basename(self.own_library)} {os.path.getsize(self.own_library)}"
         if self.is_conda:
             # conda's libraries have no build ID, but a package's name stands for its exact content.
             return " ".join(sorted(os.listdir(os.path.join(self.prefix, "conda-meta"))))

@@ -1,6 +1,5 @@
 """The two jobs of clang's that Rabbet takes on: a large file, and a link with `-flto`."""
 
-import mmap
 import os
 from collections.abc import Sequence
 
@@ -26,7 +25,6 @@ from rabbet.linker.object_merger import UniqueSections
 from rabbet.linker.objects import link_object
 from rabbet.linker.options import Product
 from rabbet.system.errors import HandOver
-from rabbet.system.files import is_plain_file
 from rabbet.tasks.session import Session, SessionOptions
 from rabbet.toolchain.jobs import Job, split_output
 from rabbet.toolchain.spawning import Started
@@ -55,7 +53,7 @@ def link_in_parts(job: Job, scratch: str, session: Session) -> ToolRun | None:
         return None
     options = PartOptions(chosen.backend, Product.EXECUTABLE, optimize=chosen.backend.level.name != "0")
     giants = DEFAULT_LIMITS if options.optimize and flags.wants_division() else None
-    codes: Sequence[bytes | bytearray] | None = session.wait(compile_apart(chosen, options, giants, session))
+    codes: Sequence[bytes | bytearray] | None = session.wait(compile_apart(chosen.inputs, options, giants, session))
     if codes is None:
         name, bitcode = session.wait(join_bitcode(chosen, session))
         if giants:
@@ -67,9 +65,7 @@ def link_in_parts(job: Job, scratch: str, session: Session) -> ToolRun | None:
     run = link.finish(ToolRun(status, printed, os.fsdecode(messages)), output)
     if status:
         raise HandOver(f"the link of the compiled parts has failed: {first_error(run.messages)}")
-    if is_plain_file(output):
-        with open(output, "r+b") as file, mmap.mmap(file.fileno(), 0) as image:
-            promoted_names.restore_names(image)
+    promoted_names.restore_names_in_file(output)
     return run
 
 

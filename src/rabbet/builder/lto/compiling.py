@@ -12,7 +12,7 @@ from rabbet.builder.parts import may_gain_from_stand_ins
 from rabbet.cutter import promoted_names
 from rabbet.cutter.giants.limits import GiantLimits
 from rabbet.cutter.model import CutStyle
-from rabbet.linker.lto.choosing import ChosenBitcode
+from rabbet.linker.lto.inputs import LtoInputs
 from rabbet.linker.lto.joining import JOINED
 from rabbet.linker.lto.structors import as_one_list
 from rabbet.llvm.hacks.bitstream import may_have_debug_info
@@ -22,7 +22,7 @@ from rabbet.tasks.statistics import Fallback
 
 
 def compile_apart(
-    chosen: ChosenBitcode, options: PartOptions, giants: GiantLimits | None, session: Session, number: int = 0
+    chosen: LtoInputs, options: PartOptions, giants: GiantLimits | None, session: Session, number: int = 0
 ) -> Flow[list[bytearray] | None]:
     """None if lld must join the inputs first. `number` is theirs among the modules of the link."""
     if not options.optimize or options.backend.dwo_file:
@@ -42,11 +42,11 @@ def compile_apart(
 
 
 def _with_stand_ins(
-    chosen: ChosenBitcode, options: PartOptions, giants: GiantLimits | None, session: Session
+    chosen: LtoInputs, options: PartOptions, giants: GiantLimits | None, session: Session
 ) -> Flow[Listing | None]:
     """None if the parts must have real lines, or may as well."""
-    contents = [file.content for file in chosen.files]
-    if not may_gain_from_stand_ins(contents, options):
+    contents = chosen.contents
+    if chosen.drops_debug_info or not may_gain_from_stand_ins(contents, options):
         return None
     # Without debug info, there is no time for these imports.
     from rabbet.builder.debug_values import bitcode_helper, restore_values
@@ -67,26 +67,33 @@ def _with_stand_ins(
 
 
 def _compile(
-    chosen: ChosenBitcode, options: PartOptions, giants: GiantLimits | None, helper: bytes, session: Session
+    chosen: LtoInputs, options: PartOptions, giants: GiantLimits | None, helper: bytes, session: Session
 ) -> Flow[Listing]:
     inputs = _open_inputs(chosen, giants, helper, session)
-    lld = chosen.resolution.options
     seen = [[sorted(verdicts.visible), sorted(verdicts.final)] for verdicts in chosen.verdicts]
-    how = [lld.makes_library, lld.is_on("gc-sections")]
+    how = [chosen.makes_library, chosen.collects_sections, chosen.are_crates, chosen.optimized]
     key = session.cache.key("link", options, seen, how, *(each.key for each in inputs))
     if listing := (yield from find_listing(key, JOINED, session)):
         return listing
     return record_listing(key, (yield from compile_inputs(chosen, inputs, options, helper, session)), session)
 
 
-def _open_inputs(chosen: ChosenBitcode, giants: GiantLimits | None, helper: bytes, session: Session) -> list[LinkInput]:
+def _open_inputs(chosen: LtoInputs, giants: GiantLimits | None, helper: bytes, session: Session) -> list[LinkInput]:
     suffixes = promoted_names.suffixes_of_inputs(table.source_filename for table in chosen.symbols)
     # In an executable, no definition can be interposed anyway.
-    is_pic = chosen.resolution.options.makes_library
-    style = CutStyle("", final=True, is_pic=is_pic, for_optimizer=True, is_among_inputs=True)
+    style = CutStyle("", final=True, is_pic=chosen.makes_library, for_optimizer=True, is_among_inputs=True)
     inputs: list[LinkInput] = []
-    for file, verdicts, table, suffix in zip(chosen.files, chosen.verdicts, chosen.symbols, suffixes, strict=True):
+    for content, verdicts, table, suffix in zip(
+        chosen.contents, chosen.verdicts, chosen.symbols, suffixes, strict=True
+    ):
         overridden = [name for name in table.definitions() if name not in verdicts.prevailing]
-        reading = Reading(sorted(verdicts.prevailing), overridden, style._replace(suffix=suffix), giants, helper)
-        inputs.append(LinkInput(len(inputs), chosen.names[len(inputs)], file.content, reading, session))
+        reading = Reading(
+            sorted(verdicts.prevailing),
+            overridden,
+            style._replace(suffix=suffix),
+            giants,
+            helper,
+            chosen.drops_debug_info,
+        )
+        inputs.append(LinkInput(len(inputs), chosen.names[len(inputs)], content, reading, session))
     return inputs

@@ -22,6 +22,7 @@ from rabbet.cutter.plan.across_inputs import CutoutRoles, Demands, plan_input
 from rabbet.cutter.plan.sizes import PartSizes
 from rabbet.inputs.overridden import drop_overridden
 from rabbet.llvm.hacks import bitstream, source_checksums
+from rabbet.llvm.reading import without_debug_info
 from rabbet.system.errors import HandOver
 from rabbet.tasks.cache.keys import digest
 from rabbet.tasks.cache.results import Entry
@@ -142,6 +143,10 @@ class LinkInput:
                 bitcode = yield from session.run(Task(dropping, "read", self.name, len(bitcode)))
             except HandOver as reason:
                 raise MustJoin(str(reason)) from None
+        if reading.drops_debug_info and bitstream.may_have_debug_info(bitcode):
+            bitcode = yield from session.run(
+                Task(partial(without_debug_info, bitcode), "read", self.name, len(bitcode))
+            )
         if reading.giants:
             bitcode = yield from divide_giant_functions(self.name, bitcode, session, limits=reading.giants)
         resources = SurveyResources(session.pool.spare_cores, takes_fingerprints=bool(session.cache.store))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rabbet.cutter.model import Survey
 from rabbet.cutter.survey.ties import Ties
 from rabbet.inputs import thin_modules
-from rabbet.linker.lto.choosing import ChosenBitcode
+from rabbet.linker.lto.inputs import LtoInputs
 from rabbet.linker.lto.structors import DEFAULT_PRIORITY
 from rabbet.llvm.library_calls import may_be_added
 from rabbet.llvm.module import STRUCTOR_LISTS
@@ -63,7 +63,7 @@ def facts_of(survey: Survey, ties: Ties, summary: str) -> InputFacts:
     )
 
 
-def check_link(chosen: ChosenBitcode) -> None:
+def check_link(chosen: LtoInputs) -> None:
     """Raises MustJoin for what lld's verdicts alone show."""
     for verdicts in chosen.verdicts:
         if verdicts.redefined:
@@ -72,17 +72,21 @@ def check_link(chosen: ChosenBitcode) -> None:
             raise MustJoin(f"the program defines '{min(calls)}', which LLVM may come to call")
 
 
-def check_inputs(chosen: ChosenBitcode, facts: Sequence[InputFacts]) -> None:
+def check_inputs(chosen: LtoInputs, facts: Sequence[InputFacts]) -> None:
     """Raises MustJoin."""
-    options, summaries = chosen.resolution.options, {each.summary for each in facts}
-    link = thin_modules.Link(len(summaries) > 1, options.makes_library, options.is_on("gc-sections"))
+    if chosen.are_crates:
+        for name, each in zip(chosen.names, facts, strict=True):
+            if each.among_others.obstacle:
+                raise MustJoin(f"{name}: {each.among_others.obstacle}")
+        return
+    link = thin_modules.Link(len({each.summary for each in facts}) > 1, chosen.makes_library, chosen.collects_sections)
     try:
         thin_modules.check_joinable(chosen.names, [each.among_others for each in facts], link)
     except HandOver as reason:
         raise MustJoin(str(reason)) from None
     if any(each.target != facts[0].target for each in facts):
         raise MustJoin("the inputs spell their targets differently")
-    if options.makes_library and len({each.allows_interposition for each in facts if each.summary != "thin"}) > 1:
+    if chosen.makes_library and len({each.allows_interposition for each in facts if each.summary != "thin"}) > 1:
         raise MustJoin("one input's -fsemantic-interposition governs the others")
     listing = [each for each in facts if each.among_others.structor_lists]
     keyed = {priority for each in listing for priority in each.keyed_priorities} - {DEFAULT_PRIORITY}

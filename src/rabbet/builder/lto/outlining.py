@@ -26,6 +26,7 @@ class Reading(NamedTuple):
     giants: GiantLimits | None
     helper: bytes
     """For tokens in the place of its lines. Empty if it is to keep those."""
+    drops_debug_info: bool = False
 
 
 class OutlinedInput(NamedTuple):

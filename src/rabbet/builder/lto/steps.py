@@ -22,7 +22,7 @@ from rabbet.cutter.extract.snippets import Resolved
 from rabbet.cutter.extract.trimming import Needs, plan_trimmings
 from rabbet.cutter.model import Bindings
 from rabbet.cutter.plan.across_inputs import LinkPlan
-from rabbet.linker.lto.choosing import ChosenBitcode
+from rabbet.linker.lto.inputs import LtoInputs
 from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session
 
@@ -40,12 +40,13 @@ class LinkSymbols(NamedTuple):
 
 
 def compile_inputs(
-    chosen: ChosenBitcode, inputs: Sequence[LinkInput], options: PartOptions, helper: bytes, session: Session
+    chosen: LtoInputs, inputs: Sequence[LinkInput], options: PartOptions, helper: bytes, session: Session
 ) -> Flow[Listing]:
     """Raises MustJoin and KeepsLines."""
     outlined = yield from session.gather(each.outline() for each in inputs)
     facts = [each.facts for each in outlined]
     check_inputs(chosen, facts)
+    optimized = chosen.optimized or [each.is_optimized for each in facts]
     _settle_checksums(inputs)
     symbols = _link_symbols(chosen, outlined)
     plan = LinkPlan([each.outline for each in outlined], symbols.owners, symbols.visible)
@@ -58,7 +59,7 @@ def compile_inputs(
     def optimize(number: int, own: OwnCutout) -> Flow[tuple[Part, Needs]]:
         imports = plan.imports_of(own.roles)
         part = Part(Label(number, own.names, own.cost), [own.cutout, *map(snippets.__getitem__, imports)], batch)
-        backend = chosen.backend._replace(pipeline="lto" if facts[own.cutout.source.number].is_optimized else "default")
+        backend = chosen.backend.in_pipeline("lto" if optimized[own.cutout.source.number] else "default")
         resolved, offsets = _resolve(own, imports, plan, symbols), _offsets(part.cutouts)
         optimizer = partial(optimize_cutouts, backend, own.roles.optional, resolved, offsets, helper)
         return part, (yield from part.optimize(optimizer))
@@ -84,7 +85,7 @@ def _settle_checksums(inputs: Sequence[LinkInput]) -> None:
             each.use_real_checksums(disputed)
 
 
-def _link_symbols(chosen: ChosenBitcode, outlined: Sequence[OutlinedInput]) -> LinkSymbols:
+def _link_symbols(chosen: LtoInputs, outlined: Sequence[OutlinedInput]) -> LinkSymbols:
     owners = {name: at for at, verdicts in enumerate(chosen.verdicts) for name in verdicts.prevailing}
     visible = owners.keys() & set[str]().union(
         *(verdicts.visible for verdicts in chosen.verdicts),

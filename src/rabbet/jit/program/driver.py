@@ -15,7 +15,7 @@ from rabbet.system.files import write_file
 from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session
 from rabbet.tasks.statistics import Fallback
-from rabbet.toolchain.spawning import become
+from rabbet.toolchain.spawning import become, original_environment
 
 
 class Run(NamedTuple):
@@ -42,7 +42,7 @@ def run_program(line: LinkLine, run: Run, settings: JitSettings) -> NoReturn:
     else:
         image = _build(line, name, run, settings, launched)
         path = ImageFile(name, image, on_disk=settings.perf_map or is_being_debugged()).path
-    become([name, *run.arguments], path, _original_environment())
+    become([name, *run.arguments], path, original_environment())
 
 
 def _flag_without_links(flag: str) -> str:
@@ -86,10 +86,3 @@ def _library_paths(line: LinkLine) -> LinkLine:
     libraries = (item.path for item in line.native_inputs if item.path and is_shared_library(item.path))
     directories = [*line.library_dirs, *map(os.path.dirname, libraries)]
     return LinkLine.of_flags(f"-rpath={directory}" for directory in dict.fromkeys(directories))
-
-
-def _original_environment() -> dict[bytes, bytes]:
-    """Not `os.environ`, to which Python adds `LC_CTYPE` where the locale is C."""
-    with open("/proc/self/environ", "rb") as file:
-        entries = (entry.partition(b"=") for entry in file.read().split(b"\0"))
-    return {name: value for name, equals, value in entries if name and equals}

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from rabbet.codegen.backend import LibraryBackend
 from rabbet.codegen.levels import Level
 from rabbet.linker.lto.backend import lto_backend
+from rabbet.linker.lto.inputs import LtoInputs, Verdicts
 from rabbet.linker.lto.options import read_options
-from rabbet.linker.lto.resolution import Loaded, Resolution, Verdicts
+from rabbet.linker.lto.resolution import Loaded, Resolution
 from rabbet.llvm import reading
 from rabbet.llvm.hacks.linker_symbols import LinkerSymbols, read_linker_symbols
 from rabbet.system.arguments import expand_response_files
@@ -32,6 +33,12 @@ class ChosenBitcode(NamedTuple):
     """Set up as lld's own compiler would be."""
     resolution: Resolution
 
+    @property
+    def inputs(self) -> LtoInputs:
+        contents, options = [file.content for file in self.files], self.resolution.options
+        library, collects = options.makes_library, options.is_on("gc-sections")
+        return LtoInputs(self.names, contents, self.verdicts, self.symbols, self.backend, library, collects)
+
 
 def choose_bitcode(
     arguments: Sequence[str], scratch: str, level: Level, session: Session
@@ -47,7 +54,7 @@ def choose_bitcode(
     if not files:
         return None
     verdicts = resolution.verdicts()
-    symbols = yield from session.gather(_linker_symbols(file, session) for file in files)
+    symbols = yield from session.gather(linker_symbols(file.name, file.content, session) for file in files)
     return ChosenBitcode(files, [file.name for file in files], verdicts, symbols, backend, resolution)
 
 
@@ -61,9 +68,9 @@ def _expanded(arguments: Sequence[str]) -> list[str]:
         raise HandOver(str(error)) from None
 
 
-def _linker_symbols(file: Loaded, session: Session) -> Flow[LinkerSymbols]:
-    rewriting = Task(partial(reading.rewrite, file.content), "read", file.name, len(file.content))
-    table = read_linker_symbols(file.content) or read_linker_symbols((yield from session.cached_call(rewriting)))
+def linker_symbols(name: str, bitcode: bytes, session: Session) -> Flow[LinkerSymbols]:
+    rewriting = Task(partial(reading.rewrite, bitcode), "read", name, len(bitcode))
+    table = read_linker_symbols(bitcode) or read_linker_symbols((yield from session.cached_call(rewriting)))
     if table is None:
-        raise HandOver(f"the symbols of {file.member or file.path} cannot be read")
+        raise HandOver(f"the symbols of {name} cannot be read")
     return table

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence, Set
 from functools import cache
 from typing import NamedTuple
 
+from rabbet.linker.lto.inputs import Verdicts
 from rabbet.linker.lto.options import Effect, LldOptions
 from rabbet.llvm.hacks import bitstream
 from rabbet.llvm.hacks.linker_symbols import without_module
@@ -25,19 +26,6 @@ _WARNING = "ld.lld: warning: "
 _IN_PATTERNS = r"[=*?\[\\{]"
 _FAT_SECTION = ".llvm.lto"
 _STRUCTORS = rb"\.(init_array|fini_array|ctors|dtors)"
-
-
-class Verdicts(NamedTuple):
-    """What lld tells LTO about the symbols of one bitcode file (`SymbolResolution` in LLVM's `LTO.h`)."""
-
-    prevailing: set[str]
-    """The link takes their definitions from this file."""
-    final: set[str]
-    """Their definitions in this link, wherever those are, cannot be preempted."""
-    visible: set[str]
-    """Native code uses them, or the output exports them."""
-    redefined: set[str]
-    """By `--wrap` or `--defsym`."""
 
 
 class Loaded(NamedTuple):

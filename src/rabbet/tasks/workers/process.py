@@ -124,7 +124,7 @@ def python_command(statement: str, *arguments: str) -> list[str]:
 def _spawn(toolchain: Toolchain, descriptors: dict[int, int]) -> int:
     return os.posix_spawn(
         sys.executable,
-        python_command("import rabbet.tasks.workers.process as p; p.serve(*sys.argv[1:4])", *toolchain),
+        python_command("import rabbet.tasks.workers.process as p; p.serve(*sys.argv[1:5])", *toolchain),
         os.environ,
         file_actions=[(os.POSIX_SPAWN_DUP2, source, target) for target, source in descriptors.items()],
         setpgroup=0,

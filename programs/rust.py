@@ -1,0 +1,57 @@
+"""ripgrep, fd and bat, from Debian's sources and Debian's crates. bat needs `libgit2-dev` and `libonig-dev`."""
+
+import re
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+from programs import apt_for_sources, once, run
+
+_REGISTRY = "usr/share/cargo/registry"
+
+
+class RustProgram(NamedTuple):
+    package: str
+    binary: str
+    library: str
+    """A crate that upstream keeps in the workspace, or that stands in for one. Empty if the package has its own."""
+
+    def check_out(self, into: Path) -> Path:
+        """A workspace that builds offline. Its release profile is cargo's default."""
+        fetched = once(self.package, self._fetch)
+        shutil.copytree(fetched / "source", into, symlinks=True)
+        (into / "Cargo.lock").unlink(missing_ok=True)
+        manifest = re.sub(r"(?m)^\[profile\..*\]\n(?:[^\[\n].*\n|\n)*", "", (into / "Cargo.toml").read_text())
+        # Debian has taken this feature out of ripgrep's crates.
+        manifest = re.sub(r"(?m)^simd-accel = .*\n", "", manifest) + "\n[workspace]\n"
+        # Nor does it keep the versions that tests ask for.
+        manifest = re.sub(r"(dev-dependencies\.[\w-]+\]\nversion = ).*", r'\1"*"', manifest)
+        if self.library:
+            shutil.copytree(next((fetched / _REGISTRY).glob(f"{self.library}-[0-9]*")), into / self.library)
+            manifest += f'[patch.crates-io]\n{self.library} = {{ path = "{self.library}" }}\n'
+        (into / "Cargo.toml").write_text(manifest)
+        (into / ".cargo").mkdir(exist_ok=True)
+        sources = f'[source]\ncrates-io.replace-with = "debian"\ndebian.directory = "{fetched / _REGISTRY}"\n'
+        (into / ".cargo" / "config.toml").write_text(sources)
+        return into
+
+    def _fetch(self, out: Path) -> None:
+        out.mkdir()
+        with apt_for_sources() as (apt, scratch):
+            run(*apt, "source", "--download-only", self.package, cwd=scratch)
+            run("dpkg-source", "--extract", next(scratch.glob("*.dsc")), out / "source")
+            needs = re.findall(r"(?m)^Build-Depends:.*", next(scratch.glob("*.dsc")).read_text())[0]
+            wanted = re.findall(r"librust-[\w.+-]+-dev", needs)
+            for_tests = re.findall(r"dev-dependencies\.([\w-]+)\]", (out / "source/Cargo.toml").read_text())
+            wanted += [f"librust-{name.replace('_', '-')}-dev" for name in for_tests]
+            plan = run("apt-get", "-oDir::State::status=/dev/null", "--simulate", "satisfy", ", ".join(wanted))
+            run("apt-get", "-qq", "download", *re.findall(r"(?m)^Inst (librust-\S+)", plan), cwd=scratch)
+            for crate in scratch.glob("*.deb"):
+                run("dpkg-deb", "--extract", crate, out)
+
+
+RUST_PROGRAMS = {
+    "ripgrep": RustProgram("rust-ripgrep", "rg", "ignore"),
+    "fd": RustProgram("rust-fd-find", "fd", "ignore"),
+    "bat": RustProgram("rust-bat", "bat", ""),
+}

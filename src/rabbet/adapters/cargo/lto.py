@@ -1,0 +1,66 @@
+"""What rustc's LTO would do with the modules of all crates, in parts."""
+
+import os
+import re
+from collections.abc import Collection, Sequence
+
+from rabbet.adapters.cargo.rustc_line import RustcLine
+from rabbet.builder.lto.compiling import compile_apart
+from rabbet.builder.options import PartOptions
+from rabbet.codegen.rustc import RustcBackend
+from rabbet.inputs.sources import NamedModule
+from rabbet.linker.lto.choosing import linker_symbols
+from rabbet.linker.lto.crates import resolve_crates
+from rabbet.linker.lto.inputs import LtoInputs
+from rabbet.linker.options import Product
+from rabbet.system.errors import HandOver
+from rabbet.tasks.flows import Flow
+from rabbet.tasks.session import Session
+from rabbet.toolchain.spawning import Started
+
+_PROBE = b"#![no_std] #[no_mangle] pub fn probe() {}"
+
+
+def backend_for(line: RustcLine, rustc: str) -> RustcBackend:
+    """Only rustc knows what `target-cpu=native` and a list of features come to, so it compiles an empty function."""
+    with Started([rustc, "-", "--crate-type=lib", "--emit=llvm-ir=-", *line.target_options]) as compiling:
+        status, text, _ = compiling.finish(_PROBE)
+    attributes = dict(re.findall(r'"([\w-]+)"="([^"]*)"', os.fsdecode(text)))
+    if status or "target-cpu" not in attributes:
+        raise HandOver("rustc does not say which processor it compiles for")
+    is_pie = line.is_pic and line.kinds == {"bin"}
+    return RustcBackend(
+        line.level, attributes["target-cpu"], attributes.get("target-features", ""), line.is_pic, is_pie
+    )
+
+
+def compile_crates(
+    own: Sequence[NamedModule],
+    libraries: Sequence[NamedModule],
+    exports: Collection[str],
+    line: RustcLine,
+    backend: RustcBackend,
+    session: Session,
+) -> Flow[list[bytearray]]:
+    """The last crate's own modules have not been optimized yet."""
+    # rustc's order, which is that of the constructors and of the members of a named section.
+    modules = [*own, *sorted(libraries)]
+    names, contents = [module.name for module in modules], [module.bitcode for module in modules]
+    tables = yield from session.gather(linker_symbols(*module, session) for module in modules)
+    makes_library = line.kinds != {"bin"}
+    inputs = LtoInputs(
+        names,
+        contents,
+        resolve_crates(names, tables, exports, makes_library=makes_library),
+        tables,
+        backend,
+        makes_library,
+        collects_sections=True,
+        are_crates=True,
+        optimized=[at >= len(own) for at in range(len(modules))],
+        drops_debug_info=line.drops_debug_info,
+    )
+    codes = yield from compile_apart(inputs, PartOptions(backend, Product.EXECUTABLE, optimize=True), None, session)
+    if codes is None:
+        raise HandOver(session.statistics.joined_because)
+    return codes

@@ -1,0 +1,55 @@
+"""A Rust toolchain as ours: the libLLVM that rustc loads, and the system's C compiler for the rest."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rabbet.system.errors import HandOver
+from rabbet.toolchain import version
+from rabbet.toolchain.spawning import Started
+from rabbet.toolchain.tools import Toolchain
+
+_C_COMPILERS = ("cc", "gcc", "clang")
+
+
+class Rustc(NamedTuple):
+    """What a rustc says of itself."""
+
+    host: str
+    toolchain: Toolchain
+
+
+def ask_rustc(rustc: str) -> Rustc:
+    """Raises HandOver if we cannot work with its LLVM."""
+    with Started([rustc, "-vV"]) as describing, Started([rustc, "--print", "sysroot"]) as locating:
+        (status, description, _), sysroot = describing.finish(), os.fsdecode(locating.finish()[1]).rstrip("\n")
+    if status:
+        raise HandOver  # cargo will say what is wrong with it.
+    facts = dict(re.findall(r"(?m)^(.+?): (.*)", os.fsdecode(description)))
+    name, llvm = f"rustc {facts.get('release', '')}", facts.get("LLVM version", "")
+    if not llvm.startswith(f"{version.MAJOR}."):
+        raise HandOver(f"{name} has {f'LLVM {llvm}' if llvm else 'no LLVM'}, and Rabbet needs LLVM {version.MAJOR}")
+    if not (library := _library_of(sysroot)):
+        raise HandOver(f"{name} has no libLLVM that Rabbet can load")
+    return Rustc(facts.get("host", ""), Toolchain(sysroot, library, rust_build=facts.get("commit-hash") or name))
+
+
+def run_system_compiler(arguments: Sequence[str]) -> None:
+    paths = (os.path.join(directory, name) for name in _C_COMPILERS for directory in os.get_exec_path())
+    if not (compiler := next((path for path in paths if os.access(path, os.X_OK)), None)):
+        raise HandOver("there is no C compiler, which rustc needs too")
+    with Started([compiler, *arguments]) as compiling:
+        status, _, messages = compiling.finish()
+    if status:
+        raise HandOver(f"{compiler} cannot compile a helper: {os.fsdecode(messages).strip().partition(chr(10))[0]}")
+
+
+def _library_of(sysroot: str) -> str:
+    """Ask the dynamic loader, as ldd does: a distribution's rustc has the system's."""
+    rustc = os.path.join(sysroot, "bin", "rustc")
+    if not os.access(rustc, os.X_OK):
+        return ""
+    with Started([rustc, "-V"], os.environ | {"LD_TRACE_LOADED_OBJECTS": "1"}) as listing:
+        loaded = re.search(r"(?m)^\s*libLLVM\S* => (.+) \(0x\w+\)$", os.fsdecode(listing.finish()[1]))
+    return os.path.realpath(loaded[1]) if loaded else ""
