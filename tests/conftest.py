@@ -34,7 +34,13 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "work")
     monkeypatch.setenv("RABBET_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
-    for name in ("RABBET_CACHE_SIZE", "MAKEFLAGS", "CARGO_MAKEFLAGS"):
+    for name in (
+        "RABBET_CACHE_SIZE",
+        "RABBET_SHARED_CACHE",
+        "RABBET_SHARED_CACHE_MODE",
+        "MAKEFLAGS",
+        "CARGO_MAKEFLAGS",
+    ):
         monkeypatch.delenv(name, raising=False)
     return tmp_path
 

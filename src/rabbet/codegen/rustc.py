@@ -16,6 +16,8 @@ _ALWAYS = (
     "-function-sections", "-data-sections", "-trap-unreachable", "-no-trap-after-noreturn", "-x86-relax-relocations=0",
     "-generate-arange-section", "-mergefunc-use-aliases", "-preserve-alignment-assumptions-during-inlining=false",
 )  # fmt: skip
+# Not rustc's. It lets the linker fold the equal functions and constants that rustc's LTO would have merged.
+_OURS = "-addrsig"
 _CODE_GENERATION = {"1": 1, "2": 2, "3": 3, "s": 2, "z": 2}
 _LARGE_PIE = 2
 
@@ -39,6 +41,10 @@ class RustcBackend(NamedTuple):
     def dwo_file(self) -> str:
         return ""
 
+    @property
+    def merges_functions(self) -> bool:
+        return self.level != "1"
+
     def searching(self, include_dirs: Sequence[str]) -> Self:
         return self
 
@@ -53,7 +59,7 @@ class RustcBackend(NamedTuple):
             vectorizes_loops=self.level in "23",
             unrolls=self.level in "123",
             vectorizes_blocks=self.level == "3",
-            merges_functions=self.level != "1",
+            merges_functions=self.merges_functions,
         )
         with self._machine_for(module) as machine:
             module.run_passes(f"{self.pipeline}<O{self.level}>", machine=machine.handle, tuning=tuning)
@@ -64,6 +70,6 @@ class RustcBackend(NamedTuple):
             return machine.emit_object()
 
     def _machine_for(self, module: Module) -> AbstractContextManager[TargetMachine]:
-        flags = [*_ALWAYS, f"-relocation-model={'pic' if self.is_pic else 'static'}", f"-mcpu={self.processor}"]
+        flags = [*_ALWAYS, _OURS, f"-relocation-model={'pic' if self.is_pic else 'static'}", f"-mcpu={self.processor}"]
         flags += [f"-mattr={self.features}"] if self.features else []
         return machine_from_flags(module, _CODE_GENERATION[self.level], [*flags, *code_model_flags(module)])

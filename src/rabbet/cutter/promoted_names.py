@@ -22,7 +22,7 @@ MOST_MODULES = 100_000
 def suffixes_of_inputs(source_filenames: Iterable[bytes]) -> list[str]:
     """LTO's inputs share one number, and tell their locals apart by a tag that is the same in every program."""
     tags: dict[int, None] = {}
-    for tag in map(zlib.crc32, source_filenames):
+    for tag in (zlib.crc32(name.rpartition(b"/")[2]) for name in source_filenames):
         while tag in tags:
             tag = zlib.crc32(b"next", tag)
         tags[tag] = None

@@ -77,6 +77,10 @@ class Module:
     def source_filename(self) -> str:
         return sized_string(lib.LLVMGetSourceFileName, self.handle)
 
+    @source_filename.setter
+    def source_filename(self, name: str) -> None:
+        lib.LLVMSetSourceFileName(self.handle, raw := encode(name), len(raw))
+
     @property
     def assembly(self) -> str:
         return sized_string(lib.LLVMGetModuleInlineAsm, self.handle)
@@ -340,9 +344,8 @@ class Module:
 
     def only_metadata(self, names: Iterable[str]) -> "Module":
         """A module with nothing but these lists of metadata, which destroys this one. Symbols in them become null."""
-        other, source = self.context.empty_module(), encode(self.source_filename)
-        other.triple, other.data_layout = self.triple, self.data_layout
-        lib.LLVMSetSourceFileName(other.handle, source, len(source))
+        other = self.context.empty_module()
+        other.triple, other.data_layout, other.source_filename = self.triple, self.data_layout, self.source_filename
         for name in names:
             for node in self.named_metadata(name):
                 lib.LLVMAddNamedMetadataOperand(other.handle, encode(name), node)

@@ -10,6 +10,7 @@ from functools import cache
 
 from rabbet.runtimes import output_of
 from rabbet.system import PACKAGE_DIRECTORY
+from rabbet.system.files import read_file
 from rabbet.toolchain.rust import run_system_compiler
 from rabbet.toolchain.spawning import Started
 from rabbet.toolchain.tools import Toolchain
@@ -24,8 +25,7 @@ def compile_helper(sources: Sequence[str], toolchain: Toolchain) -> bytes:
 
         with tempfile.TemporaryDirectory(prefix="rabbet-") as scratch:
             run_system_compiler([*flags, *paths, "-o", output := os.path.join(scratch, "helper.so")])
-            with open(output, "rb") as library:
-                return library.read()
+            return read_file(output)
     flags += [f"--ld-path={toolchain.tool('ld.lld')}", "-fuse-ld=lld"]
     with Started([*toolchain.command("clang"), *flags, *paths, "-o", "-"]) as compiling:
         return output_of(compiling)

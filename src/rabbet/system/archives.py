@@ -1,7 +1,8 @@
 """Reading and writing static archives, as GNU ar and llvm-ar lay them out on Linux."""
 
+import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import BinaryIO, NamedTuple
 
 MAGIC, THIN_MAGIC = b"!<arch>\n", b"!<thin>\n"
@@ -77,13 +78,20 @@ def read_members(path: str) -> list[Member]:
     return members
 
 
-def pack(members: Iterable[Member]) -> bytes:
-    """An archive with no index, which lld does not need."""
+def pack(members: Iterable[Member], symbols: Sequence[Sequence[bytes]] = ()) -> bytes:
+    """With an index, if the symbols that each member defines are given. lld needs none."""
     long_names, entries = b"", []
     for name, content in members:
         entries.append(_entry(b"/%d" % len(long_names), content))
         long_names += os.fsencode(name) + b"/\n"
-    return b"".join([MAGIC, _entry(_LONG_NAMES, long_names), *entries])
+    table = _entry(_LONG_NAMES, long_names)
+    if not symbols:
+        return b"".join([MAGIC, table, *entries])
+    names = [name + b"\0" for defined in symbols for name in defined]
+    first = len(MAGIC) + len(_entry(_INDEXES[0], bytes(4 + 4 * len(names)) + b"".join(names))) + len(table)
+    starts = itertools.accumulate(map(len, entries), initial=first)
+    places = (start.to_bytes(4) * len(defined) for start, defined in zip(starts, symbols, strict=False))
+    return b"".join([MAGIC, _entry(_INDEXES[0], b"".join([len(names).to_bytes(4), *places, *names])), table, *entries])
 
 
 def _entry(name: bytes, content: bytes) -> bytes:

@@ -71,6 +71,18 @@ def write_file(path: str, content: bytes, *, executable: bool = False) -> None:
         outputs.write(path, content, executable=executable)
 
 
+def read_file(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def write_in(scratch: str, name: str, content: bytes | bytearray) -> str:
+    """A file that nobody reads before it is whole. Gives its path."""
+    with open(path := os.path.join(scratch, name), "wb") as file:
+        file.write(content)
+    return path
+
+
 @contextmanager
 def output_directory(path: str) -> Iterator[None]:
     """Make the output directory, and take it away again if the work fails."""

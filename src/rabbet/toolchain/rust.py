@@ -19,6 +19,13 @@ class Rustc(NamedTuple):
     host: str
     toolchain: Toolchain
 
+    def run(self, tool: str, arguments: Sequence[str]) -> None:
+        """One of those that rustup's toolchains come with."""
+        path = os.path.join(self.toolchain.prefix, "lib", "rustlib", self.host, "bin", tool)
+        if not os.access(path, os.X_OK):
+            raise HandOver(f"this Rust has no {tool}")
+        _run(path, arguments)
+
 
 def ask_rustc(rustc: str) -> Rustc:
     """Raises HandOver if we cannot work with its LLVM."""
@@ -39,10 +46,15 @@ def run_system_compiler(arguments: Sequence[str]) -> None:
     paths = (os.path.join(directory, name) for name in _C_COMPILERS for directory in os.get_exec_path())
     if not (compiler := next((path for path in paths if os.access(path, os.X_OK)), None)):
         raise HandOver("there is no C compiler, which rustc needs too")
-    with Started([compiler, *arguments]) as compiling:
-        status, _, messages = compiling.finish()
+    _run(compiler, arguments)
+
+
+def _run(tool: str, arguments: Sequence[str]) -> None:
+    with Started([tool, *arguments]) as started:
+        status, _, messages = started.finish()
     if status:
-        raise HandOver(f"{compiler} cannot compile a helper: {os.fsdecode(messages).strip().partition(chr(10))[0]}")
+        first_line = os.fsdecode(messages).strip().partition("\n")[0]
+        raise HandOver(f"{tool} has failed: {first_line}")
 
 
 def _library_of(sysroot: str) -> str:

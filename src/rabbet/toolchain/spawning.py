@@ -56,7 +56,7 @@ class Started:
         return status, output, messages
 
 
-def spawn_with_messages(command: Sequence[str]) -> tuple[int, int]:
+def spawn_with_messages(command: list[str]) -> tuple[int, int]:
     """Start it in our own first environment. Gives its process, and a pipe from its standard error."""
     reader, writer = os.pipe()
     try:

@@ -16,9 +16,11 @@ from typing import NoReturn
 
 from rabbet.adapters.cargo.linker_line import LinkerLine
 from rabbet.adapters.cargo.lto import backend_for, compile_crates
+from rabbet.adapters.cargo.rlibs import Crates
 from rabbet.adapters.cargo.rustc_line import RustcLine
 from rabbet.adapters.cargo.rustc_process import RustcProcess
-from rabbet.cutter import promoted_names
+from rabbet.adapters.cargo.static_library import finish_static_library
+from rabbet.adapters.cargo.symbols import tidy_symbols
 from rabbet.system.errors import HandOver, RabbetError, warn
 from rabbet.system.files import write_file
 from rabbet.tasks.session import Session, SessionOptions
@@ -47,38 +49,49 @@ def run_last_step(wrappers: Sequence[str], rustc: str, arguments: Sequence[str],
 
 
 def _in_parts(command: list[str], line: RustcLine, said: set[bytes]) -> tuple[RustcProcess, Statistics]:
-    host, toolchain = ask_rustc(command[-1])
-    line.check(host)
+    rustc = ask_rustc(command[-1])
+    line.check(rustc.host)
     linker, output = line.codegen.get("linker", "cc"), ""
     with (
-        Session(SessionOptions.of_command(toolchain)) as session,
+        Session(SessionOptions.of_command(rustc.toolchain)) as session,
         tempfile.TemporaryDirectory(prefix="rabbet-") as scratch,
         _standing_in_for(linker, scratch) as (stand_in, listener),
         RustcProcess([*command, *line.without_lto(stand_in)], said) as process,
     ):
-        backend = backend_for(line, command[-1])
-        while process.is_running:
-            ready = session.pool.step_or_read([process.messages, listener.fileno()])
-            if process.messages in ready:
-                process.read_messages()
-            elif ready:
-                # From here on a failure may be ours, and rustc's next run is to report it.
-                process.withhold_messages()
-                with listener.accept()[0] as connection, connection.makefile("rb") as request:
-                    link = LinkerLine([os.fsdecode(word) for word in request.read().split(b"\0")[:-1]])
-                    compiling = compile_crates(
-                        link.own_modules, link.library_modules, link.exports, line, backend, session
-                    )
-                    words, output = [linker, *link.after_lto(session.wait(compiling), scratch)], link.output
-                    connection.sendall(b"".join(os.fsencode(word) + b"\0" for word in words))
+        backend = backend_for(line, command[-1], scratch)
+
+        def compile_(crates: Crates) -> list[bytearray]:
+            return session.wait(compile_crates(crates, line, backend, session))
+
+        # rustc calls its linker again after some failures.
+        while connection := _next_call(listener, process, session):
+            with connection, connection.makefile("rb") as request:
+                link = LinkerLine([os.fsdecode(word) for word in request.read().split(b"\0")[:-1]])
+                arguments = link.after_lto(compile_(link.crates()), scratch, folds=backend.merges_functions)
+                connection.sendall(b"".join(os.fsencode(word) + b"\0" for word in (linker, *arguments)))
+            output = link.output
         if output and process.status:
             raise HandOver("the link of the compiled parts has failed")
-        if not output and not process.status:
-            raise HandOver("rustc has not called its linker")
+        if output:
+            tidy_symbols(output)
+        elif not process.status:
+            # Without a call of the linker, only a static library is as it should be.
+            finish_static_library(line, compile_, rustc, scratch)
         process.finish()
-    if output:
-        promoted_names.restore_names_in_file(output)
     return process, session.statistics
+
+
+def _next_call(listener: socket.socket, process: RustcProcess, session: Session) -> socket.socket | None:
+    """From the stand-in for the linker. None once rustc has ended."""
+    while process.is_running:
+        ready = session.pool.step_or_read([process.messages, listener.fileno()])
+        if process.messages in ready:
+            process.read_messages()
+        elif ready:
+            # From here on a failure may be ours, and then rustc's next run is to have the last word.
+            process.withhold_messages()
+            return listener.accept()[0]
+    return None
 
 
 @contextmanager

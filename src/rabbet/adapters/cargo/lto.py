@@ -2,13 +2,13 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
 
+from rabbet.adapters.cargo.rlibs import Crates
 from rabbet.adapters.cargo.rustc_line import RustcLine
 from rabbet.builder.lto.compiling import compile_apart
 from rabbet.builder.options import PartOptions
 from rabbet.codegen.rustc import RustcBackend
-from rabbet.inputs.sources import NamedModule
+from rabbet.cutter.plan.sizes import PartSizes
 from rabbet.linker.lto.choosing import linker_symbols
 from rabbet.linker.lto.crates import resolve_crates
 from rabbet.linker.lto.inputs import LtoInputs
@@ -18,12 +18,15 @@ from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session
 from rabbet.toolchain.spawning import Started
 
+# Rust's parts import so much that small ones would cost a cold build a fifth more.
+_SIZES = PartSizes(in_a_link=128 << 10, largest_tree=256 << 10, shares_parts=False)
 _PROBE = b"#![no_std] #[no_mangle] pub fn probe() {}"
 
 
-def backend_for(line: RustcLine, rustc: str) -> RustcBackend:
+def backend_for(line: RustcLine, rustc: str, scratch: str) -> RustcBackend:
     """Only rustc knows what `target-cpu=native` and a list of features come to, so it compiles an empty function."""
-    with Started([rustc, "-", "--crate-type=lib", "--emit=llvm-ir=-", *line.target_options]) as compiling:
+    command = [rustc, "-", "--crate-type=lib", "--emit=llvm-ir=-", "--out-dir", scratch, *line.target_options]
+    with Started(command) as compiling:
         status, text, _ = compiling.finish(_PROBE)
     attributes = dict(re.findall(r'"([\w-]+)"="([^"]*)"', os.fsdecode(text)))
     if status or "target-cpu" not in attributes:
@@ -34,15 +37,8 @@ def backend_for(line: RustcLine, rustc: str) -> RustcBackend:
     )
 
 
-def compile_crates(
-    own: Sequence[NamedModule],
-    libraries: Sequence[NamedModule],
-    exports: Collection[str],
-    line: RustcLine,
-    backend: RustcBackend,
-    session: Session,
-) -> Flow[list[bytearray]]:
-    """The last crate's own modules have not been optimized yet."""
+def compile_crates(crates: Crates, line: RustcLine, backend: RustcBackend, session: Session) -> Flow[list[bytearray]]:
+    own, libraries, exports = crates
     # rustc's order, which is that of the constructors and of the members of a named section.
     modules = [*own, *sorted(libraries)]
     names, contents = [module.name for module in modules], [module.bitcode for module in modules]
@@ -60,7 +56,9 @@ def compile_crates(
         optimized=[at >= len(own) for at in range(len(modules))],
         drops_debug_info=line.drops_debug_info,
     )
-    codes = yield from compile_apart(inputs, PartOptions(backend, Product.EXECUTABLE, optimize=True), None, session)
+    codes = yield from compile_apart(
+        inputs, PartOptions(backend, Product.EXECUTABLE, optimize=True, sizes=_SIZES), None, session
+    )
     if codes is None:
         raise HandOver(session.statistics.joined_because)
     return codes

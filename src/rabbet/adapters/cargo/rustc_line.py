@@ -23,7 +23,7 @@ _NAMES = {"-C": "--codegen", "-W": "--warn", "-A": "--allow", "-D": "--deny", "-
 _SHORTHANDS = {"-O": "opt-level=3", "-g": "debuginfo=2"}
 _WITHOUT_VALUE = {"--test", "--verbose", "--version", "--help", "-v", "-V", "-h", "-vV"}
 _OFF = ("n", "no", "off", "false")
-_TARGETS = {f"{HOST_ARCHITECTURE}-unknown-linux-{libc}" for libc in ("gnu", "musl")}
+_TARGET = f"{HOST_ARCHITECTURE}-unknown-linux-gnu"
 
 
 class Option(NamedTuple):
@@ -74,18 +74,16 @@ class RustcLine:
             raise HandOver(f"-C {min(unknown)} is not known to work in parts")
         if unknown := dict(map(_as_setting, self.values("-Z"))).keys() - _KNOWN_UNSTABLE_OPTIONS.split():
             raise HandOver(f"-Z {min(unknown)} is not known to work in parts")
-        if (target := [host, *self.values("--target")][-1]) not in _TARGETS:
-            raise HandOver(f"it is for {target}, and not for Linux on this machine's processor")
+        if (target := [host, *self.values("--target")][-1]) != _TARGET:
+            raise HandOver(f"it is for {target}, and not for {_TARGET}")
         if self.kinds not in ({"bin"}, {"cdylib"}, {"staticlib"}):
             raise HandOver(f"its crate type is {' and '.join(sorted(self.kinds))}")
         if others := _listed(self.values("--emit")) - {"link", "dep-info", "metadata"}:
             raise HandOver(f"--emit={min(others)} needs the whole program in one module")
         if self.level == "0":
             raise HandOver("its opt-level is 0")
-        if self.codegen.get("split-debuginfo", "off") != "off" and self.codegen.get("debuginfo", "0") not in (
-            "0",
-            "none",
-        ):
+        has_debug_info = self.codegen.get("debuginfo", "0") not in ("0", "none")
+        if has_debug_info and self.codegen.get("split-debuginfo", "off") != "off":
             raise HandOver("only rustc can write split debug info")
         if self.codegen.get("relocation-model", "pic") not in ("pic", "pie", "static"):
             raise HandOver(f"its relocation model is {self.codegen['relocation-model']}")

@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn, Self
 
@@ -13,7 +12,7 @@ from rabbet.toolchain.spawning import spawn_with_messages
 class RustcProcess:
     """Leaving the `with` block kills it."""
 
-    def __init__(self, command: Sequence[str], said: set[bytes]) -> None:
+    def __init__(self, command: list[str], said: set[bytes]) -> None:
         """`said` has the lines that an earlier run has passed on, and gets those of this one."""
         self._pid, self.messages = spawn_with_messages(command)
         self.status = 0

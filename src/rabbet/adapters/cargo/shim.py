@@ -3,6 +3,7 @@
 import os
 
 from rabbet.system.errors import HandOver, cannot
+from rabbet.system.files import read_file
 from rabbet.tasks.cache.keys import digest
 from rabbet.tasks.cache.store import Store
 from rabbet.toolchain.rust import run_system_compiler
@@ -15,8 +16,7 @@ _SOURCE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "shim.c")
 
 def built_shim() -> str:
     """Its path. That stays the same, since cargo asks rustc all its questions again when the wrapper changes."""
-    with open(_SOURCE, "rb") as source:
-        version = digest(source.read(), HOST_ARCHITECTURE, os.confstr("CS_GNU_LIBC_VERSION")).hex()[:16]
+    version = digest(read_file(_SOURCE), HOST_ARCHITECTURE, os.confstr("CS_GNU_LIBC_VERSION")).hex()[:16]
     directory = os.path.join(Store.from_environment().directory, f"cargo-{version}")
     path = os.path.join(directory, NAME)
     if not os.path.exists(path):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from rabbet.adapters.cargo.rustc_line import RustcLine
+from rabbet.system.files import read_file
 from rabbet.toolchain.spawning import become, original_environment
 
 
@@ -24,5 +25,4 @@ def _expanded(argument: str) -> list[str]:
     """cargo puts a long line into a file, with an argument on each of its lines."""
     if not argument.startswith("@") or not os.path.isfile(argument[1:]):
         return [argument]
-    with open(argument[1:], "rb") as file:
-        return list(map(os.fsdecode, file.read().splitlines()))
+    return list(map(os.fsdecode, read_file(argument[1:]).splitlines()))

@@ -82,18 +82,10 @@ def _open_inputs(chosen: LtoInputs, giants: GiantLimits | None, helper: bytes, s
     suffixes = promoted_names.suffixes_of_inputs(table.source_filename for table in chosen.symbols)
     # In an executable, no definition can be interposed anyway.
     style = CutStyle("", final=True, is_pic=chosen.makes_library, for_optimizer=True, is_among_inputs=True)
-    inputs: list[LinkInput] = []
-    for content, verdicts, table, suffix in zip(
-        chosen.contents, chosen.verdicts, chosen.symbols, suffixes, strict=True
-    ):
+    inputs = []
+    for at, (verdicts, table, suffix) in enumerate(zip(chosen.verdicts, chosen.symbols, suffixes, strict=True)):
         overridden = [name for name in table.definitions() if name not in verdicts.prevailing]
-        reading = Reading(
-            sorted(verdicts.prevailing),
-            overridden,
-            style._replace(suffix=suffix),
-            giants,
-            helper,
-            chosen.drops_debug_info,
-        )
-        inputs.append(LinkInput(len(inputs), chosen.names[len(inputs)], content, reading, session))
+        reading = Reading(sorted(verdicts.prevailing), overridden, style._replace(suffix=suffix), giants, helper)
+        reading = reading._replace(drops_debug_info=chosen.drops_debug_info, is_crate=chosen.are_crates)
+        inputs.append(LinkInput(at, chosen.names[at], chosen.contents[at], reading, session))
     return inputs

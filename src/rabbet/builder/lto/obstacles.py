@@ -47,13 +47,14 @@ class InputFacts(NamedTuple):
     allows_interposition: bool
 
 
-def facts_of(survey: Survey, ties: Ties, summary: str) -> InputFacts:
+def facts_of(survey: Survey, ties: Ties, summary: str, *, is_crate: bool) -> InputFacts:
     """Runs in a worker."""
     module = ties.module
     described = thin_modules.describe(module, ties.assembly, binds_locally=False)
     rows = [row.elements() for table in module.find_all(STRUCTOR_LISTS) for row in table.initializer.elements()]
+    of_joining = "" if is_crate else described.obstacle or _obstacle_to_names(ties, summary)
     return InputFacts(
-        described._replace(obstacle=described.obstacle or _obstacle_in(survey, ties, summary)),
+        described._replace(obstacle=of_joining or _obstacle_to_parts(survey, ties)),
         [module.triple, module.data_layout],
         summary,
         bool(summary) and not any(name.startswith(_UNFINISHED) for name in ties.names.values()),
@@ -100,13 +101,20 @@ def has_one_list_of_structors(facts: Sequence[InputFacts]) -> bool:
     return sum(bool(each.among_others.structor_lists) for each in facts if each.summary != "thin") > 1
 
 
-def _obstacle_in(survey: Survey, ties: Ties, summary: str) -> str:
+def _obstacle_to_parts(survey: Survey, ties: Ties) -> str:
     if survey.kept_whole or survey.reads_files or survey.fixups.shared_assembly or survey.fixups.weak_declarations:
         return "its assembly text concerns the whole object"
     if survey.fixups.bindings.locally_bound:
         return "it has -fno-semantic-interposition"
     if not survey.is_for_host or not ties.module.data_layout:
         return "its target is not this machine"
+    indirect = filter(_needs_one_module, ties.module.aliases_and_ifuncs())
+    common = (symbol for symbol in ties.definitions if symbol.linkage == Linkage.COMMON)
+    return next((f"all code must see what '{ties.names[symbol]}' is" for symbol in (*indirect, *common)), "")
+
+
+def _obstacle_to_names(ties: Ties, summary: str) -> str:
+    """A crate has none: its names are distinct in the whole program."""
     if ties.pinned:
         return f"its local '{min(map(ties.names.__getitem__, ties.pinned))}' must keep its name"
     # ThinLTO does not know the sizes of other inputs' variables either.
@@ -114,9 +122,7 @@ def _obstacle_in(survey: Survey, ties: Ties, summary: str) -> str:
     for symbol, name in ties.names.items():
         if name.startswith(prefixes) and symbol.linkage not in Linkage.LOCAL:
             return f"it has '{name}'"
-    indirect = filter(_needs_one_module, ties.module.aliases_and_ifuncs())
-    common = (symbol for symbol in ties.definitions if symbol.linkage == Linkage.COMMON)
-    return next((f"all code must see what '{ties.names[symbol]}' is" for symbol in (*indirect, *common)), "")
+    return ""
 
 
 def _needs_one_module(symbol: Global) -> bool:

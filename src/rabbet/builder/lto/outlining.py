@@ -27,6 +27,7 @@ class Reading(NamedTuple):
     helper: bytes
     """For tokens in the place of its lines. Empty if it is to keep those."""
     drops_debug_info: bool = False
+    is_crate: bool = False
 
 
 class OutlinedInput(NamedTuple):
@@ -47,9 +48,10 @@ class OutlinedInput(NamedTuple):
     @classmethod
     def unpack(cls, packed: bytes) -> tuple["OutlinedInput", "RealValues | None"]:
         text, _, real = packed.partition(b"\n")
-        (among_others, *facts), (*graph, scalars, importable), *rest = json.loads(text)
+        (among_others, *facts), (*graph, scalars, importable, counted), *rest = json.loads(text)
         scalars = {name: Scalar(*start) for name, start in scalars.items()}
-        outline = Outline._make([*graph, scalars, {name: Importable(*found) for name, found in importable.items()}])
+        importable = {name: Importable(*found) for name, found in importable.items()}
+        outline = Outline._make([*graph, scalars, importable, counted])
         return cls(InputFacts(Prepared._make([*among_others, b""]), *facts), outline, *rest), unpack_real(real)
 
 
@@ -73,7 +75,7 @@ def survey_input(bitcode: bytes, summary: str, reading: Reading, resources: Surv
         hidden, kept_lines = (None, found) if isinstance(found, str) else (found, "")
     with surveyed(hidden.bitcode if hidden else bitcode, reading.style, resources) as (survey, ties, repaired):
         named, aliases = sorted(ties.assembly.whole.mentioned), survey.fixups.bindings.significant_aliases
-        facts, prevailing = facts_of(survey, ties, summary), set(reading.prevailing)
-        outline = outline_of(survey, prevailing, scalars_of(ties, prevailing))
+        facts, prevailing = facts_of(survey, ties, summary, is_crate=reading.is_crate), set(reading.prevailing)
+        outline = outline_of(survey, prevailing, scalars_of(ties, prevailing), may_move=reading.is_crate)
     packed = OutlinedInput(facts, outline, named, aliases, kept_lines).pack(hidden.real if hidden else None)
     return Outlined(packed, survey, repaired or (hidden.bitcode if hidden else b""), hidden)

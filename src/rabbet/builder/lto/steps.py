@@ -105,7 +105,7 @@ def _resolve(own: OwnCutout, imports: Sequence[str], plan: LinkPlan, symbols: Li
     declared.difference_update(own.roles.defined)
     held = {*declared, *own.roles.defined}
     return Resolved(
-        own.roles.internal,
+        [*own.roles.internal, *filter(plan.moved.__contains__, imports)],
         own.roles.hidden,
         final=sorted(symbols.final & held),
         programs_own=sorted(symbols.owners.keys() & {*declared, *own.roles.copies}),

@@ -12,14 +12,16 @@ The first two go into an input's demands. They decide what of it is compiled, bu
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rabbet.cutter.model import Graph, Import, Node, PartPlan, Plan, Role, Scalar, Survey
 from rabbet.cutter.plan.call_trees import library_plan
 from rabbet.cutter.plan.inlining import LikelyInlined, steps_of
+from rabbet.cutter.plan.moving import User, choose_moved, sole_callers
 from rabbet.cutter.plan.runs import tied_groups
 from rabbet.cutter.plan.sizes import PartSizes
+from rabbet.cutter.source_locations import set_locations_apart
 
 
 class Importable(NamedTuple):
@@ -45,6 +47,8 @@ class Outline(NamedTuple):
     """For each definition, the variables that it may write, locals aside."""
     scalars: dict[str, Scalar]
     importable: dict[str, Importable]
+    counted: dict[str, dict[str, int]]
+    """If functions may move: for each definition, how often it uses each symbol that is not a local."""
 
 
 class Demands(NamedTuple):
@@ -55,6 +59,8 @@ class Demands(NamedTuple):
     used: list[str]
     """By other inputs."""
     snippets: list[str]
+    moved: list[str]
+    """The snippets that are nothing else."""
 
 
 class CutoutRoles(NamedTuple):
@@ -72,7 +78,9 @@ class CutoutRoles(NamedTuple):
     looped: list[str]
 
 
-def outline_of(survey: Survey, prevailing: Collection[str], scalars: dict[str, Scalar]) -> Outline:
+def outline_of(
+    survey: Survey, prevailing: Collection[str], scalars: dict[str, Scalar], *, may_move: bool = False
+) -> Outline:
     graph, likely = _graph_of(survey), LikelyInlined(_graph_of(survey))
     groups = [[symbol.name for symbol in group] for group in tied_groups(survey) if len(group) > 1]
     tied = {name for group in groups for name in group}
@@ -88,6 +96,16 @@ def outline_of(survey: Survey, prevailing: Collection[str], scalars: dict[str, S
             uses[name].append(first)
     # Most definitions are strings, which lead nowhere.
     leading = {name for name in graph if uses.get(name) or declared.get(name)}
+
+    def could_move(name: str) -> bool:
+        node = graph[name]
+        return may_move and node.is_function and node.imported > Import.IF_TINY and name not in tied
+
+    def counted(name: str) -> dict[str, int]:
+        """Only a function's use may be the one call."""
+        counts = _uses_beyond_locals([name], graph, prevailing)[0]
+        return counts if graph[name].is_function else dict.fromkeys(counts, 2)
+
     return Outline(
         [name for name, node in graph.items() if node.role is Role.ROOT and name not in prevailing],
         {name: kept for name, used in uses.items() if (kept := list(filter(leading.__contains__, used)))},
@@ -97,8 +115,9 @@ def outline_of(survey: Survey, prevailing: Collection[str], scalars: dict[str, S
         {
             name: _importable(name, graph, likely, prevailing)
             for name in graph
-            if name in prevailing and name in likely.small_for_loops
+            if name in prevailing and (name in likely.small_for_loops or could_move(name))
         },
+        {name: counts for name in (graph if may_move else ()) if (counts := counted(name))},
     )
 
 
@@ -110,6 +129,15 @@ class LinkPlan:
         used, living = _reach_across_inputs(outlines, owners, visible)
         self.constants = _never_written(outlines, living, visible)
         candidates = {name: found for outline in outlines for name, found in outline.importable.items()}
+        sizes = {name: found.size for name, found in candidates.items() if found.is_function}
+        callers = sole_callers(_counted_uses(outlines, living), sizes.keys() - visible)
+        self.moved = choose_moved(callers, sizes, owners)
+        for name, (at, caller) in callers.items():
+            if name in self.moved:
+                candidates[name] = candidates[name]._replace(policy=Import.ALWAYS)
+            elif at == owners[name] == owners.get(caller) and caller in candidates:
+                # A wrapper is small only until its callee is inlined, which importing the wrapper would prevent.
+                candidates[caller] = candidates[caller]._replace(size=candidates[caller].size + sizes[name])
         self._likely = LikelyInlined({name: _as_node(found, candidates) for name, found in candidates.items()})
         self.snippets: dict[str, Importable] = {}
         pending = list(used)
@@ -118,8 +146,8 @@ class LinkPlan:
                 self.snippets[name] = candidates[name]
                 used.update(candidates[name].uses)
                 pending += candidates[name].uses
-        self.demands = [Demands([], [], []) for _ in outlines]
-        for field, names in enumerate((visible, used, self.snippets)):
+        self.demands = [Demands([], [], [], []) for _ in outlines]
+        for field, names in enumerate((visible, used, self.snippets, self.moved)):
             for name in sorted(owners.keys() & names):
                 self.demands[owners[name]][field].append(name)
 
@@ -139,12 +167,14 @@ def plan_input(
     in_snippets = {used for names in snippets for name in names for used in graph[name].uses}
     visible = set(demands.visible)
     wanted = {*visible, *demands.used, *(name for name in in_snippets if graph[name].role is not Role.COPY)}
+    wanted.difference_update(demands.moved)
     roots = [name for name, node in graph.items() if node.role is Role.ROOT and name not in prevailing]
-    as_library = survey._replace(graph=_for_any_program(graph, prevailing, likely))
-    plan = library_plan(as_library, sizes, [*roots, *(graph.keys() & wanted)])
+    roots += graph.keys() & wanted
+    resolved = _for_any_program(graph, prevailing, likely) if sizes.shares_parts else _for_one_program(graph, roots)
+    plan = library_plan(survey._replace(graph=resolved), sizes, roots)
     plan = [
         share._replace(symbols=[s._replace(shared=s.shared or s.name in wanted) for s in share.symbols])
-        for share in plan
+        for share in set_locations_apart(plan, survey)
     ]
 
     def roles_in(share: PartPlan) -> CutoutRoles:
@@ -196,6 +226,23 @@ def _for_any_program(graph: Graph, prevailing: Collection[str], likely: LikelyIn
     return resolved
 
 
+def _for_one_program(graph: Graph, roots: Collection[str]) -> Graph:
+    """What no other input wants is placed like a local, and only living code counts among its users."""
+    counts, living = Counter[str](), set(roots)
+    for name in (pending := list(living)):
+        counts.update(graph[name].uses)
+        pending += (new := graph[name].uses.keys() - living)
+        living.update(new)
+    resolved = {name: graph[name]._replace(role=Role.ROOT, merges_with_caller=False) for name in roots}
+    for name in graph.keys() - resolved.keys():
+        node = graph[name]
+        merges = node.is_function and counts[name] == 1 and node.imported is not Import.NEVER
+        resolved[name] = (
+            node if node.role is Role.COPY else node._replace(role=Role.ON_DEMAND, merges_with_caller=merges)
+        )
+    return {name: resolved[name] for name in graph}
+
+
 def _snippet(name: str, graph: Graph, likely: LikelyInlined, prevailing: Collection[str]) -> list[str]:
     """The definition, and the small locals and copies that it reaches."""
     members = {name: None}
@@ -229,6 +276,11 @@ def _as_node(found: Importable, candidates: Mapping[str, Importable]) -> Node:
     calls = sum(count for name, count in uses.items() if candidates[name].is_function) if found.is_function else 0
     steps = steps_of(found.size, calls)
     return Node(uses, found.looped, steps, Role.ROOT, Import(found.policy), found.is_function, merges_with_caller=False)
+
+
+def _counted_uses(outlines: Sequence[Outline], living: Sequence[set[str]]) -> Iterator[tuple[User, dict[str, int]]]:
+    for at, (outline, alive) in enumerate(zip(outlines, living, strict=True)):
+        yield from (((at, user), counts) for user, counts in outline.counted.items() if user in alive)
 
 
 def _never_written(

@@ -18,6 +18,8 @@ class PartSizes(NamedTuple):
     """Beyond this, a function and the locals that only it calls may be parted: one more call cannot matter."""
     in_a_link: int = 16 << 10
     """The limit for LTO's inputs. It does not follow the program's size, so that programs can share parts."""
+    shares_parts: bool = True
+    """Between programs: in LTO, a definition's place does not depend on what else of its input lives."""
     heeds_overhead: bool = True
     """Tests turn this off, to cut even a tiny program."""
 

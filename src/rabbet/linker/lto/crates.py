@@ -14,6 +14,10 @@ from rabbet.system.errors import HandOver
 _NOT_FOR_C = re.compile(r"_ZN.*17h[0-9a-f]{16}E(\..*)?|_R[A-Z]\w*C(s\w+_)?\d\w*(\..*)?|.*\.llvm\.\d+")
 
 
+def is_for_c(name: str) -> bool:
+    return not _NOT_FOR_C.fullmatch(name)
+
+
 def resolve_crates(
     names: Sequence[str], tables: Sequence[LinkerSymbols], listed: Collection[str], *, makes_library: bool
 ) -> list[Verdicts]:
@@ -33,7 +37,7 @@ def resolve_crates(
     verdicts = [Verdicts(set(), set(), set(), set()) for _ in tables]
     for name, at in owners.items():
         verdicts[at].prevailing.add(name)
-        if name in listed or not _NOT_FOR_C.fullmatch(name):
+        if name in listed or is_for_c(name):
             verdicts[at].visible.add(name)
             if not makes_library and name in strong:
                 verdicts[at].final.add(name)

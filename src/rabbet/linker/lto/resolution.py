@@ -15,6 +15,7 @@ from rabbet.llvm.hacks.linker_symbols import without_module
 from rabbet.system import archives, elf
 from rabbet.system.arguments import response_file
 from rabbet.system.errors import HandOver
+from rabbet.system.files import read_file, write_in
 from rabbet.system.relocatable import Relocatable
 from rabbet.toolchain.tools import Toolchain, ToolRun, as_operand
 
@@ -51,7 +52,7 @@ class Resolution:
         self._toolchain, self.options, self.scratch = toolchain, options, scratch
         self._file_numbers = itertools.count(len(os.listdir(scratch)))  # An earlier attempt may have left some.
         self._members = cache(archives.read_members)
-        self._content = cache(_content_of)
+        self._content = cache(read_file)
         self._takes_fat_bitcode = options.is_on("fat-lto-objects")
         self._has_warnings = False
         try:
@@ -70,7 +71,7 @@ class Resolution:
 
     def verdicts(self) -> list[Verdicts]:
         """For each bitcode file."""
-        lines = _content_of(f"{self._joined}.resolution.txt").decode("utf-8", "surrogateescape").split("\n")[:-1]
+        lines = read_file(f"{self._joined}.resolution.txt").decode("utf-8", "surrogateescape").split("\n")[:-1]
         found: list[list[tuple[str, str, str]]] = []
         prefix = "\n"
         # A line with the file's name, and then `-r=FILE,SYMBOL,LETTERS` for each symbol.
@@ -93,7 +94,7 @@ class Resolution:
             self._join(self.listing(loaded, self.options.spelled()), self._joined)
         elif self._stand_ins:
             self._has_warnings = _WARNING in self._join(self.options.spelled(), self._joined).messages
-        return _content_of(self._joined)
+        return read_file(self._joined)
 
     def check_late_members(self, added: Set[bytes]) -> None:
         """lld's LTO puts a member that only code generation asks for before the compiled code, and a second link after.
@@ -138,11 +139,11 @@ class Resolution:
         """A new scratch file. Messages and `--exclude-libs` go by its name."""
         directory = os.path.join(self.scratch, f"file-{next(self._file_numbers)}")
         os.mkdir(directory)
-        return _written(os.path.join(directory, os.path.basename(name)), content)
+        return write_in(directory, os.path.basename(name), content)
 
     def write_quickly(self, name: str, content: bytes) -> str:
         """Like `write`, if the name may have a prefix. A directory for each would cost more than the file."""
-        return _written(os.path.join(self.scratch, f"file-{next(self._file_numbers)}-{name}"), content)
+        return write_in(self.scratch, f"file-{next(self._file_numbers)}-{name}", content)
 
     def in_response_file(self, arguments: Iterable[str]) -> list[str]:
         return ["@" + self.write_quickly("arguments", response_file(arguments))]
@@ -237,17 +238,6 @@ def first_error(messages: str) -> str:
     return (messages.partition("error: ")[2] or messages).partition("\n")[0]
 
 
-def _written(path: str, content: bytes) -> str:
-    with open(path, "wb") as file:
-        file.write(content)
-    return path
-
-
-def _content_of(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return file.read()
-
-
 def _starts_with_bitcode(archive: str) -> bool:
     with open(archive, "rb") as file:
         return archives.is_thin(archive) or archives.first_member(file).startswith(bitstream.MAGIC)
@@ -266,7 +256,7 @@ def _is_object(path: str) -> bool:
 def _lays_out_sections(path: str) -> bool:
     if _head_of(path).startswith((elf.MAGIC, archives.MAGIC, archives.THIN_MAGIC)) or _is_object(path):
         return False
-    return b"SECTIONS" in _content_of(path)
+    return b"SECTIONS" in read_file(path)
 
 
 def _remap(path: str, replacement: str) -> str:

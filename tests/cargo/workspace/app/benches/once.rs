@@ -1,0 +1,3 @@
+fn main() {
+    println!("measured {}", engine::histogram("a b").len());
+}
