@@ -3,11 +3,13 @@
 import argparse
 import compileall
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import rabbet
 from benchmarks.awkward import Awkward
 from benchmarks.bench import Row
+from benchmarks.crates import Crates
 from benchmarks.driving import Driving
 from benchmarks.generating import Generating
 from benchmarks.giants import Giants
@@ -15,8 +17,10 @@ from benchmarks.linking import Linking
 from benchmarks.offloading import Offloading
 from benchmarks.optimizing import Optimizing
 from benchmarks.running import Running
+from benchmarks.sharing import Sharing
 from benchmarks.tuning import Tuning
 from benchmarks.twinning import Twinning
+from programs.rust import RUST_PROGRAMS
 from rabbet.tasks.pool import usable_cpus
 from rabbet.toolchain.discovery import find_toolchain
 
@@ -35,6 +39,12 @@ BENCHMARKS = {
     "lto-cpython-thin": (Linking, Linking.cpython_thin),
     "lto-cpython": (Linking, Linking.cpython_full),
     "lto-sharing": (Linking, Linking.second_program),
+    **{
+        f"cargo-{name}{'-g' * debug}": (Crates, partial(Crates.builds, name=name, debug=debug))
+        for name in RUST_PROGRAMS
+        for debug in (False, True)
+    },
+    "shared-cache": (Sharing, Sharing.sqlite),
     "cold": (Generating, Generating.cold),
     "rebuild": (Generating, Generating.rebuild),
     "program": (Generating, Generating.program),
