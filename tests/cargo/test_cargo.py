@@ -129,10 +129,13 @@ def test_an_edit_compiles_little_and_moves_the_lines(monkeypatch):
 
 def test_a_checkout_at_another_path_finds_all_in_the_shared_cache(scratch, monkeypatch):
     monkeypatch.setenv("RABBET_SHARED_CACHE", str(scratch / "shared"))
+    monkeypatch.setenv("CARGO_PROFILE_RELEASE_DEBUG", "1")
     shutil.copytree(".", scratch / "elsewhere")
     in_parts("build", *APP)
     monkeypatch.chdir(scratch / "elsewhere")
     assert in_parts("build", *APP, RABBET_CACHE_DIR="cache", RABBET_STATS=os.path.abspath("stats"))["compiled"] == 0
+    assert "at ./engine/src/lib.rs:41:5" in panic_of("target/release/my-app")[2]
+    assert bytes(scratch / "work") not in Path("target/release/my-app").read_bytes()
 
 
 def test_messages_and_statuses_are_cargos():

@@ -86,6 +86,25 @@ def test_debug_info_is_that_of_one_object(source, flag, monkeypatch):
     assert behaviour("program") == behaviour("reference")
 
 
+@pytest.mark.parametrize(("source", "flag"), [("boards.c", "-gdwarf-4"), ("shapes.cpp", "-gdwarf-5")])
+@pytest.mark.parametrize("build_directory", [".", "build"])
+def test_a_checkout_at_another_path_has_the_same_parts(source, flag, build_directory, scratch, monkeypatch):
+    for checkout in (scratch / "first", scratch / "the second, at a longer path" / "ü"):
+        (shutil.copytree(PROGRAMS, checkout) / build_directory).mkdir(exist_ok=True)
+        monkeypatch.chdir(checkout / build_directory)
+        # `__FILE__` is in the code itself.
+        bitcode = bitcode_of(str(checkout / source), flag, f"-fmacro-prefix-map={checkout}=")
+        result = rabbet.build(bitcode, "program", optimize="none", libraries=["stdc++"])
+    assert not result.fallbacks
+    # The name of a template over a lambda has the path in it.
+    assert result.compiled == (b"(lambda at /" in bitcode)
+    llvm("llvm-dwarfdump", "--verify", "program")
+    programs = ("program", llc_and_link([bitcode], "reference"))
+    ours, theirs = (set(llvm("llvm-dwarfdump", "--show-sources", each).splitlines()) for each in programs)
+    assert ours >= theirs > {bytes(checkout / source)}
+    assert not any(text in Path("program").read_bytes() for text in (b"rabbet-checkout", bytes(scratch / "first")))
+
+
 # GNU ld merges the tails of strings, which LLVM's verifier rejects in any DWARF 5.
 @pytest.mark.parametrize(
     ("linker", "flag"), [slow("lld", "-g"), pytest.param("bfd", "-gdwarf-4", marks=needs("ld.bfd"))]

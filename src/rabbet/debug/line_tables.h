@@ -73,6 +73,20 @@ static void rewrite_program(Sections *sections, Copier *copier, u64 end, Packing
   }
 }
 
+// Copies a header that ends at `end`, without the filler behind a directory: see `directories.py`.
+static void copy_header(Copier *copier, u64 start, u64 end, bool has_paths) {
+  static const u8 FILLER[16] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+  Reader *reader = &copier->reader;
+  for (; has_paths && reader->position + sizeof FILLER <= end; reader->position++) {
+    if (__builtin_memcmp(reader->data + reader->position, FILLER, sizeof FILLER)) continue;
+    copy_from(copier, start);
+    while (reader->position < end && reader->data[reader->position] == FILLER[0]) reader->position++;
+    start = reader->position;
+  }
+  reader->position = end;
+  copy_from(copier, start);
+}
+
 // `moved` gets the old and the new offset of each table.
 OUT_OF_LINE static bool rewrite_line_tables(Sections *sections, Buffer *moved) {
   Buffer *output = &sections->lines;
@@ -84,6 +98,7 @@ OUT_OF_LINE static bool rewrite_line_tables(Sections *sections, Buffer *moved) {
     u64 end = read_start(reader, &version);
     skip(reader, version == 5 ? 2 : 0); // The sizes of an address and of a segment.
     u64 program = read_fixed(reader, 4);
+    u64 header = offsets[1] + reader->position - offsets[0];
     program += reader->position;
     skip(reader, 3); // What concerns only addresses and statements.
     Packing packing = {(signed char)read_fixed(reader, 1)};
@@ -93,8 +108,8 @@ OUT_OF_LINE static bool rewrite_line_tables(Sections *sections, Buffer *moved) {
     if (!packs_no_step || packing.first_opcode <= ADVANCE_FIXED || packing.first_opcode + packing.line_steps > 256) return false;
     if (reader->has_failed || program > end || reader->position + packing.first_opcode > program) return false;
     const u8 *operand_counts = reader->data + reader->position;
-    reader->position = program;
-    copy_from(&copier, offsets[0]);
+    copy_header(&copier, offsets[0], program, version == 4);
+    patch(output, header - 4, output->size - header);
     rewrite_program(sections, &copier, end, packing, operand_counts);
     patch(output, offsets[1], output->size - offsets[1] - 4);
   }

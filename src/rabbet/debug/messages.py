@@ -1,5 +1,6 @@
 """The back end's messages about a part with stand-ins, which name one where the user expects a line."""
 
+import os
 import re
 from collections.abc import Sequence
 
@@ -19,4 +20,6 @@ def with_real_lines(message: str, origins: Sequence[Origin]) -> str:
             index -= stand_in_count(origin.tokens)
         return found[0]
 
+    for stand_in, real in (origin.real.root for origin in origins if origin.real.root.real):
+        message = message.replace(stand_in.decode(), os.fsdecode(real))
     return _LINE.sub(real_line, message)

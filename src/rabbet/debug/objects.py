@@ -5,6 +5,7 @@ import struct
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from rabbet.debug import directories
 from rabbet.debug.buffers import Buffer
 from rabbet.debug.line_arguments import restore_arguments
 from rabbet.debug.stand_ins import FIRST_STAND_IN, RealValues, number_at
@@ -19,6 +20,7 @@ _TYPES_SYMBOL = b"debug.types.%d.rabbet.00000.part"
 _READ = (b".debug_line", b".rela.debug_line", b".debug_info", b".rela.debug_info", b".debug_abbrev")
 # These hold no line, and no offset into the sections that are written anew. `aranges` does, and is mended here.
 _OTHER_SECTIONS = b"addr aranges frame gdb_scripts line_str loc loclists ranges rnglists str str_offsets".split()
+_STRINGS = (b".debug_str", b".debug_line_str")
 _KNOWN = {*_READ, *(b"%s.debug_%s" % (kind, name) for kind in (b"", b".rela") for name in _OTHER_SECTIONS)}
 _DEBUG_PREFIXES = (b".debug_", b".rela.debug_", b".rel.debug_", b".crel.debug_", b".zdebug_", b".apple_")
 _WIDE_AND_LITTLE_ENDIAN, _COMPRESSED = b"\x02\x01", 0x800
@@ -101,6 +103,10 @@ def _restore(
 ) -> _Restored:
     library, work = load_helper(helper), _Sections()
     old = [bytes(file.content(sections[name])) if name in sections else b"" for name in _READ]
+    for root in dict.fromkeys(origin.real.root for origin in origins if origin.real.root.real):
+        old[0] = root.in_line_tables(old[0])
+        for strings in filter(None, map(sections.get, _STRINGS)):
+            file.set_content(strings, root.in_strings(bytes(file.content(strings))))
     work.old[:] = [Buffer.over(content) for content in old]
     # The first is for the offset of the abbreviations.
     work.relocation_type = _RELOCATION.unpack_from(old[3])[1] if old[3] else 0
@@ -121,6 +127,9 @@ def _restore(
             file.set_content(sections[name], content)
     if ranges := sections.get(b".rela.debug_aranges"):
         file.set_content(ranges, _with_moved_units(file.content(ranges), work.relocation_type, moved_units))
+    # A section that has shrunk leaves its old end in the file.
+    if directories.MARK in file.image and any(directories.MARK in file.content(each) for each in file.sections):
+        raise Unrestorable("more than its debug info names the directory of its sources")
     return _Restored(others[1], moved_units, places)
 
 

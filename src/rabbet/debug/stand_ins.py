@@ -19,12 +19,14 @@ further module, without code. By their tokens, `objects.py` points each use of a
 
 import ctypes
 import enum
+import itertools
 import struct
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple, Protocol, Self
 
 from rabbet.debug.buffers import Buffer
+from rabbet.debug.directories import Directory, stand_in_for
 from rabbet.llvm.context import Context
 from rabbet.llvm.hacks import bitstream, source_checksums
 from rabbet.llvm.reading import bounded_reading
@@ -42,7 +44,7 @@ _TARGETS = (b"x86_64-", b"aarch64-")
 # With any of these in a flag, the objects have DWARF that `dwarf.c` would refuse.
 _OTHER_DWARF = ("type-units", "dwarf-version=2", "dwarf-version=3", "dwarf64", "crel")
 _KEPT_METADATA = ("llvm.dbg.cu", "llvm.module.flags", "llvm.ident")
-_NUMBER = struct.Struct("<I")
+_NUMBER, _SIZES = struct.Struct("<I"), struct.Struct("<6I")
 
 
 class _Backend(Protocol):
@@ -69,7 +71,8 @@ _OBSTACLES = (
 class RealValues:
     """What the tokens and the stand-ins for checksums mean, in one module."""
 
-    def __init__(self, shared: int, pages: bytes, lines: bytes, checksum_pairs: bytes) -> None:
+    def __init__(self, shared: int, pages: bytes, lines: bytes, checksum_pairs: bytes, root: Directory) -> None:
+        self.root = root
         self.shared = shared
         """The first so many tokens each belong to one type, which the module of types defines."""
         self.pages, self.lines, self.checksum_pairs = pages, lines, checksum_pairs
@@ -86,17 +89,18 @@ class RealValues:
         """For a module that has got these checksums back."""
         gone = source_checksums.by_stand_in(pairs)
         others = b"".join(key + real for key, real in self.checksums.items() if key not in gone)
-        return RealValues(self.shared, self.pages, self.lines, others)
+        return RealValues(self.shared, self.pages, self.lines, others, self.root)
 
     def pack(self) -> bytes:
-        sizes = struct.pack("<3I", self.shared, len(self.pages), len(self.lines))
-        return sizes + self.pages + self.lines + self.checksum_pairs
+        fields = (self.pages, self.lines, self.checksum_pairs, *self.root)
+        return b"".join([_SIZES.pack(self.shared, *map(len, fields)), *fields])
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
-        shared, pages, lines = struct.unpack_from("<3I", packed)
-        rest = packed[3 * _NUMBER.size :]
-        return cls(shared, rest[:pages], rest[pages : pages + lines], rest[pages + lines :])
+        shared, *sizes = _SIZES.unpack_from(packed)
+        places = itertools.pairwise(itertools.accumulate(sizes, initial=_SIZES.size))
+        pages, lines, checksum_pairs, *root = (packed[start:end] for start, end in places)
+        return cls(shared, pages, lines, checksum_pairs, Directory(*root))
 
 
 class HiddenModule(NamedTuple):
@@ -141,9 +145,9 @@ def may_hide(bitcode: bytes, backend: _Backend) -> bool:
     return is_ours and not any(word in flag for flag in _texts_in(backend) for word in _OTHER_DWARF)
 
 
-def hide(bitcode: bytes, helper: bytes) -> HiddenModule | str:
-    """Or else why the module must keep its real lines."""
-    hidden = _rewrite(bitcode, _Goal.HIDE, helper)
+def hide(bitcode: bytes, helper: bytes, tag: int = 0) -> HiddenModule | str:
+    """Or else why the module must keep its real lines. Modules whose cutouts share parts need different tags."""
+    hidden = _rewrite(bitcode, _Goal.HIDE, helper, root=(stand_in := stand_in_for(tag)))
     if hidden.obstacle:
         return hidden.obstacle
     if not (hidden.triple or HOST_TRIPLE.encode()).startswith(_TARGETS):
@@ -151,20 +155,22 @@ def hide(bitcode: bytes, helper: bytes) -> HiddenModule | str:
     with_tokens, pairs = _hide_checksums(hidden, bitcode)
     seed = b""
     if hidden.shared:
-        types = _rewrite(bitcode, _Goal.HIDE_FOR_TYPES, helper)
+        types = _rewrite(bitcode, _Goal.HIDE_FOR_TYPES, helper, root=stand_in)
         if types.obstacle:
             return types.obstacle
         seed, _ = _hide_checksums(types, bitcode)
     held: dict[int, dict[int, int]] = {}
     for function, token, line in struct.iter_unpack("<3I", hidden.held):
         held.setdefault(function, {})[token] = line
-    return HiddenModule(with_tokens, seed, RealValues(hidden.shared, hidden.pages, hidden.lines, pairs), held)
+    root = Directory(hidden.root and stand_in, hidden.root)
+    return HiddenModule(with_tokens, seed, RealValues(hidden.shared, hidden.pages, hidden.lines, pairs, root), held)
 
 
 def types_module(seed: bytes, helper: bytes) -> Normalized:
     """The module that defines the types. This runs LLVM, and so belongs in a worker."""
     with Context(keep_value_names=False) as context, bounded_reading(len(seed)):
-        return normalize(context.read_bitcode(seed, lazily=True).only_metadata(_KEPT_METADATA).to_bitcode(), helper)
+        (module := context.read_bitcode(seed, lazily=True)).forget_source_directory()
+        return normalize(module.only_metadata(_KEPT_METADATA).to_bitcode(), helper)
 
 
 def normalize(bitcode: bytes, helper: bytes, first_tokens: Sequence[int] = ()) -> Normalized:
@@ -180,7 +186,7 @@ def shift(bitcode: bytes, offset: int, helper: bytes) -> bytes:
 
 class _Results(ctypes.Structure):
     _fields_ = (
-        *((name, Buffer) for name in ("bitcode", "triple", "lines", "pages", "checksums", "held")),
+        *((name, Buffer) for name in ("bitcode", "triple", "lines", "pages", "checksums", "held", "root")),
         ("shared", ctypes.c_uint64),
     )
 
@@ -194,12 +200,13 @@ class _Rewritten(NamedTuple):
     pages: bytes
     checksums: bytes
     held: bytes
+    root: bytes
 
 
-def _rewrite(bitcode: bytes, goal: _Goal, helper: bytes, offset: int = 0) -> _Rewritten:
-    library, results = load_helper(helper), _Results()
-    status = library.rewrite_lines(bitcode, ctypes.c_uint64(len(bitcode)), goal, offset, ctypes.byref(results))
-    buffers = results.bitcode, results.triple, results.lines, results.pages, results.checksums, results.held
+def _rewrite(bitcode: bytes, goal: _Goal, helper: bytes, offset: int = 0, root: bytes = b"") -> _Rewritten:
+    library, results, size = load_helper(helper), _Results(), ctypes.c_uint64(len(bitcode))
+    status = library.rewrite_lines(bitcode, size, goal, offset, ctypes.byref(Buffer.over(root)), ctypes.byref(results))
+    buffers = (getattr(results, name) for name in _Rewritten._fields[2:])
     return _Rewritten(_OBSTACLES[status], results.shared, *(buffer.take(library) for buffer in buffers))
 
 
@@ -212,8 +219,11 @@ def _rewrite_own(bitcode: bytes, goal: _Goal, helper: bytes, offset: int = 0) ->
 
 
 def _hide_checksums(rewritten: _Rewritten, original: bytes) -> tuple[bytes, bytes]:
+    def path_at(start: int, size: int) -> bytes:
+        return original[start : start + size].removeprefix(rewritten.root)
+
     files = [
-        (checksum, original[directory : directory + directory_size] + b"\0" + original[name : name + name_size])
+        (checksum, path_at(directory, directory_size) + b"\0" + path_at(name, name_size))
         for checksum, name, name_size, directory, directory_size in struct.iter_unpack("<5I", rewritten.checksums)
     ]
     return source_checksums.hide_at(rewritten.bitcode, files)

@@ -81,6 +81,10 @@ class Module:
     def source_filename(self, name: str) -> None:
         lib.LLVMSetSourceFileName(self.handle, raw := encode(name), len(raw))
 
+    def forget_source_directory(self) -> None:
+        """An object has only the file's own name, and a checkout at another path should give the same bitcode."""
+        self.source_filename = self.source_filename.rpartition("/")[2]
+
     @property
     def assembly(self) -> str:
         return sized_string(lib.LLVMGetModuleInlineAsm, self.handle)

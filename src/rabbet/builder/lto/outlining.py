@@ -1,6 +1,7 @@
 """The task that surveys one of LTO's inputs, and the record of it that the cache keeps."""
 
 import json
+import zlib
 from typing import TYPE_CHECKING, NamedTuple
 
 from rabbet.builder.listing import unpack_real
@@ -71,7 +72,7 @@ def survey_input(bitcode: bytes, summary: str, reading: Reading, resources: Surv
     if reading.helper and may_have_debug_info(bitcode):
         from rabbet.debug.stand_ins import hide  # Without debug info, there is no time for this import.
 
-        found = hide(bitcode, reading.helper)
+        found = hide(bitcode, reading.helper, zlib.crc32(reading.style.suffix.encode()))
         hidden, kept_lines = (None, found) if isinstance(found, str) else (found, "")
     with surveyed(hidden.bitcode if hidden else bitcode, reading.style, resources) as (survey, ties, repaired):
         named, aliases = sorted(ties.assembly.whole.mentioned), survey.fixups.bindings.significant_aliases

@@ -76,8 +76,7 @@ class HollowModule:
         self._context = Context(keep_value_names=not style.final)
         module = self._module = self._context.read_bitcode(bitcode, lazily=True)
         if style.final:
-            # An object has no more of it, and a checkout at another path should have the same parts.
-            module.source_filename = module.source_filename.rpartition("/")[2]
+            module.forget_source_directory()
         if renaming.names_the_unnamed:
             name_globals(module)
         self._weak_declarations = module.find_all(fixups.weak_declarations)

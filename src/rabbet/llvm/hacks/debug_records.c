@@ -18,17 +18,18 @@ enum {
 enum { TYPE_TAG = 1, TYPE_FLAGS = 10, TYPE_ELEMENTS = 11, TYPE_RUNTIME = 12, TYPE_VTABLE = 13, TYPE_TEMPLATE = 14 };
 enum { SUBPROGRAM_BODY_LINE = 7, FILE_DIRECTORY = 2, FILE_CHECKSUM_KIND = 3, FILE_CHECKSUM = 4 };
 enum {
-  UNIT_LANGUAGE = 1, UNIT_SPLIT_NAME = 7, UNIT_EMISSION = 8, UNIT_ENUMS = 9, UNIT_TYPES = 10, UNIT_GLOBALS = 12,
-  UNIT_IMPORTS = 13, UNIT_SPLIT_ID = 14, UNIT_MACROS = 15, UNIT_NAME_TABLES = 18
+  UNIT_LANGUAGE = 1, UNIT_FILE = 2, UNIT_SPLIT_NAME = 7, UNIT_EMISSION = 8, UNIT_ENUMS = 9, UNIT_TYPES = 10,
+  UNIT_GLOBALS = 12, UNIT_IMPORTS = 13, UNIT_SPLIT_ID = 14, UNIT_MACROS = 15, UNIT_NAME_TABLES = 18
 };
 enum { IS_DECLARATION = 1 << 2, MD5 = 1, FULL_DEBUG = 1, NO_TABLES = 2 };
 enum { CLASS_TAG = 0x02, ENUM_TAG = 0x04, STRUCT_TAG = 0x13, TYPEDEF_TAG = 0x16, UNION_TAG = 0x17 };
 
-// Where each kind of record has these operands. Zero where it has none, or none that matters here.
+// Where each kind of record has these operands. Zero where it has none, or none that matters here. A file's
+// scope is its directory.
 static const struct {
   u8 line, file, scope, name;
 } LAYOUTS[KNOWN_RECORDS] = {
-    [LOCATION] = {1},           [FILE] = {0, 0, 0, 1},      [DERIVED] = {4, 3, 5, 2},      [COMPOSITE] = {4, 3, 5, 2},
+    [LOCATION] = {1},           [FILE] = {0, 0, 2, 1},      [DERIVED] = {4, 3, 5, 2},      [COMPOSITE] = {4, 3, 5, 2},
     [SUBPROGRAM] = {5, 4},      [LEXICAL_BLOCK] = {3, 2},   [LEXICAL_BLOCK_FILE] = {0, 2}, [NAMESPACE] = {0, 0, 1},
     [GLOBAL_VARIABLE] = {5, 4}, [LOCAL_VARIABLE] = {4, 3},  [IMPORT] = {4, 6},             [LABEL] = {4, 3},
 };
@@ -44,6 +45,7 @@ typedef struct {
   Buffer pages;     // For each page of tokens, the index of its first in `lines`.
   Buffer checksums; // For each: its offset in the output; and offset and size, in the input, of file and directory.
   Buffer held;      // A function's index, a token of its code, and that line, wherever it also has the line as a constant.
+  Buffer root;      // The directory that has got a stand-in, if any has.
   u64 shared;       // The first so many tokens each stand for one shared type.
 } Results;
 
@@ -52,7 +54,7 @@ typedef struct {
   u32 code, line, file, scope, name;
   u32 serial;                      // Unlike its number, no other function's node has the same.
   u32 start, size, start_in_output; // Of a string.
-  bool may_be_shared, is_declaration;
+  bool may_be_shared, is_declaration, is_path;
   u32 own_token;
 } Node;
 
@@ -66,10 +68,11 @@ typedef struct {
   Goal goal;
   Status status;
   u32 offset;
+  const Buffer *root_stand_in;
   Results *results;
   Abbreviations inherited[KNOWN_BLOCKS];
   Buffer nodes;
-  u32 serials, next_token, units, language, functions;
+  u32 serials, next_token, units, first_file, language, functions;
   bool has_unlike_units;
   Buffer slots;
   u64 slots_used;
@@ -153,7 +156,7 @@ static void note_unit(Job *job, const Record *record) {
   if (operand(record, UNIT_SPLIT_NAME) || operand(record, UNIT_SPLIT_ID)) job->status = HAS_SPLIT_UNIT;
   if (operand(record, UNIT_MACROS)) job->status = HAS_MACROS;
   if (operand(record, UNIT_NAME_TABLES) != NO_TABLES) job->status = HAS_NAME_TABLES;
-  if (!job->units++) job->language = operand(record, UNIT_LANGUAGE);
+  if (!job->units++) job->language = operand(record, UNIT_LANGUAGE), job->first_file = operand(record, UNIT_FILE);
   job->has_unlike_units |= operand(record, UNIT_LANGUAGE) != job->language || operand(record, UNIT_EMISSION) != FULL_DEBUG;
 }
 
@@ -171,6 +174,7 @@ static void note_node(Job *job, const Record *record) {
   }
   if (node.code == DERIVED) node.may_be_shared = tag == TYPEDEF_TAG;
   if (node.code == UNIT) note_unit(job, record);
+  if (node.code == FILE) node_at(job, node.name)->is_path = node_at(job, node.scope)->is_path = true;
   // DWARF has no line without a file, and the line is what tells a shared node in the object.
   node.may_be_shared &= node.file != 0;
   append(&job->nodes, &node, sizeof node);
@@ -265,13 +269,13 @@ static void note_checksum(Job *job, const Record *record, const Node *file) {
     append(&job->results->checksums, places, sizeof places);
 }
 
+#include "debug_paths.h"
+
 // `number` is that of the node that the record defines, or of its first string. Returns the next one.
 OUT_OF_LINE static u64 rewrite_metadata(Job *job, const Record *record, u64 number) {
   u64 code = record->code;
   if (code == INDEX_OFFSET || code == INDEX) drop(&job->stream, record->start, job->stream.position);
-  if (code == STRINGS && is_hiding(job))
-    for (u64 count = operand(record, 0); count; count--, number++)
-      node_at(job, number)->start_in_output = node_at(job, number)->start - record->blob + job->stream.output.size;
+  if (code == STRINGS && is_hiding(job)) return rewrite_strings(job, record, number);
   if (!defines_node(code)) return number;
 
   const Node *node = node_at(job, number);
@@ -340,13 +344,14 @@ OUT_OF_LINE static void rewrite_block(Job *job, Block *block, u32 outer_id) {
   bool has_shared_nodes = block->id == METADATA_BLOCK && outer_id == MODULE_BLOCK && is_hiding(job);
   if (block->id == METADATA_BLOCK && is_hiding(job)) note_nodes(job, block);
   if (has_shared_nodes && job->next_token) give_up(stream);
-  if (has_shared_nodes) choose_shared(job);
+  if (has_shared_nodes) choose_shared(job), choose_root(job);
 
   Record record;
   Block inner;
   for (u32 kind; (kind = read_entry(stream, block, &block->abbreviations, &record, &inner)) != END_BLOCK;) {
     if (kind == PLAIN_RECORD) {
-      if (record.blob_padding) pad_anew(stream, record.blob_padding);
+      bool is_written_anew = block->id == METADATA_BLOCK && record.code == STRINGS && is_hiding(job);
+      if (record.blob_padding && !is_written_anew) pad_anew(stream, record.blob_padding);
       if (block->id == METADATA_BLOCK) number = rewrite_metadata(job, &record, number);
       else if (block->id == MODULE_BLOCK) rewrite_module_record(job, &record);
       else if (record.code == INSTRUCTION_LOCATION) rewrite_location(job, &record);
@@ -376,8 +381,8 @@ OUT_OF_LINE static void rewrite_block(Job *job, Block *block, u32 outer_id) {
 }
 
 // `offset` is added to the stand-ins by SHIFT, and is the first one's index for NORMALIZE. The caller releases the results.
-Status rewrite_lines(const u8 *bitcode, u64 size, Goal goal, u32 offset, Results *results) {
-  Job job = {{bitcode, .end = 8 * size}, goal, DONE, offset, results};
+Status rewrite_lines(const u8 *bitcode, u64 size, Goal goal, u32 offset, const Buffer *root_stand_in, Results *results) {
+  Job job = {{bitcode, .end = 8 * size}, goal, DONE, offset, root_stand_in, results};
   Stream *stream = &job.stream;
   if (goal == NORMALIZE) job.next_token = offset;
   append_zeros(&job.nodes, sizeof(Node));
