@@ -36,7 +36,7 @@ def link(surveys):
 
 
 def test_only_living_code_makes_demands(link):
-    assert link.demands == [Demands(["main"], [], []), Demands([], ["large", "small"], ["small"])]
+    assert link.demands == [Demands(["main"], [], [], []), Demands([], ["large", "small"], ["small"], [])]
 
 
 def test_what_a_snippet_refers_to_is_shared_and_all_else_is_local(surveys, link):

@@ -11,7 +11,7 @@ from rabbet.llvm.hacks.linker_symbols import LinkerSymbols
 from rabbet.system.errors import HandOver
 
 # Rust's two manglings, and the locals that its ThinLTO has promoted in the standard library.
-_NOT_FOR_C = re.compile(r"_ZN.*17h[0-9a-f]{16}E(\..*)?|_R[A-Z]\w*C(s\w+_)?\d\w*(\..*)?|.*\.llvm\.\d+")
+_NOT_FOR_C = re.compile(r"_ZN.*17h[0-9a-f]{16}E(\..*)?|_R[NI]\w*Cs[^\W_]+_\d\w*(\..*)?|.*\.llvm\.\d+")
 
 
 def is_for_c(name: str) -> bool:
