@@ -181,6 +181,8 @@ def test_libraries_for_c(crate, library):
     os.utime("for-c/src/lib.rs")
     in_parts("build", "--release", "-p", crate)
     assert result() == stock
+    sections = subprocess.run(["objdump", "-h", "user", f"target/release/{library}"], capture_output=True).stdout
+    assert all(each.count(b" .debug_str ") <= 1 for each in sections.split(b"file format"))
     assert stock[0] == (0, b"105\n")
     assert not [
         name for name, kind in symbols("user").items() if kind == "T" and "4core" in name and "builtins" not in name
@@ -232,6 +234,31 @@ def test_what_only_rustc_can_do_goes_to_rustc():
     ]
     assert os.path.exists("target/release/my-app.dwp")
     assert json.loads(Path("stats").read_text())["fallbacks"]
+
+
+def test_the_linker_wraps_and_exports_what_it_would_after_rustcs_lto():
+    odd = '#[export_name = "_ZN3foo3bar17h0123456789abcdefE"] extern "C" fn odd() {}'
+    edit("app/src/main.rs", "struct Guard;", f"{odd} struct Guard;")
+    in_parts("rustc", *APP, "--bin", "my-app", "--", "-Clink-arg=-rdynamic")
+    assert "_ZN3foo3bar17h0123456789abcdefE" in symbols("target/release/my-app", "-D")
+    wrapping = "-Clink-args=-Wl,--wrap,offset_for_c,--defsym=__wrap_offset_for_c=__real_offset_for_c"
+    said = cargo("rabbet", "rustc", *APP, "--bin", "my-app", "--", wrapping).stderr
+    assert "the linker redefines 'offset_for_c'" in said
+
+
+def test_rustc_has_the_users_environment():
+    seen = 'println!("{:?} {:?}", option_env!("RUSTC_WRAPPER"), option_env!("RABBET_CARGO"));'
+    edit("app/src/main.rs", "let unused = 1;", seen)
+    for wrapper, expected in (({}, b"None None"), ({"RUSTC_WRAPPER": "env"}, b'Some("env") None')):
+        in_parts("build", *APP, **wrapper)
+        assert behaviour("target/release/my-app")[1].startswith(expected)
+
+
+def test_a_faulty_shared_cache_costs_a_command_one_warning():
+    arguments = ("rabbet", "build", *APP, "-p", "for-c")
+    said = cargo(*arguments, RABBET_SHARED_CACHE=f"{os.devnull}/shared", RABBET_STATS="").stderr
+    assert said.count("rabbet: ") == said.count("shared cache") == 1
+    assert "rabbet: " not in cargo(*arguments).stderr
 
 
 def test_a_profile_without_lto_is_left_alone():

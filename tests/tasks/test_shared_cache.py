@@ -17,7 +17,7 @@ import rabbet
 from programs import s3
 from rabbet.tasks.cache.sharing import SharedPlace
 from rabbet.tasks.cache.store import Store
-from rabbet.tasks.cache.tiers import Tiers, private
+from rabbet.tasks.cache.tiers import EDITION, Tiers, private
 
 BUCKET = "team"
 SECRETS = [*s3.WRITER, *s3.READER, "wrong-secret"]
@@ -134,6 +134,8 @@ def test_a_warm_machine_fills_a_new_shared_cache(directory):
     written = {path: path.stat().st_ino for path in directory.entries()}
     build("first")
     assert {path: path.stat().st_ino for path in directory.entries()} == written
+    shutil.rmtree(directory.location)
+    assert build("first")["compiled"] == build("third")["compiled"] == 0
 
 
 def test_no_cache_leaves_it_alone(directory):
@@ -160,6 +162,8 @@ def test_a_reply_that_is_cut_short_is_a_miss(bucket):
 def test_refusals_cost_one_warning(bucket):
     build("wrong", warning="it refuses the credentials", AWS_SECRET_ACCESS_KEY="wrong-secret")
     build("missing", warning="there is no such bucket", RABBET_SHARED_CACHE="s3://nowhere/x")
+    build("no scheme", warning="AWS_ENDPOINT_URL must be a URL", AWS_ENDPOINT_URL=f"127.0.0.1:{bucket.port}")
+    build("pasted", AWS_ACCESS_KEY_ID=f"{s3.WRITER[0]}\n", AWS_SECRET_ACCESS_KEY=f" {s3.WRITER[1]}\r\n")
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"http://user:wrong-secret@127.0.0.1:{unused.getsockname()[1]}"
@@ -198,6 +202,7 @@ def test_a_faulty_directory_costs_one_warning(directory):
     [
         ("RABBET_SHARED_CACHE", "s3://key:wrong-secret@team/x", "must be a directory or s3://"),
         ("RABBET_SHARED_CACHE", "https://wrong-secret.example/team", "must be a directory or s3://"),
+        ("RABBET_SHARED_CACHE", "s3:/team/x", "must be a directory or s3://"),
         ("RABBET_SHARED_CACHE_MODE", "readonly", "must be `read` or `write`"),
     ],
 )
@@ -256,9 +261,9 @@ def test_cluster_workers_use_their_own_cache_and_the_shared_one(scratch, monkeyp
 
     assert not build_on("worker", "uncached", no_cache=True)
     kept = build_on("worker", "first")
-    wait_until(lambda: len(shared.entries()) >= len(kept) > 8)
+    wait_until(lambda: len(shared.entries()) > len(kept) > 8)
     uploaded = {path: path.stat().st_ino for path in shared.entries()}
-    assert build_on("other worker", "second").keys() >= {path.name for path in uploaded}
+    assert build_on("other worker", "second").keys() >= {path.name for path in uploaded} - {EDITION.hex()}
     assert {path: path.stat().st_ino for path in shared.entries()} == uploaded, "nothing was compiled again"
     shutil.rmtree(shared.location)
     assert build_on("worker", "third").items() >= kept.items()

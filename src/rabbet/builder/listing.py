@@ -30,7 +30,7 @@ class Listing(NamedTuple):
 
 def find_listing(key: bytes, subject: str, session: Session) -> Flow[Listing | None]:
     # If the shared cache lacks it, the steps that it spares must run, so that each adds its own entries there.
-    if session.tiers.is_to_be_sent(key) and session.cache.find(key):
+    if (yield from session.tiers.is_only_local(key)):
         return None
     if not (record := (yield from session.find_fields(key))):
         return None

@@ -28,7 +28,7 @@ def _run() -> None:
     if arguments[:1] == ["--wrap-rustc"]:
         from rabbet.adapters.cargo.wrapper import wrap_rustc
 
-        wrap_rustc(arguments[1:])
+        wrap_rustc(*arguments[1:])
     elif arguments in ([], ["-h"], ["--help"]):
         print(_HELP)
     else:

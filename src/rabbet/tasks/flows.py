@@ -19,6 +19,7 @@ from rabbet.system.errors import RabbetError
 from rabbet.tasks.task import Outcome
 
 T = TypeVar("T")
+U = TypeVar("U")
 Flow = Generator["Promise[Any]", None, T]
 Guard = Callable[[Callable[[], object]], Outcome]
 """Runs a stretch of a flow, and decides which of its errors and warnings belong to the flow's promise."""
@@ -61,6 +62,12 @@ class Promise(Generic[T]):
             self._waiting.append(callback)
         else:
             callback(self.outcome)
+
+    def map(self, convert: Callable[[T], U]) -> "Promise[U]":
+        """For one that cannot fail."""
+        converted: Promise[U] = Promise()
+        self.then(lambda outcome: converted.settle(outcome._replace(value=convert(outcome.value))))
+        return converted
 
     def settle(self, outcome: Outcome) -> None:
         self.outcome = outcome

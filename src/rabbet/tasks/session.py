@@ -45,6 +45,8 @@ class SessionOptions(NamedTuple):
     """Forking starts a worker three times as fast, but is safe only in a process that runs nothing but Rabbet."""
     timeouts: "Timeouts | None" = None
     shared: SharedPlace | None = None
+    tell_of_sharing: Callable[[str], None] = warn
+    """Is given the one warning that a fault of the shared cache costs."""
 
     @classmethod
     def of_command(cls, toolchain: Toolchain) -> Self:
@@ -238,4 +240,4 @@ class Session:
 
     def _warn_of_sharing(self) -> None:
         while self.tiers.shared and self.tiers.shared.warnings:
-            warn(self.tiers.shared.warnings.pop())
+            self._options.tell_of_sharing(self.tiers.shared.warnings.pop())

@@ -59,5 +59,5 @@ def test_names_for_c():
         "_RNvNtCsjrHSEGnQ3l9_3std9panicking11EMPTY_PANIC",
         "anon.ab.1.llvm.42",
     ]
-    others = ["main", "_ZN6engine4pickEv", "_Reset", "_RC4_set_key", "cxxbridge1$string$new", "rust_eh_personality"]
+    others = ["main", "_ZN6engine4pickEv", "_Reset", "_READ_ADC0", "cxxbridge1$string$new", "rust_eh_personality"]
     assert list(filter(is_for_c, rusts + others)) == others

@@ -10,19 +10,20 @@ import tomllib
 from collections.abc import Sequence
 from typing import NoReturn
 
-from rabbet.adapters.cargo.shim import NAME, built_shim
+from rabbet.adapters.cargo.shim import built_shim
 from rabbet.system.errors import HandOver, RabbetError, warn
+from rabbet.tasks.cache.sharing import SharedPlace
 from rabbet.toolchain.rust import ask_rustc
 from rabbet.toolchain.spawning import Started, become, original_environment
 
-RABBET, USERS_WRAPPER, HINT = "RABBET_CARGO", "RABBET_CARGO_WRAPPER", "RABBET_CARGO_HINT"
-"""What `shim.c` reads from the environment."""
-
-_WITHOUT_LTO = 'rabbet: note: this profile has no LTO, so rustc has done all the work; set `lto = "fat"` in it'
+_WITHOUT_LTO = 'rabbet: note: this profile has no LTO, so rustc does all the work; set `lto = "fat"` in it'
 
 
 def run_cargo(arguments: Sequence[str], own_path: str) -> NoReturn:
     cargo, environment = os.environ.get("CARGO") or "cargo", original_environment()
+    if arguments[0].startswith("+"):
+        become(["cargo", arguments[0], "rabbet", *arguments[1:]], environment=environment)  # Only rustup knows these.
+    SharedPlace.from_environment()  # A mistake in it is told now, and not after all libraries have been built.
     try:
         settings = _settings(cargo, arguments, own_path)
         environment |= {os.fsencode(name): os.fsencode(value) for name, value in settings.items()}
@@ -35,11 +36,19 @@ def run_cargo(arguments: Sequence[str], own_path: str) -> NoReturn:
 def _settings(cargo: str, arguments: Sequence[str], own_path: str) -> dict[str, str]:
     configured = _configured_tools(cargo, arguments)
     wrapper = os.environ.get("RUSTC_WRAPPER", configured.get("rustc-wrapper", ""))
-    if os.path.basename(wrapper) == NAME and RABBET in os.environ:
+    if "RABBET_CARGO" in os.environ and os.path.basename(os.path.dirname(wrapper)).startswith("cargo-"):
         return {}  # An outer `cargo rabbet` has seen to it all.
     ask_rustc(os.environ.get("RUSTC") or configured.get("rustc", "rustc"))
-    settings = {"RUSTC_WRAPPER": built_shim(), RABBET: own_path, USERS_WRAPPER: _from_anywhere(wrapper, os.getcwd())}
-    return settings | ({HINT: _WITHOUT_LTO} if os.isatty(2) else {})
+    displaced = os.environ.get("RUSTC_WRAPPER")
+    return {
+        # Build scripts compile their C through a wrapper too, if it is called `sccache`.
+        "RUSTC_WRAPPER": built_shim(os.path.basename(wrapper) or "rustc-wrapper"),
+        "RABBET_CARGO": own_path,
+        "RABBET_CARGO_COMMAND": f"{os.getpid()}-{os.urandom(4).hex()}",
+        "RABBET_CARGO_WRAPPER": _from_anywhere(wrapper, os.getcwd()),
+        "RABBET_CARGO_DISPLACED": "" if displaced is None else f"RUSTC_WRAPPER={displaced}",
+        "RABBET_CARGO_HINT": _WITHOUT_LTO if os.isatty(2) and not {"-q", "--quiet"} & set(arguments) else "",
+    }
 
 
 def _configured_tools(cargo: str, arguments: Sequence[str]) -> dict[str, str]:
@@ -51,9 +60,11 @@ def _configured_tools(cargo: str, arguments: Sequence[str]) -> dict[str, str]:
         directory = next(filter(os.path.isdir, [*_values_of("--path", arguments), home]), directory)
     query = [cargo, "-Zunstable-options", "-C", directory, *given, "config", "get", "--show-origin"]
     with Started(query, os.environ | {"RUSTC_BOOTSTRAP": "1"}) as asked:
-        status, listing, _ = asked.finish()
+        status, listing, messages = asked.finish()
     if status:
-        raise HandOver("cargo cannot show its configuration")
+        # Of a fault in the configuration, cargo is about to tell the user itself.
+        is_unable = re.search(rb"no such command|unexpected argument|unstable", messages)
+        raise HandOver("cargo cannot show its configuration" if is_unable else "")
     tools = {}
     for name, spelled, origin in re.findall(r"(?m)^build\.(rustc|rustc-wrapper) = (.*?) # (.*)", os.fsdecode(listing)):
         # A path in `ROOT/.cargo/config.toml` starts from ROOT.

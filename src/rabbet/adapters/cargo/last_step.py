@@ -16,6 +16,7 @@ from typing import NoReturn
 
 from rabbet.adapters.cargo.linker_line import LinkerLine
 from rabbet.adapters.cargo.lto import backend_for, compile_crates
+from rabbet.adapters.cargo.notices import CargoCommand
 from rabbet.adapters.cargo.rlibs import Crates
 from rabbet.adapters.cargo.rustc_line import RustcLine
 from rabbet.adapters.cargo.rustc_process import RustcProcess
@@ -29,11 +30,13 @@ from rabbet.tasks.timeline import Timeline
 from rabbet.toolchain.rust import ask_rustc
 
 
-def run_last_step(wrappers: Sequence[str], rustc: str, arguments: Sequence[str], line: RustcLine) -> NoReturn:
+def run_last_step(
+    wrappers: Sequence[str], rustc: str, arguments: Sequence[str], line: RustcLine, cargo: CargoCommand
+) -> NoReturn:
     """`wrappers` go before rustc on its command line. Ends as rustc has ended."""
     said: set[bytes] = set()
     try:
-        process, statistics = _in_parts([*wrappers, rustc], line, said)
+        process, statistics = _in_parts([*wrappers, rustc], line, cargo, said)
     except (RabbetError, OSError) as reason:
         statistics = Statistics(Timeline())
         statistics.fallbacks.append(Fallback(line.name, str(reason)))
@@ -43,19 +46,25 @@ def run_last_step(wrappers: Sequence[str], rustc: str, arguments: Sequence[str],
         if not process.status:
             warn(f"rustc has done the LTO of `{line.name}` itself, without parts or cache: {reason}".replace("\n", " "))
     if (path := os.environ.get("RABBET_STATS")) and not process.status:
-        write_file(path, statistics.report(kind="link", output=line.name))
+        try:
+            write_file(path, statistics.report(kind="link", output=line.name))
+        except RabbetError as error:
+            warn(f"RABBET_STATS: {error}")
     sys.stderr.flush()
     process.end_alike()
 
 
-def _in_parts(command: list[str], line: RustcLine, said: set[bytes]) -> tuple[RustcProcess, Statistics]:
+def _in_parts(
+    command: list[str], line: RustcLine, cargo: CargoCommand, said: set[bytes]
+) -> tuple[RustcProcess, Statistics]:
     rustc = ask_rustc(command[-1])
     line.check(rustc.host)
     linker, output = line.codegen.get("linker", "cc"), ""
     with (
-        Session(SessionOptions.of_command(rustc.toolchain)) as session,
-        tempfile.TemporaryDirectory(prefix="rabbet-") as scratch,
-        _standing_in_for(linker, scratch) as (stand_in, listener),
+        Session(cargo.adapted(SessionOptions.of_command(rustc.toolchain))) as session,
+        # rustc takes only UTF-8 for an argument, which TMPDIR need not be.
+        tempfile.TemporaryDirectory(prefix="rabbet-", dir=os.path.abspath(line.values("--out-dir")[-1])) as scratch,
+        _standing_in_for(linker, cargo.shim, scratch) as (stand_in, listener),
         RustcProcess([*command, *line.without_lto(stand_in)], said) as process,
     ):
         backend = backend_for(line, command[-1], scratch)
@@ -95,9 +104,9 @@ def _next_call(listener: socket.socket, process: RustcProcess, session: Session)
 
 
 @contextmanager
-def _standing_in_for(linker: str, scratch: str) -> Iterator[tuple[str, socket.socket]]:
+def _standing_in_for(linker: str, shim: str, scratch: str) -> Iterator[tuple[str, socket.socket]]:
     """The stand-in has the linker's name, by which rustc chooses its flags."""
-    os.symlink(os.environ["RUSTC_WRAPPER"], stand_in := os.path.join(scratch, os.path.basename(linker)))
+    os.symlink(shim, stand_in := os.path.join(scratch, os.path.basename(linker)))
     directory = os.open(scratch, os.O_PATH)
     try:
         with socket.socket(socket.AF_UNIX) as listener:

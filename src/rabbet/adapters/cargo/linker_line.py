@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from rabbet.adapters.cargo.rlibs import MODULE_ENDING, Crates, indexed_archive, module_in, read_rlib, takes_part_in_lto
-from rabbet.system import archives
+from rabbet.system import archives, elf
 from rabbet.system.arguments import expand_response_files, response_file
 from rabbet.system.errors import HandOver
 from rabbet.system.files import read_file, write_in
@@ -14,7 +14,8 @@ from rabbet.system.files import read_file, write_in
 _FOR_THE_PLUGIN = re.compile(r"(-Wl,-plugin-opt=O\w,)?-plugin-opt=mcpu=(?P<processor>.*)|-plugin-opt=O\w")
 # It makes the linker take each crate's exports out of its archive.
 _DEMANDS = "symbols.o"
-_LISTS_OF_EXPORTS = re.compile(r"(?:-Wl,)?--(?:version-script|dynamic-list)[=,](.*)")
+# It also lists the allocator's and the panic runtime's functions, which LTO makes local.
+_OF_THE_RUNTIME = "_7___rustc"
 _LONGEST_LINE = 1 << 17
 
 
@@ -31,12 +32,11 @@ class LinkerLine:
         self.output = self._arguments[self._arguments.index("-o") + 1]
 
     def crates(self) -> Crates:
-        lists = (found[1] for found in map(_LISTS_OF_EXPORTS.fullmatch, self._arguments) if found)
-        texts = (os.fsdecode(read_file(path)) for path in lists if os.path.isfile(path))
         return Crates(
             [module_in(archives.Member(os.path.basename(path), read_file(path))) for path in self._objects],
             [module for rlib in self._rlibs.values() for module in rlib.modules],
-            {word for text in texts for word in re.findall(r'[^\s;"]+', text)},
+            self._exports(),
+            self._redefined(),
         )
 
     def after_lto(self, codes: Sequence[bytes | bytearray], scratch: str, *, folds: bool) -> list[str]:
@@ -55,6 +55,17 @@ class LinkerLine:
         if sum(map(len, arguments)) > _LONGEST_LINE:
             return ["@" + write_in(scratch, "arguments", response_file(arguments))]
         return arguments
+
+    def _exports(self) -> set[str]:
+        demands = (read_file(word) for word in self._arguments if os.path.basename(word) == _DEMANDS)
+        return {name for code in demands for name in elf.undefined_names(code) if _OF_THE_RUNTIME not in name}
+
+    def _redefined(self) -> set[str]:
+        """There are many ways to spell a linker's option, so this takes all words of a line that has either."""
+        files = (found[1] for word in self._arguments for found in re.finditer(r"(?:^|,)@([^,]+)", word))
+        text = " ".join([*self._arguments, *(os.fsdecode(read_file(path)) for path in files if os.path.isfile(path))])
+        words = set(re.split(r"""[\s,="']+""", text))
+        return words if words & {"--wrap", "-wrap", "--defsym", "-defsym"} else set()
 
     def _can_fold(self) -> bool:
         """These linkers heed the compiler's list of the symbols whose addresses matter."""

@@ -38,7 +38,7 @@ def backend_for(line: RustcLine, rustc: str, scratch: str) -> RustcBackend:
 
 
 def compile_crates(crates: Crates, line: RustcLine, backend: RustcBackend, session: Session) -> Flow[list[bytearray]]:
-    own, libraries, exports = crates
+    own, libraries, exports, redefined = crates
     # rustc's order, which is that of the constructors and of the members of a named section.
     modules = [*own, *sorted(libraries)]
     names, contents = [module.name for module in modules], [module.bitcode for module in modules]
@@ -47,7 +47,7 @@ def compile_crates(crates: Crates, line: RustcLine, backend: RustcBackend, sessi
     inputs = LtoInputs(
         names,
         contents,
-        resolve_crates(names, tables, exports, makes_library=makes_library),
+        resolve_crates(names, tables, exports, redefined, makes_library=makes_library),
         tables,
         backend,
         makes_library,

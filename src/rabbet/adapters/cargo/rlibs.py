@@ -25,7 +25,9 @@ class Crates(NamedTuple):
     """The last crate's modules, which have not been optimized."""
     libraries: list[NamedModule]
     exports: set[str]
-    """Every word in the link's lists of exports."""
+    """What rustc asks of the linker by name."""
+    redefined: set[str]
+    """Every word that the linker's `--wrap` or `--defsym` may mean."""
 
 
 class Rlib(NamedTuple):

@@ -1,4 +1,4 @@
-// Stands between cargo and rustc under the name `rustc-wrapper`, and under any other between rustc and its linker.
+// Stands between cargo and rustc; or, where there is a socket beside it, between rustc and its linker.
 //
 // It runs for every crate, so it must cost nothing and change nothing. Python takes too long to start, and a shell
 // alters the environment, which `env!` can see: dash even drops `CARGO_BIN_EXE_my-tool`.
@@ -38,28 +38,38 @@ static int is_optimized_program(char **arguments) {
   return is_program && is_optimized;
 }
 
+static char *taken_from_environment(const char *name) {
+  char *value = strdup(getenv(name) ? getenv(name) : "");
+  unsetenv(name);
+  return value;
+}
+
+// `command.py` says what these variables mean. rustc gets the environment that it would have had without us.
 static int wrap_rustc(int count, char **arguments) {
-  char *rabbet = getenv("RABBET_CARGO"), *users = getenv("RABBET_CARGO_WRAPPER"), *hint = getenv("RABBET_CARGO_HINT");
-  for (char **argument = arguments + 1; rabbet && *argument; argument++) {
+  char *rabbet = taken_from_environment("RABBET_CARGO"), *name = taken_from_environment("RABBET_CARGO_COMMAND");
+  char *users = taken_from_environment("RABBET_CARGO_WRAPPER"), *hint = taken_from_environment("RABBET_CARGO_HINT");
+  char *displaced = taken_from_environment("RABBET_CARGO_DISPLACED");
+  if (*displaced) putenv(displaced);
+  else unsetenv("RUSTC_WRAPPER");
+
+  for (char **argument = arguments + 1; *rabbet && *argument; argument++) {
     if (may_ask_for_lto(*argument)) {
-      char **command = calloc(count + 2, sizeof *command);
-      command[0] = rabbet;
-      command[1] = "--wrap-rustc";
-      memcpy(command + 2, arguments + 1, (count - 1) * sizeof *command);
+      char *start[] = {rabbet, "--wrap-rustc", name, arguments[0], users};
+      char **command = memcpy(calloc(count + 5, sizeof *command), start, sizeof start);
+      memcpy(command + 5, arguments + 1, (count - 1) * sizeof *command);
       return become(command);
     }
   }
-  if (hint && is_optimized_program(arguments)) fprintf(stderr, "%s\n", hint);
-  if (!users || !*users) return become(arguments + 1);
+  // Not through cargo, which would repeat it later, also without us.
+  if (*hint && is_optimized_program(arguments)) dprintf(open("/dev/tty", O_WRONLY | O_CLOEXEC), "\r\033[K%s\n", hint);
   arguments[0] = users;
-  return become(arguments);
+  return become(*users ? arguments : arguments + 1);
 }
 
 // Sends our arguments to the socket beside us, and runs the command that comes back. Each word ends with a zero.
-static int stand_in_for_linker(char **arguments) {
+static int stand_in_for_linker(int directory, char **arguments) {
   // A socket's address is too short for most paths.
   struct sockaddr_un address = {.sun_family = AF_UNIX};
-  int directory = open(dirname(arguments[0]), O_PATH | O_CLOEXEC);
   snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/.socket", directory);
   int connection = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
   if (connect(connection, (struct sockaddr *)&address, sizeof address) != 0) return 1;
@@ -81,6 +91,6 @@ static int stand_in_for_linker(char **arguments) {
 
 int main(int count, char **arguments) {
   if (count < 2) return 2;
-  int is_wrapper = strcmp(basename(strdup(arguments[0])), "rustc-wrapper") == 0;
-  return is_wrapper ? wrap_rustc(count, arguments) : stand_in_for_linker(arguments);
+  int directory = open(dirname(strdup(arguments[0])), O_PATH | O_CLOEXEC);
+  return faccessat(directory, ".socket", F_OK, 0) ? wrap_rustc(count, arguments) : stand_in_for_linker(directory, arguments);
 }

@@ -23,7 +23,7 @@ def finish_static_library(
         raise HandOver("rustc has not called its linker")
     stem = line.name + line.codegen.get("extra-filename", "")
     path = os.path.join(line.values("--out-dir")[-1], f"lib{stem}.a")
-    crates, others = Crates([], [], set()), []
+    crates, others = Crates([], [], set(), set()), []
     for member in archives.read_members(path):
         if not member.name.endswith(MODULE_ENDING) or member.name.startswith(BUILTINS):
             others.append(member)
@@ -37,7 +37,7 @@ def _joined(codes: Sequence[bytearray], rustc: Rustc, scratch: str) -> bytes:
     """One object, in which all of Rust's own symbols are local: a program may link several such libraries."""
     paths = [write_in(scratch, f"lto.{number}.o", code) for number, code in enumerate(codes)]
     joined, inputs = os.path.join(scratch, "joined.o"), write_in(scratch, "parts", response_file(paths))
-    rustc.run("rust-lld", ["-flavor", "gnu", "-r", "--unique", f"@{inputs}", "-o", joined])
+    rustc.run("rust-lld", ["-flavor", "gnu", "-r", f"@{inputs}", "-o", joined])
     defined = (os.fsdecode(name) for name, is_defined in Relocatable(read_file(joined)).global_names() if is_defined)
     own = (name for name in defined if not is_for_c(name) or re.search(promoted_names.SUFFIX_PATTERN, name))
     flags = ["--remove-section=.llvm_addrsig", *(f"--localize-symbol={name}" for name in own)]

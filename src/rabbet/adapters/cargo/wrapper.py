@@ -1,7 +1,6 @@
 """A call of rustc that may ask for LTO, as `shim.c` has handed it on."""
 
 import os
-from collections.abc import Sequence
 from typing import NoReturn
 
 from rabbet.adapters.cargo.rustc_line import RustcLine
@@ -9,16 +8,17 @@ from rabbet.system.files import read_file
 from rabbet.toolchain.spawning import become, original_environment
 
 
-def wrap_rustc(command: Sequence[str]) -> NoReturn:
+def wrap_rustc(cargos_name: str, shim: str, users_wrapper: str, *command: str) -> NoReturn:
     """The command starts with rustc, or with a wrapper for the workspace's crates, such as clippy."""
-    users = [wrapper] if (wrapper := os.environ.get("RABBET_CARGO_WRAPPER")) else []
+    users = [users_wrapper] if users_wrapper else []
     at = next((at for at, word in enumerate(command) if word.startswith(("-", "@"))), len(command))
     line = RustcLine([word for argument in command[at:] for word in _expanded(argument)])
     if not at or not line.does_lto:
         become([*users, *command], environment=original_environment())
     from rabbet.adapters.cargo.last_step import run_last_step
+    from rabbet.adapters.cargo.notices import CargoCommand
 
-    run_last_step([*users, *command[: at - 1]], command[at - 1], command[at:], line)
+    run_last_step([*users, *command[: at - 1]], command[at - 1], command[at:], line, CargoCommand(cargos_name, shim))
 
 
 def _expanded(argument: str) -> list[str]:

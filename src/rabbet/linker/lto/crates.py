@@ -19,9 +19,14 @@ def is_for_c(name: str) -> bool:
 
 
 def resolve_crates(
-    names: Sequence[str], tables: Sequence[LinkerSymbols], listed: Collection[str], *, makes_library: bool
+    names: Sequence[str],
+    tables: Sequence[LinkerSymbols],
+    listed: Collection[str],
+    redefined: Collection[str],
+    *,
+    makes_library: bool,
 ) -> list[Verdicts]:
-    """`listed` are the words of the link's lists of exports."""
+    """`listed` are exported whatever their names look like. The linker may give `redefined` another meaning."""
     owners: dict[str, int] = {}
     strong: set[str] = set()
     for at, table in enumerate(tables):
@@ -37,6 +42,8 @@ def resolve_crates(
     verdicts = [Verdicts(set(), set(), set(), set()) for _ in tables]
     for name, at in owners.items():
         verdicts[at].prevailing.add(name)
+        if name in redefined:
+            verdicts[at].redefined.add(name)
         if name in listed or is_for_c(name):
             verdicts[at].visible.add(name)
             if not makes_library and name in strong:

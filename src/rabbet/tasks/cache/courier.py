@@ -72,7 +72,7 @@ class _Courier:
         try:
             content = self._opened().get(key)
             self._replies.put((sharing.FOUND if content else sharing.MISSING, key, content))
-        except Exception as error:
+        except BaseException as error:  # A panic of the client's is no `Exception`.
             self._give_up(sharing.FAILED, error)
         self._patience.note(-1)
 
@@ -80,13 +80,13 @@ class _Courier:
         try:
             self._opened().put(key, content)
             self._replies.put((sharing.STORED, key, b""))
-        except Exception as error:
+        except BaseException as error:
             self._give_up(sharing.READ_ONLY, error)
 
     def _opened(self) -> SharedStore:
         return self._store.result()
 
-    def _give_up(self, verdict: bytes, error: Exception) -> None:
+    def _give_up(self, verdict: bytes, error: BaseException) -> None:
         # Only our own words leave this process: a library's may quote the credentials.
         reason = str(error) if isinstance(error, Fault) else f"its client has failed with {type(error).__name__}"
         self._replies.put((verdict, b"", reason.encode()))

@@ -72,8 +72,12 @@ class _Bucket:
         except ImportError:
             raise Fault("S3 needs an extra: pip install '.[s3]'") from None
         bucket, _, prefix = url.removeprefix(S3).partition("/")
+        # A secret that was pasted into a CI system often ends with a line break.
+        os.environ |= {name: value.strip() for name, value in os.environ.items() if name.startswith("AWS_")}
         settings = _credentials()
         if endpoint := os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"):
+            if not re.fullmatch(r"https?://\S+", endpoint):
+                raise Fault("AWS_ENDPOINT_URL must be a URL that begins with https:// or http://")
             settings["endpoint"] = endpoint.rstrip("/")
         retries: Any = {"max_retries": 2, "retry_timeout": timedelta(seconds=2)}
         # An endpoint that begins with `http:` is the user's own choice.

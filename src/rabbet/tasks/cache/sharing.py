@@ -44,7 +44,7 @@ class SharedPlace(NamedTuple):
             return None
         if mode not in ("read", "write"):
             raise RabbetError(f"{MODE} must be `read` or `write`")
-        if not re.match(r"\s*[\w+.-]+://", location):
+        if not re.match(r"(?i)\s*([\w+.-]+://|s3:)", location):
             return cls(os.path.abspath(os.path.expanduser(location)), mode == "write")
         # The value is not repeated, since a password may be in it.
         if not re.fullmatch(rf"{S3}[\w.-]+(/[^@?#]*)?", location := location.strip()):
@@ -62,8 +62,9 @@ class SharedCache:
         self.place = place
         self.is_readable, self.is_writable = True, place.writes
         self.stored: list[bytes] = []
+        """The keys of what is known to be there."""
         self.warnings: list[str] = []
-        """The keys of what has arrived there, and what the user has yet to be told. The caller empties both."""
+        """What the user has yet to be told. The caller empties both."""
         self._awaited: dict[bytes, Promise[bytes]] = {}
         self._has_warned = False
         self._pid = self._requests = self._replies = self._uploads = 0

@@ -83,6 +83,8 @@ class Store:
         try:
             write_entry(self._path(key), sealed)
             self._added += sum(map(len, sealed))
+        except FileNotFoundError:
+            pass  # Someone cleared the cache just now.
         except OSError as error:
             self._writable = False
             warn(f"cannot write to the cache in '{self.directory}': {error.strerror}; going on without it")
@@ -164,8 +166,6 @@ def write_entry(path: str, pieces: Sequence[bytes]) -> None:
             file.writelines(pieces)
         os.replace(staged, path)
         staged = ""
-    except FileNotFoundError:
-        pass  # Someone cleared the cache just now.
     finally:
         if staged:
             with suppress(OSError):
