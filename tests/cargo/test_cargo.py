@@ -101,15 +101,15 @@ def script(name, text):
     ids=lambda profile: "-".join(profile.values()),
 )
 def test_the_program_is_that_of_rustcs_lto(profile):
+    if {"LTO", "INCREMENTAL"} & profile.keys():
+        write("engine/src/lib.rs", Path("engine/src/lib.rs").read_text().replace("#[link_section", "// "))
+        edit("app/src/main.rs", "[u32; 2]", "[u32; 1]")
+    if "PANIC" not in profile:
+        edit("app/src/main.rs", "let unused = 1;", 'let _ = std::panic::catch_unwind(|| { println!("a"); panic!() });')
     ours, stock = both_programs(**{f"CARGO_PROFILE_RELEASE_{name}": value for name, value in profile.items()})
-    if "LTO" in profile:
-        # rustc's own order of constructors and section members differs between its two kinds of LTO.
-        assert behaviour(ours)[0] == behaviour(stock)[0] == 3
-        assert panic_of(ours)[::2] == panic_of(stock)[::2]
-        assert not symbols(ours)
-        return
     assert behaviour(ours) == behaviour(stock)
     assert panic_of(ours) == panic_of(stock)
+    assert bool(symbols(ours)) == bool(symbols(stock))
     assert not [name for name in symbols(ours) if ".rabbet." in name or name.startswith("constant.")]
     assert os.path.getsize(ours) < 1.1 * os.path.getsize(stock)
 
@@ -234,6 +234,11 @@ def test_what_only_rustc_can_do_goes_to_rustc():
     ]
     assert os.path.exists("target/release/my-app.dwp")
     assert json.loads(Path("stats").read_text())["fallbacks"]
+
+
+def test_constructors_whose_order_only_rustc_knows():
+    said = cargo("rabbet", "build", *APP, CARGO_PROFILE_RELEASE_CODEGEN_UNITS="4").stderr
+    assert "rustc's order in the section '.init_array' is known only for" in said
 
 
 def test_the_linker_wraps_and_exports_what_it_would_after_rustcs_lto():

@@ -55,6 +55,10 @@ class RustcBackend(NamedTuple):
         # The one module of rustc's LTO has this from the last crate.
         if self.is_pie and not module.flag("PIE Level"):
             module.add_flag("PIE Level", _LARGE_PIE)
+        # It has no debug info, so what is inlined into it drops out of backtraces. rustc's second pipeline inlines it.
+        for function in module.defined_functions() if self.pipeline == "default" else ():
+            if function.name.partition(".")[0] == "__rust_try":
+                function.add_attribute("alwaysinline")
         tuning = PassTuning(
             vectorizes_loops=self.level in "23",
             unrolls=self.level in "123",

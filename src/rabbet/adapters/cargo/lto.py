@@ -53,6 +53,7 @@ def compile_crates(crates: Crates, line: RustcLine, backend: RustcBackend, sessi
         makes_library,
         collects_sections=True,
         are_crates=True,
+        has_known_order=line.has_known_order,
         optimized=[at >= len(own) for at in range(len(modules))],
         drops_debug_info=line.drops_debug_info,
     )

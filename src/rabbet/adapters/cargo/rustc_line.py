@@ -59,6 +59,12 @@ class RustcLine:
         return self.codegen.get("strip", "none") != "none" and self.kinds != {"staticlib"}
 
     @property
+    def has_known_order(self) -> bool:
+        """Of the modules in LTO. Otherwise it goes by their sizes and by hashes."""
+        is_one_unit = self.codegen.get("codegen-units") == "1" and "incremental" not in self.codegen
+        return is_one_unit and self.codegen["lto"] != "thin"
+
+    @property
     def is_pic(self) -> bool:
         return self.codegen.get("relocation-model", "pic") != "static"
 

@@ -71,8 +71,8 @@ def _compile(
 ) -> Flow[Listing]:
     inputs = _open_inputs(chosen, giants, helper, session)
     seen = [[sorted(verdicts.visible), sorted(verdicts.final)] for verdicts in chosen.verdicts]
-    how = [chosen.makes_library, chosen.collects_sections, chosen.are_crates, chosen.optimized]
-    key = session.cache.key("link", options, seen, how, *(each.key for each in inputs))
+    how = [chosen.makes_library, chosen.collects_sections, chosen.are_crates, chosen.has_known_order]
+    key = session.cache.key("link", options, seen, how, chosen.optimized, *(each.key for each in inputs))
     if listing := (yield from find_listing(key, JOINED, session)):
         return listing
     return record_listing(key, (yield from compile_inputs(chosen, inputs, options, helper, session)), session)

@@ -4,12 +4,14 @@
 what lld's join itself does to a module (`LTO::addRegularLTO` and `LTO::runRegularLTO` in LLVM).
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from rabbet.cutter.model import Survey
 from rabbet.cutter.survey.ties import Ties
 from rabbet.inputs import thin_modules
+from rabbet.inputs.sections import FUNCTION
 from rabbet.linker.lto.inputs import LtoInputs
 from rabbet.linker.lto.structors import DEFAULT_PRIORITY
 from rabbet.llvm.library_calls import may_be_added
@@ -76,9 +78,7 @@ def check_link(chosen: LtoInputs) -> None:
 def check_inputs(chosen: LtoInputs, facts: Sequence[InputFacts]) -> None:
     """Raises MustJoin."""
     if chosen.are_crates:
-        for name, each in zip(chosen.names, facts, strict=True):
-            if each.among_others.obstacle:
-                raise MustJoin(f"{name}: {each.among_others.obstacle}")
+        _check_crates(chosen, [each.among_others for each in facts])
         return
     link = thin_modules.Link(len({each.summary for each in facts}) > 1, chosen.makes_library, chosen.collects_sections)
     try:
@@ -94,6 +94,21 @@ def check_inputs(chosen: LtoInputs, facts: Sequence[InputFacts]) -> None:
     is_mixed = any(not keyed.isdisjoint(each.unkeyed_priorities) for each in listing)
     if len({each.summary for each in listing}) > 1 or (is_mixed and has_one_list_of_structors(facts)):
         raise MustJoin("only one list of constructors can have lld's order")
+
+
+def _check_crates(chosen: LtoInputs, crates: Sequence[thin_modules.Prepared]) -> None:
+    # How many of each section's members could come in another order. Those of one library module stay together.
+    movable = Counter[str]()
+    for at, (name, crate) in enumerate(zip(chosen.names, crates, strict=True)):
+        if crate.obstacle:
+            raise MustJoin(f"{name}: {crate.obstacle}")
+        for section, kinds in crate.sections.items():
+            variables = len(kinds) - kinds.count(FUNCTION)
+            movable[section] += min(variables, 1) if at else variables
+    if not chosen.has_known_order and (unordered := [section for section, count in movable.items() if count > 1]):
+        raise MustJoin(
+            f"rustc's order in the section '{min(unordered)}' is known only for lto = \"fat\" with codegen-units = 1"
+        )
 
 
 def has_one_list_of_structors(facts: Sequence[InputFacts]) -> bool:

@@ -37,6 +37,8 @@ class LtoInputs(NamedTuple):
     collects_sections: bool
     are_crates: bool = False
     """Rust's crates mean the same with LTO and without, so nothing that a join would do to them has to be repeated."""
+    has_known_order: bool = True
+    """Otherwise rustc would put them in another order, and would spread the first over several modules."""
     optimized: Sequence[bool] = ()
     """Whether each was optimized when it was compiled, where its bitcode does not tell."""
     drops_debug_info: bool = False
