@@ -1,5 +1,6 @@
 """`cargo rabbet` beside cargo with `lto = "fat"` and one codegen unit, and with `lto = "thin"`."""
 
+import itertools
 import json
 import os
 import random
@@ -55,18 +56,19 @@ class Crates(Bench):
 
         run(*thin("build"))
         for what, sources, peers in (("the last crate", last_crate, {THIN: thin}), ("a library", library, {})):
-            times = [seconds(ours("build")) for _ in self._edits(sources, 2 * self.rounds + 1)]
+            times = list(itertools.islice(self._rebuilds(sources, ours("build")), 2 * self.rounds + 1))
             for peer, command in {FAT: fat, **peers}.items():
                 yield Row(f"{label}: a line added to {what}", statistics.median(times), peer, seconds(command("build")))
 
-    def _edits(self, sources: list[Path], count: int) -> Iterator[None]:
-        """Each adds a line to a function, and must change the program's code."""
+    def _rebuilds(self, sources: list[Path], build: Command) -> Iterator[float]:
+        """After a line is added to one function after another. One that the program does not use does not count."""
         header = r"(?m)^(    )?(pub(\(crate\))? )?fn \w+[^;{]*\{\n(?!\s*#!)"
         places = [(source, found[0]) for source in sources for found in re.finditer(header, _without_tests(source))]
-        for source, line in random.Random(2026).sample(places, count):
+        for source, line in random.Random(2026).sample(places, len(places)):
             source.write_text(source.read_text().replace(line, f"{line}std::hint::black_box(1);\n", 1))
-            yield
-            assert json.loads(self.stats.read_text())["compiled"]
+            time = seconds(build)
+            if json.loads(self.stats.read_text())["compiled"]:
+                yield time
 
 
 def _cargo(tree: Path, kind: str, debug: bool, action: str) -> Command:

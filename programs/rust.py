@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from programs import apt_for_sources, once, run
+from rabbet.toolchain.downloading import download_packages
+from rabbet.toolchain.version import TUNED_PACKAGE
 
 _REGISTRY = "usr/share/cargo/registry"
 
@@ -48,6 +50,11 @@ class RustProgram(NamedTuple):
             run("apt-get", "-qq", "download", *re.findall(r"(?m)^Inst (librust-\S+)", plan), cwd=scratch)
             for crate in scratch.glob("*.deb"):
                 run("dpkg-deb", "--extract", crate, out)
+
+
+def toolchain() -> Path:
+    """The prefix of a Rust with our LLVM, from conda-forge."""
+    return once("rust", lambda out: download_packages(str(out), f"{out}-downloads", ["==".join(TUNED_PACKAGE)]))
 
 
 RUST_PROGRAMS = {

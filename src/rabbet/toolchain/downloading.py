@@ -43,8 +43,8 @@ def installing(what: str, directory: str) -> Iterator[None]:
         raise cannot(f"install {what} into '{directory}'", error) from None
 
 
-def download_packages(prefix: str, downloads: str) -> None:
-    """Make a conda prefix with LLVM's tools and all that they need."""
+def download_packages(prefix: str, downloads: str, wanted: Sequence[str] = version.CONDA_PACKAGES) -> None:
+    """Make a conda prefix with these packages and all that they need."""
     from pathlib import Path
 
     import rattler
@@ -52,7 +52,7 @@ def download_packages(prefix: str, downloads: str) -> None:
     async def solve_and_install() -> None:
         packages = await rattler.solve(
             [_CHANNEL],
-            version.CONDA_PACKAGES,
+            wanted,
             gateway=rattler.Gateway(cache_dir=Path(downloads, "index")),
             virtual_packages=rattler.VirtualPackage.detect(),
         )

@@ -22,6 +22,7 @@ from rabbet.adapters.cargo.rustc_line import RustcLine
 from rabbet.adapters.cargo.rustc_process import RustcProcess
 from rabbet.adapters.cargo.static_library import finish_static_library
 from rabbet.adapters.cargo.symbols import tidy_symbols
+from rabbet.builder.debug_values import bitcode_helper
 from rabbet.system.errors import HandOver, RabbetError, warn
 from rabbet.system.files import write_file
 from rabbet.tasks.session import Session, SessionOptions
@@ -67,6 +68,10 @@ def _in_parts(
         _standing_in_for(linker, cargo.shim, scratch) as (stand_in, listener),
         RustcProcess([*command, *line.without_lto(stand_in)], said) as process,
     ):
+        # While rustc's front end runs.
+        session.pool.start_workers(1)
+        if not line.drops_debug_info:
+            bitcode_helper(session)
         backend = backend_for(line, command[-1], scratch)
 
         def compile_(crates: Crates) -> list[bytearray]:

@@ -19,7 +19,7 @@ from rabbet.tasks.session import Session
 from rabbet.toolchain.spawning import Started
 
 # Rust's parts import so much that small ones would cost a cold build a fifth more.
-_SIZES = PartSizes(in_a_link=128 << 10, largest_tree=256 << 10, shares_parts=False)
+_SIZES = PartSizes(in_a_link=192 << 10, largest_tree=384 << 10, shares_parts=False)
 _PROBE = b"#![no_std] #[no_mangle] pub fn probe() {}"
 
 
