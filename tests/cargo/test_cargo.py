@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from support import behaviour, needs, symbols, write
 
+import programs.rust
 from rabbet.codegen.rustc import RustcBackend
 from rabbet.codegen.tasks import compile_part
 from rabbet.tasks.session import Session, SessionOptions
@@ -283,6 +284,12 @@ def test_another_llvm_means_plain_cargo():
         r"rustc \S+ has LLVM 17\S+, and Rabbet needs LLVM 22; running plain cargo",
         *re.findall("rabbet: warning: (.*)", said),
     )
+
+
+@pytest.mark.slow
+def test_the_rust_release_that_the_tuned_library_is_from():
+    in_parts("build", *APP, PATH=f"{programs.rust.toolchain()}/bin:{os.environ['PATH']}")
+    assert behaviour("target/release/my-app")[0] == 3
 
 
 @pytest.mark.parametrize(("level", "processor"), [("3", "x86-64-v3"), ("z", "x86-64")])

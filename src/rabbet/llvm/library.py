@@ -64,7 +64,7 @@ class Field(Generic[T]):
 def load(path: str) -> None:
     if lib.handle is not None:
         return  # A worker that was forked from the JIT's server.
-    lib.path, lib.is_tuned = path, os.path.basename(path) == tuned.LIBRARY
+    lib.path, lib.is_tuned = path, tuned.is_ours(path)
     try:
         lib.handle = open_with_mimalloc(os.path.dirname(path)) if lib.is_tuned else ffi.dlopen(path, ffi.RTLD_LAZY)
     except OSError as error:

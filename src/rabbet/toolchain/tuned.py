@@ -38,6 +38,12 @@ def to_use(data: str) -> str:
     return directory if not is_turned_off() and os.path.exists(os.path.join(directory, MANIFEST)) else ""
 
 
+def is_ours(library: str) -> bool:
+    """The Rust release that it comes from has one of the same name, without the allocator."""
+    directory, name = os.path.split(library)
+    return name == LIBRARY and os.path.exists(os.path.join(directory, MANIFEST))
+
+
 def packages_in(directory: str) -> str:
     with open(os.path.join(directory, MANIFEST)) as manifest:
         return manifest.read()
