@@ -14,6 +14,8 @@ BARS = [
     ("SQLite, against llc", COLD, "SQLite: cold build |", "llc + link"),
     ("CPython's link, against ThinLTO", COLD, "CPython: cold |", "ThinLTO"),
     ("A function of 40,000 statements, against clang -O2", COLD, "40,000 statements: cold build", "clang -O2"),
+    ("ripgrep's last step, against Rust's fat LTO", COLD, "ripgrep: its last step", 'lto = "fat"'),
+    ("ripgrep, against Rust's fat LTO", EDIT, "ripgrep: a line added to the last crate", 'lto = "fat"'),
     ("SQLite, against clang -O2", EDIT, "SQLite: one edit, median", "clang -O2"),
     ("SQLite with -g, a line added, against clang -O2", EDIT, "SQLite -g: a line added near the top, median", "clang"),
     ("CPython's link, against ThinLTO with its cache", EDIT, "CPython: one edit", "ThinLTO"),
@@ -25,7 +27,7 @@ def main() -> None:
     tables = (DOCS / "benchmarks.md").read_text()
     ratios = [_ratio(tables, start, peer) for *_, start, peer in BARS]
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "rabbet", "font.family": "sans-serif"})
-    figure = Figure(figsize=(8, 3.2), layout="constrained")
+    figure = Figure(figsize=(8, 3.8), layout="constrained")
     axes = figure.subplots()
     for colour, label in ((COLD, "Cold"), (EDIT, "After an edit")):
         places = [place for place, bar in enumerate(BARS) if bar[1] == colour]

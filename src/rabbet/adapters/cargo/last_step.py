@@ -38,9 +38,10 @@ def run_last_step(
     said: set[bytes] = set()
     try:
         process, statistics = _in_parts([*wrappers, rustc], line, cargo, said)
-    except (RabbetError, OSError) as reason:
+    except Exception as error:  # Not even a bug of ours is to cost the build.
+        reason = str(error) if isinstance(error, RabbetError | OSError) else f"internal error ({error!r})"
         statistics = Statistics(Timeline())
-        statistics.fallbacks.append(Fallback(line.name, str(reason)))
+        statistics.fallbacks.append(Fallback(line.name, reason))
         with RustcProcess([*wrappers, rustc, *arguments], said) as process:
             process.finish()
         # If it has failed too, its own message tells the cause.

@@ -11,7 +11,7 @@ from rabbet.system.errors import HandOver
 from rabbet.system.files import read_file, write_in
 
 # `-Clinker-plugin-lto` adds these, as one argument for a C compiler and as two for a linker.
-_FOR_THE_PLUGIN = re.compile(r"(-Wl,-plugin-opt=O\w,)?-plugin-opt=mcpu=(?P<processor>.*)|-plugin-opt=O\w")
+_FOR_THE_PLUGIN = re.compile(r"(-Wl,-plugin-opt=O\w,)?-plugin-opt=mcpu=.*|-plugin-opt=O\w")
 # It makes the linker take each crate's exports out of its archive.
 _DEMANDS = "symbols.o"
 # It also lists the allocator's and the panic runtime's functions, which LTO makes local.

@@ -57,9 +57,8 @@ def compile_crates(crates: Crates, line: RustcLine, backend: RustcBackend, sessi
         optimized=[at >= len(own) for at in range(len(modules))],
         drops_debug_info=line.drops_debug_info,
     )
-    codes = yield from compile_apart(
-        inputs, PartOptions(backend, Product.EXECUTABLE, optimize=True, sizes=_SIZES), None, session
-    )
+    options = PartOptions(backend, Product.EXECUTABLE, optimize=True, sizes=_SIZES)
+    codes = yield from compile_apart(inputs, options, giants=None, session=session)
     if codes is None:
         raise HandOver(session.statistics.joined_because)
     return codes
