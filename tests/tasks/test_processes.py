@@ -36,11 +36,16 @@ def stuck_build():
     os.mkfifo("pipe")
     write("output", "old")
     command = [*RABBET, "build", write("stuck.ll", STUCK), "-o", "output", "--optimize", "none"]
-    with psutil.Popen(command, stderr=subprocess.PIPE) as build, open("pipe", "wb"):
+    # Tests that run in the background or under nohup ignore some signals, and so would the build.
+    with psutil.Popen(["env", "--default-signal", *command], stderr=subprocess.PIPE) as build, open("pipe", "wb"):
         workers = build.children(recursive=True)
         assert workers
         yield build, workers
-        wait_until(partial(have_ended, workers))
+        try:
+            wait_until(partial(have_ended, workers))
+        finally:
+            if build.poll() is None:
+                build.kill()
     assert Path("output").read_text() == "old"
     assert sorted(os.listdir()) == ["output", "pipe", "stuck.ll"]
     assert not os.listdir(os.environ["TMPDIR"])
@@ -48,8 +53,6 @@ def stuck_build():
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_an_interrupted_build_leaves_nothing_behind(stuck_build, number):
-    if signal.getsignal(number) is signal.SIG_IGN:
-        pytest.skip("the tests were started with this signal ignored")
     build, _ = stuck_build
     build.send_signal(number)
     assert build.stderr.read() == b""
