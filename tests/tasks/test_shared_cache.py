@@ -15,7 +15,7 @@ from support import CC, RABBET, behaviour, cli, emit_bitcode, error_of, many_fun
 
 import rabbet
 from programs import s3
-from rabbet.tasks.cache.sharing import SharedPlace
+from rabbet.tasks.cache.sharing import FINISH, SharedCache, SharedPlace
 from rabbet.tasks.cache.store import Store
 from rabbet.tasks.cache.tiers import EDITION, Tiers, private
 
@@ -243,6 +243,21 @@ def test_the_shared_cache_cannot_supply_a_private_entry(directory):
     tiers = Tiers(local := Store.from_environment(), SharedPlace.from_environment())
     assert tiers.get(key).result() is None
     assert local.get(key) is None
+
+
+def test_after_a_refused_upload_none_is_waited_for(directory, monkeypatch):
+    write(f"{directory.location}/entries-v1/0", "a file in the place of a folder")
+    shared = SharedCache(SharedPlace.from_environment())
+    refused, taken = bytes(32), b"\xff" * 32
+    shared.put(refused, b"x")
+    shared.put(taken, b"x")
+    while shared.is_writable or not shared.stored:
+        shared.collect()
+    sent = []
+    monkeypatch.setattr(shared, "_send", lambda kind, *_: sent.append(kind))
+    shared.close()
+    assert FINISH not in sent
+    assert len(shared.warnings) == 1
 
 
 def _become_machine(environment):

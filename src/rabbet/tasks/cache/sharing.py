@@ -105,16 +105,16 @@ class SharedCache:
             self._uploads -= 1
             self.stored.append(key)
         elif kind == READ_ONLY:
-            self.is_writable, self._uploads = False, 0
+            self.is_writable = False
             self._warn(f"cannot write to the shared cache '{self.place.location}': {content.decode()}")
         else:
             self._fail(content.decode())
 
     def close(self, *, finishes_uploads: bool = True) -> None:
         self._awaited.clear()
-        if finishes_uploads and self._pid and self._uploads:
+        if finishes_uploads and self.is_writable and self._uploads:
             self._send(FINISH, b"")
-            while self._pid and self._uploads:
+            while self.is_writable and self._uploads:
                 self.collect()
         self._stop_courier()
 
