@@ -13,9 +13,9 @@ from typing import NamedTuple
 from benchmarks.bench import RABBET, Bench, Row
 from benchmarks.measure import Command, interleaved, seconds, spread
 from programs import run, tool
+from rabbet.arch import HOST_TRIPLE
 from rabbet.toolchain.cuda import find_cuda
 from rabbet.toolchain.discovery import find_toolchain
-from rabbet.toolchain.tools import HOST_TRIPLE
 
 SOURCES = Path(__file__).parent / "kernels"
 KERNELS = "gemm tiled_gemm jacobi heat convolution reduction matrix_vector broadcast axpy row_sums"

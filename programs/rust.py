@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from programs import apt_for_sources, once, run
 from rabbet.toolchain.downloading import download_packages
-from rabbet.toolchain.version import TUNED_PACKAGE
+from rabbet.toolchain.version import OLDEST, RELEASES
 
+RUST = RELEASES[OLDEST].tuned_rust
 _REGISTRY = "usr/share/cargo/registry"
 
 
@@ -54,7 +55,7 @@ class RustProgram(NamedTuple):
 
 def toolchain() -> Path:
     """The prefix of a Rust with our LLVM, from conda-forge."""
-    return once("rust", lambda out: download_packages(str(out), f"{out}-downloads", ["==".join(TUNED_PACKAGE)]))
+    return once("rust", lambda out: download_packages(str(out), f"{out}-downloads", [f"rust=={RUST}"]))
 
 
 RUST_PROGRAMS = {

@@ -8,9 +8,9 @@ import pytest
 from support import behaviour, llvm, text_of, write
 
 import rabbet
+from rabbet.arch import HOST_TRIPLE
 from rabbet.offload.platforms.embedded_binaries import placeholder
 from rabbet.toolchain.discovery import find_toolchain
-from rabbet.toolchain.tools import HOST_TRIPLE
 
 HERE = Path(__file__).parent / "offload"
 FLAGS = {

@@ -10,10 +10,10 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from stock_tools import command_for
 
 import programs
 import rabbet
-from programs import tool
 from rabbet.cutter.plan.sizes import PartSizes
 
 CASES = sorted(path for path in (Path(__file__).parent / "cases").iterdir() if path.suffix != ".md")
@@ -25,7 +25,7 @@ UNSELECTABLE = "define i32 @main(i32 %n) {\n  %x = call i32 @llvm.x86.bmi.pdep.3
 
 
 def llvm(name, *arguments, stdin=None):
-    done = subprocess.run([*tool(name), *arguments], input=stdin, capture_output=True)
+    done = subprocess.run(command_for(name, arguments, stdin), input=stdin, capture_output=True)
     assert done.returncode == 0, done.stderr.decode(errors="replace")
     return done.stdout
 

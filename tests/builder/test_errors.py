@@ -33,7 +33,7 @@ BAD_TEXT = {
         "undefined symbol: nowhere",
         "input",
     ],
-    'target triple = "aarch64-linux-gnu"\n' + MAIN: ["input", "aarch64", "-c"],
+    'target triple = "riscv64-linux-gnu"\n' + MAIN: ["input", "riscv64", "-c"],
     'target triple = "abacus-linux-gnu"\n' + MAIN: ["input", "abacus"],
 }
 

@@ -437,10 +437,10 @@ def test_the_perf_map_names_each_compiled_function():
 
 
 def test_another_host_is_refused_by_name_unless_the_run_is_eager():
-    script = "import rabbet.arch, rabbet.cli.main; rabbet.arch.HOST_ARCHITECTURE = 'riscv64'; rabbet.cli.main.main()"
+    script = "import rabbet.arch, rabbet.cli.main; rabbet.arch.HOST_PROCESSOR = 'riscv64'; rabbet.cli.main.main()"
 
     def run_there(*arguments):
         return subprocess.run([sys.executable, "-c", script, "run", *arguments], capture_output=True, timeout=120)
 
-    assert "this machine is riscv64, and the JIT works only on x86_64" in error_of(run_there("absent.c"))
+    assert "this machine is riscv64, and the JIT works only on AArch64 and x86-64" in error_of(run_there("absent.c"))
     assert run_there(write("seven.c", "int main(void) { return 7; }"), "--eager").returncode == 7

@@ -7,9 +7,10 @@ from offloading import HERE, emit, kernels_in, needs_openmp
 from support import behaviour, cli, error_of, llvm, symbols, text_of, write
 
 import rabbet
+from rabbet.arch import HOST_TRIPLE
 from rabbet.offload import MergedModule, build, merge
 from rabbet.toolchain.cuda import find_cuda
-from rabbet.toolchain.tools import HOST_TRIPLE, TOOLS
+from rabbet.toolchain.tools import TOOLS
 
 HEADER = """
 #include <omp.h>

@@ -3,17 +3,22 @@
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
 from support import MAIN, behaviour, cli, error_of, llvm, write
 
 import rabbet
+from rabbet.arch import HOST_PROCESSOR
 from rabbet.cli import toolchain as command
 from rabbet.tasks.cache.keys import software_digest
 from rabbet.tasks.cluster import hosting
-from rabbet.toolchain import discovery, downloading, installation, tuned, version
-from rabbet.toolchain.tools import HOST_ARCHITECTURE, TOOLS
+from rabbet.toolchain import discovery, downloading, locations, tuned, version
+from rabbet.toolchain.tools import TOOLS
+
+RELEASE = version.RELEASES[22]
+OWN, TUNED = partial(locations.own_prefix, 22), tuned.library_name(RELEASE)
 
 
 def mirror(toolchain, prefix):
@@ -27,7 +32,7 @@ def downloads(toolchain, scratch, monkeypatch):
     """A machine with no LLVM, and the list of downloads made on it."""
     made = []
 
-    def download(prefix, _):
+    def download(prefix, *_):
         made.append(prefix)
         time.sleep(0.2)
         mirror(toolchain, prefix)
@@ -45,15 +50,15 @@ def downloads(toolchain, scratch, monkeypatch):
 def test_two_at_once_install_once_and_say_so(downloads, capsys):
     with ThreadPoolExecutor(2) as threads:
         found = {future.result().prefix for future in [threads.submit(discovery.find_toolchain) for _ in range(2)]}
-    assert downloads == [installation.own_prefix()]
+    assert downloads == [OWN()]
     assert found == set(downloads)
     assert "installing LLVM 22" in capsys.readouterr().err
 
 
 def test_an_interrupted_install_is_not_taken_for_a_whole_one(downloads, toolchain):
-    mirror(toolchain, installation.own_prefix())
+    mirror(toolchain, OWN())
     assert discovery.existing_toolchain() is None
-    assert discovery.find_toolchain().prefix == installation.own_prefix()
+    assert discovery.find_toolchain().prefix == OWN()
     assert len(downloads) == 1
 
 
@@ -75,12 +80,12 @@ def test_downloading_can_be_forbidden(downloads, monkeypatch):
 
 
 def test_the_path_is_searched_past_an_old_llvm(downloads, toolchain, monkeypatch):
-    write("old/bin/llc", "#!/bin/sh\necho LLVM version 14.0.6").chmod(0o755)
+    write("old/bin/clang", "#!/bin/sh\necho clang version 14.0.6").chmod(0o755)
     monkeypatch.setenv("PATH", f"{os.path.abspath('old/bin')}:{toolchain.prefix}/bin")
     assert os.path.samefile(discovery.find_toolchain().prefix, toolchain.prefix)
 
 
-@pytest.mark.parametrize("is_beside", [True, False], ids=["in the multiarch directory", "where llc loads it"])
+@pytest.mark.parametrize("is_beside", [True, False], ids=["in the multiarch directory", "where clang loads it"])
 def test_a_prefix_without_the_development_links_is_found(downloads, toolchain, monkeypatch, is_beside):
     prefix = Path("usr/lib/llvm-22").absolute()
     mirror(toolchain, prefix)
@@ -88,7 +93,7 @@ def test_a_prefix_without_the_development_links_is_found(downloads, toolchain, m
     link.unlink()
     library = Path(toolchain.own_library)
     if is_beside:
-        library = prefix.parent / f"{HOST_ARCHITECTURE}-linux-gnu" / link.name
+        library = prefix.parent / f"{HOST_PROCESSOR}-linux-gnu" / link.name
         library.parent.mkdir()
         library.symlink_to(toolchain.own_library)
     monkeypatch.setattr(version, "SYSTEM_PREFIXES", (str(prefix),))
@@ -118,7 +123,7 @@ def tuned_downloads(scratch, monkeypatch):
     """The list of downloads of the tuned library. They bring tiny libraries under the real ones' names."""
     allocating = ("malloc", "calloc", "realloc", "aligned_alloc", "strdup", "free", "option_set")
     contents = {
-        "rust": (tuned.LIBRARY, "void LLVMContextCreate(void) {}"),
+        "rust": (TUNED, "void LLVMContextCreate(void) {}"),
         "mimalloc": (tuned.ALLOCATOR, "".join(f"void mi_{name}(void) {{}}" for name in allocating)),
     }
     for name, source in contents.values():
@@ -148,8 +153,8 @@ def test_the_tuned_library_is_installed_once_and_used_from_then_on(tuned_downloa
         list(threads.map(command.run, [["install", "--fast"]] * 2))
     after = discovery.find_toolchain()
     assert (len(tuned_downloads), after.prefix, after.own_library) == (1, before.prefix, before.library)
-    assert f"library: {scratch}/data/rabbet/tuned-llvm-22/{tuned.LIBRARY}\n" in capsys.readouterr().out
-    assert set(os.listdir(after.tuned)) == {tuned.LIBRARY, tuned.ALLOCATOR, tuned.LOADER, tuned.MANIFEST, "licenses"}
+    assert f"library: {scratch}/data/rabbet/tuned-llvm-22/{TUNED}\n" in capsys.readouterr().out
+    assert set(os.listdir(after.tuned)) == {TUNED, tuned.ALLOCATOR, tuned.LOADER, tuned.MANIFEST, "licenses"}
     assert not os.path.exists(tuned_downloads[0])
     assert software_digest(after) != software_digest(before)
     assert "with the tuned library" in hosting.describe(after)["LLVM"] != hosting.describe(before)["LLVM"]
@@ -176,7 +181,7 @@ def test_the_tuned_library_can_be_overridden(tuned_downloads, monkeypatch, capsy
 
 def test_a_tuned_library_that_does_not_load_is_not_kept(tuned_downloads, scratch):
     source = write("a.c", "extern int missing; int LLVMContextCreate(void) { return missing; }")
-    llvm("clang", "-shared", "-fPIC", "-nostdlib", "-fuse-ld=lld", source, "-o", tuned.LIBRARY)
+    llvm("clang", "-shared", "-fPIC", "-nostdlib", "-fuse-ld=lld", source, "-o", TUNED)
     with pytest.raises(rabbet.RabbetError, match=r"does not work on this machine.*missing"):
         command.run(["install", "--fast"])
     assert [name for name in os.listdir(scratch / "data/rabbet") if not name.endswith(".lock")] == []
@@ -191,7 +196,7 @@ def test_downloading_the_tuned_library_can_be_forbidden(tuned_downloads, monkeyp
 def test_rabbets_own_toolchain_includes_the_tuned_library(tuned_downloads, downloads, monkeypatch):
     monkeypatch.delenv("RABBET_NO_TUNED_LLVM")
     own = discovery.find_toolchain()
-    assert (own.prefix, own.tuned) == (installation.own_prefix(), tuned.directory_in(tuned.data_directory()))
+    assert (own.prefix, own.tuned) == (OWN(), tuned.directory_in(locations.data_directory(), RELEASE))
     os.mkdir(os.path.join(own.prefix, "conda-meta"))
     monkeypatch.setenv("RABBET_LLVM", own.prefix)
     monkeypatch.setenv("XDG_DATA_HOME", os.path.abspath("elsewhere"))

@@ -12,7 +12,6 @@ from rabbet.codegen.levels import LEVELS
 from rabbet.codegen.tasks import compile_part
 from rabbet.tasks.task import Resident, Task
 from rabbet.tasks.workers.process import Worker
-from rabbet.toolchain import tuned
 from rabbet.toolchain.discovery import find_toolchain
 
 pytestmark = pytest.mark.skipif(not find_toolchain().tuned, reason="needs `rabbet toolchain install --fast`")
@@ -47,7 +46,7 @@ def test_a_resident_goes_along_and_the_next_task_stays(run_in_worker, toolchain)
         code = run_in_worker(call, resident=resident, takes_toolchain=True)
         assert int.from_bytes(code[18:20]) == 244  # EM_LANAI
     mapped = run_in_worker(Path("/proc/self/maps").read_text)
-    assert tuned.LIBRARY in mapped
+    assert os.path.basename(toolchain.library) in mapped
     assert os.path.realpath(toolchain.own_library) not in mapped
 
 

@@ -332,8 +332,8 @@ def test_bad_input():
     assert "only with" in error_of(cli("twin", "app.ll", "-o", "o", "--clone-only", "--stackmaps"), 2)
     assert "also an input" in error_of(cli("twin", "app.ll", "-o", "app.ll"))
     assert "twinned already" in error_of(cli("twin", write("twin.bc", rabbet.twin("app.ll")), "-o", "o"))
-    assert "only for x86_64 Linux" in error_of(
-        cli("twin", write("arm.ll", 'target triple = "aarch64-linux-gnu"'), "-o", "o")
+    assert "only for Linux on AArch64 and x86-64" in error_of(
+        cli("twin", write("other.ll", 'target triple = "riscv64-linux-gnu"'), "-o", "o")
     )
     with pytest.raises(rabbet.RabbetError, match="marked, loops, calls"):
         rabbet.twin("app.ll", control_points="all")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from rabbet.builder.options import BuildOptions
 from rabbet.builder.program import build_program
 from rabbet.builder.result import BuildResult, result_of
+from rabbet.inputs.origins import other_machine_of
 from rabbet.inputs.sources import Source
 from rabbet.layout.options import LayoutOptions
 from rabbet.linker.line import LinkLine
@@ -47,6 +48,8 @@ def build(
     std: str | None = None,
     debug: bool = False,
     march: str | None = None,
+    target: str | None = None,
+    sysroot: StrPath | None = None,
     lto: bool = False,
     divide_functions: bool = True,
     interleave: bool = False,
@@ -90,6 +93,8 @@ def tune(
     std: str | None = None,
     debug: bool = False,
     march: str | None = None,
+    target: str | None = None,
+    sysroot: StrPath | None = None,
     lto: bool = False,
     divide_functions: bool = True,
     interleave: bool = False,
@@ -116,9 +121,10 @@ def run_build(
     output = as_text("output", output)
     reports = {kind: as_text(kind, path) for kind, path in (("stats", stats), ("time_trace", time_trace)) if path}
     line = LinkLine.from_keywords(inputs, **keywords)
+    options = _for_machine_of(line, options, keywords)
     _check_outputs([output, *reports.values()], [*line.paths, *layout.paths])
 
-    with Session(SessionOptions.from_keywords(**keywords)) as session:
+    with Session(SessionOptions.from_keywords(line.origins(), **keywords)) as session:
         if layout.wants_map:
             from rabbet.layout.builds import build_with_layout
 
@@ -147,13 +153,22 @@ def run_tune(
     output = as_text("output", output)
     profiles = [] if save_profile is None else [as_text("save_profile", save_profile)]
     line = LinkLine.from_keywords(inputs, **keywords)
+    options = _for_machine_of(line, options, keywords)
     _check_outputs([output, *profiles], line.paths)
 
-    with Session(SessionOptions.from_keywords(**keywords)) as session:
+    with Session(SessionOptions.from_keywords(line.origins(), **keywords)) as session:
         result = tune_program(line, output, as_text("train", train), options, features, session)
     for path in profiles:
         result.profile.save(path)
     return result
+
+
+def _for_machine_of(line: LinkLine, options: BuildOptions, keywords: dict[str, Any]) -> BuildOptions:
+    """Without `target`, the inputs may still say that they are for another machine."""
+    if options.target.chosen or not (triple := other_machine_of(line.inputs)):
+        return options
+    with_target: dict[str, Any] = keywords | {"target": triple}
+    return BuildOptions.from_keywords(**with_target)
 
 
 def _check_outputs(outputs: Sequence[str], inputs: Sequence[str]) -> None:

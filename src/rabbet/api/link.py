@@ -6,6 +6,7 @@ from typing import Any
 
 from rabbet.inputs.joining import link_members
 from rabbet.inputs.loading import load_modules
+from rabbet.inputs.origins import origins_of
 from rabbet.inputs.sources import Source, as_list, open_input
 from rabbet.tasks.session import Session, SessionOptions
 from rabbet.tasks.task import Task
@@ -18,7 +19,7 @@ def link(sources: "Source | Iterable[Source]", *, emit_text: bool = False) -> by
 
 def run_link(sources: "Source | Iterable[Source]", emit_text: bool, **keywords: Any) -> bytes:
     inputs = [open_input(source, number) for number, source in enumerate(as_list(sources), 1)]
-    with Session(SessionOptions.from_keywords(no_cache=True, **keywords)) as session:
+    with Session(SessionOptions.from_keywords(origins_of(inputs), no_cache=True, **keywords)) as session:
         modules = session.wait(load_modules(inputs, session))
         subject = modules[0].name + (f" and {len(modules) - 1} more" if len(modules) > 1 else "")
         return session.wait(Task(partial(link_members, modules, emit_text), "link", subject))

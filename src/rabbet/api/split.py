@@ -6,6 +6,7 @@ from typing import Any
 from rabbet.cutter.part import Part
 from rabbet.cutter.splitting import SplitOptions, split_module
 from rabbet.inputs.loading import load_modules
+from rabbet.inputs.origins import origins_of
 from rabbet.inputs.sources import Source, open_input
 from rabbet.tasks.session import Session, SessionOptions
 
@@ -30,7 +31,7 @@ def split(
 def run_split(source: Source, **keywords: Any) -> Iterator[Part]:
     """Bad arguments raise here, and not at the first part."""
     options, opened = SplitOptions.from_keywords(**keywords), open_input(source)
-    session_options = SessionOptions.from_keywords(no_cache=True, **keywords)
+    session_options = SessionOptions.from_keywords(origins_of([opened]), no_cache=True, **keywords)
 
     def cut() -> Iterator[Part]:
         with Session(session_options) as session:

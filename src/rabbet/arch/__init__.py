@@ -8,30 +8,60 @@ import os
 from functools import cache
 
 from rabbet.arch.interface import Architecture, Stubs
+from rabbet.arch.triples import is_linux, processor_of
+from rabbet.system import elf
 from rabbet.system.errors import RabbetError
-from rabbet.toolchain.tools import HOST_ARCHITECTURE
 
 _DIRECTORY = os.path.dirname(os.path.abspath(__file__))
 
 
 @cache
-def supported() -> dict[str, Architecture]:
-    names = (name for name in sorted(os.listdir(_DIRECTORY)) if os.path.exists(f"{_DIRECTORY}/{name}/__init__.py"))
-    return {name: importlib.import_module(f"{__name__}.{name}").ARCHITECTURE for name in names}
+def _named(name: str) -> Architecture | None:
+    if not name.isidentifier() or not os.path.exists(f"{_DIRECTORY}/{name}/__init__.py"):
+        return None
+    architecture: Architecture = importlib.import_module(f"{__name__}.{name}").ARCHITECTURE
+    return architecture
+
+
+def supported() -> list[Architecture]:
+    return list(filter(None, map(_named, sorted(os.listdir(_DIRECTORY)))))
+
+
+def titles() -> str:
+    """For messages that refuse any other."""
+    return " and ".join(each.title for each in supported())
+
+
+def of(triple: str) -> Architecture | None:
+    """On any system."""
+    return _named(processor_of(triple))
+
+
+def of_linux(triple: str) -> Architecture | None:
+    """None also for another system, and for an ABI with pointers of 32 bits."""
+    return of(triple) if is_linux(triple) and not triple.endswith("32") else None
+
+
+def of_usual_linux(triple: str) -> Architecture | None:
+    """With glibc or musl, for which LLVM has no defaults of their own."""
+    return of_linux(triple) if triple.endswith(("-linux", "-gnu", "-musl")) else None
+
+
+def of_elf(head: bytes) -> Architecture | None:
+    return next((each for each in supported() if each.elf_machine == elf.machine_of(head)), None)
 
 
 def host() -> Architecture:
-    """For code that runs on this machine beside one of Rabbet's runtimes."""
-    if (found := supported().get(HOST_ARCHITECTURE)) and found.include_directory:
+    """For the JIT, whose code runs on this machine."""
+    if found := _named(HOST_PROCESSOR):
         return found
-    raise _refusal("the JIT, profiles and twins work", [name for name, a in supported().items() if a.include_directory])
+    raise RabbetError(f"this machine is {HOST_PROCESSOR}, and the JIT works only on {titles()}")
 
 
+@cache
 def host_stubs() -> Stubs:
-    if (found := supported().get(HOST_ARCHITECTURE)) and found.stubs:
-        return found.stubs
-    raise _refusal("the JIT works", [name for name, each in supported().items() if each.stubs])
+    return host().load_stubs()
 
 
-def _refusal(what: str, names: list[str]) -> RabbetError:
-    return RabbetError(f"this machine is {HOST_ARCHITECTURE}, and {what} only on {' and '.join(names)}")
+HOST_PROCESSOR = os.uname().machine
+HOST_TRIPLE = _host.triple if (_host := _named(HOST_PROCESSOR)) else f"{HOST_PROCESSOR}-unknown-linux-gnu"

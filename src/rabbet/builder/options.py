@@ -11,6 +11,7 @@ from rabbet.inputs.source_options import SourceOptions
 from rabbet.linker.options import LinkOptions, Product
 from rabbet.system.arguments import as_text
 from rabbet.system.errors import UsageError
+from rabbet.toolchain.target import BuildTarget
 
 if TYPE_CHECKING:
     from rabbet.codegen.backend import Backend, LibraryBackend
@@ -35,6 +36,8 @@ class PartOptions(NamedTuple):
     sizes: PartSizes = DEFAULT_SIZES
     hides_lines: bool = True
     """A large module's parts may have stand-ins for their lines. False if the backend leaves them as bitcode."""
+    triple: str = ""
+    """The machine that the module must be for, if any."""
 
 
 class BuildOptions(NamedTuple):
@@ -76,6 +79,8 @@ class BuildOptions(NamedTuple):
         # At -O0 the pipeline is too short to be worth sharing out, and must not drop what nothing uses.
         mode = Optimize.WHOLE if optimize == "parts" and level is LEVELS["0"] else Optimize(optimize)
         processor = None if march is None else as_text("march", march)
+        if processor == "native" and not link.target.is_this_machine:
+            raise UsageError(f"-march=native means this machine, and the build is for {link.target.triple}")
         # With -flto, the inputs are prepared as if for the optimizer, whatever the mode.
         may_divide = mode is Optimize.PARTS or (mode is Optimize.NONE and not lto and level is not LEVELS["0"])
         giants = giant_limits if divide_functions and may_divide else None
@@ -86,9 +91,14 @@ class BuildOptions(NamedTuple):
         return self.link.product
 
     @property
+    def target(self) -> BuildTarget:
+        return self.link.target
+
+    @property
     def code_flags(self) -> list[str]:
-        """clang's flags for the level and the kind of code."""
-        return [f"-O{self.level.name}", "-fPIE" if self.product is Product.EXECUTABLE else "-fPIC"]
+        """clang's flags for the target, the level and the kind of code."""
+        kind = "-fPIE" if self.product is Product.EXECUTABLE else "-fPIC"
+        return [*self.target.clang_flags, f"-O{self.level.name}", kind]
 
     @property
     def clang_flags(self) -> list[str]:
@@ -103,7 +113,8 @@ class BuildOptions(NamedTuple):
 
     def for_parts(self, backend: "Backend") -> PartOptions:
         optimize = self.optimize is Optimize.PARTS
-        return PartOptions(backend, self.product, optimize, self.sources.include_dirs, self.part_sizes)
+        triple = self.target.chosen if self.product is Product.OBJECT else self.target.triple
+        return PartOptions(backend, self.product, optimize, self.sources.include_dirs, self.part_sizes, triple=triple)
 
     def after_optimizer(self) -> Self:
         """For modules that have been retargeted and optimized already."""

@@ -8,6 +8,8 @@ all. The cache is asked three times, and the earlier it knows, the more it spare
 from collections.abc import Sequence
 from functools import partial
 
+from rabbet import arch
+from rabbet.arch.triples import are_for_one_machine
 from rabbet.builder.cutouts import CutModule, Cutout
 from rabbet.builder.listing import Listing, find_listing, record_listing
 from rabbet.builder.model import CompiledModule, Hidden, PartObject, PlannedModule
@@ -29,7 +31,6 @@ from rabbet.llvm.hacks.source_checksums import hide_checksums
 from rabbet.system.errors import RabbetError
 from rabbet.tasks.flows import Flow, Promise
 from rabbet.tasks.session import Session
-from rabbet.toolchain.tools import HOST_TRIPLE
 
 # With less bitcode than this, a further worker would still be starting when the others have finished.
 _BYTES_WORTH_A_WORKER = 1 << 16
@@ -100,11 +101,8 @@ def plan_module(
     bitcode = hidden.module.bitcode if hidden else module.bitcode
     session.pool.start_workers(len(bitcode) // _BYTES_WORTH_A_WORKER + 1)
     survey, repaired = yield from survey_through_cache(name, bitcode, style, session)
-    if not survey.is_for_host and options.product is not Product.OBJECT:
-        raise RabbetError(
-            f"{name} is for {survey.triple}, and {options.product.value} can be linked only for this "
-            f"machine ({HOST_TRIPLE}); use -c to get an object"
-        )
+    if options.triple and not are_for_one_machine(survey.triple, options.triple):
+        raise _for_another_machine(name, survey.triple, options)
     bitcode, checksum_pairs = hide_checksums(repaired or bitcode, survey.source_checksums)
     uncut = Uncut(name, bitcode, survey, style)
     if survey.is_mostly_data:
@@ -113,6 +111,15 @@ def plan_module(
         uncut.read_ahead(session)
     plan = (call_plan if options.optimize else stable_plan)(survey, options.sizes, backend.smallest_part)
     return PlannedModule(uncut, set_locations_apart(plan, survey), hidden, checksum_pairs)
+
+
+def _for_another_machine(name: str, triple: str, options: PartOptions) -> RabbetError:
+    if options.product is Product.OBJECT or arch.of_linux(triple):
+        return RabbetError(f"{name} is for {triple}, and the build is for {options.triple}; generate it for that")
+    return RabbetError(
+        f"{name} is for {triple}, and {options.product.value} can be linked only for Linux on {arch.titles()}; "
+        "use -c to get an object"
+    )
 
 
 def cut_parts(planned: PlannedModule, cut: CutModule, batch: Batch) -> list[Promise[Part]]:

@@ -30,7 +30,7 @@ def prepare_modules(line: LinkLine, options: BuildOptions, session: Session) -> 
         module = yield from prepare_module(item, loading, options, session)
         return (yield from divide_giants(module, options, session))
 
-    loadings = start_loading(line.code_inputs, session, options.clang_flags)
+    loadings = start_loading(line.code_inputs, session, options.clang_flags, options.target.chosen)
     return line.with_modules((yield from session.gather(map(prepare, line.code_inputs, loadings))))
 
 

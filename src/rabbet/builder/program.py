@@ -14,6 +14,8 @@ from rabbet.linker.options import Product
 from rabbet.linker.program import link_into_object, start_link
 from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session
+from rabbet.toolchain.discovery import Origin
+from rabbet.toolchain.tools import Toolchain
 
 if TYPE_CHECKING:
     from rabbet.linker.lto.choosing import ChosenBitcode
@@ -47,6 +49,7 @@ def build_program(
     A job with steps of its own for each part, such as block layout, gives its `compile_step`, and any `last_flags` for
     the link that depend on all that it has compiled.
     """
+    _check_linker_can_read(line, options, session.toolchain)
     if options.product is Product.OBJECT:
         return link_into_object((yield from compile_step(line, options, options.backend(), session, 0)), name, session)
     with Driver(line, options.link, session.toolchain) as driver:
@@ -55,7 +58,7 @@ def build_program(
             line = yield from prepare_modules(line, options._replace(optimize=Optimize.PARTS), session)
         else:
             line = yield from compile_step(line, options, options.backend(), session, 0)
-        tracing = yield from trace_support(line, session)
+        tracing = yield from trace_support(line, options.target, session)
         with start_link(line + tracing, name, driver, session) as link:
             if chosen := (yield from link.choose_bitcode(options.level)):
                 compiling = _compile_bitcode(chosen, options, compile_step, session, line.next_module_number)
@@ -63,6 +66,13 @@ def build_program(
             program = link.finish(last_flags())
     check_trace_runtime(program, line, tracing, options.product)
     return program
+
+
+def _check_linker_can_read(line: LinkLine, options: BuildOptions, toolchain: Toolchain) -> None:
+    if not toolchain.has("ld.lld"):
+        own = [Origin(toolchain.major, item.name) for item in line.code_inputs if options.lto]
+        for origin in (*own, *line.origins_for_linker()):
+            origin.check_for_linker(toolchain)
 
 
 def _compile_bitcode(

@@ -12,6 +12,7 @@ from rabbet.system.errors import warn
 from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session
 from rabbet.tasks.task import Task
+from rabbet.toolchain.target import BuildTarget
 
 _TRACE_SYMBOLS = (b"rabbet_trace_", b"rabbet_control_point")
 _TRACE_DEFINED = b"__rabbet_trace_handle"
@@ -26,26 +27,26 @@ _TRACE_FLAGS = (
 )
 
 
-def runtime(name: str, session: Session) -> Flow[LinkLine]:
+def runtime(name: str, target: BuildTarget, session: Session) -> Flow[LinkLine]:
     """One of `runtimes/`, compiled."""
     from rabbet.runtimes import compile_object
 
-    task = Task(partial(compile_object, name), "compile", f"Rabbet's runtime ({name}.c)", takes_toolchain=True)
+    task = Task(partial(compile_object, name, target), "compile", f"Rabbet's runtime ({name}.c)", takes_toolchain=True)
     code = yield from session.cached_call(task)
     return LinkLine([Input(task.subject, Format.NATIVE, code)])
 
 
-def trace_runtime(line: LinkLine, session: Session) -> Flow[LinkLine]:
+def trace_runtime(line: LinkLine, target: BuildTarget, session: Session) -> Flow[LinkLine]:
     """Empty unless the line may have a twinned module. A needless runtime does nothing, and its symbols are weak."""
     modules = {each.module: each.bitcode for each in line.objects}.values()
     if any(map(_uses_tracing, modules)) or any(map(_input_uses_tracing, line.inputs)):
-        return (yield from runtime("trace", session))
+        return (yield from runtime("trace", target, session))
     return LinkLine()
 
 
-def trace_support(line: LinkLine, session: Session) -> Flow[LinkLine]:
+def trace_support(line: LinkLine, target: BuildTarget, session: Session) -> Flow[LinkLine]:
     """That runtime, and the flags with which a program shares it with its libraries."""
-    found = yield from trace_runtime(line, session)
+    found = yield from trace_runtime(line, target, session)
     return found + LinkLine.of_flags(_TRACE_FLAGS) if found.items else found
 
 

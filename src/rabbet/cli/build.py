@@ -53,6 +53,7 @@ def new_parser() -> Parser:
         "cut; none: only generate code",
     )
     groups.add_source_options(parser)
+    groups.add_target_options(parser)
 
     layout = parser.add_argument_group("profiles (see also `rabbet tune`)")
     layout.add_argument("--instrument", action="store_true", help="count; each run adds to $RABBET_PROFILE")

@@ -4,9 +4,10 @@ import os
 import sys
 from typing import NoReturn
 
-from rabbet.adapters.cc.command import run_as_clang
+from rabbet.adapters.cc.command import origins_on_line, run_as_clang
 from rabbet.cli.exits import exit_after
 from rabbet.cli.interpreter import start_over_with_own_library
+from rabbet.inputs.bitcode_files import files_on_line, origins_of_files
 from rabbet.toolchain.discovery import find_toolchain
 from rabbet.toolchain.spawning import Started, become
 from rabbet.toolchain.tools import Toolchain
@@ -24,9 +25,9 @@ def cxx() -> NoReturn:
 
 def _run(driver: str) -> None:
     start_over_with_own_library()
-    toolchain, name = find_toolchain(), os.path.basename(sys.argv[0])
+    toolchain, name = find_toolchain(origins := origins_on_line(sys.argv[1:])), os.path.basename(sys.argv[0])
     clang = toolchain.command(driver) if name in _OWN_NAMES else _called(toolchain, driver, name)
-    run_as_clang(toolchain, clang, sys.argv[1:])
+    run_as_clang(toolchain, clang, sys.argv[1:], origins)
 
 
 def _called(toolchain: Toolchain, driver: str, name: str) -> list[str]:
@@ -46,4 +47,12 @@ def _called(toolchain: Toolchain, driver: str, name: str) -> list[str]:
 def companion() -> NoReturn:
     """CMake takes `rabbet-` for a cross compiler's prefix, and looks for `rabbet-llvm-ar` and the like beside it."""
     tool = os.path.basename(sys.argv[0]).removeprefix("rabbet-")
-    exit_after(lambda: become([find_toolchain().tool(tool), *sys.argv[1:]]))
+    exit_after(lambda: _become_companion(tool, sys.argv[1:]))
+
+
+def _become_companion(tool: str, arguments: list[str]) -> None:
+    """An archiver reads its members' bitcode for the index."""
+    toolchain = find_toolchain(origins := list(origins_of_files(files_on_line(arguments))))
+    for origin in origins if tool.startswith("llvm-") else ():
+        origin.check_for_tool(toolchain, tool, "an archive with")
+    become([toolchain.tool(tool), *arguments])

@@ -46,6 +46,14 @@ def add_code_options(parser: Parser) -> "argparse._ArgumentGroup":
     return code
 
 
+def add_target_options(parser: Parser) -> None:
+    machine = parser.add_argument_group("another machine")
+    machine.add_argument(
+        "--target", "-target", metavar="TRIPLE", help="such as aarch64-linux-gnu (default: the IR's, or this machine)"
+    )
+    machine.add_argument("--sysroot", metavar="DIR", help="holds its headers and libraries")
+
+
 def add_source_options(parser: Parser) -> None:
     sources = parser.add_argument_group("C and C++ sources")
     sources.add_argument(

@@ -37,7 +37,7 @@ def run(argv: Sequence[str]) -> None:
     parser = _parser()
     options, items = parse_with_inputs(parser, argv[:end])
     if not options.eager:
-        arch.host_stubs()  # Refuses another host.
+        arch.host()  # Refuses another host.
     line = LinkLine.from_keywords(items)
     if other := next((flag for flag in line.flags if not flag.startswith("-l")), None):
         parser.error(f"'{other}' is for the linker, and only `rabbet build` takes such flags")
@@ -48,7 +48,8 @@ def run(argv: Sequence[str]) -> None:
         if options.stats == STANDARD_STREAM or (os.path.exists(options.stats) and not os.path.isfile(options.stats)):
             raise UsageError("--stats is rewritten as the program runs, so it must be a regular file")
     line += LinkLine.of_flags(f"-L{directory}" for directory in as_texts("library_dirs", options.library_dirs))
-    settings = JitSettings.of(SessionOptions.from_keywords(**vars(options)), chosen.level, perf_map=options.perf_map)
+    session = SessionOptions.from_keywords(line.origins(), **vars(options))
+    settings = JitSettings.of(session, chosen.level, perf_map=options.perf_map)
     run_program(line, Run(chosen, optimizes_ir, options.eager, options.stats, argv[end + 1 :]), settings)
 
 

@@ -49,4 +49,5 @@ def new_parser() -> Parser:
     code.add_argument("--optimize", choices=modes, default="parts", help="none: only lay out")
     groups.add_layout_options(parser.add_argument_group("layout"))
     groups.add_source_options(parser)
+    groups.add_target_options(parser)
     return parser

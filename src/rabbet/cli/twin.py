@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rabbet.api.twin import run_clone, run_twin
 from rabbet.cli.arguments import INPUT_HELP, Parser
-from rabbet.cli.option_groups import add_source_options
+from rabbet.cli.option_groups import add_source_options, add_target_options
 from rabbet.system.errors import warn
 from rabbet.system.files import check_outputs, write_file
 
@@ -29,7 +29,7 @@ def run(argv: Sequence[str]) -> None:
     check_outputs([output, *filter(None, [options.get("table")])], [source])
     as_text = options.pop("emit_text", output.endswith(".ll"))
     if options.pop("clone_only", False):
-        if options.keys() - {"prefix", "include_dirs", "defines", "std", "debug"}:
+        if options.keys() - {"prefix", "include_dirs", "defines", "std", "debug", "target", "sysroot"}:
             parser.error("--clone-only goes only with --prefix, -S and the options for sources")
         write_file(output, run_clone(source, **options, emit_text=as_text, may_fork=True))
     else:
@@ -55,4 +55,5 @@ def _parser() -> Parser:
     cloning.add_argument("--clone-only", action="store_true", help="only clone functions whose address is not taken")
     cloning.add_argument("--prefix", metavar="P", help="for the clones' names (default: __rabbet_clone_)")
     add_source_options(parser)
+    add_target_options(parser)
     return parser

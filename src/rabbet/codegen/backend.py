@@ -3,16 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol, Self
 
+from rabbet import arch
 from rabbet.codegen import llc
 from rabbet.codegen.levels import Level
 from rabbet.codegen.llvm_flags import works_in_worker
 from rabbet.codegen.split_debug import with_dwo
 from rabbet.llvm.module import STRUCTOR_LISTS, Module, PassTuning
-from rabbet.llvm.target import Target, TargetMachine, abi_of, effective_triple
+from rabbet.llvm.target import TargetMachine, abi_of, effective_triple
 from rabbet.toolchain.tools import Toolchain
-
-# For other targets, llc may choose what the C API cannot: emulated TLS, TLS descriptors, a section for each variable.
-_SAME_AS_LLC = {Target(name, "linux", libc) for name in ("x86_64", "aarch64") for libc in ("", "gnu", "musl")}
 
 
 class Backend(Protocol):
@@ -91,7 +89,8 @@ class LibraryBackend(NamedTuple):
 def _needs_flags(module: Module) -> bool:
     # The C API would put constructors in `.ctors`, which nothing runs.
     has_structors = any(map(module.variable, STRUCTOR_LISTS))
-    return has_structors or bool(llc.flags_for(module)) or Target.of(effective_triple(module)) not in _SAME_AS_LLC
+    # Elsewhere, llc may choose what the C API cannot: emulated TLS, TLS descriptors, a section for each variable.
+    return has_structors or bool(llc.flags_for(module)) or not arch.of_usual_linux(effective_triple(module))
 
 
 def run_pipeline(module: Module, machine: TargetMachine, level: Level, pipeline: str = "default") -> None:

@@ -5,14 +5,13 @@ either it has an equal among llc's, or clang's front end has put all of its effe
 work to clang.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from rabbet import arch
 from rabbet.codegen.llvm_flags import works_in_worker
 
-_TRIPLES = r"(x86_64|aarch64)-\w+-linux-(gnu|musl)"
 _LEVELS = {"-O0": 0, "-O1": 1, "-O2": 2, "-O3": 3, "-Os": 2, "-Oz": 2}
 # Where llc's default is not clang's, or depends on the target.
 _CLANGS_DEFAULTS = (
@@ -94,13 +93,23 @@ class Settings(NamedTuple):
     unrolls: bool
 
 
+def as_clang_flag(llc_flag: str) -> list[str]:
+    """The way back, for `clang -cc1`."""
+    name, _, value = llc_flag.partition("=")
+    if plain := next((clangs for clangs, llcs in _FOR_LLC.items() if llcs == llc_flag), None):
+        return [plain]
+    if with_value := next((clangs for clangs, llcs in _FOR_LLC_WITH_VALUE.items() if llcs == name), None):
+        return [with_value, value] if with_value in _SEPARATE else [f"{with_value}={value}"]
+    return ["-mllvm", llc_flag]
+
+
 @cache
 def settings_for(clang_flags: tuple[str, ...]) -> Settings | None:
     """None if a flag is not known to carry over."""
     options = list(_options(clang_flags))
     values = dict(options)
     llvm_flags = [_for_llvm(name, value) for name, value in options]
-    if None in llvm_flags or not re.fullmatch(_TRIPLES, values.get("-triple", "")):
+    if None in llvm_flags or not arch.of_usual_linux(values.get("-triple", "")):
         return None
     names = [name for name, _ in options]
     level_flag = _last_of(names, *_LEVELS) or "-O0"
@@ -111,7 +120,7 @@ def settings_for(clang_flags: tuple[str, ...]) -> Settings | None:
 
     # Under its name, a pipeline chooses the vectorizers itself. Flags can only turn them off.
     vectorizers, has_vectorizers = ("-vectorize-loops", "-vectorize-slp"), level > 1 and level_flag != "-Oz"
-    flags += [f"{name}=0" for name in vectorizers if has_vectorizers and name not in values]
+    flags += [f"{name}=0" for name in vectorizers if level > 1 and name not in values]
     pipeline = f"default<{level_flag[1:]}>"
     if level and values.get("-debugger-tuning") != "lldb":
         pipeline = f"function(declare-to-assign),{pipeline}"

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+from rabbet import arch
 from rabbet.codegen.llvm_flags import works_in_worker
 from rabbet.codegen.messages import withheld_warnings
 from rabbet.llvm.context import Context
 from rabbet.llvm.hacks.llc_setup import FlagsRefused
 from rabbet.llvm.module import Module
-from rabbet.llvm.target import Target, code_model_flags, effective_triple, machine_from_flags
+from rabbet.llvm.target import code_model_flags, effective_triple, machine_from_flags
 from rabbet.system.errors import ModuleError, warn
 from rabbet.tasks.task import explain_exit
 from rabbet.toolchain.tools import Toolchain
@@ -56,19 +57,20 @@ def compile_bitcode(
 
 
 def _compile(module: Module, level: int, flags: Sequence[str], toolchain: Toolchain) -> bytes:
-    if _may_share_a_process(Target.of(effective_triple(module))) and all(map(works_in_worker, flags)):
+    # LLVM keeps the first address size that it sees (`AddressPool::emitHeader`), and other backends may keep more.
+    may_share_a_process = arch.of(triple := effective_triple(module)) and not triple.endswith("32")
+    if may_share_a_process and all(map(works_in_worker, flags)):
         try:
             with machine_from_flags(module, level, [*code_model_flags(module), *flags]) as machine:
                 machine.adopt_module()
                 return machine.emit_object() if OBJECT in flags else machine.emit_listing()
         except FlagsRefused:
             pass
-    return run_llc(module.to_bitcode(), level, flags, toolchain)
+    if toolchain.has("llc"):
+        return run_llc(module.to_bitcode(), level, flags, toolchain)
+    from rabbet.codegen import without_llc
 
-
-def _may_share_a_process(target: Target) -> bool:
-    # LLVM keeps the first address size that it sees (`AddressPool::emitHeader`), and other backends may keep more.
-    return target.architecture in ("x86_64", "aarch64") and "32" not in target.environment
+    return without_llc.generate(module, level, flags, toolchain, as_object=OBJECT in flags)
 
 
 def run_llc(bitcode: bytes, level: int, flags: Sequence[str], toolchain: Toolchain) -> bytes:

@@ -10,6 +10,7 @@ _IN_PARTS = """
 """
 # Those that Rabbet itself gives.
 _OURS = """
+    aarch64-enable-compress-jump-tables
     addrsig basic-block-address-map basic-block-sections bbsections-detect-source-drift code-model data-sections dwarf64
     enable-no-trapping-fp-math enable-patchpoint-liveness filetype function-sections mattr mcpu
     nozero-initialized-in-bss pgo-analysis-map relocation-model separate-named-sections target-abi use-ctors

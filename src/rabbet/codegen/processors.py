@@ -8,11 +8,12 @@ import re
 from functools import cache
 from typing import NamedTuple
 
+from rabbet.arch import HOST_TRIPLE
 from rabbet.llvm.context import Context
 from rabbet.llvm.reading import read_module
 from rabbet.llvm.target import effective_triple
 from rabbet.system.errors import RabbetError
-from rabbet.toolchain.tools import HOST_TRIPLE, Toolchain
+from rabbet.toolchain.tools import Toolchain
 
 _CPU, _FEATURES, _TUNING = "target-cpu", "target-features", "tune-cpu"
 

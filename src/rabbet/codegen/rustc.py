@@ -76,4 +76,6 @@ class RustcBackend(NamedTuple):
     def _machine_for(self, module: Module) -> AbstractContextManager[TargetMachine]:
         flags = [*_ALWAYS, _OURS, f"-relocation-model={'pic' if self.is_pic else 'static'}", f"-mcpu={self.processor}"]
         flags += [f"-mattr={self.features}"] if self.features else []
+        # Where `Oz` is spelled `O2`, the pipeline's name would turn these on.
+        flags += ["-vectorize-loops=0", "-vectorize-slp=0"] if self.level == "z" else []
         return machine_from_flags(module, _CODE_GENERATION[self.level], [*flags, *code_model_flags(module)])

@@ -169,7 +169,6 @@ class Survey(NamedTuple):
     """The file name and checksum that the debug info gives for each compile unit."""
     has_unnamed: bool
     triple: str
-    is_for_host: bool
     graph: Graph | None = None
     fingerprints: Fingerprints | None = None
     kept_whole: str = ""

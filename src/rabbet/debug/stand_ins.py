@@ -25,6 +25,8 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple, Protocol, Self
 
+from rabbet import arch
+from rabbet.arch import HOST_TRIPLE
 from rabbet.debug.buffers import Buffer
 from rabbet.debug.directories import Directory, stand_in_for
 from rabbet.llvm.context import Context
@@ -32,15 +34,13 @@ from rabbet.llvm.hacks import bitstream, source_checksums
 from rabbet.llvm.reading import bounded_reading
 from rabbet.runtimes.helpers import load_helper
 from rabbet.system.errors import ModuleError
-from rabbet.toolchain.tools import HOST_TRIPLE
-from rabbet.toolchain.version import MAJOR
+from rabbet.toolchain.version import RELEASES
 
 BITCODE_HELPER = ("llvm/hacks/debug_records.c",)
 FIRST_STAND_IN, PAGE = 1 << 24, 1 << 10
 """Tokens start there too. Any lower line is a real one."""
 
 # Others have the linker relax their code, or copy lines into sections of their own.
-_TARGETS = (b"x86_64-", b"aarch64-")
 # With any of these in a flag, the objects have DWARF that `dwarf.c` would refuse.
 _OTHER_DWARF = ("type-units", "dwarf-version=2", "dwarf-version=3", "dwarf64", "crel")
 _KEPT_METADATA = ("llvm.dbg.cu", "llvm.module.flags", "llvm.ident")
@@ -141,7 +141,7 @@ def may_hide(bitcode: bytes, backend: _Backend) -> bool:
     """Whether `hide` is worth a try. This needs no helper."""
     if backend.dwo_file or not bitstream.may_have_debug_info(bitcode) or b"DWARF64" in bitcode:
         return False
-    is_ours = bitcode.startswith(bitstream.MAGIC) and bitstream.producer_major(bitcode) == MAJOR
+    is_ours = bitcode.startswith(bitstream.MAGIC) and bitstream.producer_major(bitcode) in RELEASES
     return is_ours and not any(word in flag for flag in _texts_in(backend) for word in _OTHER_DWARF)
 
 
@@ -150,8 +150,8 @@ def hide(bitcode: bytes, helper: bytes, tag: int = 0) -> HiddenModule | str:
     hidden = _rewrite(bitcode, _Goal.HIDE, helper, root=(stand_in := stand_in_for(tag)))
     if hidden.obstacle:
         return hidden.obstacle
-    if not (hidden.triple or HOST_TRIPLE.encode()).startswith(_TARGETS):
-        return "its target is neither x86-64 nor AArch64"
+    if not arch.of(hidden.triple.decode(errors="replace") or HOST_TRIPLE):
+        return f"its target is none of {arch.titles()}"
     with_tokens, pairs = _hide_checksums(hidden, bitcode)
     seed = b""
     if hidden.shared:

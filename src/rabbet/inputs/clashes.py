@@ -37,7 +37,7 @@ def resolve(names: Sequence[str], modules: Sequence[Module], bitcodes: Sequence[
                     local.name = f"{local.name}.{other}"
     _free_library_names(names, modules, symbols, [each.whole for each in studied])
     for at in [at for at in populated if modules[at].assembly][:-1]:
-        modules[at].assembly += studied[at].reset
+        modules[at].append_assembly(studied[at].reset)
 
 
 def _check_flags(names: Sequence[str], modules: Sequence[Module]) -> None:

@@ -9,12 +9,13 @@ refused.
 
 from collections.abc import Sequence
 
+from rabbet.arch.triples import is_unspecified
 from rabbet.inputs import clashes, preemption, sections, structors
 from rabbet.inputs.sources import NamedModule
 from rabbet.llvm.context import Context
 from rabbet.llvm.module import Module
 from rabbet.llvm.reading import read_module
-from rabbet.llvm.target import Target, is_unspecified
+from rabbet.llvm.target import Target
 from rabbet.llvm.values import Linkage, Value
 from rabbet.system.errors import ModuleError, RabbetError
 

@@ -15,7 +15,6 @@ from rabbet.system import archives, elf
 from rabbet.system.arguments import as_text
 from rabbet.system.errors import RabbetError, UsageError, cannot
 from rabbet.system.files import STANDARD_STREAM
-from rabbet.toolchain import version
 
 SIZE_LIMIT = 2 << 30
 """For one module. SQLite with debug info is 6 MB of bitcode, or 60 MB of text."""
@@ -126,9 +125,9 @@ def open_any_input(source: Source, number: int = 1) -> Input:
     )
 
 
-def needs_rewriting(module: Input) -> bool:
-    """Whether it is anything but bitcode as our own LLVM writes it."""
-    return module.format is not Format.BITCODE or bitstream.producer_major(module.content) != version.MAJOR
+def needs_rewriting(module: Input, major: int) -> bool:
+    """Whether it is anything but bitcode as this version of LLVM writes it."""
+    return module.format is not Format.BITCODE or bitstream.producer_major(module.content) != major
 
 
 def _from_path(path: str) -> Input:
@@ -169,11 +168,6 @@ def _from_content(name: str, content: bytes) -> Input:
     if _is_native(content):
         return Input(name, Format.NATIVE, content)
     if is_bitcode(content):
-        if (major := bitstream.producer_major(content)) and major > version.MAJOR:
-            raise RabbetError(
-                f"{name}: this bitcode is from LLVM {major}, which is newer than Rabbet's LLVM {version.MAJOR}; "
-                f"generate it with LLVM {version.MAJOR} or older"
-            )
         return Input(name, Format.BITCODE, content)
     if _is_unknown_binary(content):
         raise RabbetError(f"{name}: this is not LLVM bitcode, IR text, an ELF file or an archive")

@@ -24,7 +24,7 @@ _SECTION = struct.Struct("<2I4Q2I2Q")
 _RELOCATION = struct.Struct("<Q2Iq")
 _SEGMENT = struct.Struct("<2I6Q")
 _ALIGNMENT = 16
-_SHARED_LIBRARY, _READ_AND_WRITE, _PAGE = 3, 6, 4096
+_SHARED_LIBRARY, _READ_AND_WRITE = 3, 6
 _LOAD, _DYNAMIC, _STACK = 1, 2, 0x6474E551
 _NEEDED, _STRTAB, _SYMTAB = 1, 5, 6
 
@@ -108,7 +108,8 @@ def write_dependent_library(needed: Sequence[str]) -> bytes:
         strings += os.fsencode(path) + b"\0"
     dynamic = b"".join(struct.pack("<2Q", *entry) for entry in (*entries, (0, 0)))
     body = dynamic + bytes(elf.FULL_SYMBOL.size) + strings
-    segments = ((_LOAD, 0, start + len(body), _PAGE), (_DYNAMIC, start, len(dynamic), 8), (_STACK, 0, 0, 0))
+    page = arch.host().largest_page
+    segments = ((_LOAD, 0, start + len(body), page), (_DYNAMIC, start, len(dynamic), 8), (_STACK, 0, 0, 0))
     table = (_SEGMENT.pack(kind, _READ_AND_WRITE, at, at, at, size, size, align) for kind, at, size, align in segments)
     layout = (_HEADER.size, 0, 0, _HEADER.size, _SEGMENT.size, len(segments), 0, 0, 0)
     header = _HEADER.pack(elf.MAGIC + b"\2\1\1", _SHARED_LIBRARY, arch.host().elf_machine, 1, 0, *layout)

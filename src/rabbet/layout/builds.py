@@ -29,7 +29,7 @@ def build_with_layout(
         # The profile fits only the code that was optimized with these.
         layout = layout._replace(pgo_counts=order.profile.ir_counts)
     if layout.instrument:
-        line += yield from runtime("counters", session)
+        line += yield from runtime("counters", options.target, session)
     compile_step, last_flags = partial(_compile_line, layout, order), order.link_flags if order else LinkLine
     program = yield from build_program(line, name, options, session, compile_step, last_flags)
     if layout.wants_map and not session.statistics.modules:

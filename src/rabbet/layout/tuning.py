@@ -56,8 +56,9 @@ def tune_program(
         before = _train(shell, train, program)
 
         ir_counts = b""
-        if options.optimize is not Optimize.NONE and options.level.name != "0":
-            build(line + pgo.profile_runtime(session.toolchain), LayoutOptions(pgo_instrument=True))
+        is_optimized = options.optimize is not Optimize.NONE and options.level.name != "0"
+        if is_optimized and (runtime := pgo.profile_runtime(options.target, session.toolchain)):
+            build(line + runtime, LayoutOptions(pgo_instrument=True))
             with without_percent_signs(scratch) as directory:
                 _train(shell, train, program, LLVM_PROFILE_FILE=os.path.join(directory, "raw", "%m.profraw"))
             ir_counts = pgo.merge_raw_counts(_written(os.path.join(scratch, "raw")), session.toolchain)

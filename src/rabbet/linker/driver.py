@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Self
 
+from rabbet.arch.triples import processor_of
 from rabbet.linker.line import LinkerFlag, LinkLine
 from rabbet.linker.options import LinkOptions, Product
 from rabbet.linker.scratch import LinkScratch, link_scratch
 from rabbet.system.errors import RabbetError
 from rabbet.toolchain.jobs import read_jobs, split_output
 from rabbet.toolchain.spawning import Started
+from rabbet.toolchain.target import BuildTarget
 from rabbet.toolchain.tools import Toolchain, ToolRun
 
 _CXX_RUNTIME = "-lstdc++"
@@ -21,7 +23,7 @@ class Driver:
 
     def __init__(self, line: LinkLine, options: LinkOptions, toolchain: Toolchain) -> None:
         self.options, self.toolchain = options, toolchain
-        flags = [f"--ld-path={toolchain.tool('ld.lld')}", "-fuse-ld=lld"]
+        flags = [f"--ld-path={toolchain.tool('ld.lld')}", "-fuse-ld=lld", *options.target.clang_flags]
         if options.product is Product.SHARED_LIBRARY:
             flags.append("-shared")
         elif "-static" not in options.driver_flags:
@@ -33,6 +35,13 @@ class Driver:
         self._asking = Started([*toolchain.command("clang"), "-###", *flags])
 
     def __enter__(self) -> Self:
+        # Otherwise the first sign of it would be an error from deep inside this machine's headers.
+        if self.options.target != BuildTarget() and (missing := next(filter(_is_unfound_start_file, self._answer), "")):
+            processor = processor_of(self.options.target.triple).replace("_", "-")
+            raise RabbetError(
+                f"clang finds no {missing} for {self.options.target.triple}; install its C library and GCC's (on "
+                f"Debian, g++-{processor}-linux-gnu), or give a --sysroot that has both"
+            )
         return self
 
     def __exit__(self, *failure: object) -> None:
@@ -49,6 +58,11 @@ class Driver:
         if not jobs:
             raise RabbetError(f"clang cannot link on this machine: {said.strip()}")
         return split_output(jobs[-1])[0]
+
+
+def _is_unfound_start_file(argument: str) -> bool:
+    """clang gives the bare name of one that it has not found."""
+    return "crt" in argument and argument.endswith(".o") and "/" not in argument
 
 
 class LinkCommand:

@@ -6,8 +6,11 @@ A build keeps the line from start to end. Its sources and IR become modules, and
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Self
 
+from rabbet.inputs.bitcode_files import files_on_line, origins_of_files
+from rabbet.inputs.origins import origins_of
 from rabbet.inputs.sources import Format, Input, NamedModule, Source, as_list, open_input
 from rabbet.system.arguments import as_texts
+from rabbet.toolchain.discovery import Origin
 
 
 class LinkerFlag(NamedTuple):
@@ -108,6 +111,15 @@ class LinkLine:
     @property
     def objects(self) -> list[Object]:
         return [item for item in self.items if isinstance(item, Object)]
+
+    def origins(self) -> list[Origin]:
+        """Of all IR on it."""
+        return [*origins_of(self.code_inputs), *self.origins_for_linker()]
+
+    def origins_for_linker(self) -> list[Origin]:
+        """Of the bitcode in its archives."""
+        paths = files_on_line([*self.flags, *(item.path for item in self.native_inputs if item.path)])
+        return list(origins_of_files(paths, opens_fat_objects="--fat-lto-objects" in self.flags))
 
     @property
     def next_module_number(self) -> int:

@@ -3,7 +3,9 @@
 import enum
 from typing import NamedTuple, Self
 
+from rabbet import arch
 from rabbet.system.errors import UsageError
+from rabbet.toolchain.target import BuildTarget
 
 
 class Product(enum.Enum):
@@ -19,6 +21,7 @@ class LinkOptions(NamedTuple):
 
     product: Product = Product.EXECUTABLE
     driver_flags: tuple[str, ...] = ()
+    target: BuildTarget = BuildTarget()
 
     @classmethod
     def from_keywords(
@@ -29,14 +32,20 @@ class LinkOptions(NamedTuple):
         static: bool = False,
         nostdlib: bool = False,
         nostartfiles: bool = False,
-        **_: object,
+        **others: object,
     ) -> Self:
         choices = {"-static": static, "-nostdlib": nostdlib, "-nostartfiles": nostartfiles}
         flags = tuple(flag for flag, is_chosen in choices.items() if is_chosen)
+        target = BuildTarget.from_keywords(**others)
         if not compile_only:
-            return cls(Product.SHARED_LIBRARY if shared else Product.EXECUTABLE, flags)
+            if not target.is_this_machine and not arch.of_linux(target.triple):
+                raise UsageError(
+                    f"programs are linked only for Linux on {arch.titles()}, not for {target.triple}; "
+                    "use -c to get an object"
+                )
+            return cls(Product.SHARED_LIBRARY if shared else Product.EXECUTABLE, flags, target)
         if shared:
             raise UsageError("the output is either an object (-c) or a shared library (-shared); choose one")
         if flags:
             raise UsageError(f"{flags[0]} needs the link, and so cannot go with -c")
-        return cls(Product.OBJECT)
+        return cls(Product.OBJECT, target=target)

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property
 
+from rabbet import arch
 from rabbet.llvm.assembly import ANY_MACRO, OPERAND, UNIQUE, Assembly, read_assembly, spellings
 from rabbet.llvm.context import Context
 from rabbet.llvm.hacks.bitstream import skim_bodies
@@ -42,7 +43,7 @@ class ModuleAssembly:
         """An unread statement, if the assembler could not expand the text either. It may then do anything."""
         self.relocated: set[str] = set()
         """The symbols of `llvm.reloc.none`. It names them by a string, so it counts as assembly text."""
-        self._is_x86_64 = effective_triple(module).startswith("x86_64")
+        self._undoing_modes = known.assembler_reset if (known := arch.of(effective_triple(module))) else ""
         if any(text.unread for text in self.texts.values()):
             self._expand(module, inline)
         if intrinsics := module.find_all([_RELOCATION]):
@@ -67,15 +68,14 @@ class ModuleAssembly:
     @property
     def lingering(self) -> str:
         """A directive at module level that would govern any text behind it, in spite of `reset`."""
-        return "" if self._is_x86_64 else min(self.texts[MODULE].modes, default="")
+        return "" if self._undoing_modes else min(self.texts[MODULE].modes, default="")
 
     @property
     def reset(self) -> str:
         """Directives that restore the assembler's initial state, behind the module-level text."""
         has_macros = MODULE in self.entangled
-        has_modes = self._is_x86_64 and (has_macros or bool(self.texts[MODULE].modes))
-        macros, modes = ".noaltmacro\n.macros_on\n", ".att_syntax\n.code64\n"
-        return ".text\n" + (macros if has_macros else "") + (modes if has_modes else "")
+        modes = self._undoing_modes if has_macros or self.texts[MODULE].modes else ""
+        return ".text\n" + (".noaltmacro\n.macros_on\n" if has_macros else "") + modes
 
     def _expand(self, module: Module, inline: Mapping[Global, Sequence[str]]) -> None:
         spelled = Assembly(*self.texts.values())

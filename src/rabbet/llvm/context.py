@@ -12,7 +12,7 @@ from rabbet.system.errors import ModuleError, warn
 _BUFFER_NAME = b"module"
 _SMALLEST_MODULE = 256
 
-load_library, set_option = library.load, library.set_option
+load_library, loaded_release, set_option = library.load, library.loaded_release, library.set_option
 
 
 class Context:

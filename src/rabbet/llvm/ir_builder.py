@@ -157,7 +157,13 @@ class Builder:
         return Value(lib.LLVMBuildICmp(self._handle, enums.INT_EQ, first, second, b""))
 
     def offset(self, pointer: Value, size: int) -> Value:
-        return Value(lib.LLVMBuildGEP2(self._handle, self.type("i8"), pointer, [self.integer(size, 64)], 1, b""))
+        return self.advanced(pointer, self.integer(size, 64))
+
+    def advanced(self, pointer: Value, size: Value) -> Value:
+        return Value(lib.LLVMBuildGEP2(self._handle, self.type("i8"), pointer, [size], 1, b""))
+
+    def member(self, aggregate: Value, index: int) -> Value:
+        return Value(lib.LLVMBuildExtractValue(self._handle, aggregate, index, b""))
 
     def shift_right(self, value: Value, bits: int) -> Value:
         return Value(lib.LLVMBuildLShr(self._handle, value, value.with_integer(bits), b""))

@@ -1,11 +1,12 @@
 """The raw C API. Handles are plain integers, which cffi passes faster than pointers."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Any, Generic, TypeVar
 
+from rabbet import arch
 from rabbet.llvm._capi import ffi as _ffi
 from rabbet.llvm.allocator import open_with_mimalloc
 from rabbet.system.errors import MissingTarget, RabbetError
@@ -22,6 +23,7 @@ class _Library:
     handle: Any = None
     path = ""
     is_tuned = False
+    release = version.RELEASES[version.OLDEST]
 
     def __getattr__(self, name: str) -> Any:
         if self.handle is None:
@@ -72,14 +74,28 @@ def load(path: str) -> None:
         raise RabbetError(f"cannot load LLVM: {error}{cure}") from None
     numbers = ffi.new("unsigned[3]")
     lib.LLVMGetVersion(numbers, numbers + 1, numbers + 2)
-    if numbers[0] != version.MAJOR:
-        raise RabbetError(f"'{path}' is LLVM {numbers[0]}, but Rabbet needs LLVM {version.MAJOR}")
+    if numbers[0] not in version.RELEASES:
+        raise RabbetError(f"'{path}' is LLVM {numbers[0]}, which Rabbet does not work with")
+    lib.release = version.RELEASES[numbers[0]]
+    _renumber("LLVMGetValueKind", lib.release.value_kinds)
+    _renumber("LLVMGetInstructionOpcode", lib.release.opcodes)
+
+
+def _renumber(getter: str, numbers: Mapping[int, int]) -> None:
+    """Have a function of the C API answer with the enumerators of `enums.py`."""
+    if numbers:
+        function, table = getattr(lib, getter), [numbers.get(number, number) for number in range(256)]
+        setattr(lib, getter, lambda handle: table[function(handle)])
+
+
+def loaded_release() -> version.Release:
+    return lib.release
 
 
 def enable_backend(triple: str) -> None:
     """Only when one is needed: each costs start-up time and memory."""
-    if triple.startswith("x86_64"):
-        _initialize_backend("X86")
+    if architecture := arch.of(triple):
+        _initialize_backend(architecture.backend)
         return
     for backend in version.BACKENDS:
         _initialize_backend(backend)

@@ -4,7 +4,8 @@ import re
 from collections.abc import Container, Iterable
 from functools import cache
 
-from rabbet.llvm import _runtime_libcalls
+from rabbet import arch
+from rabbet.arch.interface import Architecture
 
 _FLOAT_SUFFIXES = ("", "f", "l", "f128")
 _OTHER_NAMES = {
@@ -20,7 +21,8 @@ _OTHER_NAMES = {
     "clear_cache": ("__clear_cache",),
 }
 _FROM_INSTRUCTIONS = (
-    r"fmod(f|l|f128)?|_Unwind_Resume|__(stack_chk_(fail|guard)|tls_get_addr|morestack|chkstk|aeabi_\w+|(atomic|sync)_\w+"
+    r"fmod(f|l|f128)?|_Unwind_Resume|__(stack_chk_(fail|guard)|tls_get_addr|morestack|chkstk|(aeabi|atomic|sync)_\w+"
+    r"|aarch64_(cas|swp|ld)\w+"
     r"|(u?div|u?mod|mulo?|ashl|ashr|lshr|add|sub|powi|cmp|eq|ne|[lg][te]|unord|extend|trunc|fix(uns)?|float(un)?)"
     r"([hbsdtx][if]){1,2}\d?)"
 )
@@ -36,13 +38,27 @@ _BY_THE_OPTIMIZER = {"calloc", "malloc", "fputc", "fputs", "fwrite", "putchar", 
 _BY_THE_OPTIMIZER |= {"__memcpy_chk", "strchr", "strdup", "strncmp", "wcslen"}
 
 STACK_GUARD = "__stack_chk_guard"
-LIBRARY_CALLS = frozenset((*_runtime_libcalls.NAMES.split(), *_BESIDE_THE_TABLE, *_FORTIFIED)).difference(_NEVER_CALLED)
-"""All that code generation for x86-64 Linux may call, though the IR does not. No library has them all."""
+
+
+@cache
+def library_calls_here() -> frozenset[str]:
+    """All that code generation for this machine may call, though the IR does not. No library has them all."""
+    return _library_calls_on([known] if (known := arch.of(arch.HOST_TRIPLE)) else [])
 
 
 @cache
 def all_library_calls() -> tuple[str, ...]:
-    return tuple(sorted(LIBRARY_CALLS))
+    return tuple(sorted(library_calls_here()))
+
+
+@cache
+def _library_calls_anywhere() -> frozenset[str]:
+    return _library_calls_on(arch.supported())
+
+
+def _library_calls_on(architectures: Iterable[Architecture]) -> frozenset[str]:
+    tables = (architecture.load_library_calls() for architecture in architectures)
+    return frozenset(_BESIDE_THE_TABLE).union(_FORTIFIED, *tables).difference(_NEVER_CALLED)
 
 
 def may_come_to_call(library_call: str, *names_in_module: Container[str]) -> bool:
@@ -69,4 +85,4 @@ def is_made_for_instructions(name: str) -> bool:
 
 def may_be_added(name: str) -> bool:
     """Whether the optimizer or code generation might add a call of it to code that had none."""
-    return name in LIBRARY_CALLS or name in _BY_THE_OPTIMIZER or is_made_for_instructions(name)
+    return name in _library_calls_anywhere() or name in _BY_THE_OPTIMIZER or is_made_for_instructions(name)

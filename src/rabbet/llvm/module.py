@@ -94,6 +94,10 @@ class Module:
         raw = encode(text)
         lib.LLVMSetModuleInlineAsm2(self.handle, raw, len(raw))
 
+    def append_assembly(self, text: str) -> None:
+        """Unlike setting all of it, this keeps the processor and the features that LLVM may hold for each piece."""
+        lib.LLVMAppendModuleInlineAsm(self.handle, raw := encode(text), len(raw))
+
     @property
     def is_elf(self) -> bool:
         return not self.data_layout or any(mangling in self.data_layout for mangling in _ELF_MANGLINGS)
@@ -324,6 +328,8 @@ class Module:
         c_api_gaps.materialize(self.handle, functions)
 
     def run_passes(self, pipeline: str, *, machine: int = 0, tuning: PassTuning = _PLAIN) -> None:
+        for level, spelled in lib.release.size_levels.items():
+            pipeline = pipeline.replace(f"<O{level}>", f"<O{spelled}>")
         options = lib.LLVMCreatePassBuilderOptions()
         lib.LLVMPassBuilderOptionsSetLoopVectorization(options, tuning.vectorizes_loops)
         lib.LLVMPassBuilderOptionsSetLoopInterleaving(options, tuning.unrolls)

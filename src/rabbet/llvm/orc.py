@@ -7,11 +7,11 @@ the object.
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from rabbet.arch import HOST_TRIPLE
 from rabbet.llvm.enums import JIT_SYMBOL_EXPORTED
 from rabbet.llvm.hacks.jitlink import LinkMemory
 from rabbet.llvm.library import enable_backend, encode, error_message, ffi, lib
 from rabbet.system.errors import ModuleError
-from rabbet.toolchain.tools import HOST_TRIPLE
 
 
 class Linked(NamedTuple):

@@ -7,18 +7,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 
+from rabbet.arch.triples import is_unspecified
 from rabbet.llvm.context import Context
 from rabbet.llvm.hacks.bitstream import is_bitcode, skim_bodies
 from rabbet.llvm.module import Module
-from rabbet.llvm.target import TargetMachine
+from rabbet.llvm.target import TargetMachine, normalized
 from rabbet.llvm.values import Function, Kind, Linkage
 from rabbet.system.errors import ModuleError
 
 
-def rewrite(content: bytes) -> bytes:
-    """IR text or older bitcode, as verified bitcode from our own LLVM."""
+def rewrite(content: bytes, triple: str = "") -> bytes:
+    """IR text or older bitcode, as verified bitcode from our own LLVM. `triple` is for a module that names none."""
     with Context() as context:
-        return read_module(context, content).to_bitcode()
+        module = read_module(context, content, triple)
+        if triple and is_unspecified(module.triple):
+            module.triple, module.data_layout = normalized(triple), module.data_layout or layout_of(triple)
+        return module.to_bitcode()
 
 
 def without_debug_info(bitcode: bytes) -> bytes:
@@ -50,7 +54,8 @@ def locally_bound_functions(bitcode: bytes) -> set[str]:
         return {symbol.name for symbol in exported if symbol.base.kind == Kind.FUNCTION}
 
 
-def read_module(context: Context, content: bytes) -> Module:
+def read_module(context: Context, content: bytes, triple: str = "") -> Module:
+    """Text that names no target is laid out for `triple`, or else for this machine."""
     with bounded_reading(len(content)):
         if is_bitcode(content):
             module = context.read_bitcode(content)
@@ -58,7 +63,7 @@ def read_module(context: Context, content: bytes) -> Module:
             if not module.has_debug_info:
                 module.verify()
             return module
-        return _read_text(context, content)
+        return _read_text(context, content, triple)
 
 
 @contextmanager
@@ -82,9 +87,9 @@ def bounded_reading(size: int) -> Iterator[None]:
         resource.setrlimit(resource.RLIMIT_DATA, limits)
 
 
-def _read_text(context: Context, text: bytes) -> Module:
+def _read_text(context: Context, text: bytes, triple: str) -> Module:
     has_layout = b"datalayout" in text and re.search(rb'(?m)^\s*target\s+datalayout\s*=\s*"[^"]', text)
-    module = context.read_text(text) if has_layout else _read_with_layout(context, text)
+    module = context.read_text(text) if has_layout else _read_with_layout(context, text, triple)
     try:
         module.verify()
     except ModuleError as error:
@@ -95,12 +100,12 @@ def _read_text(context: Context, text: bytes) -> Module:
     return module
 
 
-def _read_with_layout(context: Context, text: bytes) -> Module:
+def _read_with_layout(context: Context, text: bytes, default: str) -> Module:
     """Like `llc`, we need the target's layout while parsing: it decides every alignment that is not spelled."""
     spelled = re.search(rb'target\s+triple\s*=\s*"([\w.-]*)"', text)
     triple = spelled[1].decode() if spelled else ""
     # On some targets, a module's flag chooses among layouts.
-    if b"target-abi" not in text and (layout := layout_of(triple)):
+    if b"target-abi" not in text and (layout := layout_of(default if is_unspecified(triple) else triple)):
         with suppress(ModuleError):
             if (module := context.read_text(_with_layout(text, layout.encode()))).triple == triple:
                 return module

@@ -16,7 +16,8 @@ class Form(enum.IntEnum):
     VOID = TypeKind.VOID
     FLOAT = TypeKind.FLOAT
     DOUBLE = TypeKind.DOUBLE
-    LONG_DOUBLE = TypeKind.X86_FP80
+    X86_FP80 = TypeKind.X86_FP80
+    FP128 = TypeKind.FP128
     INTEGER = TypeKind.INTEGER
     STRUCTURE = TypeKind.STRUCTURE
     ARRAY = TypeKind.ARRAY

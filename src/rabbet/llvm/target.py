@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
+from rabbet.arch import HOST_TRIPLE
+from rabbet.arch.triples import is_unspecified, processor_of
 from rabbet.llvm import enums
 from rabbet.llvm.hacks import llc_setup
 from rabbet.llvm.library import decode, enable_backend, encode, ffi, find_target, lib, owned_buffer, owned_string
 from rabbet.llvm.module import Module
 from rabbet.system.errors import ModuleError
-from rabbet.toolchain.tools import HOST_TRIPLE
 
-_ARCHITECTURE_SYNONYMS = {"amd64": "x86_64", "arm64": "aarch64"}
 _CODE_MODELS = ("tiny", "small", "kernel", "medium", "large")
 
 
@@ -26,20 +26,18 @@ class Target(NamedTuple):
 
     @classmethod
     def of(cls, triple: str) -> Self:
-        normal = owned_string(lib.LLVMNormalizeTargetTriple(encode(triple)))
-        architecture, _, system, environment, *_ = [*normal.split("-"), "", "", ""]
+        architecture, _, system, environment, *_ = [*normalized(triple).split("-"), "", "", ""]
         system = re.sub(r"[\d.]+$", "", system).replace("macosx", "darwin").replace("macos", "darwin")
         environment = re.sub(r"^(msvc|android)[\d.]+$|^unknown$", r"\1", environment)
-        return cls(_ARCHITECTURE_SYNONYMS.get(architecture, architecture), system, environment)
+        return cls(processor_of(architecture), system, environment)
 
     def agrees_with(self, other: Self) -> bool:
         environments = {self.environment, other.environment} - {""}
         return self[:2] == other[:2] and len(environments) <= 1
 
 
-def is_unspecified(triple: str) -> bool:
-    # llvmlite writes "unknown-unknown-unknown" unless it is told otherwise.
-    return triple.split("-")[0] in ("", "unknown")
+def normalized(triple: str) -> str:
+    return owned_string(lib.LLVMNormalizeTargetTriple(encode(triple)))
 
 
 def effective_triple(module: Module) -> str:
@@ -88,7 +86,7 @@ class TargetMachine:
     @classmethod
     def shared(cls, module: Module, level: int) -> "TargetMachine":
         """A machine that is reused from module to module: setting one up costs as much as a small function."""
-        # It caches its subtargets. On x86-64, only these flags of the module go into them.
+        # It caches its subtargets. Only these flags of the module go into them.
         flags = (module.flag(name) for name in ("Code Model", "override-stack-alignment"))
         key = (module.triple, level, *(flag and flag.integer for flag in flags))
         if key not in cls._shared:

@@ -6,6 +6,8 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from rabbet.arch import HOST_TRIPLE
+from rabbet.arch.triples import are_for_one_machine
 from rabbet.builder.options import BuildOptions
 from rabbet.builder.result import BuildResult, result_of
 from rabbet.inputs.sources import Format, Input, Source, open_any_input
@@ -23,7 +25,6 @@ from rabbet.system.arguments import as_text, as_texts
 from rabbet.system.errors import UsageError
 from rabbet.system.files import Outputs, check_outputs
 from rabbet.tasks.session import Session, SessionOptions
-from rabbet.toolchain.tools import HOST_TRIPLE
 
 StrPath = str | os.PathLike[str]
 
@@ -94,7 +95,7 @@ def run_build(
     check_outputs([output, *paths.values()], line.paths)
 
     with (
-        Session(SessionOptions.from_keywords(**keywords)) as session,
+        Session(SessionOptions.from_keywords(line.origins(), **keywords)) as session,
         tempfile.TemporaryDirectory(prefix="rabbet-") as scratch,
         Outputs() as outputs,
     ):
@@ -126,7 +127,7 @@ def _platform_for(
         raise UsageError("only CUDA takes several architectures, and all must then be like sm_80")
     if re.fullmatch(r"gfx\w+(:\w+[+-])*", names[0]):
         return Hip(names[0], options, session, scratch)
-    if re.fullmatch(HOST_TRIPLE.replace("-pc-", "(-pc|-unknown)?-"), names[0]):
+    if are_for_one_machine(names[0], HOST_TRIPLE) and names[0].endswith("-gnu"):
         return OpenMP(options, session, scratch)
     raise UsageError(
         f"cannot build for '{names[0]}': choose one like sm_80 for CUDA, one like gfx90a for HIP, or {HOST_TRIPLE} "

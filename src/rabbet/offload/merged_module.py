@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple, Self, TypeVar
 
+from rabbet.inputs.bitcode_files import origin_of_bitcode
 from rabbet.inputs.loading import load_modules
+from rabbet.inputs.origins import origins_of
 from rabbet.inputs.sources import Format, Input, NamedModule, Source, as_list, is_merged, open_any_input
 from rabbet.offload.analysis.plan import DEFAULT_BUDGET
 from rabbet.offload.analysis.report import Report
@@ -25,6 +27,7 @@ from rabbet.system.errors import RabbetError, UsageError
 from rabbet.system.files import write_file
 from rabbet.tasks.flows import Flow, Promise
 from rabbet.tasks.session import Session, SessionOptions
+from rabbet.toolchain.discovery import Origin
 
 T = TypeVar("T")
 
@@ -111,7 +114,7 @@ class MergedModule:
 
     def _wait(self, step: Callable[[Session], Flow[T] | Promise[T]], jobs: int | None = None) -> T:
         """Run one step in a session of its own: no worker stays between the calls of methods."""
-        with _new_session(jobs=jobs, may_fork=self._may_fork) as session:
+        with _new_session(origin_of_bitcode(*self._module), jobs=jobs, may_fork=self._may_fork) as session:
             return session.wait(step(session))
 
 
@@ -122,7 +125,7 @@ def run_load(kind: type[M], source: Source, *, may_fork: bool = False) -> M:
     opened = open_any_input(source)
     if not is_merged(opened):
         raise RabbetError(f"{opened.name} is not a merged module; make one with `rabbet offload merge`")
-    with _new_session(may_fork=may_fork) as session:
+    with _new_session(origins_of([opened]), may_fork=may_fork) as session:
         (module,) = session.wait(load_modules([opened], session))
         merged = kind(*module)
         # Reading the contents now finds a damaged module at once.
@@ -137,7 +140,7 @@ def merge(host: Source, devices: "Source | Iterable[Source]") -> MergedModule:
 
 def run_merge(host: Source, devices: "Source | Iterable[Source]", *, may_fork: bool = False) -> MergedModule:
     inputs = [_open_side(source, number) for number, source in enumerate([host, *as_list(devices)], 1)]
-    with _new_session(may_fork=may_fork) as session:
+    with _new_session(origins_of(inputs), may_fork=may_fork) as session:
         merged = MergedModule("the merged module", session.wait(merge_inputs(inputs, session)))
     merged._may_fork = may_fork
     return merged
@@ -155,5 +158,5 @@ def _open_side(source: Source, number: int) -> Input:
     return opened
 
 
-def _new_session(*, may_fork: bool, jobs: int | None = None) -> Session:
-    return Session(SessionOptions.from_keywords(jobs=jobs, no_cache=True, may_fork=may_fork))
+def _new_session(origins: Iterable[Origin], *, may_fork: bool, jobs: int | None = None) -> Session:
+    return Session(SessionOptions.from_keywords(origins, jobs=jobs, no_cache=True, may_fork=may_fork))

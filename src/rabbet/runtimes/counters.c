@@ -6,7 +6,7 @@
 #include <asm/stat.h>
 #include <linux/mman.h>
 
-#include "arch_system_calls.h"
+#include "system_calls.h"
 
 #define HIDDEN __attribute__((visibility("hidden"), weak))
 extern HIDDEN uint64_t __start_rabbet_counters[], __stop_rabbet_counters[];
@@ -128,20 +128,20 @@ static uint64_t *merge(const uint64_t *old, const uint64_t *old_end, uint64_t *o
 // Whoever had the lock before may have put a new file in this one's place.
 static long open_locked(struct stat *status) {
   for (struct stat current;;) {
-    long file = SYSTEM(open, path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    long file = SYSTEM(openat, HERE, path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (file < 0) return file;
     while (SYSTEM(flock, file, LOCK_EX) == -EINTR) continue;
     SYSTEM(fstat, file, status);
-    if (!SYSTEM(stat, path, &current) && current.st_ino == status->st_ino) return file;
+    if (!SYSTEM(newfstatat, HERE, path, &current) && current.st_ino == status->st_ino) return file;
     SYSTEM(close, file);
   }
 }
 
 static int write_staged(const char *start, const char *end) {
-  long file = SYSTEM(open, staged, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0666), done = 1;
+  long file = SYSTEM(openat, HERE, staged, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0666), done = 1;
   for (; file >= 0 && start < end && (done = SYSTEM(write, file, start, end - start)) > 0;) start += done;
-  int is_whole = file >= 0 && !SYSTEM(close, file) && start == end && !SYSTEM(rename, staged, path);
-  if (!is_whole) SYSTEM(unlink, staged);
+  int is_whole = file >= 0 && !SYSTEM(close, file) && start == end && !SYSTEM(renameat, HERE, staged, HERE, path);
+  if (!is_whole) SYSTEM(unlinkat, HERE, staged);
   return is_whole;
 }
 

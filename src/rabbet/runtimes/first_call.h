@@ -7,6 +7,7 @@
 #include <linux/sched.h>
 #include <linux/wait.h>
 
+#include "system_calls.h"
 #include "arch_first_call.h"
 
 enum { UNIX_SOCKET = 1, STREAM_CLOSED_ON_EXEC = 1 | 02000000, NO_SIGPIPE = 0x4000, WHOLE = 0x100, SET_MASK = 2 };
@@ -30,7 +31,7 @@ struct chunk {
   struct debug_entry debug;
   struct chunk *next;
   uint64_t unwinders_own[8];
-  uint64_t countersign[2], message_size, owner, address, size, writable, writable_size, frames;
+  uint64_t countersign[2], message_size, owner, page_size, address, size, writable, writable_size, frames;
   uint64_t jump_count, debug_size, content_size;
   struct { uintptr_t stub, target; } jumps[];  // `stub` is an offset from the home.
   // The debug object follows, and then the content. Without a size, the content is an error's text.
@@ -43,7 +44,9 @@ static const char *table_start(void), *table_end(void);
 static struct chunk *chunks;
 static uintptr_t being_installed;
 // Alone on its page, which a forked child finds zeroed: the thread that held the lock is not there.
-static _Alignas(PAGE) struct { int held; char rest[PAGE - sizeof(int)]; } lock;
+static _Alignas(LARGEST_PAGE) struct { int held; char rest[LARGEST_PAGE - sizeof(int)]; } lock;
+// The kernel's, as each message gives it: the C library cannot be asked from here.
+static uintptr_t page_size;
 
 static uint64_t block_signals(void) {
   uint64_t all = -1, mask;
@@ -54,23 +57,20 @@ static uint64_t block_signals(void) {
 static void restore_signals(uint64_t mask) { SYSTEM(rt_sigprocmask, SET_MASK, &mask, 0, sizeof mask); }
 
 static void take_lock(void) {
-  SYSTEM(madvise, &lock, PAGE, MADV_WIPEONFORK);
+  SYSTEM(madvise, &lock, sizeof lock, MADV_WIPEONFORK);
   const long microseconds_50[2] = {0, 50000};
   while (__atomic_exchange_n(&lock.held, 1, __ATOMIC_ACQUIRE)) SYSTEM(nanosleep, microseconds_50);
 }
 
 static void drop_lock(void) { __atomic_store_n(&lock.held, 0, __ATOMIC_RELEASE); }
 
-static void copy(void *to, const void *from, size_t size) {
-  __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(size) : : "memory");
-}
-
 static long new_pages(uintptr_t address, size_t size, int flags) {
   return SYSTEM(mmap, address, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
 }
 
 static long allow_writes(uintptr_t code, int allowed) {
-  return SYSTEM(mprotect, code & -PAGE, code % PAGE + 8, PROT_READ | PROT_EXEC | (allowed ? PROT_WRITE : 0));
+  uintptr_t start = (code - ROOM_BEFORE_A_JUMP) & -page_size;
+  return SYSTEM(mprotect, start, code + 8 - start, PROT_READ | PROT_EXEC | (allowed ? PROT_WRITE : 0));
 }
 
 static char *debug_object_of(struct chunk *chunk) { return (char *)&chunk->jumps[chunk->jump_count]; }
@@ -112,6 +112,7 @@ static long map(struct chunk *chunk) {
   if (!status && chunk->writable_size)
     status = SYSTEM(mprotect, chunk->writable, chunk->writable_size, PROT_READ | PROT_WRITE);
   if (status) return status;
+  publish_code(mapped, chunk->content_size);
   if (chunk->frames) add_frames(chunk);
   if (chunk->debug_size) add_debug_object(chunk);
   chunk->next = chunks;
@@ -123,6 +124,7 @@ static long map(struct chunk *chunk) {
 // Takes ownership of the message. Signals must be blocked. Returns the cause of a failure.
 static const char *install(struct chunk *chunk, const struct home *home) {
   take_lock();
+  page_size = chunk->page_size;
   long status = map(chunk);
   int is_kept = status == 1;
   for (uint64_t at = 0; at < chunk->jump_count && status >= 0; at++) {
@@ -132,7 +134,7 @@ static const char *install(struct chunk *chunk, const struct home *home) {
     allow_writes(stub, 0);
   }
   uintptr_t end = (uintptr_t)chunk + chunk->message_size;
-  uintptr_t unneeded = is_kept ? ((uintptr_t)content_of(chunk) + PAGE - 1) & -PAGE : (uintptr_t)chunk;
+  uintptr_t unneeded = is_kept ? ((uintptr_t)content_of(chunk) + page_size - 1) & -page_size : (uintptr_t)chunk;
   if (unneeded < end) SYSTEM(munmap, unneeded, end - unneeded);
   drop_lock();
   return status >= 0         ? 0

@@ -1,5 +1,17 @@
 // The JIT's runtime in a Python process: first calls, and what `jit/client/ffi/runtime.py` asks of it.
 #include "first_call.h"
+
+// Reaching any other kind may call `malloc`.
+#define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
+
+// The frame of the innermost call from Python.
+__attribute__((used)) static THREAD_LOCAL void *volatile innermost_entry;
+void abandon_call(void *entry) __attribute__((noreturn, visibility("hidden")));
+
+// What that call is to run, where it cannot be an argument of `rabbet_enter`.
+__attribute__((used)) static THREAD_LOCAL const void *entry_of_thread;
+const void **rabbet_entry_of_thread(void) { return &entry_of_thread; }
+
 #include "arch_library.h"
 
 void __register_frame_info(const void *frames, void *record);

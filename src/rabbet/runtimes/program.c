@@ -1,7 +1,8 @@
 // The JIT's runtime in a program of `rabbet run`.
 #include "first_call.h"
 
-enum { ARENA_PAGES = 1 << 18, NEXT_LIBRARY = -1, SET_NAME = 15 };
+// No kernel has smaller pages than these.
+enum { PAGE = 4096, ARENA_PAGES = 1 << 18, NEXT_LIBRARY = -1, SET_NAME = 15 };
 
 // The address of all that compiled code may refer to, as the linker and the loader have resolved it.
 extern const char __start_rabbet_table[], __stop_rabbet_table[];

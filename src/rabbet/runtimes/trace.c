@@ -6,7 +6,7 @@
 #include <stdbool.h>
 
 #include "include/rabbet_trace.h"
-#include "arch_system_calls.h"
+#include "system_calls.h"
 
 #define WEAK __attribute__((weak))
 #pragma weak rabbet_tracer
@@ -41,8 +41,10 @@ static pthread_key_t thread_key;
 static bool has_begun;
 static int toggling_signal;
 
-#include "trace_file.h"
+#include "stack_maps.h"
 #include "arch_trace_patching.h"
+#include "trace_file.h"
+#include "trace_patching.h"
 
 WEAK void __rabbet_trace_add(struct module *module);
 

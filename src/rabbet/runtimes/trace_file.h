@@ -7,7 +7,8 @@
 #include <asm/stat.h>
 #include <linux/mman.h>
 
-enum { PAGE = 4096, LARGEST_CHUNK = 1 << 20, PLACES = 16, LONGEST_PATH = 4096, TABLE = 1, BLOCKS = 2, FILE_SIZE_LIMIT = 1 };
+// The file is made of pages of this size, whatever the kernel's are.
+enum { PAGE = 4096, PLACES = 16, LONGEST_PATH = 4096, TABLE = 1, BLOCKS = 2, FILE_SIZE_LIMIT = 1 };
 
 // The file's first page. Forked children share its mapping.
 static struct head { char magic[16]; uint64_t size; uint32_t has_exited, records, threads; uint64_t creator; } *head;
@@ -18,9 +19,12 @@ static struct family { int lock; long inode; char path[LONGEST_PATH + 32]; } *fa
 
 // A cursor has the next slot's address in its low bits, and above them the slots that are left, less one. So one
 // instruction claims a slot and tells whether there was one, whatever a signal handler does next.
-enum { ADDRESS_BITS = 45 };
-static const int64_t STEP = 1 - (1l << ADDRESS_BITS);
-static inline uint32_t *slot_of(int64_t cursor) { return (uint32_t *)((uint64_t)cursor << (64 - ADDRESS_BITS) >> (62 - ADDRESS_BITS)); }
+enum { SLOT_BITS = ADDRESS_BITS - 2, LARGEST_CHUNK = 4 << (63 - SLOT_BITS) };
+static const int64_t STEP = 1 - (1l << SLOT_BITS);
+static inline uint32_t *slot_of(int64_t cursor) { return (uint32_t *)((uint64_t)cursor << (64 - SLOT_BITS) >> (62 - SLOT_BITS)); }
+
+// A mapping starts at a multiple of the kernel's page, and so may have the end of other chunks ahead of its own.
+enum { MOST_AHEAD = LARGEST_PAGE - PAGE, PLACE_BYTES = LARGEST_CHUNK + (MOST_AHEAD ? LARGEST_PAGE : 0) };
 
 static char path[LONGEST_PATH + 32];
 static long inode, owner;
@@ -84,7 +88,7 @@ static void found_family(void) {
 // The process's number and the time of its start, which `exec` keeps. Zero if they cannot be read.
 static uint64_t own_identity(void) {
   static char status[512];
-  long file = SYSTEM(open, "/proc/self/stat", O_RDONLY | O_CLOEXEC), size = SYSTEM(read, file, status, sizeof status - 1);
+  long file = SYSTEM(openat, HERE, "/proc/self/stat", O_RDONLY | O_CLOEXEC), size = SYSTEM(read, file, status, sizeof status - 1);
   SYSTEM(close, file);
   uint64_t started = 0, field = 0;
   for (long at = 0; at < size; at++)
@@ -104,12 +108,12 @@ static bool is_taken(long file, uint64_t identity) {
 
 // The mapping holds the file's `flock` after the descriptor is closed.
 static bool map_head(bool is_new) {
-  long flags = O_RDWR | O_CLOEXEC | O_NONBLOCK | (is_new ? O_CREAT : 0), file = SYSTEM(open, path, flags, 0666), mapped = -1;
+  long flags = O_RDWR | O_CLOEXEC | O_NONBLOCK | (is_new ? O_CREAT : 0), file = SYSTEM(openat, HERE, path, flags, 0666), mapped = -1;
   uint64_t identity = own_identity();
   if (file >= 0 && is_taken(file, identity) && is_new) {
     SYSTEM(close, file);
     add_process_to_name();
-    file = SYSTEM(open, path, flags, 0666);
+    file = SYSTEM(openat, HERE, path, flags, 0666);
   }
   struct stat status;
   if (file >= 0 && !SYSTEM(fstat, file, &status) &&
@@ -134,27 +138,29 @@ static bool open_file(void) {
   return head;
 }
 
-// Maps a new chunk, at this address if there is one.
-static struct chunk *add_chunk(void *address, uint64_t size) {
+// Maps a new chunk, from `*start` on if that is not null. It is set to where the mapping starts.
+static struct chunk *add_chunk(char **start, uint64_t size) {
   struct stat status;
-  long file = SYSTEM(open, path, O_RDWR | O_CLOEXEC | O_NONBLOCK), mapped = -1;
-  uint64_t offset = __atomic_fetch_add(&head->size, size, __ATOMIC_SEQ_CST);
+  long file = SYSTEM(openat, HERE, path, O_RDWR | O_CLOEXEC | O_NONBLOCK), mapped = -1;
+  uint64_t offset = __atomic_fetch_add(&head->size, size, __ATOMIC_SEQ_CST), ahead = offset % LARGEST_PAGE;
   if (file >= 0 && !SYSTEM(fstat, file, &status) && status.st_ino == inode && reserve(file, offset, size))
-    mapped = SYSTEM(mmap, address, size, PROT_READ | PROT_WRITE, MAP_SHARED | (address ? MAP_FIXED : 0), file, offset);
+    mapped = SYSTEM(mmap, *start, ahead + size, PROT_READ | PROT_WRITE, MAP_SHARED | (*start ? MAP_FIXED : 0), file, offset - ahead);
   if (file >= 0) SYSTEM(close, file);
-  return mapped < 0 ? fail("the trace ends here: cannot add to"), (struct chunk *)0 : (struct chunk *)mapped;
+  if (mapped < 0) return fail("the trace ends here: cannot add to"), (struct chunk *)0;
+  return (struct chunk *)((*start = (char *)mapped) + ahead);
 }
 
 static void write_table(struct module *module) {
   uint64_t size = (sizeof(struct chunk) + module->table_size + PAGE - 1) & -PAGE;
-  struct chunk *chunk = head || open_file() ? add_chunk(0, size) : 0;
+  char *start = 0;
+  struct chunk *chunk = head || open_file() ? add_chunk(&start, size) : 0;
   if (!chunk) return;
   chunk->size = module->table_size;
   chunk->subject = __atomic_fetch_add(&head->records, module->first_blocks[module->function_count], __ATOMIC_SEQ_CST);
   for (uint32_t at = 0; at < module->table_size; at++) ((volatile char *)(chunk + 1))[at] = module->table[at];
   chunk->kind = TABLE;
   __atomic_store_n(&module->first_record, chunk->subject, __ATOMIC_RELEASE);
-  SYSTEM(munmap, chunk, size);
+  SYSTEM(munmap, start, (char *)chunk + size - start);
 }
 
 static bool add_table(struct module *module) {
@@ -171,18 +177,19 @@ static bool append(uint32_t record) {
   if (!self.window || self.cursor < 0) {
     self.cursor = -1;
     if (!self.window) {
-      long reserved = SYSTEM(mmap, 0, PLACES * LARGEST_CHUNK, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      long reserved = SYSTEM(mmap, 0, PLACES * PLACE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
       if (reserved < 0) return fail("the trace ends here: there is no memory for");
       self.window = (char *)reserved;
       if (has_begun) pthread_setspecific(thread_key, &self);
     }
     if (!self.chunk_size) self.number = __atomic_fetch_add(&head->threads, 1, __ATOMIC_SEQ_CST);
-    SYSTEM(madvise, self.window + self.chunk_count % PLACES * LARGEST_CHUNK, self.chunk_size, MADV_DONTNEED);
+    SYSTEM(madvise, self.window + self.chunk_count % PLACES * PLACE_BYTES, MOST_AHEAD + self.chunk_size, MADV_DONTNEED);
     self.chunk_size = !self.chunk_size ? PAGE : self.chunk_size < LARGEST_CHUNK ? 2 * self.chunk_size : LARGEST_CHUNK;
-    struct chunk *chunk = add_chunk(self.window + ++self.chunk_count % PLACES * LARGEST_CHUNK, self.chunk_size);
+    char *place = self.window + ++self.chunk_count % PLACES * PLACE_BYTES;
+    struct chunk *chunk = add_chunk(&place, self.chunk_size);
     if (!chunk) return false;
     chunk->subject = self.number, chunk->size = self.chunk_size - sizeof *chunk, chunk->kind = BLOCKS;
-    self.cursor = (chunk->size / sizeof record - 1) << ADDRESS_BITS | (uintptr_t)(chunk + 1) / sizeof record;
+    self.cursor = (chunk->size / sizeof record - 1) << SLOT_BITS | (uintptr_t)(chunk + 1) / sizeof record;
   }
   *slot_of(self.cursor) = record, self.cursor += STEP;
   return true;
@@ -190,7 +197,7 @@ static bool append(uint32_t record) {
 
 static void release_window(void) {
   uint64_t mask = block_signals();
-  if (self.window) SYSTEM(munmap, self.window, PLACES * LARGEST_CHUNK);
+  if (self.window) SYSTEM(munmap, self.window, PLACES * PLACE_BYTES);
   self.window = 0, self.cursor = -1, self.recording_since = 0;
   restore_signals(mask);
 }

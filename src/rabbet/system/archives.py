@@ -49,15 +49,17 @@ def first_member(archive: BinaryIO) -> bytes:
     return b""
 
 
-def read_members(path: str) -> list[Member]:
-    """Raises ValueError for a damaged archive."""
+def read_members(path: str, limit: int = -1) -> list[Member]:
+    """Raises ValueError for a damaged archive. With a limit, only about so many bytes of each member are read."""
     members, long_names = [], b""
     with open(path, "rb") as archive:
         has_paths = archive.read(len(MAGIC)) == THIN_MAGIC
         while header := archive.read(_HEADER_BYTES):
             name, size = header[:16].rstrip(), int(header[48:58])
             is_elsewhere = has_paths and name not in (_LONG_NAMES, *_INDEXES)
-            content = b"" if is_elsewhere else archive.read(size + size % 2)[:size]
+            wanted = size if limit < 0 or name == _LONG_NAMES else min(size, limit + _HEADER_BYTES)
+            content = b"" if is_elsewhere else archive.read(wanted)
+            archive.seek(0 if is_elsewhere else size + size % 2 - wanted, os.SEEK_CUR)
             if name == _LONG_NAMES:
                 long_names = content
                 continue
@@ -73,7 +75,7 @@ def read_members(path: str) -> list[Member]:
             spelled = os.fsdecode(name.removesuffix(b"/"))
             if is_elsewhere:
                 with open(os.path.join(os.path.dirname(path), spelled), "rb") as file:
-                    content = file.read()
+                    content = file.read(limit)
             members.append(Member(spelled, content))
     return members
 

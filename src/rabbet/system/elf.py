@@ -19,7 +19,6 @@ _RESERVED_INDICES, _EXTENDED_INDEX = 0xFF00, 0xFFFF
 _OBJECT, _EXECUTABLE, _SHARED_LIBRARY = 1, 2, 3
 _STRUCTOR_SIZE_TAGS, _FLAGS_TAG, _SYMBOLIC = (27, 28), 30, 2
 _FUNCTION = 2
-_GLOBAL_DATA, _JUMP_SLOT = 6, 7
 _ADDRESS_OFFSET, _LINK_OFFSET, _ALIGNMENT_OFFSET = 16, 40, 48
 # The flags SHF_WRITE and SHF_ALLOC: the byte in a section's header, and the bit.
 _WRITE_OFFSET, _WRITE, _ALLOC = 8, 1, 2
@@ -40,6 +39,10 @@ class Section(NamedTuple):
 
 def is_object(head: bytes) -> bool:
     return head[16] == _OBJECT
+
+
+def machine_of(head: bytes) -> int:
+    return int.from_bytes(head[18:20], "little")
 
 
 def section_table(image: bytes) -> list[Section]:
@@ -107,14 +110,17 @@ def loaded_size(image: bytes) -> int:
     return sum(alignments) + sum(place.stop - place.start for _, _, place, _ in _sections(image))
 
 
-def import_slot(library: Image, name: bytes) -> int | None:
-    """Where, from its base, a shared library keeps the address of a function that it imports."""
+def import_slot(library: Image, name: bytes, jump_slot: int, global_data: int) -> int | None:
+    """Where, from its base, a shared library keeps the address of a function that it imports.
+
+    The numbers are the architecture's, for those two types of relocation.
+    """
     table, names = find_section(library, ".dynsym"), find_section(library, ".dynstr")
     if not table or not names:
         return None
     starts = (names.start + entry[0] for entry in FULL_SYMBOL.iter_unpack(library[table]))
     index = next((at for at, start in enumerate(starts) if library[start : start + len(name) + 1] == name + b"\0"), 0)
-    for section, kind in ((".rela.plt", _JUMP_SLOT), (".rela.dyn", _GLOBAL_DATA)):
+    for section, kind in ((".rela.plt", jump_slot), (".rela.dyn", global_data)):
         if index and (place := find_section(library, section)):
             found = library.rfind(struct.pack("<2Iq", kind, index, 0), place.start, place.stop)
             if found >= 0:

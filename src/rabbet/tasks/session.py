@@ -18,7 +18,7 @@ from rabbet.tasks.pool import Pool
 from rabbet.tasks.statistics import Statistics
 from rabbet.tasks.task import Outcome, Task, attempt
 from rabbet.tasks.timeline import Timeline
-from rabbet.toolchain.discovery import find_toolchain
+from rabbet.toolchain.discovery import Origin, find_toolchain
 from rabbet.toolchain.tools import Toolchain
 
 if TYPE_CHECKING:
@@ -56,6 +56,8 @@ class SessionOptions(NamedTuple):
     @classmethod
     def from_keywords(
         cls,
+        origins: Iterable[Origin] = (),
+        /,
         *,
         jobs: int | None = None,
         executor: "Executor | None" = None,
@@ -66,7 +68,7 @@ class SessionOptions(NamedTuple):
         timeouts: "Timeouts | None" = None,
         **_: object,
     ) -> Self:
-        """This may install LLVM, so check all else first."""
+        """The inputs' origins choose the LLVM. This may install one, so check all else first."""
         if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
             raise UsageError(f"the number of jobs must be 1 or more, not {jobs!r}")
         if executor is not None and scheduler is not None:
@@ -77,7 +79,7 @@ class SessionOptions(NamedTuple):
             raise UsageError("progress must be a function of the parts done and the parts known")
         address = None if scheduler is None else as_text("scheduler", scheduler)
         store, shared = (None, None) if no_cache else (Store.from_environment(), SharedPlace.from_environment())
-        return cls(find_toolchain(), store, jobs, executor, address, progress, may_fork, timeouts, shared)
+        return cls(find_toolchain(origins), store, jobs, executor, address, progress, may_fork, timeouts, shared)
 
 
 class Session:

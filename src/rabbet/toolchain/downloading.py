@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from rabbet.system.errors import cannot
-from rabbet.toolchain import version
 
 T = TypeVar("T")
 
@@ -43,19 +42,22 @@ def installing(what: str, directory: str) -> Iterator[None]:
         raise cannot(f"install {what} into '{directory}'", error) from None
 
 
-def download_packages(prefix: str, downloads: str, wanted: Sequence[str] = version.CONDA_PACKAGES) -> None:
-    """Make a conda prefix with these packages and all that they need."""
+def download_packages(prefix: str, downloads: str, *choices: Sequence[str]) -> None:
+    """Make a conda prefix with the first choice of packages that can be had, and all that they need."""
     from pathlib import Path
 
     import rattler
+    from rattler.exceptions import SolverError
 
     async def solve_and_install() -> None:
-        packages = await rattler.solve(
-            [_CHANNEL],
-            wanted,
-            gateway=rattler.Gateway(cache_dir=Path(downloads, "index")),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
+        gateway, machine = rattler.Gateway(cache_dir=Path(downloads, "index")), rattler.VirtualPackage.detect()
+        for wanted in choices:
+            try:
+                packages = await rattler.solve([_CHANNEL], wanted, gateway=gateway, virtual_packages=machine)
+                break
+            except SolverError:
+                if wanted is choices[-1]:
+                    raise
         await rattler.install(
             packages, prefix, cache_dir=Path(downloads, "packages"), show_progress=sys.stderr.isatty()
         )

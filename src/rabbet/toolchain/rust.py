@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rabbet.system.errors import HandOver
-from rabbet.toolchain import version
 from rabbet.toolchain.spawning import Started
 from rabbet.toolchain.tools import Toolchain
+from rabbet.toolchain.version import RELEASES
 
 _C_COMPILERS = ("cc", "gcc", "clang")
 
@@ -35,11 +35,12 @@ def ask_rustc(rustc: str) -> Rustc:
         raise HandOver  # cargo will say what is wrong with it.
     facts = dict(re.findall(r"(?m)^(.+?): (.*)", os.fsdecode(description)))
     name, llvm = f"rustc {facts.get('release', '')}", facts.get("LLVM version", "")
-    if not llvm.startswith(f"{version.MAJOR}."):
-        raise HandOver(f"{name} has {f'LLVM {llvm}' if llvm else 'no LLVM'}, and Rabbet needs LLVM {version.MAJOR}")
+    if not (major := next((each for each in RELEASES if llvm.startswith(f"{each}.")), None)):
+        needed = " or ".join(map(str, RELEASES))
+        raise HandOver(f"{name} has {f'LLVM {llvm}' if llvm else 'no LLVM'}, and Rabbet needs LLVM {needed}")
     if not (library := _library_of(sysroot)):
         raise HandOver(f"{name} has no libLLVM that Rabbet can load")
-    return Rustc(facts.get("host", ""), Toolchain(sysroot, library, rust_build=facts.get("commit-hash") or name))
+    return Rustc(facts.get("host", ""), Toolchain(sysroot, library, major, rust_build=facts.get("commit-hash") or name))
 
 
 def run_system_compiler(arguments: Sequence[str]) -> None:

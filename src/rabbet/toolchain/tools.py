@@ -5,13 +5,13 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from rabbet.arch import HOST_TRIPLE
 from rabbet.system import elf
 from rabbet.system.errors import cannot
-from rabbet.toolchain import tuned, version
+from rabbet.toolchain import locations, tuned
+from rabbet.toolchain.version import RELEASES, Release
 
 TOOLS = ("clang", "llc", "ld.lld", "llvm-objcopy")
-HOST_ARCHITECTURE = os.uname().machine
-HOST_TRIPLE = f"{HOST_ARCHITECTURE}-{'pc' if HOST_ARCHITECTURE == 'x86_64' else 'unknown'}-linux-gnu"
 
 
 class ToolRun(NamedTuple):
@@ -29,18 +29,40 @@ class Toolchain(NamedTuple):
     prefix: str
     own_library: str
     """The one that the tools load."""
+    major: int
+    is_whole: bool = True
+    """Otherwise some of its `TOOLS` are borrowed from another prefix, and perhaps from an older LLVM."""
     tuned: str = ""
     """The directory of the tuned one, if that is in use."""
     rust_build: str = ""
     """Tells one rustc from another, if the library is rustc's. There are no tools then."""
 
     @property
+    def release(self) -> Release:
+        return RELEASES[self.major]
+
+    @property
     def library(self) -> str:
         """The one that workers load."""
-        return os.path.join(self.tuned, tuned.LIBRARY) if self.tuned else self.own_library
+        return os.path.join(self.tuned, tuned.library_name(self.release)) if self.tuned else self.own_library
 
     def tool(self, name: str) -> str:
-        return os.path.join(self.prefix, "bin", name)
+        """One that is borrowed may be older, and must then be given no IR: see `has`."""
+        own = os.path.join(self.prefix, "bin", name)
+        if self.is_whole or name.startswith("clang"):
+            return own
+        return locations.find_tool(name, self.prefix, self.major) or own
+
+    def has(self, name: str) -> bool:
+        """Whether the tool is of this very version. A whole toolchain borrows none."""
+        return self.is_whole or locations.major_of(self.tool(name)) == self.major
+
+    def lack_of(self, name: str, needed_by: str) -> str:
+        """The message for a tool that it does not have."""
+        return (
+            f"{needed_by} needs the {name} of LLVM {self.major}, and there is none in '{self.prefix}' or on the PATH; "
+            "docs/llvm.md says what works without it"
+        )
 
     @property
     def is_conda(self) -> bool:
@@ -82,7 +104,7 @@ class Toolchain(NamedTuple):
             # conda's libraries have no build ID, but a package's name stands for its exact content.
             return " ".join(sorted(os.listdir(os.path.join(self.prefix, "conda-meta"))))
         directories = (os.path.join(self.prefix, "lib"), os.path.dirname(self.own_library))
-        clang_libraries = (os.path.join(directory, version.CLANG_LIBRARY_NAME) for directory in directories)
+        clang_libraries = (os.path.join(directory, self.release.clang_library_name) for directory in directories)
         clang_library = next(filter(os.path.exists, clang_libraries), "")
         files = (self.own_library, clang_library, self.tool("clang"), self.tool("llc"))
         return " ".join(_build_id(path) for path in files if os.path.exists(path))

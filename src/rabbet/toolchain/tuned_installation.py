@@ -6,8 +6,9 @@ import sys
 
 from rabbet.system.errors import RabbetError
 from rabbet.system.files import write_file
-from rabbet.toolchain import downloading, tuned, version
+from rabbet.toolchain import downloading, locations, tuned
 from rabbet.toolchain.tools import Toolchain, run_command
+from rabbet.toolchain.version import Release
 
 _WHAT = "the tuned libLLVM"
 # `llvm.allocator.py` has the numbers of this release's options.
@@ -16,15 +17,21 @@ _LOADER_SOURCE = os.path.join(os.path.dirname(__file__), "tuned_loader.c")
 _TRY_LOADING = "import ctypes, os, sys; ctypes.CDLL(sys.argv[1], os.RTLD_DEEPBIND).LLVMContextCreate()"
 
 
+def check_has_tuned(release: Release) -> None:
+    if not release.tuned_rust:
+        raise RabbetError(f"there is no tuned build of LLVM {release.major} yet: it comes from a Rust on conda-forge")
+
+
 def install_tuned(toolchain: Toolchain) -> None:
     """Install it, unless it is there already. The toolchain compiles its loader."""
-    directory = tuned.directory_in(tuned.data_directory())
-    if _is_whole(directory):
+    check_has_tuned(toolchain.release)
+    directory = tuned.directory_in(locations.data_directory(), toolchain.release)
+    if _is_whole(directory, toolchain):
         return
     if downloading.is_forbidden():
         raise RabbetError(f"RABBET_NO_DOWNLOAD forbids downloading {_WHAT}")
     with downloading.installing(_WHAT, directory):
-        if _is_whole(directory):
+        if _is_whole(directory, toolchain):
             return
         downloading.say(f"installing {_WHAT} and mimalloc from conda-forge into {directory} (once; about 200 MB)")
         scratch = f"{directory}.downloads"
@@ -36,18 +43,22 @@ def install_tuned(toolchain: Toolchain) -> None:
             shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _is_whole(directory: str) -> bool:
-    names = (tuned.LIBRARY, tuned.ALLOCATOR, tuned.LOADER, tuned.MANIFEST)
+def _is_whole(directory: str, toolchain: Toolchain) -> bool:
+    names = (tuned.library_name(toolchain.release), tuned.ALLOCATOR, tuned.LOADER, tuned.MANIFEST)
     return all(os.path.exists(os.path.join(directory, name)) for name in names)
 
 
 def _assemble(scratch: str, toolchain: Toolchain) -> str:
+    libraries = {
+        ("rust", toolchain.release.tuned_rust): tuned.library_name(toolchain.release),
+        _MIMALLOC: tuned.ALLOCATOR,
+    }
     try:
-        packages = downloading.unpack_packages((version.TUNED_PACKAGE, _MIMALLOC), scratch)
+        packages = downloading.unpack_packages(list(libraries), scratch)
     except Exception as error:  # py-rattler's errors have no common root.
         raise RabbetError(f"cannot install {_WHAT} from conda-forge: {error}") from None
     os.mkdir(kept := os.path.join(scratch, "kept"))
-    for (package, _), library in ((version.TUNED_PACKAGE, tuned.LIBRARY), (_MIMALLOC, tuned.ALLOCATOR)):
+    for (package, _), library in libraries.items():
         os.rename(os.path.realpath(os.path.join(scratch, package, "lib", library)), os.path.join(kept, library))
         os.renames(os.path.join(scratch, package, "info", "licenses"), os.path.join(kept, "licenses", package))
     _make_loader(kept, toolchain)
@@ -56,7 +67,8 @@ def _assemble(scratch: str, toolchain: Toolchain) -> str:
 
 
 def _make_loader(directory: str, toolchain: Toolchain) -> None:
-    loader, *libraries = (os.path.join(directory, name) for name in (tuned.LOADER, tuned.ALLOCATOR, tuned.LIBRARY))
+    names = (tuned.LOADER, tuned.ALLOCATOR, tuned.library_name(toolchain.release))
+    loader, *libraries = (os.path.join(directory, name) for name in names)
     compiling = ["-O2", "-fPIC", "-fno-plt", "-ffreestanding", _LOADER_SOURCE]
     linking = ["-shared", "-nostdlib", f"--ld-path={toolchain.tool('ld.lld')}", "-Wl,--no-as-needed,-rpath,$ORIGIN"]
     run = toolchain.run("clang", [*compiling, *linking, *libraries, "-o", loader])

@@ -18,8 +18,9 @@ from rabbet.layout.options import LayoutOptions, LayoutTransforms
 from rabbet.linker.line import LinkLine
 from rabbet.linker.options import LinkOptions
 from rabbet.tasks.session import SessionOptions
+from rabbet.toolchain.target import BuildTarget
 
-BUILDING = [BuildOptions, SourceOptions, LinkOptions, LinkLine, LayoutTransforms, SessionOptions]
+BUILDING = [BuildOptions, SourceOptions, LinkOptions, LinkLine, LayoutTransforms, SessionOptions, BuildTarget]
 
 
 @pytest.mark.parametrize(
@@ -29,8 +30,8 @@ BUILDING = [BuildOptions, SourceOptions, LinkOptions, LinkLine, LayoutTransforms
         (rabbet.tune, run_tune, BUILDING),
         (rabbet.split, run_split, [SplitOptions, SessionOptions]),
         (rabbet.link, run_link, []),
-        (rabbet.twin, run_twin, [SourceOptions]),
-        (rabbet.clone, run_clone, [SourceOptions]),
+        (rabbet.twin, run_twin, [SourceOptions, BuildTarget]),
+        (rabbet.clone, run_clone, [SourceOptions, BuildTarget]),
     ],
 )
 def test_each_keyword_has_a_taker_with_the_same_default(public, inner, records):

@@ -1,6 +1,5 @@
 """x86-64's stubs, and its counters on hand-made assembly text."""
 
-import os
 import struct
 
 import pytest
@@ -9,7 +8,7 @@ from filecheck import check
 from rabbet import arch
 from rabbet.arch.machine_blocks import CountedPart, ListedBlock, Listing, MappedBlock, Step
 
-X86_64 = arch.supported()["x86_64"]
+X86_64 = arch.of("x86_64")
 PROFILING = X86_64.load_profiling()
 
 
@@ -85,7 +84,7 @@ def test_short_jumps_and_direct_calls_are_recognized():
 
 
 def test_each_stub_calls_its_home():
-    stubs = X86_64.stubs
+    stubs = X86_64.load_stubs()
     block = stubs.block(3, b"data")
     assert len(block) == stubs.offset_of(3)
     for number in range(3):
@@ -93,9 +92,3 @@ def test_each_stub_calls_its_home():
         jump, unaimed, call, distance = struct.unpack_from("<BiBi", block, start)
         assert (jump, unaimed, call, start + 10 + distance) == (0xE9, 0, 0xE8, 0)
         assert stubs.number_at(start + 10) == number
-
-
-@pytest.mark.parametrize("name", arch.supported())
-def test_an_architecture_with_profiles_has_the_runtimes_header(name):
-    each = arch.supported()[name]
-    assert not each.load_profiling or os.path.exists(f"{each.include_directory}/arch_counters.h")

@@ -34,7 +34,7 @@ def test_which_calls_do_lto(more, does_lto):
         ("-Cprofile_use=a.profdata", "-C profile-use"),
         ("-C llvm-args=-inline-threshold=1", "-C llvm-args"),
         ("-Zsanitizer=address", "-Z sanitizer"),
-        ("--target aarch64-unknown-linux-gnu", "it is for aarch64"),
+        ("--target riscv64gc-unknown-linux-gnu", "it is for riscv64gc"),
         ("--emit asm", "--emit=asm"),
         ("-g -Csplit-debuginfo=unpacked", "split debug info"),
         ("-C opt-level=0", "opt-level is 0"),

@@ -10,7 +10,7 @@ from rabbet.cutter.plan.runs import balanced_plan, stable_plan
 def survey_of(costs, ties=(), companions=()):
     symbols = [SurveyedSymbol(name, name, cost, cost, promoted=False) for name, cost in costs.items()]
     ties = [Tie(members, "they are tied") for members in ties]
-    return Survey(symbols, ties, list(companions), PartFixups("", [], [], []), [], [], False, "", True)
+    return Survey(symbols, ties, list(companions), PartFixups("", [], [], []), [], [], False, "")
 
 
 def named(costs):

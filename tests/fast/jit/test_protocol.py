@@ -1,5 +1,6 @@
 """What passes between the JIT's processes."""
 
+import mmap
 import pickle
 import struct
 
@@ -27,9 +28,10 @@ def test_a_chunk_is_laid_out_as_the_runtime_reads_it():
     chunk = Chunk(7, range(4096, 12288), b"code", range(8192, 12288), 4100, b"debug", [(96, 4160)])
     message = chunk.message(b"c" * 16)
     assert message[104:120] == b"c" * 16
-    assert struct.unpack_from("<12Q", message, 120) == (
+    assert struct.unpack_from("<13Q", message, 120) == (
         len(message),
         7,
+        mmap.PAGESIZE,
         4096,
         8192,
         8192,
@@ -41,7 +43,7 @@ def test_a_chunk_is_laid_out_as_the_runtime_reads_it():
         96,
         4160,
     )
-    assert message[216:] == b"debugcode"
+    assert message[224:] == b"debugcode"
 
 
 def test_an_error_is_a_chunk_without_pages_and_with_one_c_string():
@@ -60,6 +62,6 @@ def test_a_home_holds_the_request_between_the_socket_and_the_countersign():
 
 
 def test_a_jit_refuses_another_host_before_all_else(monkeypatch):
-    monkeypatch.setattr(arch, "HOST_ARCHITECTURE", "riscv64")
-    with pytest.raises(RabbetError, match="this machine is riscv64, and the JIT works only on x86_64"):
+    monkeypatch.setattr(arch, "HOST_PROCESSOR", "riscv64")
+    with pytest.raises(RabbetError, match="this machine is riscv64, and the JIT works only on AArch64 and x86-64"):
         rabbet.JIT(libraries=["absent"])

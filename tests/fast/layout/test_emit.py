@@ -59,7 +59,7 @@ def test_the_text_of_any_target_has_the_blocks_of_its_object(architecture):
 
 def test_a_part_gets_counters_and_a_schema_but_a_fixed_function_gets_none():
     text, functions = llc("x86_64").decode(), read_address_map(llc("x86_64", "-filetype=obj"))
-    profiling = arch.supported()["x86_64"].load_profiling()
+    profiling = arch.of("x86_64").load_profiling()
     checks = """
         COUNTED: .cfi_startproc
         COUNTED: incq .Lrabbet_counters+0(%rip)
@@ -85,7 +85,7 @@ def test_a_plan_becomes_directives():
 )
 def test_llc_may_omit_a_clone_but_nothing_else(clusters, is_followed):
     function = MappedFunction("f", "", [[MappedBlock(n, 0, 1, 0, (), {}) for n in each] for each in clusters])
-    assert follows(function, FunctionPlan([[0, 2]], [(2, 3)], [])) == is_followed
+    assert follows(function, FunctionPlan([[0, 2]], [(2, 3)], []), arch.of("x86_64").load_profiling()) == is_followed
 
 
 def test_only_planned_loop_heads_are_aligned():
@@ -139,5 +139,5 @@ def test_what_assembly_names_is_kept_from_folding(context, toolchain):
 @pytest.mark.parametrize("triple", ["mips-unknown-linux-gnu", "x86_64-unknown-freebsd"])
 def test_another_target_is_refused_by_name(context, toolchain, triple):
     module = parse(context, f'target triple = "{triple}"')
-    with pytest.raises(ModuleError, match=f"it is for {triple}, and profiles are only for x86-64 Linux"):
+    with pytest.raises(ModuleError, match=f"it is for {triple}, and profiles are only for Linux on AArch64 and x86-64"):
         DeferringBackend(LibraryBackend(LEVELS["2"])).generate(module, toolchain)

@@ -19,7 +19,7 @@ from rabbet.llvm.orc import ObjectLinker
 from rabbet.llvm.target import TargetMachine, machine_from_flags
 from rabbet.system import elf
 from rabbet.system.errors import ModuleError
-from rabbet.toolchain.version import MAJOR, MemoryEffects, Operand
+from rabbet.toolchain.version import MemoryEffects, Operand
 
 CHECKSUM = hashlib.md5(b"source").hexdigest()
 DEBUG_INFO = f"""
@@ -167,8 +167,8 @@ def test_bitstream_attributes(libllvm):
 @relies_on("hacks/bitstream.py", "the producer comes first, and a ThinLTO summary's header starts a word")
 def test_bitstream_producer_and_summary(libllvm, toolchain):
     plain = assemble("define void @f() { ret void }")
-    thin = toolchain.run("opt", ["-module-summary", "-o", "-"], plain).output
-    assert [bitstream.producer_major(each) for each in (plain, thin)] == [MAJOR, MAJOR]
+    thin = toolchain.run("clang", ["-flto=thin", "-c", "-xir", "-", "-o", "-"], plain).output
+    assert [bitstream.producer_major(each) for each in (plain, thin)] == [toolchain.major] * 2
     assert [bitstream.may_have_thin_summary(each) for each in (plain, thin)] == [False, True]
 
 

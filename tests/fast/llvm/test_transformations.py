@@ -132,7 +132,7 @@ def test_signatures_and_layouts_become_plain_data(context):
     )
     signature, shape = map(Describer(module).describe, module.globals())
     assert str(signature) == "i8 zeroext (ptr byval, x86_fp80, ...)"
-    assert signature.parameters[1].shape.form is Form.LONG_DOUBLE
+    assert signature.parameters[1].shape.form is Form.X86_FP80
     assert [(offset, member.form, member.length) for offset, member in shape.members] == [
         (0, Form.INTEGER, 8),
         (4, Form.ARRAY, 2),

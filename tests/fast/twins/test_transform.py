@@ -148,7 +148,7 @@ def test_each_version_has_a_patchpoint_with_the_live_values(libllvm):
 
 @pytest.mark.parametrize("triple", ["riscv64-unknown-linux-gnu", "x86_64-apple-darwin"])
 def test_another_target_is_refused_by_name(libllvm, triple):
-    with pytest.raises(RabbetError, match=f"it is for {triple}, and twins are only for .*x86_64"):
+    with pytest.raises(RabbetError, match=f"it is for {triple}, and twins are only for .*x86-64"):
         twinned("", triple=triple)
 
 

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rabbet import arch
 from rabbet.system.errors import HandOver
-from rabbet.toolchain.tools import HOST_ARCHITECTURE
 
 # Each of these ends up in the bitcode or on the linker's line, or is read below. Any other leaves LTO to rustc.
 _KNOWN_OPTIONS = """
@@ -23,7 +23,6 @@ _NAMES = {"-C": "--codegen", "-W": "--warn", "-A": "--allow", "-D": "--deny", "-
 _SHORTHANDS = {"-O": "opt-level=3", "-g": "debuginfo=2"}
 _WITHOUT_VALUE = {"--test", "--verbose", "--version", "--help", "-v", "-V", "-h", "-vV"}
 _OFF = ("n", "no", "off", "false")
-_TARGET = f"{HOST_ARCHITECTURE}-unknown-linux-gnu"
 
 
 class Option(NamedTuple):
@@ -80,8 +79,9 @@ class RustcLine:
             raise HandOver(f"-C {min(unknown)} is not known to work in parts")
         if unknown := dict(map(_as_setting, self.values("-Z"))).keys() - _KNOWN_UNSTABLE_OPTIONS.split():
             raise HandOver(f"-Z {min(unknown)} is not known to work in parts")
-        if (target := [host, *self.values("--target")][-1]) != _TARGET:
-            raise HandOver(f"it is for {target}, and not for {_TARGET}")
+        known = [f"{each.name}-unknown-linux-gnu" for each in arch.supported()]
+        if (target := [host, *self.values("--target")][-1]) not in known:
+            raise HandOver(f"it is for {target}, and not for {' or '.join(known)}")
         if self.kinds not in ({"bin"}, {"cdylib"}, {"staticlib"}):
             raise HandOver(f"its crate type is {' and '.join(sorted(self.kinds))}")
         if others := _listed(self.values("--emit")) - {"link", "dep-info", "metadata"}:

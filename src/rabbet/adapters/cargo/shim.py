@@ -2,19 +2,19 @@
 
 import os
 
+from rabbet.arch import HOST_PROCESSOR
 from rabbet.system.errors import HandOver, cannot
 from rabbet.system.files import read_file
 from rabbet.tasks.cache.keys import digest
 from rabbet.tasks.cache.store import Store
 from rabbet.toolchain.rust import run_system_compiler
-from rabbet.toolchain.tools import HOST_ARCHITECTURE
 
 _SOURCE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "shim.c")
 
 
 def built_shim(name: str) -> str:
     """Its path. That stays the same, since cargo asks rustc all its questions again when the wrapper changes."""
-    version = digest(read_file(_SOURCE), HOST_ARCHITECTURE, os.confstr("CS_GNU_LIBC_VERSION")).hex()[:16]
+    version = digest(read_file(_SOURCE), HOST_PROCESSOR, os.confstr("CS_GNU_LIBC_VERSION")).hex()[:16]
     directory = os.path.join(Store.from_environment().directory, f"cargo-{version}")
     path = os.path.join(directory, name)
     if not os.path.exists(path):

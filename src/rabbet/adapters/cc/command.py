@@ -12,8 +12,10 @@ from contextlib import contextmanager
 from rabbet.adapters.cc import flags
 from rabbet.adapters.cc.flags import Route
 from rabbet.adapters.cc.statistics import CommandStatistics
+from rabbet.inputs.bitcode_files import files_on_line, origins_of_files
 from rabbet.system.errors import HandOver, RabbetError, cannot, warn
 from rabbet.system.files import without_percent_signs, write_file
+from rabbet.toolchain.discovery import Origin
 from rabbet.toolchain.jobs import Job, read_jobs, split_output
 from rabbet.toolchain.spawning import Started, become
 from rabbet.toolchain.tools import Toolchain
@@ -21,18 +23,27 @@ from rabbet.toolchain.tools import Toolchain
 LARGE_BITCODE = 128 << 10
 """In bytes: about a second's work. Below that, cutting a file costs as much as it saves."""
 _DEBUG_INFO_INFLATION = 3
+_LLD = "-fuse-ld=lld"
 _COLOR_FLAGS = ("-fcolor-diagnostics", "-fno-color-diagnostics", "-fdiagnostics-color", "-fno-diagnostics-color")
 
 
-def run_as_clang(toolchain: Toolchain, clang: list[str], arguments: list[str]) -> None:
+def origins_on_line(arguments: list[str]) -> list[Origin]:
+    """Of the IR that clang or lld would be given."""
+    seen = _with_response_files(arguments)
+    reaches_lld = "-c" not in seen and any(word.startswith(("-flto", "-fuse-ld=", "--ld-path=")) for word in seen)
+    paths = (path for path in files_on_line(seen) if reaches_lld or not path.endswith((".o", ".a", ".so")))
+    return list(origins_of_files(paths, opens_fat_objects=reaches_lld and "-ffat-lto-objects" in seen))
+
+
+def run_as_clang(toolchain: Toolchain, clang: list[str], arguments: list[str], origins: list[Origin]) -> None:
     """Returns if the command has succeeded. Otherwise clang takes this process over.
 
     `clang` starts the command, with the name that clang is to take for its own.
     """
     seen = _with_response_files(arguments)
     joins_bitcode = flags.links_bitcode(seen)
-    if joins_bitcode and not any(argument.startswith(("-fuse-ld=", "--ld-path=")) for argument in seen):
-        clang = [*clang, "--start-no-unused-arguments", "-fuse-ld=lld", "--end-no-unused-arguments"]
+    if joins_bitcode and not any(word.startswith(("-fuse-ld=", "--ld-path=")) and word != _LLD for word in seen):
+        clang = [*clang, *_flags_for_our_lld(toolchain, seen, origins)]
     if flags.may_have_work(seen):
         statistics = CommandStatistics(seen)
         try:
@@ -52,6 +63,16 @@ def run_as_clang(toolchain: Toolchain, clang: list[str], arguments: list[str]) -
             statistics.start_over(str(error))
         statistics.write()
     become([*clang, *arguments], toolchain.tool("clang"))
+
+
+def _flags_for_our_lld(toolchain: Toolchain, arguments: list[str], origins: list[Origin]) -> list[str]:
+    chosen = [] if _LLD in arguments else [_LLD]
+    if not toolchain.is_whole:
+        compiled = [Origin(toolchain.major, source) for source in flags.sources_for_lto(arguments)]
+        for origin in (*compiled, *(origin for origin in origins if not origin.name.endswith((".bc", ".ll")))):
+            origin.check_for_linker(toolchain)
+        chosen.append(f"--ld-path={toolchain.tool('ld.lld')}")
+    return ["--start-no-unused-arguments", *chosen, "--end-no-unused-arguments"] if chosen else []
 
 
 class _Command:

@@ -4,7 +4,9 @@ import enum
 import os
 from itertools import pairwise
 
+from rabbet.arch.triples import feature_for_fusing
 from rabbet.codegen.llvm_flags import works_in_parts
+from rabbet.llvm.hacks.bitstream import may_have_attribute
 from rabbet.system import archives
 from rabbet.system.errors import UsageError
 from rabbet.toolchain.jobs import Job, split_output
@@ -14,6 +16,7 @@ _QUERIES = ("-print-", "--print-", "-ccc-")
 # The driver does something that its list of jobs does not show.
 _VERBOSE_OR_PIPED = {"-v", "--verbose", "-"}
 _SIDE_EFFECTS = ("-MJ", "-gen-cdb", "-save-temps", "--save-temps", "-fproc-stat-report")
+_SOURCE_SUFFIXES = (".c", ".i", ".ii", ".C", ".cc", ".cp", ".cpp", ".cxx", ".c++", ".bc", ".ll")
 _NO_SOURCE_SUFFIXES = (".o", ".a", ".so", ".lo", ".obj", ".s", ".S")
 
 # These read or write further files, report on the compilation as a whole, or are beyond knowing.
@@ -72,6 +75,13 @@ def may_have_work(arguments: list[str]) -> bool:
     if _uses_lto(arguments) and "-ffat-lto-objects" not in arguments:
         return any(map(_may_hold_a_giant, sources))
     return any(sources)
+
+
+def sources_for_lto(arguments: list[str]) -> list[str]:
+    """Those that this very command compiles to bitcode, and then links."""
+    if not _uses_lto(arguments) or any(word in _NO_OBJECT or word.startswith(_QUERIES) for word in arguments):
+        return []
+    return [word for before, word in pairwise(["", *arguments]) if before != "-o" and word.endswith(_SOURCE_SUFFIXES)]
 
 
 def hidden_side_effect(arguments: list[str]) -> str:
@@ -201,10 +211,8 @@ def fuses_freely(job: Job, bitcode: bytes) -> bool:
     """
     if [flag for flag in job if flag.startswith("-ffp-contract=")][-1:] != ["-ffp-contract=fast"] or job[-2] == "ir":
         return False
-    from rabbet.llvm.hacks.bitstream import may_have_attribute
-
-    is_x86 = job[job.index("-triple") + 1].startswith(("x86", "i386", "i686"))
-    return not is_x86 or may_have_attribute(bitcode, "+fma")
+    needed = feature_for_fusing(job[job.index("-triple") + 1])
+    return not needed or may_have_attribute(bitcode, needed)
 
 
 def backend_flags(job: Job) -> tuple[str, ...]:

@@ -1,24 +1,20 @@
 """x86-64, by the System V psABI."""
 
-import os
-
-from rabbet.arch.interface import Architecture, Profiling, Relocations
-from rabbet.arch.x86_64.stubs import R_X86_64_PC32, X86Stubs
-
-
-def _load_profiling() -> Profiling:
-    from rabbet.arch.x86_64 import profiling
-
-    return profiling
-
+from rabbet.arch.interface import Architecture, Relocations
 
 ARCHITECTURE = Architecture(
+    name="x86_64",
+    title="x86-64",
+    vendor="pc",
+    backend="X86",
+    baseline_processor="x86-64",
     elf_machine=62,
-    lld_emulation="elf_x86_64",
-    relocations=Relocations(absolute=1, relative=R_X86_64_PC32, jump_slot=7),
-    include_directory=os.path.join(os.path.dirname(os.path.abspath(__file__)), "include"),
-    stubs=X86Stubs(),
+    lld_emulations=("elf_x86_64",),
+    relocations=Relocations(absolute=1, relative=2, jump_slot=7, global_data=6),
+    largest_page=4 << 10,
+    long_double="x86_fp80",
+    assembler_reset=".att_syntax\n.code64\n",
+    runtime_flags=("-fcf-protection=none",),
     patchpoint_bytes=15,
     thread_address_space=257,  # %fs
-    load_profiling=_load_profiling,
 )

@@ -22,14 +22,14 @@ from rabbet.cutter.plan.across_inputs import CutoutRoles, Demands, plan_input
 from rabbet.cutter.plan.sizes import PartSizes
 from rabbet.inputs.overridden import drop_overridden
 from rabbet.llvm.hacks import bitstream, source_checksums
-from rabbet.llvm.reading import without_debug_info
+from rabbet.llvm.reading import rewrite, without_debug_info
 from rabbet.system.errors import HandOver
 from rabbet.tasks.cache.keys import digest
 from rabbet.tasks.cache.results import Entry
 from rabbet.tasks.flows import Flow, Promise
 from rabbet.tasks.session import Session
 from rabbet.tasks.task import Task
-from rabbet.toolchain.version import MAJOR
+from rabbet.toolchain.version import RELEASES
 
 if TYPE_CHECKING:
     from rabbet.debug.stand_ins import RealValues
@@ -135,8 +135,10 @@ class LinkInput:
         session, bitcode, reading = self._session, self._content, self._reading
         is_thin, is_full = bitstream.may_have_thin_summary(bitcode), bitstream.may_have_full_summary(bitcode)
         summary = "thin" if is_thin else "full" if is_full else ""
-        if bitstream.producer_major(bitcode) != MAJOR:
+        if (major := bitstream.producer_major(bitcode)) not in RELEASES:
             raise MustJoin(f"{self.name} is from another version of LLVM")
+        if major != session.toolchain.major:
+            bitcode = yield from session.run(Task(partial(rewrite, bitcode), "read", self.name, len(bitcode)))
         if reading.overridden:
             try:
                 dropping = partial(drop_overridden, bitcode, reading.overridden)

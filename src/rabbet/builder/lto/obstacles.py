@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rabbet import arch
 from rabbet.cutter.model import Survey
 from rabbet.cutter.survey.ties import Ties
 from rabbet.inputs import thin_modules
@@ -121,8 +122,8 @@ def _obstacle_to_parts(survey: Survey, ties: Ties) -> str:
         return "its assembly text concerns the whole object"
     if survey.fixups.bindings.locally_bound:
         return "it has -fno-semantic-interposition"
-    if not survey.is_for_host or not ties.module.data_layout:
-        return "its target is not this machine"
+    if not arch.of_linux(survey.triple) or not ties.module.data_layout:
+        return f"its target is not Linux on any of {arch.titles()}"
     indirect = filter(_needs_one_module, ties.module.aliases_and_ifuncs())
     common = (symbol for symbol in ties.definitions if symbol.linkage == Linkage.COMMON)
     return next((f"all code must see what '{ties.names[symbol]}' is" for symbol in (*indirect, *common)), "")

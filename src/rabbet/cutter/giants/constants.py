@@ -24,6 +24,8 @@ from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
 
+from rabbet import arch
+from rabbet.arch.triples import feature_for_fusing
 from rabbet.cutter.giants.code import ARITHMETIC, KNOT, SIDE, SPINE, Code
 from rabbet.cutter.giants.helpers import effects_of, inlinable_from
 from rabbet.cutter.giants.obstacles import LOOSE_MATH, KeptWhole
@@ -136,9 +138,11 @@ class _Classes:
         """For each copy of constants into a local object, the end of that object's life."""
         self._doubts: dict[Slot, int] = {}
         """For a slot that may hold something other than an opaque value, the origin."""
-        is_x86 = effective_triple(code.module).startswith("x86_64")
+        triple = effective_triple(code.module)
+        known, needed = arch.of(triple), feature_for_fusing(triple)
         processor, features = map(code.function.string_attribute, ("target-cpu", "target-features"))
-        self._may_fuse = not is_x86 or "+fma" in features or "+avx" in features or processor not in ("", "x86-64")
+        is_baseline = known and processor in ("", known.baseline_processor) and "+avx" not in features
+        self._may_fuse = needed in features or not is_baseline
         self._addresses: dict[int, tuple[int, int | None]] = {}
         self._memory: dict[int, dict[int | None, int | None]] = {}
         """For each object, the origin of what is at each offset. The offset None stands for all the others."""

@@ -1,5 +1,6 @@
 """What keeps a function whole: all that depends on its own frame, or that a division could change."""
 
+from rabbet import arch
 from rabbet.cutter.giants.code import ARITHMETIC, Code
 from rabbet.llvm.instructions import Instruction, Op, assembly_of, calls_in
 from rabbet.llvm.listing import ORDERED_ACCESS, has_bundles, has_loose_math
@@ -38,8 +39,6 @@ _MOVABLE = ARITHMETIC | {
     Op.CALL, Op.FENCE, Op.COMPARE_EXCHANGE, Op.READ_MODIFY_WRITE, Op.LANDING_PAD, Op.RESUME,
 }  # fmt: skip
 _PERSONALITIES = ("__gxx_personality_v0", "__gcc_personality_v0", "rust_eh_personality")
-# Elsewhere a store may round a value, as on x87, or exceptions resume in another way.
-_TARGETS = ("x86_64", "aarch64")
 LOOSE_MATH = "with fast-math or free contraction, its results depend on what the optimizer sees together"
 
 
@@ -54,8 +53,9 @@ def check_movable(code: Code) -> None:
 
 def _obstacle_in_function(code: Code) -> str:
     function, module = code.function, code.module
-    if not effective_triple(module).startswith(_TARGETS) or not module.is_elf:
-        return "its target is neither x86-64 nor AArch64 with ELF"
+    # Elsewhere a store may round a value, as on x87, or exceptions resume in another way.
+    if not arch.of(effective_triple(module)) or not module.is_elf:
+        return f"its target is none of {arch.titles()} with ELF"
     if (
         not has_only_attributes(function, (*INHERITED_ATTRIBUTES, *_OWN_ATTRIBUTES))
         or any(name.startswith(_FRAME_ATTRIBUTES) for name in function.string_attribute_names())

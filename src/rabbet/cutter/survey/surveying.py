@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 
+from rabbet.arch import triples
 from rabbet.cutter import debug_info, source_locations
 from rabbet.cutter.model import ANCHOR, Bindings, CutStyle, PartFixups, Survey, SurveyedSymbol, SurveyResources
 from rabbet.cutter.naming import name_globals, stable_names
@@ -16,15 +17,11 @@ from rabbet.llvm.context import Context
 from rabbet.llvm.hacks.bitstream import Body, may_have_attribute, skim_bodies
 from rabbet.llvm.module import UNEMITTED_SECTION, USED_LISTS, Module
 from rabbet.llvm.reading import bounded_reading, rewrite
-from rabbet.llvm.target import Target, effective_triple
+from rabbet.llvm.target import effective_triple
 from rabbet.llvm.values import Function, Global, Kind, Linkage, Visibility
 from rabbet.system.errors import ModuleError
 from rabbet.tasks.task import Task
-from rabbet.toolchain.tools import HOST_TRIPLE
 
-_GPU_ARCHITECTURES = ("nvptx", "amdgcn", "r600", "spir")
-_X86_ARCHITECTURES = ("x86", "amd64", "i386", "i486", "i586", "i686")
-_PREFER_LOCAL_ALIASES = (*_X86_ARCHITECTURES, "aarch64", "arm", "thumb", "riscv", "loongarch")
 _MERGED_SIZES = (4, 8, 16, 32)
 # Surveying and cutting a variable takes as long as a second core saves on so many bytes of code.
 _CODE_WORTH_A_VARIABLE, _MANY_VARIABLES = 48, 2000
@@ -79,11 +76,7 @@ def _least_code_worth_a_cut(module: Module, bodies: Mapping[Global, Body], style
 def _brief_survey(module: Module, bodies: Mapping[Global, Body]) -> Survey:
     symbols = [SurveyedSymbol(f.name, f.name, *function_costs(body, 1), promoted=False) for f, body in bodies.items()]
     triple, fixups = effective_triple(module), PartFixups("", [], [], Bindings([], []))
-    return Survey(symbols, [], [], fixups, [], [], False, triple, _is_host(triple), is_mostly_data=True)
-
-
-def _is_host(triple: str) -> bool:
-    return Target.of(triple)[:2] == Target.of(HOST_TRIPLE)[:2]
+    return Survey(symbols, [], [], fixups, [], [], False, triple, is_mostly_data=True)
 
 
 def _describe(
@@ -92,7 +85,7 @@ def _describe(
     names, unnamed = name_globals(module)
     least_code = _least_code_worth_a_cut(module, bodies, style)
     triple = effective_triple(module)
-    is_gpu = triple.startswith(_GPU_ARCHITECTURES)
+    is_gpu = triples.is_gpu(triple)
     is_elf = module.is_elf
 
     found = ties.Ties(module, names, bodies)
@@ -156,7 +149,6 @@ def _describe(
         source_checksums=source_checksums,
         has_unnamed=bool(unnamed),
         triple=triple,
-        is_for_host=_is_host(triple),
         fingerprints=prints,
         kept_whole=assembly.kept_whole,
         locations=[*files, *(planned[file] for file in dict.fromkeys(located.values()) if file in movable)],
@@ -207,7 +199,7 @@ def _locally_bound(module: Module, planned: Mapping[Global, str], style: CutStyl
     pic_level, pie_level = (flag and flag.integer for flag in map(module.flag, ("PIC Level", "PIE Level")))
     if pie_level or not (pic_level if style.is_pic is None else style.is_pic):
         return []
-    if not effective_triple(module).startswith(_PREFER_LOCAL_ALIASES):
+    if not triples.prefers_local_aliases(effective_triple(module)):
         return []
     marked = module.dso_local_exports()
     return [

@@ -13,7 +13,7 @@ from rabbet.jit.client.reachability import Reachability
 from rabbet.jit.client.structors import check_shared_objects, closed_library_guards, run_constructors, run_destructors
 from rabbet.jit.client.symbols import JitModule, JitSymbol
 from rabbet.jit.protocol.summary import EAGER, ReadOptions
-from rabbet.llvm.library_calls import LIBRARY_CALLS
+from rabbet.llvm.library_calls import library_calls_here
 from rabbet.system.errors import RabbetError
 
 _THREAD_ATEXIT = ("__cxa_thread_atexit", "__cxa_thread_atexit_impl")
@@ -142,7 +142,7 @@ class Engine:
 
     def _offer_libcalls(self, names: Iterable[str]) -> None:
         """If any name is a libcall, have functions that are looked up but not yet called bound again, to find it."""
-        if not LIBRARY_CALLS.isdisjoint(names):
+        if not library_calls_here().isdisjoint(names):
             self._forget_checks()
 
     def _free(self, module: JitModule | None) -> None:

@@ -11,9 +11,12 @@ from contextlib import suppress
 from typing import Any, Self
 
 from rabbet import arch
+from rabbet.arch import HOST_TRIPLE
 from rabbet.builder.options import BuildOptions
 from rabbet.codegen.levels import LEVELS
+from rabbet.inputs.origins import origins_of
 from rabbet.inputs.sources import Format, Input, Source, open_input
+from rabbet.jit import addresses
 from rabbet.jit.client.engine import Engine
 from rabbet.jit.client.ffi.callbacks import Callback
 from rabbet.jit.client.ffi.conversions import as_pointer
@@ -28,13 +31,10 @@ from rabbet.jit.protocol.summary import ReadOptions
 from rabbet.system.arguments import as_text, as_texts
 from rabbet.system.errors import RabbetError, UsageError
 from rabbet.tasks.session import Session, SessionOptions
-from rabbet.toolchain.tools import HOST_TRIPLE
+from rabbet.toolchain.discovery import UNKNOWN
 
 StrPath = str | os.PathLike[str]
 
-# Far from all that the kernel places by itself, in this process and in the server.
-_FIRST_ARENA, _ARENA_STRIDE, _ARENAS = 0x3000_0000_0000, 1 << 31, 1 << 13
-_ARENA_BYTES = _ARENA_STRIDE - (1 << 20)
 _arena_numbers = itertools.count(int.from_bytes(os.urandom(2)))
 
 
@@ -62,18 +62,18 @@ class JIT:
         no_cache: bool = False,
         perf_map: bool = False,
     ) -> None:
-        arch.host_stubs()  # Refuses another host.
+        arch.host()  # Refuses another host.
         if optimize not in (None, "whole", "none"):
             raise UsageError(f'a JIT optimizes each unit as one, so optimize is "whole" or "none", not {optimize!r}')
         keywords: dict[str, Any] = dict(locals(), optimize=optimize or "whole", shared=True)
         del keywords["self"]
         self._options, self._optimize = BuildOptions.from_keywords(**keywords), optimize
-        settings = JitSettings.of(SessionOptions.from_keywords(**keywords), self._options.level, perf_map=perf_map)
+        session = SessionOptions.from_keywords([UNKNOWN], **keywords)
+        settings = JitSettings.of(session, self._options.level, perf_map=perf_map)
         march = self._options.march
         self._read_options = ReadOptions(is_unit=True, march=march, processor=_processor(march, settings))
         found = Libraries(as_texts("libraries", libraries), as_texts("library_dirs", library_dirs))
-        arena = _FIRST_ARENA + next(_arena_numbers) % _ARENAS * _ARENA_STRIDE
-        self._engine = Engine(JitContext(settings, found, range(arena, arena + _ARENA_BYTES)), eager=eager)
+        self._engine = Engine(JitContext(settings, found, addresses.arena(next(_arena_numbers))), eager=eager)
         self._inputs = itertools.count(1)
         _engines.add(self._engine)
 
@@ -99,6 +99,8 @@ class JIT:
         opened = open_input(source, next(self._inputs))
         if opened.format is Format.NATIVE:
             raise UsageError(f"{opened.name} is {_native_cure(opened)}")
+        for origin in origins_of([opened]) if opened.format is Format.BITCODE else ():
+            origin.check(self._engine.context.settings.session.toolchain)
         is_source, level = opened.format is Format.SOURCE, self._options.level
         options = self._read_options._replace(expose=tuple(as_texts("expose", expose)))
         if self._optimize == "whole" or (is_source and self._optimize is None):

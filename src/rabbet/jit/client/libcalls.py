@@ -9,12 +9,12 @@ from collections.abc import Iterator
 
 from rabbet.jit.client.namespace import Namespace
 from rabbet.jit.client.symbols import JitModule, JitSymbol
-from rabbet.llvm.library_calls import LIBRARY_CALLS, STACK_GUARD, may_come_to_call
+from rabbet.llvm.library_calls import STACK_GUARD, library_calls_here, may_come_to_call
 from rabbet.llvm.shapes import Shape
 
 
 def libcalls_in(namespace: Namespace) -> Iterator[JitSymbol]:
-    for name in sorted(namespace.symbols.keys() & LIBRARY_CALLS):
+    for name in sorted(namespace.symbols.keys() & library_calls_here()):
         symbol = namespace.symbols[name]
         if definition := symbol.definition:
             # A variable called `log` is no libcall.

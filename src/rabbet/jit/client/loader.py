@@ -203,7 +203,7 @@ class Loader:
                     stubs.fixed_count += 1
             elif fixed.leads_to is not winner:
                 if address == fixed.address:  # Its first owner wins again, so the jump must fall through.
-                    address += arch.host_stubs().jump_bytes
+                    address += arch.host_stubs().JUMP_BYTES
                 self._context.runtime.write_jump(fixed.address, address)
                 fixed.leads_to = winner
 

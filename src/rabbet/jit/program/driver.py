@@ -60,12 +60,13 @@ def _input_without_links(item: Input) -> Input:
 def _prepare(line: LinkLine, run: Run, session: Session) -> Flow[LinkLine]:
     """The same line, with each source and file of IR as the bitcode that code generation is to get."""
     is_optimized = run.optimizes_ir and run.options.optimize is not Optimize.NONE
-    if is_optimized or run.options.march or any(map(needs_rewriting, line.code_inputs)):
+    is_raw = any(needs_rewriting(item, session.toolchain.major) for item in line.code_inputs)
+    if is_optimized or run.options.march or is_raw:
         # A warm run of bitcode has no time for this import.
         from rabbet.jit.program.optimizer import prepare_to_run
 
         line = yield from prepare_to_run(line, run.options, session, optimizes_ir=run.optimizes_ir)
-    return line + (yield from trace_runtime(line, session))
+    return line + (yield from trace_runtime(line, run.options.target, session))
 
 
 def _build(line: LinkLine, name: str, run: Run, settings: JitSettings, fallback: Fallback | None) -> bytes:

@@ -101,11 +101,10 @@ def _stub_object(summary: ModuleSummary, instance: int, compiled: Mapping[int, b
     for name, (part, binding, visibility, stub, *_) in summary.definitions.items():
         if stub is not None and part not in compiled:
             is_weak = binding in (Binding.WEAK, Binding.EQUIVALENT)
-            symbols[name] = ObjectSymbol(name, _STUBS, stubs.offset_of(stub), is_weak, visibility, stubs.stub_bytes)
+            symbols[name] = ObjectSymbol(name, _STUBS, stubs.offset_of(stub), is_weak, visibility, stubs.STUB_BYTES)
     code = stubs.block(len(summary.stubs), STAND_IN.home_data(instance))
-    offset, kind, addend = stubs.home_relocation
-    call = Relocation(offset, kind, _RUNTIME, addend)
-    section = ObjectSection(STUB_SECTION, LOADED | elf_writer.EXECUTABLE, code, [call])
+    call = [Relocation(offset, kind, _RUNTIME, addend) for offset, kind, addend in stubs.HOME_RELOCATIONS]
+    section = ObjectSection(STUB_SECTION, LOADED | elf_writer.EXECUTABLE, code, call)
     return write_object([section, _table(table)], list(symbols.values()))
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rabbet.codegen.levels import Level
 from rabbet.inputs.sources import NamedModule
+from rabbet.jit import addresses
 from rabbet.jit.protocol.wire import Address
 from rabbet.linker.line import LinkLine
 from rabbet.system import elf
@@ -15,8 +16,7 @@ from rabbet.tasks.cache.keys import digest
 from rabbet.tasks.cache.results import Entry
 from rabbet.tasks.session import Session
 
-BASE = 0x2000_0000_0000
-"""Where the executable is loaded: far from all that the kernel places by itself, here and in the server."""
+BASE = addresses.executable_base()
 
 STAND_IN = Address(b"\0rabbet-has-no-server-", b"rabbet password.", b"rabbet response.")
 """Stands in a kept executable for the address of each run's server."""
@@ -46,7 +46,7 @@ class ExecutableCache:
     def __init__(self, session: Session, line: LinkLine, module_keys: Sequence[bytes], level: Level) -> None:
         self._session, self._cache, self._line = session, session.cache, line
         described = line.with_modules(NamedModule("", key) for key in module_keys)
-        self._key = self._cache.key("program", described.items, level, os.environ.get("LIBRARY_PATH"))
+        self._key = self._cache.key("program", described.items, level, BASE, os.environ.get("LIBRARY_PATH"))
         self._growth_key = self._cache.key("growth", self._key)
         self._is_marked = False
 

@@ -23,6 +23,7 @@ from rabbet.tasks.session import Session
 from rabbet.tasks.statistics import Fallback
 from rabbet.tasks.task import Outcome
 from rabbet.tasks.workers import channel
+from rabbet.toolchain.target import BuildTarget
 
 if TYPE_CHECKING:
     from rabbet.jit.program.lazy_program import LazyProgram
@@ -126,7 +127,7 @@ class _Launch:
         needed = Promise[None]()
 
         def compile_runtime() -> Flow[bytes]:
-            compiling = start_compiling("program", self._session.toolchain)
+            compiling = start_compiling("program", BuildTarget(), self._session.toolchain)
             yield from needed  # Waiting for clang blocks the server, so that comes as late as it can.
             return output_of(compiling)
 

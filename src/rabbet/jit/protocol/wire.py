@@ -1,5 +1,6 @@
 """The server's socket, and the first calls that pass over it. `runtimes/first_call.h` has the same layouts in C."""
 
+import mmap
 import os
 import socket
 import struct
@@ -19,7 +20,7 @@ LISTENER, LIFELINE = 3, 4
 """The descriptors that the server of a `rabbet.JIT` starts with. It ends when the lifeline, a pipe, is closed."""
 
 _UNIX_FAMILY = b"\1\0"
-_CHUNK = struct.Struct("<104x16s10Q")
+_CHUNK = struct.Struct("<104x16s11Q")
 
 
 class Address(NamedTuple):
@@ -72,7 +73,7 @@ class Chunk(NamedTuple):
         places = (self.pages.start, len(self.pages), self.writable.start, len(self.writable), self.frames)
         size = _CHUNK.size + sum(map(len, tail))
         counts = (len(self.jumps), len(self.debug_object), len(self.content))
-        return b"".join([_CHUNK.pack(countersign, size, self.owner, *places, *counts), *tail])
+        return b"".join([_CHUNK.pack(countersign, size, self.owner, mmap.PAGESIZE, *places, *counts), *tail])
 
 
 def listen(address: Address) -> socket.socket:

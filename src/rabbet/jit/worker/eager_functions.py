@@ -38,6 +38,7 @@ _INSTRUMENTING = {
     "xray-instruction-threshold",
 }
 _SMALL_CODE_MODEL = 1
+_STUB_ALIGNMENT = 16
 
 
 def able_to_wait(ties: Ties, facts: BodyFacts, *, is_unit: bool) -> set[Global]:
@@ -90,7 +91,9 @@ def _comdat_guesses(name: str) -> Iterator[str]:
 
 def _is_plain(function: Function, assembly: list[str]) -> bool:
     """Whether nothing depends on where its code lies, and its inline assembly names no symbol."""
-    if function.has_prefix_data or function.has_collector or function.alignment > arch.host_stubs().stub_bytes:
+    if function.has_prefix_data or function.has_collector or function.alignment > _STUB_ALIGNMENT:
+        return False
+    if (types := arch.host_stubs().EAGER_TYPES) and any(name in function.value_type.spelling for name in types):
         return False
     if (section := function.section) and section not in UNORDERED_SECTIONS:
         return False

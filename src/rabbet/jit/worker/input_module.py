@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+from rabbet import arch
+from rabbet.arch import HOST_TRIPLE
+from rabbet.arch.triples import are_for_one_machine
 from rabbet.codegen.backend import LibraryBackend
 from rabbet.codegen.levels import Level
 from rabbet.codegen.processors import retarget
@@ -24,8 +27,7 @@ from rabbet.llvm.values import Function, Global, Linkage, holder_of_each_use
 from rabbet.system.errors import ModuleError
 from rabbet.tasks.cache.results import ResultCache
 from rabbet.tasks.workers.forking import side_by_side
-from rabbet.toolchain import version
-from rabbet.toolchain.tools import HOST_TRIPLE, Toolchain
+from rabbet.toolchain.tools import Toolchain
 
 _WORTH_A_FORK, _MOST_FORKS = 200 << 10, 8
 
@@ -66,7 +68,7 @@ def read_and_compile(
 
 def summarize_input(content: bytes, options: ReadOptions, cores: int, toolchain: Toolchain) -> SummarizedInput:
     bitcode = content
-    is_current = bitstream.is_bitcode(bitcode) and bitstream.producer_major(bitcode) == version.MAJOR
+    is_current = bitstream.is_bitcode(bitcode) and bitstream.producer_major(bitcode) == toolchain.major
     if options.march:
         bitcode, is_current = retarget(options.march, bitcode if is_current else rewrite(bitcode), toolchain), True
     internals: set[str] = set()
@@ -81,12 +83,15 @@ def summarize_input(content: bytes, options: ReadOptions, cores: int, toolchain:
             bitcode = module.to_bitcode()
     forks = min(cores, len(bitcode) // _WORTH_A_FORK, _MOST_FORKS)
     with surveyed(bitcode, STYLE, SurveyResources()) as (survey, ties, repaired):
-        if not survey.is_for_host:
+        if not are_for_one_machine(survey.triple, HOST_TRIPLE):
             raise ModuleError(f"it is for {survey.triple}, and only code for this machine ({HOST_TRIPLE}) can run")
         # A program's functions are verified as they are compiled, but `JIT.add` is where Python expects the error.
         facts = _read_bodies(ties, forks, verifies=options.is_unit and not rewritten)
-        # This attribute turns traps into calls of a function that the IR need not declare.
-        if bitstream.may_have_attribute(bitcode, "trap-func-name"):
+        # The first turns traps into calls of a function that the IR need not declare.
+        if any(
+            bitstream.may_have_attribute(bitcode, name)
+            for name in ("trap-func-name", *arch.host_stubs().EAGER_ATTRIBUTES)
+        ):
             facts.annotated.update(ties.bodies)
         summary, recipe = Summarizer(survey, ties, facts, is_unit=options.is_unit).summarize()
     summary, bitcode = summary._replace(internals=summary.internals | internals), repaired or bitcode

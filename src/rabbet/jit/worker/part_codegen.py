@@ -147,6 +147,9 @@ def _through_cache(job: PartJob, description: Sequence[object], generate: Callab
 
 
 def _emit(module: Module, level: Level) -> bytes:
+    for function in module.defined_functions() if (added := arch.host_stubs().LAZY_FEATURES) else ():
+        own = function.string_attribute("target-features")
+        function.set_string_attribute("target-features", f"{own},{added}" if own else added)
     machine = TargetMachine.shared(module, level.code_generation)
     machine.adopt_module()
     return machine.emit_object()
@@ -218,4 +221,5 @@ def _fit_for_library(module: Module) -> None:
     for function in module.defined_functions():
         # Room for the jump to a replacement.
         if function.linkage not in Linkage.LOCAL and not function.string_attribute("patchable-function-entry"):
-            function.set_string_attribute("patchable-function-entry", str(arch.host_stubs().jump_bytes))
+            for name, value in arch.host_stubs().ROOM_FOR_A_JUMP.items():
+                function.set_string_attribute(name, value)

@@ -15,7 +15,7 @@ from rabbet.jit.protocol.summary import EAGER, Binding, Declaration, Definition,
 from rabbet.jit.worker.eager_functions import BodyFacts, able_to_wait, comdat_name
 from rabbet.jit.worker.part_codegen import STYLE, CutRecipe
 from rabbet.llvm.assembly import read_assembly
-from rabbet.llvm.library_calls import LIBRARY_CALLS
+from rabbet.llvm.library_calls import library_calls_here
 from rabbet.llvm.module import STRUCTOR_LISTS, UNEMITTED_SECTION, UNORDERED_SECTIONS
 from rabbet.llvm.reading import layout_of
 from rabbet.llvm.shapes import Describer
@@ -83,7 +83,7 @@ class Summarizer:
         promotions = {s.name: s.name_in_parts(STYLE.suffix) for s in survey.symbols if s.promoted}
         sections = frozenset(ties.sections) - UNORDERED_SECTIONS
         named = self._assembly.mentioned - self._assembly.defined - {self._names[Global(s)] for s in self._parts}
-        own_libcalls = ((name, definitions[name]) for name in sorted(definitions.keys() & LIBRARY_CALLS))
+        own_libcalls = ((name, definitions[name]) for name in sorted(definitions.keys() & library_calls_here()))
         libcalls = [name for name, own in own_libcalls if own.part == EAGER and own.binding.may_be_overridden]
         table = self._module.variable("llvm.global_ctors")
         constructors = table.initializer.globals_within() if table and not table.is_declaration else []

@@ -3,13 +3,14 @@
 import re
 from contextlib import suppress
 
+from rabbet.arch.interface import Architecture
 from rabbet.codegen.messages import withheld_warnings
 from rabbet.layout.emit import line_tables
 from rabbet.layout.emit.listings import COMMENT, DATA
 from rabbet.llvm.context import Context
 from rabbet.llvm.target import TargetMachine
 from rabbet.system.errors import ModuleError
-from rabbet.toolchain.tools import HOST_TRIPLE, Toolchain
+from rabbet.toolchain.tools import Toolchain
 
 _QUOTED = r'"((?:[^"\\\n]|\\.)*)"'
 _FILE = re.compile(rf"(?m)^\t\.file\t(\d+) (?:{_QUOTED} )?{_QUOTED}")
@@ -21,16 +22,16 @@ class NotAssembled(ModuleError):
     """The assembler has refused llc's text."""
 
 
-def assemble(assembly: str, processor: str, toolchain: Toolchain) -> bytes:
+def assemble(assembly: str, architecture: Architecture, toolchain: Toolchain) -> bytes:
     assembly = line_tables.mark_units(_keep_files_apart_from_root(assembly))
     dwarf_version = found[1] if (found := _DWARF_VERSION.search(assembly)) else ""
     # Only clang's assembler can be told a version. Left alone it is 4, or 5 once there is a file 0.
     implied_version = "5" if "\n\t.file\t0 " in assembly else "4"
-    code = _assemble_here(assembly, processor) if dwarf_version in ("", implied_version) else None
-    return line_tables.split_by_unit(code or _run_assembler(assembly, dwarf_version, toolchain))
+    code = _assemble_here(assembly, architecture) if dwarf_version in ("", implied_version) else None
+    return line_tables.split_by_unit(code or _run_assembler(assembly, architecture, dwarf_version, toolchain))
 
 
-def _assemble_here(assembly: str, processor: str) -> bytes | None:
+def _assemble_here(assembly: str, architecture: Architecture) -> bytes | None:
     """Make the text all that a module has. None if that might not give what clang's assembler gives."""
     # The code generator adds both of these itself.
     name = _SOURCE_NAME.search(assembly)
@@ -38,16 +39,29 @@ def _assemble_here(assembly: str, processor: str) -> bytes | None:
         return None
     with Context() as context, withheld_warnings():
         module = context.read_text(f"source_filename = {name[1]}".encode("utf-8", "surrogateescape"))
-        module.assembly = assembly[: name.start()] + assembly[name.end() :]
-        with TargetMachine(module, processor=processor) as machine, suppress(ModuleError):
+        module.triple, module.assembly = architecture.triple, assembly[: name.start()] + assembly[name.end() :]
+        # The processor decides how code is padded.
+        processor, features = architecture.baseline_processor, architecture.load_profiling().ASSEMBLER_FEATURES
+        with TargetMachine(module, processor=processor, features=features) as machine, suppress(ModuleError):
             machine.adopt_module()
             return machine.emit_object()
     return None
 
 
-def _run_assembler(assembly: str, dwarf_version: str, toolchain: Toolchain) -> bytes:
+def _run_assembler(assembly: str, architecture: Architecture, dwarf_version: str, toolchain: Toolchain) -> bytes:
     # Our own directory must not get into the table of lines: the object is cached, and may be made elsewhere.
-    command = ["-c", "-xassembler", f"--target={HOST_TRIPLE}", "-w", "-fdebug-compilation-dir=.", "-", "-o", "-"]
+    command = [
+        "-c",
+        "-xassembler",
+        f"--target={architecture.triple}",
+        "-w",
+        "-fdebug-compilation-dir=.",
+        "-",
+        "-o",
+        "-",
+    ]
+    if features := architecture.load_profiling().ASSEMBLER_FEATURES:
+        command += ["-Xclangas", "-target-feature", "-Xclangas", features]
     if dwarf_version:
         command.append(f"-fdebug-default-version={dwarf_version}")
     run = toolchain.run("clang", command, assembly.encode("utf-8", "surrogateescape"))

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
+from rabbet.arch.interface import Profiling
 from rabbet.layout.address_map import MappedFunction
 from rabbet.layout.emit.listings import read_listings
 from rabbet.layout.order.plan import FunctionPlan
@@ -35,8 +36,10 @@ def with_planned_padding(assembly: str, plans: Mapping[str, FunctionPlan]) -> st
     return "\n".join(lines)
 
 
-def follows(function: MappedFunction, plan: FunctionPlan) -> bool:
+def follows(function: MappedFunction, plan: FunctionPlan, profiling: Profiling) -> bool:
     """Whether llc has followed the plan, since it silently ignores what it does not understand. It may omit a clone."""
+    if profiling.LARGEST_ADDED_BLOCK >= 0:
+        return _keeps_order(function, plan, profiling.LARGEST_ADDED_BLOCK)
     clones = set(plan.clones)
     for planned, cluster in zip(plan.clusters, function.clusters, strict=False):
         found, position = [block.id for block in cluster], 0
@@ -50,6 +53,16 @@ def follows(function: MappedFunction, plan: FunctionPlan) -> bool:
         if position != len(found):
             return False
     return len(function.clusters) >= len(plan.clusters)
+
+
+def _keeps_order(function: MappedFunction, plan: FunctionPlan, largest_added: int) -> bool:
+    """Blocks that llc adds get the next free IDs, which may be those of others that it had added in the first order."""
+    original = {block.id for block in function.blocks if block.size > largest_added}
+    for planned, cluster in zip(plan.clusters, function.clusters, strict=False):
+        remaining = (block.id for block in cluster)
+        if not all(block in remaining for block in planned if block in original):
+            return False
+    return len(function.clusters) >= sum(not original.isdisjoint(planned) for planned in plan.clusters)
 
 
 def _align_loops(lines: list[str], plans: Mapping[str, FunctionPlan]) -> None:

@@ -5,6 +5,9 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from rabbet import arch
+from rabbet.arch.interface import Profiling
+from rabbet.arch.machine_blocks import JUMPS_INDIRECTLY
 from rabbet.cutter.promoted_names import numbered
 from rabbet.layout.address_map import MappedFunction, read_address_map
 from rabbet.layout.emit import tasks
@@ -57,7 +60,9 @@ class ProgramOrder:
         pinned = {name for part, in_part in zip(parts, maps, strict=True) for name in _pinned(in_part, part.code)}
         movable = dict.fromkeys(key for key in keys if key[0] not in pinned and key not in self.plan.functions)
         hot = [counts for counts in map(self.profile.functions.get, movable) if counts and counts.runs]
-        plan = plan_program(hot, (yield from _order_blocks(hot, session)), self._features)
+        ties_tables = any(_profiling_of(part.code).TIES_JUMP_TABLES for part in parts[:1])
+        tied = {key: _around_jump_tables(each) for key, each in zip(keys, functions, strict=True) if ties_tables}
+        plan = plan_program(hot, (yield from _order_blocks(hot, session)), self._features, tied)
         self.plan = ProgramPlan(self.plan.functions | plan.functions, self.plan.order + plan.order)
 
         hot_names = {
@@ -93,7 +98,8 @@ class ProgramOrder:
         for function in read_address_map(linked):
             found.setdefault(function.name, []).append(function)
         keys = [key for key in self.plan.functions if len(found.get(key[0], ())) == 1]
-        followed = {key for key in keys if follows(found[key[0]][0], self.plan.functions[key])}
+        profiling = _profiling_of(linked)
+        followed = {key for key in keys if follows(found[key[0]][0], self.plan.functions[key], profiling)}
         starts = [found[key[0]][0].clusters[n][0].address for key, n in self.plan.order if key in followed]
         # A folded function lies at the earlier of two places, so a few steps back are as planned.
         if (misplaced := sum(a > b for a, b in itertools.pairwise(starts))) > len(starts) // 10 + 1:
@@ -114,8 +120,8 @@ class ProgramOrder:
         fitting = [key for key in keys if key in known]
         if len(fitting) < len(keys) * _LEAST_SHARE_KNOWN or not any(known[key].runs for key in fitting):
             raise RabbetError(
-                f"{self._name}: the profile is of another program, of other options, or all that ran has changed: "
-                f"it fits {len(fitting)} of {len(keys)} functions; record it again"
+                f"{self._name}: the profile is of another program, of other options or another LLVM, or all that ran "
+                f"has changed: it fits {len(fitting)} of {len(keys)} functions; record it again"
             )
         if stale := {name for name, fingerprint in keys if name in ran and (name, fingerprint) not in known}:
             warn(
@@ -142,6 +148,19 @@ def _pinned(functions: Sequence[MappedFunction], code: bytes) -> Iterator[str]:
         # llc's directives and lld's list of symbols have no way to quote a name.
         if not is_unordered or not re.fullmatch(r"[\w.$]+", function.symbol, re.ASCII):
             yield function.name
+
+
+def _profiling_of(image: bytes) -> Profiling:
+    architecture = arch.of_elf(image)
+    assert architecture  # Any other has been refused before it was compiled.
+    return architecture.load_profiling()
+
+
+def _around_jump_tables(function: MappedFunction) -> list[int]:
+    """The blocks that jump indirectly, and their targets."""
+    jumping = [block for block in function.blocks if block.flags & JUMPS_INDIRECTLY and block.successors]
+    tied = {each for block in jumping for each in (block.id, *block.successors)}
+    return [block.id for block in function.blocks if block.id in tied]
 
 
 def _cluster_symbol(symbol: str, number: int) -> str:

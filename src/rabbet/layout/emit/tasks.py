@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple, Self
 
 from rabbet import arch
-from rabbet.arch.interface import Profiling
+from rabbet.arch.interface import Architecture
 from rabbet.codegen import llc
 from rabbet.codegen.backend import LibraryBackend
 from rabbet.layout.address_map import read_address_map
@@ -19,13 +19,14 @@ from rabbet.layout.emit.listings import with_exact_ties
 from rabbet.layout.order.plan import FunctionPlan
 from rabbet.llvm.assembler import study_assembly
 from rabbet.llvm.context import Context
+from rabbet.llvm.hacks import bitstream
 from rabbet.llvm.module import Module
 from rabbet.llvm.reading import inline_assembly
-from rabbet.llvm.target import Target, TargetMachine
+from rabbet.llvm.target import TargetMachine
 from rabbet.llvm.values import Global
 from rabbet.system import elf
 from rabbet.system.errors import ModuleError, warn
-from rabbet.toolchain.tools import HOST_TRIPLE, Toolchain
+from rabbet.toolchain.tools import Toolchain
 
 _MAPPED = ("-function-sections", "-basic-block-address-map", "-addrsig")
 _SUCCESSORS = "-pgo-analysis-map=br-prob"
@@ -67,7 +68,7 @@ class DeferringBackend(NamedTuple):
 
     def generate(self, module: Module, toolchain: Toolchain) -> bytes:
         with TargetMachine(module) as machine:
-            _profiling_for(machine.triple)
+            _architecture_for(machine.triple)
             machine.adopt_module()
         bitcode = module.to_bitcode()
         # The linker folds functions whose addresses are not taken, and LLVM lists only those that the IR takes.
@@ -78,13 +79,18 @@ class DeferringBackend(NamedTuple):
         return bitcode
 
 
-def _profiling_for(triple: str) -> Profiling:
-    """Refuses a target that has none."""
-    loaders = {name: each.load_profiling for name, each in arch.supported().items() if each.load_profiling}
-    if (target := Target.of(triple)).architecture not in loaders or target.system != "linux":
-        names = " and ".join(loaders).replace("_", "-")
-        raise ModuleError(f"it is for {triple}, and profiles are only for {names} Linux")
-    return loaders[target.architecture]()
+def _architecture_for(triple: str) -> Architecture:
+    if found := arch.of_linux(triple):
+        return found
+    raise ModuleError(f"it is for {triple}, and profiles are only for Linux on {arch.titles()}")
+
+
+def _architecture_of(bitcode: bytes) -> Architecture:
+    return _architecture_for(bitstream.triple_of(bitcode))
+
+
+def _flags_for(backend: LibraryBackend, bitcode: bytes) -> list[str]:
+    return [*backend.flags, *_architecture_of(bitcode).load_profiling().LLC_FLAGS]
 
 
 def _named_by_assembly(module: Module, bitcode: bytes) -> list[str]:
@@ -97,7 +103,7 @@ def _named_by_assembly(module: Module, bitcode: bytes) -> list[str]:
 def map_part(backend: LibraryBackend, bitcode: bytes, toolchain: Toolchain) -> bytes:
     """The part's object, with an address map."""
     try:
-        flags = [*backend.flags, *_MAPPED, _SUCCESSORS, llc.OBJECT]
+        flags = [*_flags_for(backend, bitcode), *_MAPPED, _SUCCESSORS, llc.OBJECT]
         return llc.compile_bitcode(bitcode, backend.level.code_generation, flags, toolchain)
     except ModuleError as error:
         if leaving := [each.name for each in _traits_of(bitcode).values() if _TO_TEXT.search(each.assembly)]:
@@ -114,8 +120,9 @@ def instrument_part(backend: LibraryBackend, bitcode: bytes, mapped: bytes, tool
     if (holder := _holder_of_assembly(bitcode)) and not _survives_as_text(holder, text, mapped, toolchain):
         return mapped
     fixed = {symbol for symbol, function in _traits_of(bitcode).items() if function.is_fixed}
-    counted = add_counters(text, read_address_map(mapped), fixed, _profiling_for(HOST_TRIPLE))
-    return _assemble(counted, toolchain)
+    architecture = _architecture_of(bitcode)
+    counted = add_counters(text, read_address_map(mapped), fixed, architecture.load_profiling())
+    return assemble(counted, architecture, toolchain)
 
 
 def lay_out_part(
@@ -126,7 +133,7 @@ def lay_out_part(
         mapped = map_part(backend, bitcode, toolchain)
         if not _survives_as_text(holder, _print_part(backend, bitcode, toolchain), mapped, toolchain):
             return mapped
-    functions = _traits_of(bitcode)
+    functions, architecture = _traits_of(bitcode), _architecture_of(bitcode)
     plans = {
         # A copy of assembly text would define its labels twice.
         symbol: plan._replace(clones=[]) if functions[symbol].assembly else plan
@@ -140,7 +147,7 @@ def lay_out_part(
             file.flush()
             flags = [*_MAPPED, f"-basic-block-sections={file.name}", "-bbsections-detect-source-drift=false"]
             text = _as_text(backend, bitcode, flags, toolchain)
-        return _assemble(with_planned_padding(text, plans), toolchain)
+        return assemble(with_planned_padding(text, plans), architecture, toolchain)
 
     try:
         code = generate(plans)
@@ -149,7 +156,7 @@ def lay_out_part(
         plans = {symbol: plan for symbol, plan in plans.items() if not functions[symbol].has_block_addresses}
         code = generate(plans)
     for function in read_address_map(code):
-        if (plan := plans.get(function.symbol)) and not follows(function, plan):
+        if (plan := plans.get(function.symbol)) and not follows(function, plan, architecture.load_profiling()):
             raise ModuleError(f"internal error (llc has not laid '{function.name}' out as planned); please report it")
     return code
 
@@ -157,10 +164,6 @@ def lay_out_part(
 def _print_part(backend: LibraryBackend, bitcode: bytes, toolchain: Toolchain) -> str:
     """What `map_part` generates, as text."""
     return _as_text(backend, bitcode, [*_MAPPED, _SUCCESSORS], toolchain)
-
-
-def _assemble(text: str, toolchain: Toolchain) -> bytes:
-    return assemble(text, _profiling_for(HOST_TRIPLE).ASSEMBLER_PROCESSOR, toolchain)
 
 
 def _holder_of_assembly(bitcode: bytes) -> str:
@@ -174,7 +177,7 @@ def _holder_of_assembly(bitcode: bytes) -> str:
 def _survives_as_text(holder: str, text: str, mapped: bytes, toolchain: Toolchain) -> bool:
     """Warns if not. llc prints inline assembly anew, and leaves out directives such as `.nops`."""
     with suppress(NotAssembled):
-        if _shape_of(_assemble(text, toolchain)) == _shape_of(mapped):
+        if (known := arch.of_elf(mapped)) and _shape_of(assemble(text, known, toolchain)) == _shape_of(mapped):
             return True
     warn(f"the assembly in {holder} does not survive llc's printing, so its part is neither counted nor laid out")
     return False
@@ -189,7 +192,7 @@ def _traits_of(bitcode: bytes) -> dict[str, _FunctionTraits]:
     """The traits of each function, under its symbol and those of its aliases."""
     with Context(keep_value_names=False) as context:
         module = context.read_bitcode(bitcode)
-        profiling = _profiling_for(module.triple)
+        profiling = _architecture_for(module.triple).load_profiling()
         has_stack_maps = any(function.name.startswith(_STACK_MAPS) for function in module.functions())
         assembly = inline_assembly(module, bitcode)
         # A function cannot be split if a symbol such as `NAME.cold` exists already.
@@ -205,6 +208,6 @@ def _traits_of(bitcode: bytes) -> dict[str, _FunctionTraits]:
 
 
 def _as_text(backend: LibraryBackend, bitcode: bytes, flags: Sequence[str], toolchain: Toolchain) -> str:
-    flags = [*backend.flags, *flags, line_tables.LLC_FLAG]
+    flags = [*_flags_for(backend, bitcode), *flags, line_tables.LLC_FLAG]
     assembly = llc.compile_bitcode(bitcode, backend.level.code_generation, flags, toolchain, is_repeat=True)
     return with_exact_ties(assembly.decode("utf-8", "surrogateescape"))

@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from rabbet.arch.machine_blocks import JUMPS_INDIRECTLY, LANDING_PAD, RETURNS, TAIL_CALLS
@@ -62,9 +63,17 @@ def taken_branches(counts: FunctionCounts, order: Sequence[int]) -> int:
 
 
 def plan_program(
-    hot: Sequence[FunctionCounts], orders: Mapping[Key, list[int]], features: LayoutTransforms
+    hot: Sequence[FunctionCounts],
+    orders: Mapping[Key, list[int]],
+    features: LayoutTransforms,
+    tied: Mapping[Key, Sequence[int]] = MappingProxyType({}),
 ) -> ProgramPlan:
-    pieces = [(counts, piece) for counts in hot for piece in _pieces(counts, orders[counts.key], features)]
+    """`tied` are blocks that must lie in one section with their function's entry, even if they are cold."""
+    pieces = [
+        (counts, piece)
+        for counts in hot
+        for piece in ([orders[counts.key]] if tied.get(counts.key) else _pieces(counts, orders[counts.key], features))
+    ]
     order = _order_pieces(pieces)
     clusters: dict[Key, list[list[int]]] = {counts.key: [] for counts in hot}
     placed: list[tuple[Key, list[int]]] = []
@@ -79,6 +88,8 @@ def plan_program(
         own = clusters[counts.key]
         clones = _clones(counts, own, total * _WORTH_A_CLONE) if features.clone_paths else []
         functions[counts.key] = FunctionPlan(own, clones, _loop_heads(counts, own, total * _WORTH_ALIGNING))
+        placed_already = set(own[0])
+        own[0] += (block for block in tied.get(counts.key, ()) if block not in placed_already)
     return ProgramPlan(functions, [(key, clusters[key].index(cluster)) for key, cluster in placed])
 
 

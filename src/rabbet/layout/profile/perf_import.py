@@ -61,9 +61,7 @@ class _MappedBinary:
         text = elf.find_section(self._image, ".text") or slice(0, 0)
         # From an offset in the file to an address.
         self._shift: int = elf.addresses_of(self._image, ".text").start - text.start
-        machine = int.from_bytes(self._image[18:20], "little")  # e_machine
-        load = next((each.load_profiling for each in arch.supported().values() if each.elf_machine == machine), None)
-        self._profiling = load() if load else None
+        self._profiling = known.load_profiling() if (known := arch.of_elf(self._image)) else None
 
     def address_of_offset(self, offset: int) -> int:
         return offset + self._shift

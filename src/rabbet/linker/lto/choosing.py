@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rabbet.codegen.backend import LibraryBackend
 from rabbet.codegen.levels import Level
+from rabbet.inputs.bitcode_files import origin_of_bitcode
 from rabbet.linker.lto.backend import lto_backend
 from rabbet.linker.lto.inputs import LtoInputs, Verdicts
 from rabbet.linker.lto.options import read_options
@@ -53,6 +54,10 @@ def choose_bitcode(
     files = [item for item in resolution.loaded if item.is_bitcode]
     if not files:
         return None
+    # The choice of the toolchain has seen all but what only lld finds, as through a script.
+    for origin in (found for file in files for found in origin_of_bitcode(file.name, file.content)):
+        origin.check(session.toolchain)
+        origin.check_for_linker(session.toolchain)
     verdicts = resolution.verdicts()
     symbols = yield from session.gather(linker_symbols(file.name, file.content, session) for file in files)
     return ChosenBitcode(files, [file.name for file in files], verdicts, symbols, backend, resolution)

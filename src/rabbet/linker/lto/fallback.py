@@ -1,11 +1,9 @@
 """Telling the user that lld has compiled a link's bitcode itself."""
 
-import itertools
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 
-from rabbet.linker.lto.resolution import bitcode_in
+from rabbet.inputs.bitcode_files import bitcode_in, files_on_line
 from rabbet.system import archives
 from rabbet.system.errors import warn
 
@@ -22,15 +20,8 @@ def give_notice(reason: str, arguments: Sequence[str]) -> bool:
 
 def _bitcode_size(arguments: Sequence[str]) -> int:
     """Of the files and archives that these arguments of clang's or lld's name, also by `-l`."""
-    words = [word for argument in arguments for word in (argument.split(",") if argument[:4] == "-Wl," else [argument])]
-    directories = [
-        word[2:] or following for word, following in itertools.pairwise([*words, ""]) if word.startswith("-L")
-    ]
-    libraries = [word[3:] if word.startswith("-l:") else f"lib{word[2:]}.a" for word in words if word.startswith("-l")]
     size = 0
-    for path in filter(
-        os.path.isfile, {*words, *itertools.starmap(os.path.join, itertools.product(directories, libraries))}
-    ):
+    for path in files_on_line(arguments):
         with suppress(OSError, ValueError), open(path, "rb") as file:
             contents = [m.content for m in archives.read_members(path)] if archives.is_archive(path) else [file.read()]
             size += sum(len(bitcode_in(content)) for content in contents)

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from rabbet import arch
 from rabbet.system.errors import HandOver
-from rabbet.toolchain.tools import HOST_ARCHITECTURE
 
 
 class Effect(enum.Enum):
@@ -38,6 +37,7 @@ _NAMES = {
         discard-all discard-locals discard-none dynamic-linker= dynamic-list= eh-frame-hdr emit-relocs enable-new-dtags
         end-group end-lib entry= error-limit= error-unresolved-symbols exclude-libs= execute-only export-dynamic
         export-dynamic-symbol= export-dynamic-symbol-list= fat-lto-objects fatal-warnings filter= fini= fortran-common
+        fix-cortex-a53-843419
         gc-sections gdb-index gnu-unique hash-style= icf= ignore-data-address-equality ignore-function-address-equality
         image-base= init= keep-memory library= library-path= mmap-output-file nmagic noinhibit-exec non_shared nostdlib
         omagic orphan-handling= pack-dyn-relocs= package-metadata= pic-executable pie plugin= pop-state push-state
@@ -61,7 +61,7 @@ _NAMES = {
         """,
     # Also after one dash, lld takes these for themselves, and not for `-e`, `-f`, `-h`, `-l` or `-u` with a value.
     Effect.NOT_REPEATABLE: """
-        enable-non-contiguous-regions error-handling-script= fix-cortex-a53-843419 fix-cortex-a8 force-group-allocation
+        enable-non-contiguous-regions error-handling-script= fix-cortex-a8 force-group-allocation
         format= help load-pass-plugin= lto= unique use-android-relr-tags
         """,
 }
@@ -121,9 +121,8 @@ def read_options(arguments: Sequence[str]) -> LldOptions:
         following = [next(remaining, "")] if value is None and takes_value and name in _TABLE else []
         options.append(Option(name, value or "".join(following), effect, (argument, *following)))
     found = LldOptions(options)
-    host = arch.supported().get(HOST_ARCHITECTURE)
-    if foreign := set(found.values("m")) - {host.lld_emulation if host else ""}:
-        raise HandOver(f"the link is for {min(foreign)}, and not natively for {' or '.join(arch.supported())}")
+    if foreign := set(found.values("m")).difference(*(each.lld_emulations for each in arch.supported())):
+        raise HandOver(f"the link is for {min(foreign)}, and Rabbet does LTO only for {arch.titles()}")
     return found
 
 

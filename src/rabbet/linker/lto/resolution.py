@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence, Set
 from functools import cache
 from typing import NamedTuple
 
+from rabbet.inputs.bitcode_files import bitcode_in
 from rabbet.linker.lto.inputs import Verdicts
 from rabbet.linker.lto.options import Effect, LldOptions
 from rabbet.llvm.hacks import bitstream
@@ -25,7 +26,6 @@ _TELL_ALL = ("--trace", "--verbose", "--save-temps=resolution")
 _OF_OUR_OWN_OPTIONS = r"(?m)^warning: \[ThinLTO\] No module compiled\n?"
 _WARNING = "ld.lld: warning: "
 _IN_PATTERNS = r"[=*?\[\\{]"
-_FAT_SECTION = ".llvm.lto"
 _STRUCTORS = rb"\.(init_array|fini_array|ctors|dtors)"
 
 
@@ -225,13 +225,6 @@ class Resolution:
             return ["--whole-archive", alone, "--no-whole-archive"]
         is_unchanged = self._unchanged.get(item.path) == item.content
         return [_respelled(item.path) if is_unchanged else self.write(item.path, item.content)]
-
-
-def bitcode_in(content: bytes) -> bytes:
-    """That of a bitcode file or a fat object. Empty for any other file."""
-    if bitstream.is_bitcode(content):
-        return content
-    return content[elf.find_section(content, _FAT_SECTION) or slice(0)] if _FAT_SECTION.encode() in content else b""
 
 
 def first_error(messages: str) -> str:

@@ -15,16 +15,18 @@ All this holds for our own LLVM's writer only; bitcode from any other is rewritt
 import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import AnyStr, NamedTuple
 
-from rabbet.toolchain.version import MAJOR, Bitstream
+from rabbet.toolchain.version import RELEASES, Bitstream
 
 MAGIC = b"BC\xc0\xde"
 WRAPPER_MAGIC = b"\xde\xc0\x17\x0b"
 
 _ENTER_BLOCK, _DEFINE_ABBREVIATION, _PLAIN_RECORD = 1, 2, 3
 _END_OF_BLOCK = bytes(4)
-_IDENTIFICATION_BLOCK = 13
+_IDENTIFICATION_BLOCK, _TRIPLE_RECORD, _COMDAT_RECORD, _VERSION_RECORD = 13, 2, 12, 1
+_TRIPLE_IN_LINKER_SYMBOLS = struct.Struct("<44x2I")
 _CHAR6_ENCODING = 4
 _BITS_BEFORE_A_BLOB = 24  # The definition of the abbreviation [code, blob], and its use.
 _CHAR6 = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._"
@@ -124,6 +126,38 @@ def producer_major(bitcode: bytes) -> int | None:
     return int(found[1]) if found else None
 
 
+def triple_of(bitcode: bytes) -> str:
+    """Empty if it has none, or is damaged."""
+    with suppress(EOFError, ValueError, struct.error):
+        table, strings = blob_of(bitcode, Bitstream.LINKER_SYMBOLS_BLOCK), blob_of(bitcode, Bitstream.STRINGS_BLOCK)
+        if table and strings and producer_major(bitcode) in RELEASES:
+            start, size = _TRIPLE_IN_LINKER_SYMBOLS.unpack_from(table)
+            return strings[start : start + size].decode("ascii")
+        return _triple_in_module(bitcode)
+    return ""
+
+
+def _triple_in_module(bitcode: bytes) -> str:
+    """Only whole blocks and a few kinds of plain records come before it. It is slow with thousands of comdats."""
+    position = 8 * _block_at(bitcode, _block_at(bitcode, _start_of(bitcode) + len(MAGIC)).stop).start
+    while True:
+        bits = _Bits(bitcode[(word := position // 32 * 4) : word + 256])
+        bits.position, kind = position % 32, 0
+        if (entry := bits.fixed(Bitstream.MODULE_ABBREVIATION_WIDTH)) == _ENTER_BLOCK:
+            bits.variable(8)
+            bits.variable(4)
+            bits.align()
+            words = bits.fixed(32)
+            bits.position += 32 * words
+        elif entry == _PLAIN_RECORD and (kind := bits.variable()) in (_VERSION_RECORD, _COMDAT_RECORD, _TRIPLE_RECORD):
+            operands = [bits.variable() for _ in range(bits.variable())]
+        else:
+            return ""
+        if kind == _TRIPLE_RECORD:
+            return bytes(operands).decode("ascii")
+        position = 8 * word + bits.position
+
+
 def may_have_attribute(bitcode: bytes, fragment: str) -> bool:
     """Whether an attribute's name may contain this text. The C API cannot read the attributes of variables."""
     # Each character is two chunks of five bits and a flag, at any offset in a byte.
@@ -139,7 +173,7 @@ def may_have_debug_info(bitcode: bytes) -> bool:
 
 def may_have_thin_summary(bitcode: bytes) -> bool:
     """Whether the header of a ThinLTO summary's block may be in it."""
-    if producer_major(bitcode) != MAJOR:
+    if producer_major(bitcode) not in RELEASES:
         return True
     return _may_have_summary(bitcode, Bitstream.THIN_SUMMARY_BLOCK)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from rabbet import arch
 from rabbet.system import elf
 from rabbet.system.errors import ModuleError
 
@@ -19,8 +20,9 @@ class ImportPatch:
 
     def __init__(self, library: str, replacements: Mapping[str, Any]) -> None:
         """Each replacement is a ctypes callback, under the name of the function that it replaces."""
+        kinds = arch.host().relocations.jump_slot, arch.host().relocations.global_data
         with open(library, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
-            offsets = [offset for name in replacements if (offset := elf.import_slot(image, name.encode()))]
+            offsets = [offset for name in replacements if (offset := elf.import_slot(image, name.encode(), *kinds))]
         if len(offsets) < len(replacements):
             raise ModuleError(f"'{library}' does not import mmap, as the JIT needs; use another build of LLVM")
         info = (ctypes.c_uint64 * 4)()  # A `Dl_info`, whose second field is where the library is loaded.

@@ -8,12 +8,13 @@ from typing import Any
 
 from rabbet.llvm.hacks.bitstream import MAGIC, blob_of
 from rabbet.system import elf
-from rabbet.toolchain.version import Bitstream
+from rabbet.toolchain.version import RELEASES, Bitstream
 
 # The version, the offset and count of the comdats and of the symbols, and the offset and size of the source's name.
 _HEADER = struct.Struct("<I16x4I16x2I")
 # Both start with the offset and size of a name. A comdat has a kind; a symbol the size of its name in IR, and flags.
 _COMDAT, _SYMBOL = struct.Struct("<3I"), struct.Struct("<2I4xI4xI")
+_VERSIONS = {release.linker_symbols for release in RELEASES.values()}
 _NO_DEDUPLICATE = 3
 _VISIBILITY, _UNDEFINED, _WEAK, _USED, _GLOBAL, _FORMAT_SPECIFIC = 3, 1 << 3, 1 << 4, 1 << 7, 1 << 10, 1 << 11
 _MODULE_BLOCK = 8
@@ -82,7 +83,7 @@ class LinkerSymbols:
 def read_linker_symbols(bitcode: bytes) -> LinkerSymbols | None:
     """None if the table is missing, or of another version. Writing the module again makes one."""
     table, strings = blob_of(bitcode, Bitstream.LINKER_SYMBOLS_BLOCK), blob_of(bitcode, Bitstream.STRINGS_BLOCK)
-    if table is None or strings is None or int.from_bytes(table[:4], "little") != Bitstream.LINKER_SYMBOLS_VERSION:
+    if table is None or strings is None or int.from_bytes(table[:4], "little") not in _VERSIONS:
         return None
     return LinkerSymbols(table, strings)
 

@@ -1,10 +1,13 @@
 """The functions of the CUDA, HIP and OpenMP runtimes that mean something to us, as clang calls them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Self
 
 from rabbet.llvm.instructions import Instruction
+from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.module import Module
+from rabbet.llvm.values import Value
 from rabbet.system.demangling import printable
 
 STUB = "__device_stub__"
@@ -38,10 +41,41 @@ DEVICE_MARK, HOST_MARK = "rabbet.allocated.on.device", "rabbet.allocated.on.host
 """Our own, while we optimize: they return their argument, and mark it as a new allocation."""
 
 
-class Grid:
-    """The operands of a CUDA or HIP launch on x86-64, where a `dim3` is an i64 and an i32."""
+class Grid(NamedTuple):
+    """The operands of a CUDA or HIP launch, or of the push of its configuration.
 
-    HANDLE, GRID, BLOCK, ARGUMENTS, SHARED_BYTES, COUNT = 0, 1, 3, 5, 6, 8
+    Each has two `dim3`, which the host's ABI passes as an i64 and an i32, or as one `[2 x i64]`.
+    """
+
+    call: Instruction
+    first: int
+    width: int
+    """The index of the first `dim3`, and the number of operands that each takes."""
+
+    @classmethod
+    def of(cls, call: Instruction) -> Self | None:
+        """None if they are passed in another way."""
+        first, behind = (0, 2) if call.callee_name in PUSHES else (1, 3)
+        types = [operand.type.spelling for operand in call.arguments()[first:-behind]]
+        return cls(call, first, len(types) // 2) if types in (["i64", "i32"] * 2, ["[2 x i64]"] * 2) else None
+
+    @property
+    def shared_bytes(self) -> Value:
+        return self.call.operand(self.call.argument_count - 2)
+
+    def dimensions(self, builder: Builder) -> Iterator[tuple[Value, Value]]:
+        """Of the grid and then the block: x and y in an i64, and z in an i32."""
+        for at in (self.first, self.first + self.width):
+            if self.width == 2:
+                yield self.call.operand(at), self.call.operand(at + 1)
+            else:
+                xy, z = (builder.member(self.call.operand(at), index) for index in range(2))
+                yield xy, builder.truncate(z, "i32")
+
+
+def arguments_operand(launch: Instruction) -> int:
+    """Which operand of a CUDA or HIP launch is the list of its arguments' addresses."""
+    return launch.argument_count - 3
 
 
 class Fork:
@@ -70,7 +104,7 @@ def calls_of(module: Module, names: Iterable[str]) -> list[Instruction]:
 
 def handle_operand(launch: Instruction) -> int:
     """Which operand of a launch says what kernel it launches."""
-    return OmpCall.HANDLE if launch.callee_name == OPENMP_LAUNCH else Grid.HANDLE
+    return OmpCall.HANDLE if launch.callee_name == OPENMP_LAUNCH else 0
 
 
 def readable(name: str) -> str:

@@ -105,7 +105,7 @@ def _why_attributes_matter(kernel: Kernel, launch: Launch, setter: str) -> str:
     escapes = any(Instruction(user).callee_name not in LAUNCHES for each in kernel.registered for user in each.users())
     if setter and escapes:
         return f"{setter} may set attributes on the kernel, which a clone would lack"
-    if not launch.call.operand(Grid.SHARED_BYTES).is_null:
+    if not (grid := Grid.of(launch.call)) or not grid.shared_bytes.is_null:
         return "it asks for shared memory, whose limit other code may have raised for this kernel"
     return ""
 

@@ -10,7 +10,15 @@ from rabbet.llvm.module import Module
 from rabbet.llvm.values import Global, Kind, Value
 from rabbet.offload.abi.kernels import Argument, ArgumentKind
 from rabbet.offload.abi.registration import Registered
-from rabbet.offload.abi.runtime_calls import LAUNCHES, OPENMP_LAUNCH, Grid, OmpCall, calls_of, handle_operand
+from rabbet.offload.abi.runtime_calls import (
+    LAUNCHES,
+    OPENMP_LAUNCH,
+    Grid,
+    OmpCall,
+    arguments_operand,
+    calls_of,
+    handle_operand,
+)
 from rabbet.offload.analysis.plan import Fact, FactKind
 from rabbet.offload.analysis.probes import ask, integers_in, openmp_list
 
@@ -59,7 +67,7 @@ def read_launches(
     arguments = {kernel.handle: signatures[kernel.name] for kernel in kernels if kernel.name in signatures}
 
     def arguments_at(call: Instruction) -> list[Argument] | None:
-        fits = call.callee_name == OPENMP_LAUNCH or call.argument_count == Grid.COUNT
+        fits = call.callee_name == OPENMP_LAUNCH or Grid.of(call)
         return arguments.get(Global(call.operand(handle_operand(call)))) if fits else None
 
     offloads = calls_of(host, [OPENMP_LAUNCH])
@@ -93,16 +101,16 @@ def _load(builder: Builder, argument: Argument, address: Value) -> Value:
 
 def _ask_grid(builder: Builder, call: Instruction, arguments: Sequence[Argument]) -> list[Value]:
     """Asks for the six sizes of the grid and the block, and then for each argument."""
-    values = []
-    for operand in (Grid.GRID, Grid.BLOCK):
-        xy, z = call.operand(operand), call.operand(operand + 1)
+    values, grid = [], Grid.of(call)
+    assert grid
+    for xy, z in grid.dimensions(builder):
         values += [builder.truncate(xy, "i32"), builder.truncate(builder.shift_right(xy, 32), "i32"), z]
     return values + [_load(builder, argument, address_of(builder, call, argument)) for argument in arguments]
 
 
 def address_of(builder: Builder, launch: Instruction, argument: Argument) -> Value:
     """Where the host has put an argument of a CUDA or HIP launch."""
-    slot = builder.offset(launch.operand(Grid.ARGUMENTS), 8 * argument.position)
+    slot = builder.offset(launch.operand(arguments_operand(launch)), 8 * argument.position)
     return builder.offset(builder.load(builder.type("ptr"), slot), argument.offset or 0)
 
 

@@ -15,7 +15,7 @@ from rabbet.llvm.types import Type, TypeKind
 from rabbet.llvm.values import Function, Kind, Value
 from rabbet.offload.abi.call_tree import CallTree, pointer_of
 from rabbet.offload.abi.kernels import type_passed
-from rabbet.offload.abi.runtime_calls import GRID_LAUNCHES, Grid
+from rabbet.offload.abi.runtime_calls import GRID_LAUNCHES, Grid, arguments_operand
 from rabbet.system.errors import warn
 
 _BYTES, _INTEGERS = re.compile(r"i8|\[\d+ x i8\]"), re.compile(r"i\d+")
@@ -100,10 +100,10 @@ class HostTypes:
     def _passed_by(self, stub: Function) -> list[Type] | None:
         """The types of the arguments that a stub passes. None if they cannot be read."""
         launch = next((call for call in calls_in(stub) if call.callee_name in GRID_LAUNCHES), None)
-        if not launch or launch.argument_count != Grid.COUNT:
+        if not launch or not Grid.of(launch):
             return None
         slots = {}
-        for user, pointer in uses_of_memory(launch.operand(Grid.ARGUMENTS)):
+        for user, pointer in uses_of_memory(launch.operand(arguments_operand(launch))):
             if Instruction(user).opcode == Op.STORE:
                 slots[place_of(self._host, pointer).offset] = _type_at(user.operand(0))
         types = [slots.get(8 * number) for number in range(len(slots))]

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from functools import partial
 
+from rabbet.arch import HOST_TRIPLE
 from rabbet.builder.options import BuildOptions
 from rabbet.codegen.levels import Level
 from rabbet.inputs.sources import Input
@@ -16,7 +17,7 @@ from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session
 from rabbet.tasks.task import Task
 from rabbet.toolchain.cuda import Toolkit, find_cuda
-from rabbet.toolchain.tools import HOST_TRIPLE, Toolchain
+from rabbet.toolchain.tools import Toolchain
 
 Image = tuple[str, bytes]
 """A processor, and machine code for it."""

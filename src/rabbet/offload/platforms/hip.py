@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
+from rabbet.arch import HOST_TRIPLE
 from rabbet.builder.options import BuildOptions
 from rabbet.inputs.sources import Input
 from rabbet.llvm.context import Context
@@ -18,7 +19,6 @@ from rabbet.system.errors import ModuleError, RabbetError, UsageError
 from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session
 from rabbet.tasks.task import Task
-from rabbet.toolchain.tools import HOST_TRIPLE
 
 _HEADER = "include/hip/hip_runtime.h"
 _INCLUDE = re.compile(rb"(?m)^#\s*include\s*<hip/")

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Sequence
 
+from rabbet.arch import HOST_TRIPLE
+from rabbet.arch.triples import are_for_one_machine
 from rabbet.builder.options import BuildOptions
 from rabbet.builder.program import build_program
 from rabbet.inputs.sources import Input, NamedModule
@@ -12,8 +14,6 @@ from rabbet.offload.platforms.interface import DEVICE_ONLY, GPU_SUFFIXES, HOST_O
 from rabbet.system.errors import RabbetError, UsageError
 from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session
-from rabbet.toolchain import version
-from rabbet.toolchain.tools import HOST_ARCHITECTURE, HOST_TRIPLE
 
 
 class OpenMP(Platform):
@@ -30,7 +30,7 @@ class OpenMP(Platform):
         if missing := next((path for path in needed if not os.path.exists(path)), None):
             raise RabbetError(
                 f"OpenMP offloading needs '{missing}', which is missing; on Debian or Ubuntu, install "
-                f"{version.DEBIAN_PACKAGES} {version.DEBIAN_OFFLOAD_PACKAGES}"
+                f"{toolchain.release.debian_packages} libomp-{toolchain.major}-dev liboffload-{toolchain.major}-dev"
             )
         self._runtime = [f"-rpath={directory}", f"--library-path={directory}", *libraries]
 
@@ -45,7 +45,7 @@ class OpenMP(Platform):
         return SideFlags([*flags, HOST_ONLY], [[*flags, "-fPIC", DEVICE_ONLY]], source.language)
 
     def takes(self, triple: str, processor: str) -> bool:
-        return triple.startswith(HOST_ARCHITECTURE)
+        return are_for_one_machine(triple, HOST_TRIPLE)
 
     def finish(self, program: OffloadProgram) -> Flow[bytes]:
         # Like clang, we offer the device the program's libraries, but not its objects.

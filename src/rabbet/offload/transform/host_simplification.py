@@ -26,7 +26,6 @@ TIDY = "sroa,early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg"
 _INLINE = f"function(sroa,simplifycfg),always-inline,globaldce,cgscc(inline,function-attrs,function({TIDY})),globaldce"
 _PROPAGATE = f"function(sroa),globalopt,ipsccp,function({TIDY}),globalopt,ipsccp,function({TIDY}),globaldce"
 _MOST_ROUNDS = 4
-_PUSH_OPERANDS = 6  # On x86-64.
 
 
 def internalize(host: Module, is_used_outside: Callable[[str], bool]) -> None:
@@ -78,14 +77,13 @@ def _forward_dimensions(host: Module) -> None:
         for pop in calls_of(host, runtime_calls.POPS):
             if push := _push_for(pop):
                 builder.after(pop)
-                grid_xy, grid_z, block_xy, block_z, shared_bytes, _ = push.arguments()
-                for place, xy, z in ((pop.operand(0), grid_xy, grid_z), (pop.operand(1), block_xy, block_z)):
+                for place, (xy, z) in zip(pop.arguments(), push.dimensions(builder), strict=False):
                     builder.store(xy, place, 4)
                     builder.store(z, builder.offset(place, 8), 4)
-                builder.store(shared_bytes, pop.operand(2))
+                builder.store(push.shared_bytes, pop.operand(2))
 
 
-def _push_for(pop: Instruction) -> Instruction | None:
+def _push_for(pop: Instruction) -> runtime_calls.Grid | None:
     """The last push before this pop, if it is the same on every path. Callees in between pop what they push."""
     pushes, pending, seen = set(), [pop.preceding or pop.block], set[Value]()
     while pending:
@@ -101,7 +99,7 @@ def _push_for(pop: Instruction) -> Instruction | None:
             pushes.add(call)
         else:
             pending.append(call.preceding or call.block)
-    return pushes.pop() if len(pushes) == 1 and all(push.argument_count == _PUSH_OPERANDS for push in pushes) else None
+    return runtime_calls.Grid.of(pushes.pop()) if len(pushes) == 1 else None
 
 
 def _mark_allocations(host: Module) -> None:

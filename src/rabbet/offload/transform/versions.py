@@ -9,7 +9,7 @@ from rabbet.llvm.module import Module
 from rabbet.llvm.values import Function, Global, Linkage
 from rabbet.offload.abi.kernels import Argument, first_parameter
 from rabbet.offload.abi.registration import entries_for, register_like, unregister
-from rabbet.offload.abi.runtime_calls import Grid, OmpCall, handle_operand
+from rabbet.offload.abi.runtime_calls import OmpCall, arguments_operand, handle_operand
 from rabbet.offload.analysis.kernel_uses import Definition, Kernel, Reports
 from rabbet.offload.analysis.launches import Launch, address_of
 from rabbet.offload.analysis.plan import Version
@@ -120,4 +120,4 @@ def _redirect_launch(
             builder.before(call)
             for position, argument in enumerate(kept):
                 builder.store(address_of(builder, call, argument), builder.offset(addresses, 8 * position))
-            call.set_operand(Grid.ARGUMENTS, addresses)
+            call.set_operand(arguments_operand(call), addresses)

@@ -25,8 +25,9 @@ struct rabbet_patchpoint {
   uint64_t id;               /* Odd in the traced version. */
   uint32_t live_count;
   const void *record;        /* Its record in LLVM's stack map. */
-  const uint64_t *registers; /* As they were there, by DWARF number: 0 to 15, and the low halves of xmm0 to xmm15 as 17
-                                to 32. Those of xmm16 to xmm31 are 67 to 82, if the record names one of them. */
+  const uint64_t *registers; /* As they were there, by DWARF number. x86-64: 0 to 15, and the low halves of xmm0 to xmm15
+                                as 17 to 32; those of xmm16 to xmm31 are 67 to 82, if the record names one of them.
+                                AArch64: x0 to x30 and sp as 0 to 31, and the low halves of v0 to v31 as 64 to 95. */
 };
 
 /* If the program defines it, each patchpoint calls it. */

@@ -9,16 +9,16 @@ import pickle
 import re
 import sys
 import threading
-from functools import cache
+from functools import cache, partial
 
 from rabbet.system.errors import RabbetError
 from rabbet.tasks.cache.keys import digest, own_sources
 from rabbet.tasks.cluster.host_caches import HostCaches
 from rabbet.tasks.task import Death, Outcome, Task
 from rabbet.tasks.workers.process import Worker
-from rabbet.toolchain import version
 from rabbet.toolchain.discovery import existing_toolchain
 from rabbet.toolchain.tools import Toolchain
+from rabbet.toolchain.version import OLDEST
 
 Software = dict[str, str]
 """The exact builds of LLVM and Rabbet, in words."""
@@ -28,18 +28,18 @@ _IDLE_SECONDS = 5
 
 @cache
 def describe(toolchain: Toolchain) -> Software:
-    llvm = re.search(r"version (\d[\w.]*)", toolchain.run("llc", ["--version"]).output.decode(errors="replace"))
+    llvm = re.search(r"version (\d[\w.]*)", toolchain.run("clang", ["--version"]).output.decode(errors="replace"))
     library = " with the tuned library" if toolchain.tuned else ""
     return {
         "Rabbet": f"{sys.modules['rabbet'].__version__} (build {own_sources().hex()[:12]})",
-        "LLVM": f"{llvm[1] if llvm else version.MAJOR}{library} (build {digest(toolchain.identity()).hex()[:12]})",
+        "LLVM": f"{llvm[1] if llvm else toolchain.major}{library} (build {digest(toolchain.identity()).hex()[:12]})",
     }
 
 
 def check(expected: Software) -> str:
     """Why this process cannot work for a caller with this software; empty if it can."""
     try:
-        ours = describe(_toolchain())
+        ours = describe(_toolchain_like(expected))
     except RabbetError as error:
         return str(error)
     differences = [
@@ -55,15 +55,15 @@ def run(expected: Software, pickled_task: bytes, callers_cache: str = "") -> tup
     if refusal := check(expected):
         return _own_name(), refusal, b""
     task: Task[object] = pickle.loads(pickled_task)
-    outcome = CACHES.outcome_of(task, callers_cache, _compute)
+    outcome = CACHES.outcome_of(task, callers_cache, partial(_compute, _toolchain_like(expected)))
     WORKERS.dismiss_later()
     return _own_name(), "", pickle.dumps(outcome)
 
 
-def _compute(task: Task[object]) -> Outcome:
-    outcome = WORKERS.run(task)
+def _compute(toolchain: Toolchain, task: Task[object]) -> Outcome:
+    outcome = WORKERS.run(task, toolchain)
     # It may have been killed along with this process, and then the executor will try elsewhere.
-    return WORKERS.run(task) if isinstance(outcome.error, Death) else outcome
+    return WORKERS.run(task, toolchain) if isinstance(outcome.error, Death) else outcome
 
 
 class _Workers:
@@ -78,9 +78,10 @@ class _Workers:
         self._idle: list[Worker] = []
         self._timer: threading.Timer | None = None
 
-    def run(self, task: Task[object]) -> Outcome:
+    def run(self, task: Task[object], toolchain: Toolchain) -> Outcome:
         with self._lock:
-            worker = self._idle.pop() if self._idle else Worker(_toolchain())
+            fitting = [at for at, worker in enumerate(self._idle) if worker.toolchain == toolchain]
+            worker = self._idle.pop(fitting[-1]) if fitting else Worker(toolchain)
         worker.begin(task)
         outcome = worker.finish()
         with self._lock:
@@ -109,12 +110,17 @@ class _Workers:
 WORKERS, CACHES = _Workers(), HostCaches()
 
 
+def _toolchain_like(expected: Software) -> Toolchain:
+    major = re.match(r"\d+", expected.get("LLVM", ""))
+    return _toolchain(int(major[0]) if major else OLDEST)
+
+
 @cache
-def _toolchain() -> Toolchain:
+def _toolchain(major: int) -> Toolchain:
     # Not one that we would install: it could not be known to match the caller's.
-    if toolchain := existing_toolchain():
+    if toolchain := existing_toolchain(major):
         return toolchain
-    raise RabbetError(f"it has no LLVM {version.MAJOR}")
+    raise RabbetError(f"it has no LLVM {major}")
 
 
 def _own_name() -> str:

@@ -1,5 +1,6 @@
 """One worker process, seen from the caller."""
 
+import marshal
 import os
 import signal
 import sys
@@ -19,7 +20,7 @@ class Worker:
     """A process with libLLVM in it, which runs one task at a time."""
 
     def __init__(self, toolchain: Toolchain, *, may_fork: bool = False) -> None:
-        self._toolchain = toolchain
+        self.toolchain = toolchain
         self._resident: Resident | None = None
         self._pid = 0
         self._descriptors: list[int] = []
@@ -47,7 +48,7 @@ class Worker:
             serving.REPLIES: their_replies,
             serving.LIFELINE: their_lifeline,
         }
-        self._pid = launch(self._toolchain, theirs)
+        self._pid = launch(self.toolchain, theirs)
         for descriptor in (their_requests, their_replies, their_lifeline):
             self._descriptors.remove(descriptor)
             os.close(descriptor)
@@ -56,7 +57,7 @@ class Worker:
         make = None
         if task.resident is not None and task.resident is not self._resident:
             self._resident, make = task.resident, task.resident.make
-        call = partial(task.call, toolchain=self._toolchain) if task.takes_toolchain else task.call
+        call = partial(task.call, toolchain=self.toolchain) if task.takes_toolchain else task.call
         with suppress(BrokenPipeError):  # `finish` finds out why it died.
             channel.send(self._requests, (call, task.resident is not None, make))
 
@@ -91,9 +92,8 @@ class Worker:
         return 0
 
 
-def serve(*toolchain_fields: str) -> NoReturn:
+def serve(toolchain: Toolchain) -> NoReturn:
     """Be a worker. One with the tuned libLLVM starts another of its own for the targets that it lacks."""
-    toolchain = Toolchain(*toolchain_fields)
     other: Worker | None = None
 
     def run_with_own_library(task: Task[object]) -> Outcome:
@@ -104,6 +104,10 @@ def serve(*toolchain_fields: str) -> NoReturn:
         return other.finish()
 
     serving.serve(toolchain.library, run_with_own_library)
+
+
+def serve_spawned(packed_toolchain: str) -> NoReturn:
+    serve(Toolchain(*marshal.loads(bytes.fromhex(packed_toolchain))))
 
 
 def _is_single_threaded() -> bool:
@@ -122,9 +126,10 @@ def python_command(statement: str, *arguments: str) -> list[str]:
 
 
 def _spawn(toolchain: Toolchain, descriptors: dict[int, int]) -> int:
+    packed = marshal.dumps(tuple(toolchain)).hex()
     return os.posix_spawn(
         sys.executable,
-        python_command("import rabbet.tasks.workers.process as p; p.serve(*sys.argv[1:5])", *toolchain),
+        python_command("import rabbet.tasks.workers.process as p; p.serve_spawned(sys.argv[1])", packed),
         os.environ,
         file_actions=[(os.POSIX_SPAWN_DUP2, source, target) for target, source in descriptors.items()],
         setpgroup=0,
@@ -142,7 +147,7 @@ def _fork(toolchain: Toolchain, descriptors: dict[int, int]) -> int:
                 for target, source in descriptors.items():
                     os.dup2(source, target)
                 os.closerange(max(descriptors) + 1, os.sysconf("SC_OPEN_MAX"))
-                serve(*toolchain)
+                serve(toolchain)
             finally:
                 os._exit(1)
         with suppress(OSError):

@@ -37,7 +37,7 @@ class Hooks:
         """Test whether this thread is tracing. It makes no call, which would cost a leaf function a frame."""
         builder, one = self._builder, self._builder.integer(1, 8)
         signalled = builder.bitwise_and(builder.truncate(self._read(self._wanted), "i8"), one)
-        flag = builder.load(one.type, builder.as_pointer(self._read(self._flag_offset), self._thread_space))
+        flag = builder.load(one.type, self._from_thread_pointer(self._read(self._flag_offset)))
         flag.is_volatile = True
         return builder.equal(builder.bitwise_xor(flag, signalled), one)
 
@@ -65,6 +65,12 @@ class Hooks:
         end = builder.add_constructor(f"{PREFIX}constructor", priority=1)
         builder.before(end).call(builder.declare(f"{PREFIX}add", "void", "ptr"), description)
         return end
+
+    def _from_thread_pointer(self, offset: Value) -> Value:
+        builder = self._builder
+        if self._thread_space:
+            return builder.as_pointer(offset, self._thread_space)
+        return builder.advanced(builder.call(builder.declare("llvm.thread.pointer.p0", "ptr")), offset)
 
     def _read(self, variable: Global) -> Instruction:
         value = self._builder.load(variable.value_type, variable)

@@ -12,7 +12,7 @@ from rabbet.llvm.instructions import Instruction, Op, blocks_of, calls_in
 from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.module import COMPILER_USED, Module
 from rabbet.llvm.reading import read_module
-from rabbet.llvm.target import Target, effective_triple
+from rabbet.llvm.target import effective_triple
 from rabbet.llvm.values import Function, Kind
 from rabbet.system.errors import ModuleError, warn
 from rabbet.tasks.workers.forking import in_background
@@ -119,11 +119,9 @@ def _may_be_twinned(call: Instruction) -> bool:
 
 
 def _architecture_of(module: Module) -> Architecture:
-    target = Target.of(effective_triple(module))
-    able = {name: each for name, each in arch.supported().items() if each.patchpoint_bytes}
-    if target.architecture not in able or target.system != "linux":
-        raise ModuleError(f"it is for {module.triple}, and twins are only for {' and '.join(able)} Linux")
-    return able[target.architecture]
+    if found := arch.of_linux(effective_triple(module)):
+        return found
+    raise ModuleError(f"it is for {module.triple}, and twins are only for Linux on {arch.titles()}")
 
 
 def _check_input(module: Module, options: TwinOptions) -> None:

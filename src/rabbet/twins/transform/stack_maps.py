@@ -46,7 +46,7 @@ class StackMaps:
             if function.linkage in Linkage.LOCAL and function.may_be_deduplicated:
                 function.comdat = 0
         label = f"{PREFIX}stack_maps_{zlib.crc32(table):x}"  # Distinct, since modules may be joined.
-        module.assembly += f'\n.pushsection .llvm_stackmaps,"a",@progbits\n.p2align 3\n{label}:\n.popsection\n'
+        module.append_assembly(f'\n.pushsection .llvm_stackmaps,"a",@progbits\n.p2align 3\n{label}:\n.popsection\n')
         start, patch = builder.declare_variable(label, "i8"), builder.declare(f"{PREFIX}patch", "void", "ptr")
         start.visibility = patch.visibility = Visibility.HIDDEN
         builder.call(patch, start)

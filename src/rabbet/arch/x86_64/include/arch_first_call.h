@@ -1,7 +1,9 @@
 // What the JIT's runtime needs of the processor. `../stubs.py` writes the stubs that lead here.
-#include "arch_system_calls.h"
+enum { STUB_RETURN = 10, HOME_RETURN = 6, JUMP_BYTES = 5, ROOM_BEFORE_A_JUMP = 0 };
 
-enum { PAGE = 4096, STUB_RETURN = 10, HOME_RETURN = 6, JUMP_BYTES = 5 };
+static void copy(void *to, const void *from, size_t size) {
+  __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(size) : : "memory");
+}
 
 // Calls a function in a child that shares our memory but not our descriptors, and that `wait` does not see.
 static long call_in_child(void (*function)(void *), void *argument) {
@@ -22,6 +24,12 @@ static void aim_stub_unless_aimed(uintptr_t stub, uintptr_t target) {
                    : "+a"(unaimed)
                    : "r"(stub + 1), "r"((int32_t)(target - stub - JUMP_BYTES))
                    : "memory");
+}
+
+// One store, so that a thread which runs there sees the old instruction or the new.
+static inline void write_jump(uintptr_t code, uintptr_t target) {
+  uint64_t distance = (uint32_t)(target - code - JUMP_BYTES), *word = (uint64_t *)code;
+  __atomic_store_n(word, (*word & -1ul << 8 * JUMP_BYTES) | distance << 8 | 0xE9, __ATOMIC_SEQ_CST);
 }
 
 // A stub has called its home, which has called here. All that may hold an argument survives, in any convention.

@@ -1,13 +1,6 @@
 // What the JIT's runtime needs of the processor in a Python process alone.
 #include <cpuid.h>
 
-// Reaching any other kind may call `malloc`.
-#define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
-
-// The frame of the innermost call from Python.
-__attribute__((used)) static THREAD_LOCAL void *volatile innermost_entry;
-void abandon_call(void *entry) __attribute__((noreturn, visibility("hidden")));
-
 // `rabbet_enter` calls a function of any signature, in a frame that a failed first call can return from.
 // It has that signature with a structure in front: {target, size of the arguments on the stack, two spare words}.
 // So large a structure takes no register, and all other arguments lie where the target expects them, once copied.
@@ -33,7 +26,7 @@ __asm__(".pushsection .text\n"
         ".popsection");
 
 // Other people's code may use vector registers, which hold a first call's arguments. The lock guards this place.
-static _Alignas(64) char vectors[PAGE];
+static _Alignas(64) char vectors[4096];
 enum { UP_TO_AVX512 = 0xE7 };
 static int has_xsave;
 
@@ -51,10 +44,4 @@ static void save_vectors(void) {
 static void restore_vectors(void) {
   if (has_xsave) __asm__ volatile("xrstor %0" : : "m"(vectors), "a"(UP_TO_AVX512), "d"(0));
   else __asm__ volatile("fxrstor %0" : : "m"(vectors));
-}
-
-// One store, so that a thread which runs there sees the old instruction or the new.
-static void write_jump(uintptr_t code, uintptr_t target) {
-  uint64_t distance = (uint32_t)(target - code - JUMP_BYTES), *word = (uint64_t *)code;
-  __atomic_store_n(word, (*word & -1ul << 8 * JUMP_BYTES) | distance << 8 | 0xE9, __ATOMIC_SEQ_CST);
 }

@@ -3,9 +3,10 @@
 import ctypes
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
+from rabbet import arch
 from rabbet.jit.client.ffi import conversions
 from rabbet.jit.client.ffi.conversions import BadValue, Conversion, Conversions
 from rabbet.jit.client.ffi.runtime import Runtime, enters_native_code
@@ -19,7 +20,7 @@ raised: dict[int, BaseException] = {}
 
 
 class _Entry(ctypes.Structure):
-    """The first argument of `rabbet_enter`."""
+    """What `rabbet_enter` is to call."""
 
     _fields_ = tuple((name, ctypes.c_uint64) for name in ("target", "stack_bytes", "spare", "other_spare"))
 
@@ -33,7 +34,8 @@ class Caller:
         self._runtime, self._name, self._failures = runtime, name, runtime.failures
         # An upper bound on the arguments' stack space: as if none went in a register.
         self._entry = _Entry(address, sum(ctypes.sizeof(ctype) + -ctypes.sizeof(ctype) % 16 for ctype in types))
-        self._enter = _entry_point(runtime.enter, result.ctype, types, flags)
+        self._enter = _entry_point(runtime, result.ctype, types, flags)
+        self._types = types
         self._converters = [parameter.to_native for parameter in parameters]
         self._to_python = result.to_python
 
@@ -53,7 +55,7 @@ class Caller:
         if (count := len(self._converters)) != len(arguments):
             noun = "argument" if count == 1 else "arguments"
             return BadValue(f"'{self._name}' takes {count} {noun}, not {len(arguments)}")
-        checks = zip(self._converters, self._enter.argtypes[1:], arguments, strict=True)
+        checks = zip(self._converters, self._types, arguments, strict=True)
         for number, (convert, ctype, argument) in enumerate(checks, 1):
             try:
                 ctype.from_param(convert(argument))
@@ -75,7 +77,7 @@ def conversions_by_hand(name: str, signature: Any, declared: Signature | None) -
 
 @enters_native_code
 def call_void(runtime: Runtime, address: int, *words: int) -> None:
-    _entry_point(runtime.enter, None, (ctypes.c_uint64,) * len(words), PLAIN_CALL)(_Entry(address), *words)
+    _entry_point(runtime, None, (ctypes.c_uint64,) * len(words), PLAIN_CALL)(_Entry(address), *words)
     _raise_what_went_wrong(runtime)
 
 
@@ -87,10 +89,27 @@ def _raise_what_went_wrong(runtime: Runtime) -> None:
 
 
 @cache
-def _entry_point(enter: int, result: Any, parameters: tuple[Any, ...], flags: int) -> Any:
-    """The flags say whether to keep the GIL and `errno`, as `PYFUNCTYPE` and `use_errno` do."""
-    fields = {"_restype_": result, "_argtypes_": (_Entry, *parameters), "_flags_": flags}
-    return type("Entry", (ctypes._CFuncPtr,), fields)(enter)  # type: ignore[attr-defined]
+def _entry_point(runtime: Runtime, result: Any, parameters: tuple[Any, ...], flags: int) -> Any:
+    """It takes an `_Entry`, and then the arguments.
+
+    The flags say whether to keep the GIL and `errno`, as `PYFUNCTYPE` and `use_errno` do.
+    """
+    is_argument = arch.host_stubs().TAKES_ENTRY_AS_ARGUMENT
+    fields = {"_restype_": result, "_argtypes_": (_Entry, *parameters) if is_argument else parameters, "_flags_": flags}
+    enter = type("Entry", (ctypes._CFuncPtr,), fields)(runtime.enter)  # type: ignore[attr-defined]
+    return enter if is_argument else partial(_enter_through_thread, runtime, enter)
+
+
+@enters_native_code
+def _enter_through_thread(runtime: Runtime, enter: Any, entry: _Entry, *arguments: object) -> Any:
+    """A signal's handler may make a call of its own at any point in here, so each leaves the thread-local as it was."""
+    place = runtime.entry_of_thread()
+    outer = place[0]
+    try:
+        place[0] = ctypes.addressof(entry)
+        return enter(*arguments)
+    finally:
+        place[0] = outer
 
 
 def _check_registers(name: str, types: Sequence[Any], declared: Signature) -> None:

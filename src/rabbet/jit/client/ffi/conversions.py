@@ -8,11 +8,14 @@ from typing import Any, NamedTuple
 
 import _cffi_backend
 
+from rabbet import arch
 from rabbet.llvm.enums import LLVMCallConv
 from rabbet.llvm.shapes import Form, Parameter, Shape, Signature
 from rabbet.system.errors import UsageError
 
-_FLOATS = {Form.FLOAT: ctypes.c_float, Form.DOUBLE: ctypes.c_double, Form.LONG_DOUBLE: ctypes.c_longdouble}
+_FLOATS = {Form.FLOAT: ctypes.c_float, Form.DOUBLE: ctypes.c_double}
+if _host := arch.of(arch.HOST_TRIPLE):
+    _FLOATS[Form[_host.long_double.upper()]] = ctypes.c_longdouble
 _POINTERS = (ctypes._Pointer, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_wchar_p, ctypes._CFuncPtr)  # type: ignore[attr-defined]
 _BY_REFERENCE = type(ctypes.byref(ctypes.c_int()))
 _LIKE_C = {LLVMCallConv.C: "C", LLVMCallConv.FAST: "fastcc", LLVMCallConv.X86_64_SYSV: "x86_64_sysvcc"}

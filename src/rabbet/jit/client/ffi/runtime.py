@@ -39,6 +39,7 @@ class Runtime:
             raise RabbetError(f"cannot load the JIT's runtime: {error}") from None
         self.first_call = address_of(library["__rabbet_first_call"])
         self.enter = address_of(library.rabbet_enter)
+        self.entry_of_thread = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p))(("rabbet_entry_of_thread", library))
         self.thread_atexit = address_of(library.rabbet_thread_atexit)
         self.destroy_thread_locals = address_of(library.rabbet_destroy_thread_locals)
         self.failures = ctypes.c_int.in_dll(library, "rabbet_failures")
