@@ -4,6 +4,7 @@ from collections.abc import Container, Iterable, Mapping
 
 from rabbet.llvm import enums
 from rabbet.llvm.enums import FUNCTION_INDEX, LLVMOpcode
+from rabbet.llvm.hacks import c_api_gaps
 from rabbet.llvm.library import Field, counted_string, encode, lib, linked_list, sized_string
 from rabbet.llvm.types import Type
 from rabbet.llvm.values import Function, Kind, Value, attribute_kind, enum_attribute
@@ -142,6 +143,10 @@ class Block(Value):
     @property
     def address(self) -> Value:
         return Value(lib.LLVMBlockAddress(lib.LLVMGetBasicBlockParent(self), self))
+
+    @property
+    def is_address_taken(self) -> bool:
+        return bool(c_api_gaps.address_finder()(self))
 
     def instructions(self) -> list[Instruction]:
         return list(map(Instruction, linked_list(lib.LLVMGetFirstInstruction(self), lib.LLVMGetNextInstruction)))

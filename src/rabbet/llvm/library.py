@@ -6,6 +6,8 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, Generic, TypeVar
 
+import _cffi_backend
+
 from rabbet import arch
 from rabbet.llvm._capi import ffi as _ffi
 from rabbet.llvm.allocator import open_with_mimalloc
@@ -15,6 +17,7 @@ from rabbet.toolchain import tuned, version
 T = TypeVar("T")
 
 ffi: Any = _ffi
+_cffi: Any = _cffi_backend
 
 
 class _Library:
@@ -90,6 +93,16 @@ def _renumber(getter: str, numbers: Mapping[int, int]) -> None:
 
 def loaded_release() -> version.Release:
     return lib.release
+
+
+def cxx_function(mangled: str, signature: Any) -> Any:
+    """One that libLLVM exports beside its C API. Raises AttributeError if it does not."""
+    return _opened_again().load_function(signature, mangled)
+
+
+@cache
+def _opened_again() -> Any:
+    return _cffi.load_library(lib.path, os.RTLD_LAZY | os.RTLD_NODELETE)
 
 
 def enable_backend(triple: str) -> None:

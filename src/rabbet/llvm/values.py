@@ -289,14 +289,8 @@ class Function(Global):
         return {counted_string(lib.LLVMGetStringAttributeKind, attribute) for attribute in attributes}
 
     def block_addresses(self) -> list[Value]:
-        found = []
-        for block in linked_list(lib.LLVMGetFirstBasicBlock(self), lib.LLVMGetNextBasicBlock):
-            use = lib.LLVMGetFirstUse(block)
-            while use:
-                if label := lib.LLVMIsABlockAddress(lib.LLVMGetUser(use)):
-                    found.append(Value(label))
-                use = lib.LLVMGetNextUse(use)
-        return found
+        blocks = linked_list(lib.LLVMGetFirstBasicBlock(self), lib.LLVMGetNextBasicBlock)
+        return list(map(Value, filter(None, map(c_api_gaps.address_finder(), blocks))))
 
     def string_attribute(self, key: str) -> str:
         attribute = lib.LLVMGetStringAttributeAtIndex(self, FUNCTION_INDEX, encode(key), len(key))

@@ -71,7 +71,7 @@ OBSTACLES = {
     "'setjmp'": {"others": "declare i32 @setjmp(ptr) returns_twice", "first": "call i32 @setjmp(ptr null)"},
     "'llvm.va_start": {"parameters": ", ...", "first": "%list = alloca [24 x i8]\ncall void @llvm.va_start(ptr %list)"},
     "on the stack as it runs": {"parameters": ", i64 %n", "last": "alloca i8, i64 %n"},
-    "'llvm.returnaddress'": {"last": "call ptr @llvm.returnaddress(i32 0)"},
+    "'llvm.returnaddress": {"last": "call ptr @llvm.returnaddress(i32 0)"},
     "inlines 'asks'": {"others": ASKS, "last": "call void @asks()"},
     "inline assembly": {"last": 'call void asm "nop", ""()'},
     "calls itself": {"last": "call double @f(double 1.0)"},

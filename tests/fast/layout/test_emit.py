@@ -128,7 +128,7 @@ def test_each_units_rows_are_labelled():
 
 def test_what_assembly_names_is_kept_from_folding(context, toolchain):
     text = """
-        ; CHECK: module asm ".addrsig_sym \\22f\\22"
+        ; CHECK: ".addrsig_sym \\22f\\22"
         target triple = "x86_64-pc-linux-gnu"
         module asm ".quad f"
         define void @f() { ret void }

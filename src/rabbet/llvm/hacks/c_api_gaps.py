@@ -1,11 +1,13 @@
-"""What the C API has no function for: read from printed IR, or done through another function's side effect."""
+"""What the C API has no function for: read from printed IR, done through a side effect, or asked of the C++ API."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 
 from rabbet.llvm.enums import LLVMVisibility
-from rabbet.llvm.library import lib
+from rabbet.llvm.library import cxx_function, ffi, lib
 
+_FIND_ADDRESS = "_ZN4llvm12BlockAddress6lookupEPKNS_10BasicBlockE"
 _DSO_LOCAL = r'(?am)^(?:define dso_local [^@\n]*@("[^"]*"|[-\w$.]+)|@("[^"]*"|[-\w$.]+) = dso_local )'
 
 
@@ -24,6 +26,13 @@ def mark_dso_local(symbol: int) -> None:
     visibility = lib.LLVMGetVisibility(symbol)
     lib.LLVMSetVisibility(symbol, LLVMVisibility.HIDDEN)
     lib.LLVMSetVisibility(symbol, visibility)
+
+
+@cache
+def address_finder() -> Callable[[int], int]:
+    """Gives a block's `blockaddress`, if it has one. That need not be among its users, and the C API would make one."""
+    finder: Callable[[int], int] = cxx_function(_FIND_ADDRESS, ffi.typeof("uintptr_t(*)(uintptr_t)"))
+    return finder
 
 
 def materialize(module: int, functions: Iterable[int]) -> None:

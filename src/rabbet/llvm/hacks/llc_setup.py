@@ -5,7 +5,6 @@ The C API can set few of a machine's options. libLLVM also exports the code that
 passed as a pointer and a length, and an `Expected` is returned through memory.
 """
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple
 
 import _cffi_backend
 
-from rabbet.llvm.library import encode, error_message, ffi, lib
+from rabbet.llvm.library import cxx_function, encode, error_message, ffi
 from rabbet.system.errors import ModuleError
 
 _cffi: Any = _cffi_backend
@@ -66,7 +65,6 @@ def create_machine(triple: str, level: int) -> int:
 
 @cache
 def _functions() -> _Functions | None:
-    library = _cffi.load_library(lib.path, os.RTLD_LAZY | os.RTLD_NODELETE)
     word = ffi.typeof("uintptr_t")
     # It has two words. With a third, C too returns it through memory.
     expected = _cffi.new_struct_type("struct Expected")
@@ -74,12 +72,12 @@ def _functions() -> _Functions | None:
     creating = _cffi.new_function_type((ffi.typeof("char *"), word, ffi.typeof("int")), expected)
     parsing = ffi.typeof("_Bool(*)(int, char **, char *, size_t, uintptr_t, uintptr_t, uintptr_t, _Bool)")
     try:
-        register_flags = library.load_function(ffi.typeof("void(*)(char *)"), _REGISTER_FLAGS)
+        register_flags = cxx_function(_REGISTER_FLAGS, ffi.typeof("void(*)(char *)"))
         functions = _Functions(
-            parse=library.load_function(parsing, _PARSE),
-            reset=library.load_function(ffi.typeof("void(*)(void)"), _RESET),
-            null_stream=library.load_function(ffi.typeof("uintptr_t(*)(void)"), _NULL_STREAM),
-            create_machine=library.load_function(creating, _CREATE_MACHINE),
+            parse=cxx_function(_PARSE, parsing),
+            reset=cxx_function(_RESET, ffi.typeof("void(*)(void)")),
+            null_stream=cxx_function(_NULL_STREAM, ffi.typeof("uintptr_t(*)(void)")),
+            create_machine=cxx_function(_CREATE_MACHINE, creating),
         )
     except AttributeError:
         return None

@@ -15,7 +15,7 @@ _TOKEN = re.compile(
     rf'^(?P<label>{_NAME}):|(?P<sigil>[@%$!#]|identifier: )(?P<name>{_NAME})|"[^"]*"|[A-Za-z_][-\w$.]*|;.*',
     re.MULTILINE | re.ASCII,
 )
-_STATEMENT = re.compile(r"^define .*\n(?:[^}\n].*\n|\n)*}$|^[^;\n].*", re.MULTILINE)
+_STATEMENT = re.compile(r"^define .*\n(?:[^}\n].*\n|\n)*}$|^[^;\n].*(?:\n +.*)*", re.MULTILINE)
 _FUNCTION_STARTS = ("define ", "declare ")
 
 LABEL = ":"

@@ -30,7 +30,7 @@ def _fold_into_predecessors(block: Block, builder: Builder) -> bool:
     for jump in jumps:
         builder.before(jump).give_back(incoming.get(jump.block, result))
         jump.erase()
-    if len(jumps) == len(users):
+    if len(jumps) == len(users) and not block.is_address_taken:
         block.erase()
         return True
     for phi in phis:
