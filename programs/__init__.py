@@ -5,9 +5,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +19,8 @@ from rabbet.toolchain.discovery import find_toolchain
 HOME = Path(__file__).resolve().parent.parent / "build" / "programs"
 LUA_WORKLOAD = Path(__file__).with_name("workload.lua")
 CASADI = "casadi==3.8.2"
+ARM64 = {"APT::Architecture": "arm64", "APT::Architectures": "arm64", "Dir::State::status": "/dev/null"}
+"""For `private_apt`."""
 _UNOPTIMIZED = ("-Xclang", "-disable-llvm-passes")
 
 
@@ -190,22 +192,26 @@ def unpack(package: str, into: Path) -> str:
         return archive.name
 
 
+def apt_for_sources() -> AbstractContextManager[tuple[list[str], Path]]:
+    return private_apt(partial(re.sub, r"(?m)^(Types: |)deb(?: deb-src)?(?=\s)", r"\1deb-src"), {})
+
+
 @contextmanager
-def apt_for_sources() -> Iterator[tuple[list[str], Path]]:
-    """An `apt-get` that knows source packages, and a directory to download into. apt's own set-up is untouched."""
+def private_apt(rewrite: Callable[[str], str], more: Mapping[str, str]) -> Iterator[tuple[list[str], Path]]:
+    """An `apt-get` with rewritten lists of sources, and a directory to download into. apt's own set-up is untouched."""
     with tempfile.TemporaryDirectory() as directory:
         scratch = Path(directory)
-        for folder in ("parts", "lists/partial", "cache"):
+        for folder in ("parts", "lists/partial", "cache/archives/partial"):
             (scratch / folder).mkdir(parents=True)
         for listing in [Path("/etc/apt/sources.list"), *Path("/etc/apt/sources.list.d").glob("*")]:
             if listing.is_file() and re.search("debian|ubuntu", text := listing.read_text()):
-                as_sources = re.sub(r"(?m)^(Types: |)deb(?: deb-src)?(?=\s)", r"\1deb-src", text)
-                (scratch / "parts" / listing.name).write_text(as_sources)
+                (scratch / "parts" / listing.name).write_text(rewrite(text))
         settings = {
             "Dir::Etc::sourcelist": "/dev/null",
             "Dir::Etc::sourceparts": scratch / "parts",
             "Dir::State::lists": scratch / "lists",
             "Dir::Cache": scratch / "cache",
+            **more,
         }
         apt = ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in settings.items())]
         run(*apt, "update")

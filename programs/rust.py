@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from programs import apt_for_sources, once, run
+from programs import ARM64, apt_for_sources, once, private_apt, run
 from rabbet.toolchain.downloading import download_packages
 from rabbet.toolchain.version import OLDEST, RELEASES
 
@@ -56,6 +56,26 @@ class RustProgram(NamedTuple):
 def toolchain() -> Path:
     """The prefix of a Rust with our LLVM, from conda-forge."""
     return once("rust", lambda out: download_packages(str(out), f"{out}-downloads", [f"rust=={RUST}"]))
+
+
+def cross_compiler() -> dict[str, str]:
+    """The environment for Debian's rustc, which has our LLVM, and a standard library for AArch64 too."""
+
+    def unpack(out: Path) -> None:
+        out.mkdir()
+        ours = ["rustc-web", "libstd-rust-web-dev", f"libstd-rust-web-{RUST.rpartition('.')[0]}"]
+        for settings, packages in (({}, ours), (ARM64, ["libstd-rust-web-dev"])):
+            with private_apt(lambda listing: listing, settings) as (apt, scratch):
+                run(*apt, "download", *packages, cwd=scratch)
+                for package in scratch.glob("*.deb"):
+                    run("dpkg-deb", "--extract", package, out)
+
+    prefix = once("rust-cross", unpack) / "usr"
+    return {
+        "RUSTC": f"{prefix}/bin/rustc",
+        "LD_LIBRARY_PATH": str(next(prefix.glob("lib/*/librustc_driver*")).parent),
+        "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER": "aarch64-linux-gnu-gcc",
+    }
 
 
 RUST_PROGRAMS = {

@@ -9,7 +9,7 @@ from rabbet.builder.options import BuildOptions
 from rabbet.system import PACKAGE_DIRECTORY
 from rabbet.toolchain.discovery import find_toolchain
 
-pytest.register_assert_rewrite("drivers")
+pytest.register_assert_rewrite("drivers", "known_counts")
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
 )

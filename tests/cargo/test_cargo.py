@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from emulation import NEEDS_QEMU, emulated
 from support import behaviour, needs, symbols, write
 
 import programs.rust
@@ -78,6 +79,22 @@ def both_programs(**environment):
     os.utime("app/src/main.rs")
     in_parts("build", *APP, **environment)
     return "target/release/my-app", "./stock"
+
+
+@pytest.mark.parametrize(
+    "debug", [pytest.param("1", marks=NEEDS_QEMU), pytest.param("0", marks=[*NEEDS_QEMU, pytest.mark.slow])]
+)
+def test_another_target(debug):
+    target, settings = (
+        "aarch64-unknown-linux-gnu",
+        programs.rust.cross_compiler() | {"CARGO_PROFILE_RELEASE_DEBUG": debug},
+    )
+    cargo("build", *APP, "--target", target, **settings)
+    expected = emulated(program := f"target/{target}/release/my-app")
+    os.utime("app/src/main.rs")
+    in_parts("build", *APP, "--target", target, **settings)
+    assert emulated(program) == expected
+    assert expected[1]
 
 
 def without_times(messages):

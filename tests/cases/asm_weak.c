@@ -1,4 +1,4 @@
-// x86-64. Assembly makes one undefined symbol weak for C, and C makes another weak for assembly.
+// Assembly makes one undefined symbol weak for C, and C makes another weak for assembly.
 #include <stdio.h>
 __asm__(".weak only_weak_in_asm");
 extern char only_weak_in_asm[];
@@ -7,7 +7,11 @@ __attribute__((noinline)) void *first(void) { return only_weak_in_asm; }
 __attribute__((noinline)) void *second(void) { return only_weak_in_c; }
 __attribute__((noinline)) void *third(void) {
   void *address;
+#ifdef __aarch64__
+  __asm__("adrp %0, :got:only_weak_in_c; ldr %0, [%0, #:got_lo12:only_weak_in_c]" : "=r"(address));
+#else
   __asm__("movq only_weak_in_c@GOTPCREL(%%rip), %0" : "=r"(address));
+#endif
   return address;
 }
 int main(void) {

@@ -1,8 +1,11 @@
-// x86-64 glibc. Every part must call the old realpath, which refuses a null buffer.
+// glibc. Every part must call the old fmemopen, which refuses an empty buffer.
 #include <stdio.h>
-#include <stdlib.h>
-__asm__(".symver realpath, realpath@GLIBC_2.2.5");
-__attribute__((noinline)) int north(void) { return realpath("/", NULL) == NULL; }
-__attribute__((noinline)) int south(void) { return realpath(".", NULL) == NULL; }
-__attribute__((noinline)) int east(void) { return realpath("..", NULL) == NULL; }
+#ifdef __aarch64__
+__asm__(".symver fmemopen, fmemopen@GLIBC_2.17");
+#else
+__asm__(".symver fmemopen, fmemopen@GLIBC_2.2.5");
+#endif
+__attribute__((noinline)) int north(void) { return fmemopen("n", 0, "r") == NULL; }
+__attribute__((noinline)) int south(void) { return fmemopen("s", 0, "r") == NULL; }
+__attribute__((noinline)) int east(void) { return fmemopen("e", 0, "r") == NULL; }
 int main(void) { printf("%d %d %d\n", north(), south(), east()); }

@@ -1,0 +1,87 @@
+"""Twins for AArch64, whose kernels have pages of 4, 16 or 64 KiB."""
+
+import re
+from pathlib import Path
+
+import pytest
+from emulation import NEEDS_QEMU, TARGET, TRIPLE, by_clang, emulated
+from support import CASES, emit_bitcode, reference, slow, write
+
+import rabbet
+from rabbet.runtimes import INCLUDE_DIRECTORY
+
+pytestmark = NEEDS_QEMU
+INTERPRETER = Path(__file__).parent.parent / "twins" / "interpreter.c"
+HANDLER = """
+    #include <rabbet_trace.h>
+    #include <stdio.h>
+    void rabbet_patchpoint_handler(const struct rabbet_patchpoint *point) {
+      for (uint32_t i = 0; i < point->live_count; i++) printf("%lu ", rabbet_live_value(point, i));
+    }
+"""
+
+
+def traced(module, flags=(), **settings):
+    rabbet.build(module, "app", optimize="none")
+    outcome = emulated("app", flags=flags, RABBET_TRACE="app.trace", **settings)
+    trace = rabbet.Trace.load("app.trace")
+    return outcome, sorted([(b.function_index, b.block_index) for b in trace.blocks(n)] for n in trace.threads)
+
+
+@pytest.mark.parametrize("level", ["-O2", slow("-O0")])
+def test_the_calls_twin_records_what_a_flag_in_every_block_does(level):
+    module = emit_bitcode(INTERPRETER, TARGET, level, "-I", INCLUDE_DIRECTORY)
+    expected = traced(reference("flag", module))
+    assert (expected[0][0], len(expected[1])) == (0, 4)
+    for stackmaps in (False, True):
+        assert traced(rabbet.twin(module, control_points="calls", stackmaps=stackmaps)) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES, ids=lambda path: path.name)
+@pytest.mark.filterwarnings("ignore:.*is not traced")
+def test_a_hard_case_as_a_twin(case):
+    twin = rabbet.twin(case, target=TRIPLE, std="c++20", control_points="calls", stackmaps=True)
+    assert traced(twin, RABBET_TRACE_START="1")[0] == by_clang(case)
+
+
+def test_live_values_in_every_register():
+    # x16, x17 and x30 are the patchpoint's own, and x29 holds the frame.
+    registers = [(f"x{n}", "i64", "mov") for n in (*range(16), *range(18, 29))]
+    registers += [(f"d{n}", "double", "fmov") for n in range(32)]
+    for start in range(0, len(registers), 20):
+        some = list(enumerate(registers))[start : start + 20]
+        loads = "".join(
+            f'%v{n} = call {type_} asm sideeffect "{move} ${{0:{name[0]}}}, $1", "={{{name}}},r"(i64 {n + 100})\n'
+            for n, (name, type_, move) in some
+        )
+        stores = "".join(f"store volatile {type_} %v{n}, ptr @out\n" for n, (_, type_, _) in some)
+        module = f"""@out = global i64 0
+            declare void @rabbet_control_point()
+            define i32 @main() {{ {loads} call void @rabbet_control_point() {stores} ret i32 0 }}"""
+        twin = rabbet.twin(rabbet.IR(module), target=TRIPLE, control_points="marked", stackmaps=True)
+        rabbet.build([twin, write("handler.c", HANDLER)], "app", optimize="none")
+        assert list(map(int, emulated("app")[1].split())) == [n + 100 for n, _ in some]
+
+
+@pytest.mark.parametrize("page", [16 << 10, 64 << 10])
+def test_every_mapping_starts_a_large_page(page):
+    source = """
+        #include <rabbet_trace.h>
+        #include <unistd.h>
+        volatile int sink;
+        void rabbet_patchpoint_handler(const struct rabbet_patchpoint *point) { sink++; }
+        int main(void) {
+          for (int i = 0; i < 400000; i++) if (i % 3) sink ^= i; else sink += 2;
+          return getpagesize() >> 10;
+        }
+    """
+    twin = rabbet.twin(write("app.c", source), target=TRIPLE, stackmaps=True)
+    (status, _), paths = traced(twin, ["-p", str(page), "-strace", "-D", "calls"], RABBET_TRACE_START="1")
+    assert (status, paths) == (page >> 10, traced(twin, RABBET_TRACE_START="1")[1])
+    # qemu itself would take any multiple of 4 KiB.
+    calls = Path("calls").read_text()
+    offsets = re.findall(r"mmap\(.*MAP_SHARED.*,(\w+)\) =", calls)
+    addresses = re.findall(r"(?:mmap|munmap|mprotect|madvise)\((0x\w+)", calls)
+    assert len(offsets) > 8
+    assert {int(number, 0) % page for number in (*offsets, *addresses)} == {0}
