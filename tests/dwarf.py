@@ -100,4 +100,6 @@ class Dwarf:
         return frozenset((self._describe(c), self._located(c)) for c in placed if "call_site" not in c.tag)
 
     def _tree(self, entry, without):
-        return self._describe(entry), frozenset(self._tree(c, without) for c in entry.children if c.tag not in without)
+        # No type lists clang's artificial member for its vtable. It is declared where `variables` finds that table.
+        own = (c for c in entry.children if c.tag not in without and c.attributes.get("name") != "__clang_vtable")
+        return self._describe(entry), frozenset(self._tree(child, without) for child in own)

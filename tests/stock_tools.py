@@ -7,7 +7,7 @@ from rabbet.inputs.origins import triple_of
 from rabbet.inputs.sources import open_any_input
 from rabbet.toolchain.discovery import find_toolchain
 
-_AS_IS = ("-w", "-Xclang", "-disable-llvm-passes")
+_AS_IS = ("-w", "-nogpulib", "-Xclang", "-disable-llvm-passes")
 # For each tool that reads IR: what has clang do the same, and the flags of the tool that need no translating.
 _BY_CLANG = {
     "llvm-as": ((*_AS_IS, "-c", "-emit-llvm"), ()),
@@ -27,6 +27,14 @@ def needs_own(name):
     return pytest.mark.skipif(not toolchain.has(name), reason=f"this LLVM {toolchain.major} has no {name}")
 
 
+needs_lld = needs_own("ld.lld")
+
+
+def with_lld(*values):
+    """A variant of a test that gives bitcode to lld."""
+    return pytest.param(*values, marks=needs_lld)
+
+
 def command_for(name, arguments, stdin=None):
     """Skips the test if neither the tool nor clang can do this."""
     toolchain, words = find_toolchain(), list(map(str, arguments))
@@ -38,6 +46,7 @@ def command_for(name, arguments, stdin=None):
         pytest.skip(f"this LLVM {toolchain.major} has no {name}")
     output = words[words.index("-o") + 1] if "-o" in words else "-"
     source = next((word for word in words if word not in (*flags, "-o", output)), "-")
-    triple = triple_of(open_any_input(stdin if source == "-" else source))
+    triple = stdin != b"" and triple_of(open_any_input(stdin if source == "-" else source))
+    action = [word for word in action if word != "-fPIC" or "windows" not in (triple or "")]
     target, level = [f"--target={triple}"] if triple else [], ["-O2"] if "-O2" in flags else []
     return [*tool("clang"), *target, *action, *level, "-xir", source, "-o", output]

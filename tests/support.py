@@ -21,7 +21,7 @@ RABBET = [sys.executable, "-m", "rabbet"]
 CC, CXX = (str(Path(sys.executable).with_name(name)) for name in ("rabbet-cc", "rabbet-c++"))
 FINEST = PartSizes(parts_wanted=96, smallest=0, largest_tree=0, in_a_link=1, heeds_overhead=False)
 MAIN = "define i32 @main() {\n  ret i32 7\n}\n"
-UNSELECTABLE = "define i32 @main(i32 %n) {\n  %x = call i32 @llvm.x86.bmi.pdep.32(i32 1, i32 %n)\n  ret i32 %x\n}"
+UNSELECTABLE = "define i32 @main(i32 %n) {\n  %x = call i32 @llvm.x86.bmi.bextr.32(i32 %n, i32 %n)\n  ret i32 %x\n}"
 
 
 def llvm(name, *arguments, stdin=None):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from offloading import needs_openmp
+from stock_tools import needs_lld
 
 from fuzz.campaign import keep, shrink_failure
 from fuzz.case import Case, Image, Language, Piece, Place, Unit
@@ -51,6 +52,7 @@ def run_fuzzer(*arguments):
     assert same == programs and cut >= 0.75 * programs, run.stdout
 
 
+@needs_lld
 def test_a_seed_of_each_job_shows_no_difference():
     assert {job_of(seed).name for seed in range(len(JOBS))} == set(JOBS)
     run_fuzzer(f"--seeds=0:{len(JOBS) + 3}", *(f"--job={name}" for name in JOBS if name != "offload"))

@@ -5,6 +5,7 @@ versions of LLVM, so all must be installed. Run it with `make bindings`.
 """
 
 import textwrap
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
@@ -26,9 +27,9 @@ def declared_for(triple: str) -> list[str]:
         return [function.name for function in module.functions()]
 
 
-def runtime_libcalls(triple: str) -> list[str]:
+def runtime_libcalls(triple: str, majors: Iterable[int] = RELEASES) -> list[str]:
     names = set[str]()
-    for major in RELEASES:
+    for major in majors:
         if not (toolchain := toolchain_of(major)):
             raise SystemExit(f"there is no LLVM {major}; {how_to_get(major)}")
         with Session(SessionOptions(toolchain, may_fork=True)) as session:

@@ -64,24 +64,31 @@ def test_live_values_in_every_register():
         assert list(map(int, emulated("app")[1].split())) == [n + 100 for n, _ in some]
 
 
+LOOP = """
+    #include <rabbet_trace.h>
+    #include <unistd.h>
+    volatile int sink, points;
+    void rabbet_patchpoint_handler(const struct rabbet_patchpoint *point) { points++; }
+    int main(void) {
+      for (int i = 0; i < 400000; i++) if (i % 3) sink ^= i; else sink += 2;
+      return points ? getpagesize() >> 10 : 0;
+    }
+"""
+
+
 @pytest.mark.parametrize("page", [16 << 10, 64 << 10])
-def test_every_mapping_starts_a_large_page(page):
-    source = """
-        #include <rabbet_trace.h>
-        #include <unistd.h>
-        volatile int sink;
-        void rabbet_patchpoint_handler(const struct rabbet_patchpoint *point) { sink++; }
-        int main(void) {
-          for (int i = 0; i < 400000; i++) if (i % 3) sink ^= i; else sink += 2;
-          return getpagesize() >> 10;
-        }
-    """
-    twin = rabbet.twin(write("app.c", source), target=TRIPLE, stackmaps=True)
-    (status, _), paths = traced(twin, ["-p", str(page), "-strace", "-D", "calls"], RABBET_TRACE_START="1")
-    assert (status, paths) == (page >> 10, traced(twin, RABBET_TRACE_START="1")[1])
-    # qemu itself would take any multiple of 4 KiB.
-    calls = Path("calls").read_text()
-    offsets = re.findall(r"mmap\(.*MAP_SHARED.*,(\w+)\) =", calls)
-    addresses = re.findall(r"(?:mmap|munmap|mprotect|madvise)\((0x\w+)", calls)
-    assert len(offsets) > 8
-    assert {int(number, 0) % page for number in (*offsets, *addresses)} == {0}
+def test_patching_asks_for_the_size_of_a_page(page):
+    rabbet.build(rabbet.twin(write("app.c", LOOP), target=TRIPLE, stackmaps=True), "app", optimize="none")
+    assert emulated("app", flags=["-p", str(page), "-strace", "-D", "calls"])[0] == page >> 10
+    patched = re.findall(r"mprotect\((\w+),\d+,PROT_EXEC\|PROT_READ\|PROT_WRITE", Path("calls").read_text())
+    assert {int(address, 0) % page for address in patched} == {0}
+
+
+def test_the_trace_is_mapped_as_the_largest_pages_need():
+    """With larger pages than its own, qemu cannot map a file's end at a given place. So only the calls are checked."""
+    twin = rabbet.twin(write("app.c", LOOP), target=TRIPLE)
+    traced(twin, ["-strace", "-D", "calls"], RABBET_TRACE_START="1")
+    chunks = re.findall(r"mmap\((\w+),.*MAP_SHARED\|MAP_FIXED,\d+,(\w+)\) =", Path("calls").read_text())
+    assert len(chunks) > 8
+    assert {int(offset, 0) % (64 << 10) for _, offset in chunks} == {0}
+    assert len({int(address, 0) % (64 << 10) for address, _ in chunks}) == 1

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from drivers import as_clang_does, cut, large, run
+from stock_tools import with_lld
 from support import CASES, CC, CXX, behaviour, llvm, many_functions, needs, slow, symbols, write
 
 SMALL = '#include <stdio.h>\n#include "my header.h"\nint main(void) { int unused; printf("%d\\n", ANSWER); }\n'
@@ -153,7 +154,7 @@ def test_messages_about_a_large_file_are_clangs(fault):
 
 @needs("cmake")
 @needs("ninja")
-@pytest.mark.parametrize("lto", ["OFF", "ON"])
+@pytest.mark.parametrize("lto", ["OFF", with_lld("ON")])
 def test_cmake_with_ninja(lto):
     project = "cmake_minimum_required(VERSION 3.20)\nproject(demo C CXX)\n"
     write(

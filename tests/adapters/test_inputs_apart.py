@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 from drivers import KINDS, archive, as_lld_links, attempt, compiled, linked_by_rabbet
+from stock_tools import needs_lld
 from support import CXX, behaviour, llvm, symbols, write
 
 from programs import tool
 
+pytestmark = needs_lld
 LTO = pytest.mark.parametrize("kind", ["full", "thin"])
 
 

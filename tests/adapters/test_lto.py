@@ -8,10 +8,13 @@ from pathlib import Path
 
 import pytest
 from drivers import KINDS, archive, as_lld_links, attempt, compiled, fallbacks, linked_by_rabbet
+from stock_tools import needs_lld
 from support import CASES, CC, CXX, behaviour, llvm, many_functions, needs, symbols, write
 
 import rabbet
 from programs import tool
+
+pytestmark = needs_lld
 
 
 @pytest.mark.parametrize("seed", range(12))

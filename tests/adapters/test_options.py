@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from drivers import as_lld_links, compiled, cut, fallbacks, has_instructions, large, linked_by_rabbet, run
+from stock_tools import needs_lld, with_lld
 from support import CC, behaviour, llvm, many_functions, needs, symbols, write
 
 from programs import tool
@@ -33,6 +34,7 @@ def section_names(path):
     return set(re.findall(r"\] (\S+)", llvm("llvm-readelf", "-SW", path).decode()))
 
 
+@needs_lld
 @pytest.mark.parametrize("flags", ORDINARY)
 def test_ordinary_options_are_carried_through_a_link(flags):
     main = compiled("main", "full", "__thread volatile int own = 3; int main() { return own; }", "-g")
@@ -41,6 +43,7 @@ def test_ordinary_options_are_carried_through_a_link(flags):
     assert section_names("program") == section_names("expected")
 
 
+@needs_lld
 @pytest.mark.parametrize(
     "option", ["-plugin-opt=-inline-threshold=9", "--lto-whole-program-visibility", "--lto-aa-pipeline=basic-aa"]
 )
@@ -49,6 +52,7 @@ def test_any_other_option_is_left_to_lld(option):
     assert option.strip("-").removeprefix("plugin-opt=") in fallbacks()
 
 
+@needs_lld
 def test_a_version_script_does_not_govern_what_emulated_tls_adds():
     write("exports", "{ local: *; };")
     main = compiled("main", "native", "int get(void); int main() { return get(); }")
@@ -66,6 +70,7 @@ def test_no_long_option_of_lld_is_taken_for_a_letter_with_a_value():
         assert first == name
 
 
+@needs_lld
 def test_a_link_generates_code_for_its_processor_and_never_below_level_two():
     ir = """target triple = "x86_64-pc-linux-gnu"
         define <8 x i32> @wide(<8 x i32> %v) { %r = add <8 x i32> %v, %v  ret <8 x i32> %r }
@@ -77,6 +82,7 @@ def test_a_link_generates_code_for_its_processor_and_never_below_level_two():
     assert re.search(r"jmp.*<far@plt>", disassembly("a.so"))
 
 
+@needs_lld
 def test_a_link_without_pie_may_use_absolute_addresses():
     code = 'int target; int main() { int *p; __asm__("mov %1, %0" : "=r"(p) : "i"(&target)); return p != &target; }'
     as_lld_links(compiled("main", "full", code, "-fno-pic"), "-no-pie")
@@ -104,7 +110,7 @@ def test_the_recorded_command_is_the_users():
 
 
 @needs("gdb")
-@pytest.mark.parametrize("lto", ["-fno-lto", "-flto"])
+@pytest.mark.parametrize("lto", ["-fno-lto", with_lld("-flto")])
 def test_split_debug_info_is_found_in_every_part(lto):
     source = write("large.c", many_functions(240, extra=BALLAST))
     if lto == "-flto":
@@ -120,6 +126,7 @@ def test_split_debug_info_is_found_in_every_part(lto):
     llvm("llvm-dwp", "-e", "program", "-o", "program.dwp")
 
 
+@needs_lld
 def test_a_large_fat_object_has_both_code_and_bitcode():
     cut("-O2", "-flto", "-ffat-lto-objects", "-c", large())
     llvm("clang", "large.o", "-o", "native")

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import pytest
 from drivers import archive, as_lld_links, attempt, compiled, fallbacks, linked_by_rabbet
+from stock_tools import needs_lld
 from support import CC, behaviour, llvm, many_functions, symbols, write
 
 from programs import tool
 from rabbet.system import archives
 
+pytestmark = needs_lld
 NO_STACK = '.section .note.GNU-stack,"",@progbits\n'
 
 

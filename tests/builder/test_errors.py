@@ -93,15 +93,16 @@ def test_flipped_bits_never_crash_the_caller():
     assert refused > 10
 
 
-def test_bitcode_from_a_newer_llvm():
+def test_bitcode_from_a_newer_llvm(toolchain):
     bitcode = llvm("llvm-as", stdin=MAIN.encode())
 
-    def spelled(text):  # Six bits a character, in which "2" and "9" are 54 and 61.
-        return sum({"L": 37, "V": 47, "M": 38, "2": 54, "9": 61}[c] << 6 * at for at, c in enumerate(text))
+    def spelled(text):  # Six bits a character, in which the digits start at 52.
+        return sum({"L": 37, "V": 47, "M": 38}.get(c, 4 + ord(c)) << 6 * at for at, c in enumerate(text))
 
     head = int.from_bytes(bitcode[:64], "little")
-    shift = next(shift for shift in range(400) if head >> shift & (1 << 36) - 1 == spelled("LLVM22"))
-    head ^= (spelled("LLVM22") ^ spelled("LLVM29")) << shift
+    ours = spelled(f"LLVM{toolchain.major}")
+    shift = next(shift for shift in range(400) if head >> shift & (1 << 36) - 1 == ours)
+    head ^= (ours ^ spelled("LLVM29")) << shift
     assert "from LLVM 29, which is newer" in failed_build(write("input", head.to_bytes(64, "little") + bitcode[64:]))
 
 

@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from stock_tools import needs_lld, with_lld
 from support import behaviour, cli, emit_bitcode, error_of, in_order, link_natively, llc, llvm, symbols, text_of, write
 
 import rabbet
@@ -85,12 +86,14 @@ def test_only_data_above_the_threshold_is_large():
     assert re.search(r"\.lbss\s.* huge\n", listing)
 
 
+@needs_lld
 def test_lto_gives_each_function_a_section():
     code = "void nowhere(void); __attribute__((used)) void dead(void) { nowhere(); } int main() { return 3; }"
     assert rabbet.build(write("a.c", code), "program", lto=True, linker_flags=["--gc-sections"]).parts
     assert behaviour("program")[0] == 3
 
 
+@needs_lld
 def test_a_build_that_leaves_lto_to_lld_gives_the_reason():
     result = rabbet.build(
         write("a.c", "int main() { return 3; }"), "program", lto=True, linker_flags=["--lto-newpm-passes=verify"]
@@ -99,7 +102,9 @@ def test_a_build_that_leaves_lto_to_lld_gives_the_reason():
     assert "--lto-newpm-passes" in result.fallbacks[0].reason
 
 
-@pytest.mark.parametrize("flags", ["-nostartfiles", "-nostdlib", "-nostdlib -static", "-nostdlib -static -flto"])
+@pytest.mark.parametrize(
+    "flags", ["-nostartfiles", "-nostdlib", "-nostdlib -static", with_lld("-nostdlib -static -flto")]
+)
 def test_a_program_with_its_own_start(flags):
     source = write("a.c", 'void _start(void) { __asm__ volatile("syscall" : : "a"(60), "D"(5)); }')
     assert cli("build", source, *flags.split(), "-o", "program").returncode == 0

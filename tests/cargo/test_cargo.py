@@ -298,7 +298,7 @@ def test_another_llvm_means_plain_cargo():
     )
     said = cargo("rabbet", "check", "-p", "engine", RUSTC=rustc).stderr
     assert re.fullmatch(
-        r"rustc \S+ has LLVM 17\S+, and Rabbet needs LLVM 22; running plain cargo",
+        r"rustc \S+ has LLVM 17\S+, and Rabbet needs LLVM 22 or 23; running plain cargo",
         *re.findall("rabbet: warning: (.*)", said),
     )
 

@@ -3,7 +3,7 @@
 #ifdef __aarch64__
 __asm__(".macro answer register\n mov \\register, #ANSWER\n.endm\n.set ANSWER, 42");
 #else
-__asm__(".macro answer register\n movl $ANSWER, \\register\n.endm\n.set ANSWER, 42");
+__asm__(".macro answer register\n movq $ANSWER, \\register\n.endm\n.set ANSWER, 42");
 #endif
 extern const int tucked_away __attribute__((visibility("hidden")));
 __attribute__((noinline, used)) void hide(void) {
@@ -20,7 +20,7 @@ __attribute__((noinline)) int from_asm(void) {
   return value;
 }
 __attribute__((noinline)) int from_macro(void) {
-  int value;
+  long value;
   __asm__("answer %0" : "=r"(value));
   return value;
 }

@@ -1,5 +1,4 @@
 ; Code generation calls memcpy by name, and gets the module's own.
-target triple = "x86_64-pc-linux-gnu"
 
 @calls = internal global i32 0
 @format = private constant [4 x i8] c"%d\0A\00"

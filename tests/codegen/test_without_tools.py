@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from stock_tools import needs_own
 from support import emit_bitcode, llvm, slow, write
 
 from programs import tool
@@ -45,6 +46,7 @@ def backend_with(llc_flags):
     return LibraryBackend(LEVELS["2"], llc_flags=tuple(llc_flags.split()))
 
 
+@needs_own("llc")
 @needs_the_same_library
 @pytest.mark.parametrize(
     ("source_flags", "llc_flags"),
@@ -105,6 +107,7 @@ def test_no_task_sees_the_flags_of_another(no_tools):
     assert compile_both() == before
 
 
+@needs_own("llc")
 @pytest.mark.parametrize("llc_flags", ["-x86-align-branch=jmp", "-I=headers", "-align-loops=many"])
 def test_any_other_flag_is_left_to_llc(llc_flags, no_tools):
     with pytest.raises(RabbetError, match="cannot run '/nowhere/bin/llc'"):
@@ -218,6 +221,7 @@ def test_a_message_is_left_for_clang_to_give(code, no_tools):
         in_our_process(job_for("-O2", str(write("a.c", code))), no_tools)
 
 
+@needs_own("llc")
 def test_a_library_without_the_functions_leaves_it_all_to_the_tools(toolchain, monkeypatch):
     monkeypatch.setattr(llc_setup, "_functions", llc_setup._functions.__wrapped__)
     monkeypatch.setattr(llc_setup, "_CREATE_MACHINE", "missing")

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from drivers import as_clang_does, run
 from giant_programs import SMALL_GIANTS, giant_program, straight_program
+from stock_tools import needs_lld, with_lld
 from support import CC, behaviour, cli, link_natively, llvm, needs, slow, symbols, write
 
 import rabbet
@@ -136,7 +137,7 @@ def test_a_function_that_stays_whole_is_a_fallback(small_giants):
     ]
 
 
-@pytest.mark.parametrize("lto", [False, True])
+@pytest.mark.parametrize("lto", [False, with_lld(True)])
 def test_optimized_ir_is_divided_too(lto, small_giants):
     llvm("clang", "-w", "-O2", "-g", "-c", "-emit-llvm", write("giant.cpp", giant_program(21, cxx=True)))
     rabbet.build("giant.bc", "program", optimize="parts" if lto else "none", lto=lto)
@@ -181,6 +182,7 @@ def test_both_commands_divide_unless_told_not_to(divides):
         assert (bool(pieces_in(program)), behaviour(program)) == (divides, expected)
 
 
+@needs_lld
 @pytest.mark.parametrize("kind", ["-flto=thin", slow("-flto=full")])
 def test_an_lto_object_is_divided_before_clang_optimizes_it(kind):
     source = write("giant.c", straight_program(9000, live=False))

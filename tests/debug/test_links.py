@@ -6,11 +6,13 @@ from pathlib import Path
 
 import pytest
 from dwarf import Dwarf
+from stock_tools import needs_lld
 from support import behaviour, emit_bitcode, llvm, needs, write
 
 import rabbet
 from rabbet.builder import parts
 
+pytestmark = needs_lld
 HEADER = "struct cell { int value; struct cell *next; };\nint peek(struct cell *), total(struct cell *);\n"
 SOURCES = {
     "peek.c": """#include "cell.h"

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from dwarf import Dwarf
+from stock_tools import with_lld
 from support import behaviour, emit_bitcode, link_natively, llc_and_link, llvm, needs, slow, write
 
 import rabbet
@@ -295,7 +296,7 @@ int main(int count, char **words) { first(count); second(count); second(0); prin
 """
 
 
-@pytest.mark.parametrize("lto", [False, True])
+@pytest.mark.parametrize("lto", [False, with_lld(True)])
 def test_moved_lines_that_code_only_passes_on_recompile_nothing(lto):
     for blank_lines in (300, 301, 5000):
         source = str(write("lines.c", "\n" * blank_lines + LINES_IN_CODE))

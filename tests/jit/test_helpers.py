@@ -1,15 +1,17 @@
 """Calls that code generation adds bind as they do in the program that clang and lld link."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
 from support import behaviour, cli, emit_bitcode, link_natively, llvm, write
 
+import programs
 import rabbet
-from rabbet import IR, RabbetError
-from rabbet.llvm import _runtime_libcalls
-from tools.generate_runtime_libcalls import runtime_libcalls
+from rabbet import IR, RabbetError, arch
+from rabbet.toolchain.discovery import toolchain_of
+from rabbet.toolchain.version import RELEASES
 
 # Each helper only notes that it was reached.
 HELPERS = [
@@ -105,8 +107,16 @@ def test_a_run_finds_helpers_where_the_linker_does(place):
     assert bool(json.loads(Path("stats.json").read_text())["fallbacks"]) == (place == "an archive")
 
 
-def test_the_names_are_those_of_llvms_table():
-    assert _runtime_libcalls.NAMES.split() == runtime_libcalls(), "run `make bindings`"
+@pytest.mark.parametrize("architecture", arch.supported(), ids=lambda each: each.name)
+def test_the_names_are_those_of_llvms_table(architecture):
+    at_hand = [major for major in RELEASES if toolchain_of(major)]
+    # Other tests have loaded one libLLVM into this process.
+    script = (
+        f"from tools.generate_runtime_libcalls import *; print(*runtime_libcalls({architecture.triple!r}, {at_hand}))"
+    )
+    declared = programs.run(sys.executable, "-c", script, cwd=Path(__file__).parents[2]).split()
+    known = architecture.load_library_calls()
+    assert known == declared if at_hand == list(RELEASES) else set(known) >= set(declared), "run `make bindings`"
 
 
 def test_a_helper_leaves_functions_lazy_and_may_come_after_the_look_up(jit):

@@ -78,7 +78,8 @@ def test_the_program_inherits_what_the_command_did():
     (source,) = (path for path in PROGRAMS if path.stem == "surroundings")
     link_natively("built", "-xc", source)
     words = ["", "a b", "@file", "--", "--eager", os.fsdecode(b"\xff")]
-    environment = {name: os.environ[name] for name in ("RABBET_CACHE_DIR", "RABBET_LLVM", "PATH") if name in os.environ}
+    needed = ("RABBET_CACHE_DIR", "RABBET_LLVM", "XDG_DATA_HOME", "PATH")
+    environment = {name: os.environ[name] for name in needed if name in os.environ}
 
     def outcome(command):
         def prepare():

@@ -9,6 +9,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
+from stock_tools import needs_lld
 from support import CC, behaviour, cli, error_of, llvm, many_functions, needs, symbols, write
 
 import rabbet
@@ -106,6 +107,7 @@ def test_tune_and_its_saved_profile_make_the_same_program():
     assert Path("again").read_bytes() == Path("a b").read_bytes()
 
 
+@needs_lld
 @pytest.mark.parametrize("flags", [["-flto"], []])
 def test_tuning_the_link_of_an_lto_build(flags):
     library, _, main = MISLED.partition("int main")

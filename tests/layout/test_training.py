@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from stock_tools import with_lld
 from support import CC, MAIN, RABBET, behaviour, cli, wait_until, write
 
 from rabbet.toolchain.shell import Shell
@@ -48,7 +49,7 @@ def test_a_command_runs_as_our_own_child_would():
         assert shell.run("kill -PIPE $$", os.environ).status == -signal.SIGPIPE
 
 
-@pytest.mark.parametrize("flags", [[], ["-flto"]])
+@pytest.mark.parametrize("flags", [[], with_lld(["-flto"])])
 def test_a_temporary_directory_whose_name_means_something_to_llvm_or_the_shell(monkeypatch, flags):
     directory = Path("top/100%p {} 'it', %m").absolute()
     directory.mkdir(parents=True)

@@ -24,8 +24,8 @@ def test_an_unexpected_count_is_not_guessed_at():
     assert bitstream.skim_bodies(llvm("llvm-as", stdin=function(0, 1, []).encode()), 2) is None
 
 
-def test_the_producer_is_read_through_a_wrapper():
+def test_the_producer_is_read_through_a_wrapper(toolchain):
     wrapped = llvm("llvm-as", stdin=b'target triple = "arm64-apple-macosx"')
     assert wrapped.startswith(bitstream.WRAPPER_MAGIC)
-    assert bitstream.producer_major(wrapped) == 22
+    assert bitstream.producer_major(wrapped) == toolchain.major
     assert bitstream.producer_major(wrapped[:30]) is None

@@ -274,7 +274,7 @@ def test_what_is_missing_is_named(monkeypatch, toolchain):
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(toolchain.tool(tool))
     monkeypatch.setenv("RABBET_LLVM", "bare")
-    with pytest.raises(rabbet.RabbetError, match=r"install .*liboffload-22-dev"):
+    with pytest.raises(rabbet.RabbetError, match=f"install .*liboffload-{toolchain.major}-dev"):
         build("a.c", "out", offload_arch=HOST_TRIPLE, no_cache=True)
     assert not Path("out").exists()
 

@@ -229,7 +229,7 @@ def test_the_sample_of_version_1_opens():
     host, (device,) = MergedModule.load(SAMPLE).split(emit_text=True)
     assert re.search(rb"define linkonce_odr i32 @twice\(.*\) comdat \{\n.* = mul ", host)
     assert re.search(rb"define linkonce_odr i32 @twice\(.*\) comdat \{\n.* = add ", device)
-    assert b'module asm "// device"' in device
+    assert re.search(rb'module asm\s+"// device"', device)
     assert b"\n!nvvmir.version = " in device
 
 

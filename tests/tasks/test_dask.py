@@ -1,6 +1,7 @@
 """`--scheduler`, against a real `dask scheduler` and real `dask worker` processes on loopback."""
 
 import asyncio
+import contextlib
 import json
 import os
 import shutil
@@ -17,6 +18,7 @@ import dask
 import psutil
 import pytest
 from distributed import Client
+from stock_tools import needs_own
 from support import RABBET, UNSELECTABLE, cli, error_of, many_functions, needs, wait_until, write
 
 import rabbet
@@ -105,12 +107,17 @@ def test_the_program_is_the_local_one_and_only_misses_travel(cluster):
         assert Path("program").read_bytes() == built_here()
 
 
+def serves(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return "p.serve(" in " ".join(process.cmdline())
+
+
 def test_a_worker_is_killed_in_the_middle_of_a_build(cluster):
     write("program.c", many_functions(600))
     victim = cluster.add_worker("elm")
     with subprocess.Popen([*RABBET, *command(cluster.address)], stderr=subprocess.PIPE) as build:
         # Its LLVM process exists from its first task on.
-        wait_until(lambda: any("p.serve(" in " ".join(child.cmdline()) for child in victim.children()))
+        wait_until(lambda: any(map(serves, victim.children())))
         victim.kill()
         assert build.poll() is None
         assert build.wait(timeout=120) == 0, build.stderr.read()
@@ -125,7 +132,7 @@ def test_a_crash_of_llvm_leaves_the_cluster_whole(cluster):
     assert rabbet.build(write("program.c", "int main() {}"), "program", scheduler=cluster.address).compiled == 1
 
 
-@pytest.mark.parametrize("other", ["Rabbet 9.9", "LLVM 22", "no Rabbet"])
+@pytest.mark.parametrize("other", ["Rabbet 9.9", pytest.param("LLVM 22", marks=needs_own("llc")), "no Rabbet"])
 def test_a_worker_with_other_software_is_refused_by_name(cluster, toolchain, other):
     environment = {"PYTHONPATH": os.path.abspath("site")}
     if other == "LLVM 22":

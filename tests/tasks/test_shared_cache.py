@@ -11,6 +11,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import pytest
+from stock_tools import needs_lld
 from support import CC, RABBET, behaviour, cli, emit_bitcode, error_of, many_functions, wait_until, write
 
 import rabbet
@@ -212,6 +213,7 @@ def test_a_setting_that_makes_no_sense(directory, name, value, message):
     assert "wrong-secret" not in said
 
 
+@needs_lld
 def test_lto_of_rabbet_cc(directory):
     for machine in ("first", "second"):
         source = write(f"{machine}/app.c", many_functions()).absolute()

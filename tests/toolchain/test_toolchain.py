@@ -21,6 +21,13 @@ RELEASE = version.RELEASES[22]
 OWN, TUNED = partial(locations.own_prefix, 22), tuned.library_name(RELEASE)
 
 
+@pytest.fixture
+def toolchain(toolchain):
+    if toolchain.major != RELEASE.major:
+        pytest.skip("these stand in for LLVM 22's downloads; test_versions.py has the others")
+    return toolchain
+
+
 def mirror(toolchain, prefix):
     for real, folder in ((toolchain.own_library, "lib"), *((toolchain.tool(tool), "bin") for tool in TOOLS)):
         Path(prefix, folder).mkdir(parents=True, exist_ok=True)

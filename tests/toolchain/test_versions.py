@@ -92,6 +92,20 @@ def test_newer_text_without_a_mark_gets_a_hint():
     )
 
 
+def test_assembly_keeps_the_features_that_it_was_written_for(finest_parts):
+    text = '__asm__(".globl {0}; {0}: {1}; ret"); int {0}(void); int use_{0}(void) {{ return {0}(); }}'
+    modules = [
+        compiled(NEW, f"{name}.bc", text.format(name, code), "-c", "-emit-llvm", "--target=aarch64-linux-gnu", march)
+        for name, code, march in (
+            ("a", "ldadd w0, w1, [sp]", "-march=armv8.1-a"),
+            ("b", "cntb x0", "-march=armv8-a+sve"),
+        )
+    ]
+    rabbet.build(rabbet.link(modules), "both.o", compile_only=True)
+    code = OLD.run("llvm-objdump", ["-d", "both.o"]).output
+    assert b"ldadd" in code and b"cntb" in code
+
+
 def test_the_cache_keeps_the_versions_apart(monkeypatch):
     counts = []
     for choice in ("22", "23", "22", "23"):

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from stock_tools import needs_lld
 from support import CASES, behaviour, cli, emit_bitcode, error_of, llc_and_link, llvm, reference, text_of, traced, write
 
 import rabbet
@@ -472,6 +473,7 @@ def test_a_tracer_from_an_archive_sees_each_modules_own_indices():
     assert subprocess.run(["./app"], env={"RABBET_TRACE_START": "1"}, capture_output=True).stdout == b"0 1 2 "
 
 
+@needs_lld
 def test_modules_with_stack_maps_can_be_joined():
     loop = "for (int i = 0; i < sink + 2; i++) rabbet_control_point();"
     handler = "void rabbet_patchpoint_handler(const struct rabbet_patchpoint *point) { putchar('.'); }"

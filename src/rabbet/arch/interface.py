@@ -98,6 +98,8 @@ class Architecture(NamedTuple):
     """Directives that undo the modes which assembly text may set. Empty if there are none that do."""
     runtime_flags: tuple[str, ...]
     """clang's, for the C runtimes."""
+    float_constraint: str
+    """In inline assembly, for any register that holds a `float` or a `double`."""
     patchpoint_bytes: int
     """For twins: the room for the call that `arch_trace_patching.h` writes."""
     thread_address_space: int

@@ -66,14 +66,14 @@ def _compile(module: Module, level: int, flags: Sequence[str], toolchain: Toolch
                 return machine.emit_object() if OBJECT in flags else machine.emit_listing()
         except FlagsRefused:
             pass
-    if toolchain.has("llc"):
-        return run_llc(module.to_bitcode(), level, flags, toolchain)
-    from rabbet.codegen import without_llc
-
-    return without_llc.generate(module, level, flags, toolchain, as_object=OBJECT in flags)
+    return run_llc(module.to_bitcode(), level, flags, toolchain)
 
 
 def run_llc(bitcode: bytes, level: int, flags: Sequence[str], toolchain: Toolchain) -> bytes:
+    if not toolchain.has("llc"):
+        from rabbet.codegen import without_llc
+
+        return without_llc.generate(bitcode, level, flags, toolchain)
     run = toolchain.run("llc", [f"-O{level}", *flags, "-disable-verify", "-o", "-"], bitcode)
     if run.status == 1 and "LLVM ERROR: " not in run.messages:
         raise ModuleError(run.messages.replace("error: ", ""))

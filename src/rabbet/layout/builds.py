@@ -15,6 +15,7 @@ from rabbet.layout.emit.tasks import DeferringBackend
 from rabbet.layout.options import LayoutOptions
 from rabbet.layout.order.plan import ProgramPlan
 from rabbet.linker.line import LinkLine
+from rabbet.linker.options import Product
 from rabbet.system.errors import RabbetError
 from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session
@@ -30,6 +31,9 @@ def build_with_layout(
         layout = layout._replace(pgo_counts=order.profile.ir_counts)
     if layout.instrument:
         line += yield from runtime("counters", options.target, session)
+    if layout.wants_map and options.product is not Product.OBJECT:
+        # perf knows a program by it, and not every clang asks for one.
+        line = LinkLine.of_flags(["--build-id"]) + line
     compile_step, last_flags = partial(_compile_line, layout, order), order.link_flags if order else LinkLine
     program = yield from build_program(line, name, options, session, compile_step, last_flags)
     if layout.wants_map and not session.statistics.modules:

@@ -132,10 +132,11 @@ class Builder:
         code = lib.LLVMGetInlineAsm(signature, raw, len(raw), b"", 0, True, False, 0, False)
         lib.LLVMBuildCall2(self._handle, signature, code, [], 0, b"")
 
-    def opaque(self, value: Value) -> Instruction:
+    def opaque(self, value: Value, float_constraint: str) -> Instruction:
         """The same number or pointer, passed through empty inline assembly to hide it from the optimizer."""
         signature = lib.LLVMFunctionType(value.type, [value.type], 1, False)
-        constraints = b"=x,0" if value.type.kind in (TypeKind.FLOAT, TypeKind.DOUBLE) else b"=r,0"
+        register = float_constraint if value.type.kind in (TypeKind.FLOAT, TypeKind.DOUBLE) else "r"
+        constraints = encode(f"={register},0")
         code = lib.LLVMGetInlineAsm(signature, b"", 0, constraints, len(constraints), False, False, 0, False)
         return Instruction(lib.LLVMBuildCall2(self._handle, signature, code, [value], 1, b""))
 

@@ -7,7 +7,7 @@ from itertools import repeat
 from typing import NamedTuple, Protocol
 
 from rabbet.llvm import enums, library
-from rabbet.llvm.hacks import c_api_gaps
+from rabbet.llvm.hacks import assembly_fragments, c_api_gaps
 from rabbet.llvm.library import borrowed_string, decode, encode, ffi, lib, linked_list, owned_string, sized_string
 from rabbet.llvm.metadata import Attachment, Node
 from rabbet.llvm.types import Type
@@ -87,12 +87,16 @@ class Module:
 
     @property
     def assembly(self) -> str:
+        if lib.release.has_assembly_fragments:
+            return "".join(fragment.text for fragment in assembly_fragments.fragments_of(self.handle))
         return sized_string(lib.LLVMGetModuleInlineAsm, self.handle)
 
     @assembly.setter
     def assembly(self, text: str) -> None:
-        raw = encode(text)
-        lib.LLVMSetModuleInlineAsm2(self.handle, raw, len(raw))
+        if lib.release.has_assembly_fragments:
+            assembly_fragments.replace(self.handle, text)
+        else:
+            lib.LLVMSetModuleInlineAsm2(self.handle, raw := encode(text), len(raw))
 
     def append_assembly(self, text: str) -> None:
         """Unlike setting all of it, this keeps the processor and the features that LLVM may hold for each piece."""

@@ -22,8 +22,8 @@ class Release(NamedTuple):
     """The version of the symbol table in its bitcode."""
     raw_profile: int
     """The version of the counts that its instrumented programs write."""
-    lists_statics_in_functions: bool
-    """Whether debug info has a function's static variables in its `retainedNodes`, and not in its unit."""
+    has_assembly_fragments: bool
+    """Whether module-level assembly is a list of pieces, each for its own processor."""
     text_marks: tuple[bytes, ...]
     """What tells its IR text from that of the version before, whose parser may not take it."""
 
@@ -48,7 +48,7 @@ _LLVM_22 = Release(
     size_levels={"s": "s", "z": "z"},
     linker_symbols=3,
     raw_profile=10,
-    lists_statics_in_functions=False,
+    has_assembly_fragments=False,
     text_marks=(),
 )
 _LLVM_23 = _LLVM_22._replace(
@@ -62,7 +62,7 @@ _LLVM_23 = _LLVM_22._replace(
     size_levels={"s": "2", "z": "2"},
     linker_symbols=4,
     raw_profile=11,
-    lists_statics_in_functions=True,
+    has_assembly_fragments=True,
     text_marks=(b"clang version 23.", b" f0x", b"\nmodule asm(", b"\nmodule asm\n", b" denormal_fpenv("),
 )
 

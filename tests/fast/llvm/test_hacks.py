@@ -9,14 +9,15 @@ import pytest
 from filecheck import assemble, check, parse
 
 from rabbet.llvm.attributes import effects_of
-from rabbet.llvm.hacks import bitstream, llc_setup, printed_ir, source_checksums
+from rabbet.llvm.hacks import assembly_fragments, bitstream, llc_setup, printed_ir, source_checksums
 from rabbet.llvm.hacks.import_table import ImportPatch
 from rabbet.llvm.hacks.linker_symbols import read_linker_symbols
-from rabbet.llvm.instructions import calls_in
+from rabbet.llvm.instructions import Op, blocks_of, calls_in
 from rabbet.llvm.library import lib
 from rabbet.llvm.metadata import inlined_frames
 from rabbet.llvm.orc import ObjectLinker
 from rabbet.llvm.target import TargetMachine, machine_from_flags
+from rabbet.llvm.values import Kind
 from rabbet.system import elf
 from rabbet.system.errors import ModuleError
 from rabbet.toolchain.version import MemoryEffects, Operand
@@ -170,6 +171,49 @@ def test_bitstream_producer_and_summary(libllvm, toolchain):
     thin = toolchain.run("clang", ["-flto=thin", "-c", "-xir", "-", "-o", "-"], plain).output
     assert [bitstream.producer_major(each) for each in (plain, thin)] == [toolchain.major] * 2
     assert [bitstream.may_have_thin_summary(each) for each in (plain, thin)] == [False, True]
+
+
+@relies_on("hacks/bitstream.py", "the triple is a record of the module, ahead of its functions")
+def test_bitstream_triple(libllvm):
+    for triple in ("aarch64-unknown-linux-gnu", ""):
+        assert bitstream.triple_of(assemble(f'target triple = "{triple}"\ndefine void @f() {{ ret void }}')) == triple
+
+
+@relies_on("hacks/assembly_fragments.py", "a module has a vector of fragments, each of three strings")
+def test_assembly_fragments(context):
+    if not lib.release.has_assembly_fragments:
+        pytest.skip("this LLVM has one text")
+    text = """
+        module asm(target_features: "+lse,-sve", target_cpu: "generic") "first"
+        module asm(target_features: "+sve") "a second, which is too long for a string's own bytes"
+    """
+    module = parse(context, text)
+    assert module.assembly == "first\na second, which is too long for a string's own bytes\n"
+    module.assembly = 'an\\"other'
+    assert assembly_fragments.fragments_of(module.handle) == [('an\\"other\n', "-sve,+lse,+sve", "generic")]
+    module.assembly = ""
+    assert "module asm" not in module.to_text()
+
+
+@relies_on("hacks/c_api_gaps.py", "libLLVM exports `BlockAddress::lookup`")
+def test_finding_a_blocks_address(context):
+    module = parse(context, "@a = global ptr blockaddress(@f, %b)\ndefine void @f() { br label %b\nb: ret void }")
+    assert [block.is_address_taken for block in blocks_of(module.functions()[0])] == [False, True]
+
+
+@relies_on("`Release` in toolchain/version.py", "it has each number of the C API that differs from `enums.py`")
+def test_numbers_of_kinds_and_opcodes(context):
+    text = """define i8 @f(i1 %c) { br label %a
+        a: br i1 %c, label %a, label %b
+        b: call void asm "", "r,r,r"(i8 1, ptr null, i8 poison)
+           ret i8 0 }"""
+    first, second, third = blocks_of(parse(context, text).functions()[0])
+    assert (first.terminator.opcode, second.terminator.opcode) == (Op.BRANCH, Op.BRANCH)
+    assert second.terminator.successors() == [second, third]
+    call = third.instructions()[0]
+    assert [each.kind for each in (*call.operands(), call)] == [
+        Kind.INTEGER, Kind.NULL, Kind.POISON, Kind.ASSEMBLY, Kind.INSTRUCTION,
+    ]  # fmt: skip
 
 
 @relies_on("hacks/linker_symbols.py", "the symbol table is laid out as in IRSymtab.h")

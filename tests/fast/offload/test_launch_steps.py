@@ -1,5 +1,7 @@
 """The steps that read or change a host's launches, in the optimizer's order."""
 
+import re
+
 import pytest
 from filecheck import check, parse
 
@@ -164,3 +166,10 @@ def test_a_device_function_that_nothing_reaches_is_removed(host, device, used_ou
 def test_a_new_binary_takes_the_old_ones_place(host):
     discard_binaries(host)
     check(embed_binaries(host.to_bitcode(), {placeholder(0): b"new"}), 'CHECK-NOT: c"old"\nCHECK: c"new"')
+
+
+def test_a_grid_is_read_as_aarch64_passes_it(context, device):
+    pairs = HOST.replace("x86_64-pc", "aarch64-unknown").replace("i64, i32, i64, i32,", "[2 x i64], [2 x i64],")
+    pairs = re.sub(r"i64 (u0x\w+), i32 1", r"[2 x i64] [i64 \1, i64 1]", pairs)
+    (launch,) = optimize_launches(parse(context, pairs), [device], WHOLE, 0).launches
+    assert (launch.constants, launch.block) == ({"n": 5}, [32, 1, 1])

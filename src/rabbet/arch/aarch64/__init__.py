@@ -15,6 +15,7 @@ ARCHITECTURE = Architecture(
     long_double="fp128",
     assembler_reset="",
     runtime_flags=("-mno-outline-atomics", "-mbranch-protection=none"),
+    float_constraint="w",
     patchpoint_bytes=20,
     thread_address_space=0,
 )

@@ -15,6 +15,7 @@ ARCHITECTURE = Architecture(
     long_double="x86_fp80",
     assembler_reset=".att_syntax\n.code64\n",
     runtime_flags=("-fcf-protection=none",),
+    float_constraint="x",
     patchpoint_bytes=15,
     thread_address_space=257,  # %fs
 )

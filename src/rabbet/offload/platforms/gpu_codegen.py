@@ -24,7 +24,7 @@ def compile_for_gpu(bitcode: bytes, level: Level, processor: str, toolchain: Too
         (_, features), is_ptx = processor_of(module), module.triple.startswith("nvptx")
         # For CUDA, clang fuses even the operations that have no `contract` flag, unless fusing is off altogether.
         fuses = is_ptx and re.search(r" (contract|fast) ", module.to_text())
-    flags = [f"-mattr={features}", "-dwarf-directory=false"] if is_ptx else ["-filetype=obj"]
+    flags = [f"-mattr={features}"] if is_ptx else ["-filetype=obj"]
     flags += ["-relocation-model=pic", f"-mcpu={processor}", *(["-fp-contract=fast"] if fuses else [])]
     code = run_llc(optimize_side(bitcode, level), level.code_generation, flags, toolchain)
     # With `debug` in the `.target` directive, ptxas refuses to optimize.

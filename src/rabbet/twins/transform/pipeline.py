@@ -70,7 +70,7 @@ def twin_module(bitcode: bytes, options: TwinOptions, *, as_text: bool) -> tuple
         block_counts = [len(blocks_of(function)) for function in indices]
         table = in_background(lambda: Table(mode.value, describe_functions(module, indices), skipped, []).pack())
         markers, hooks = _marker_calls(module, options), Hooks(builder, architecture)
-        maps = StackMaps(builder, architecture.patchpoint_bytes) if options.stackmaps else None
+        maps = StackMaps(builder, architecture) if options.stackmaps else None
         plain = (f for f in indices if not find_points(blocks_of(f), markers.get(f, []), mode))
         copies = traced_copies(module, filter(can_be_paired, plain))
         for function, index in indices.items():

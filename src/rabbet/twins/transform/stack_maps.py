@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterable, Mapping
 
+from rabbet.arch.interface import Architecture
 from rabbet.llvm.instructions import Block, Instruction, Op, blocks_of
 from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.types import Type, TypeKind
@@ -19,9 +20,8 @@ _SPARE_REGISTERS = 6
 class StackMaps:
     """The patchpoints and stack maps of one module."""
 
-    def __init__(self, builder: Builder, patchpoint_bytes: int) -> None:
-        self.builder, self.patchpoint_bytes = builder, patchpoint_bytes
-        """The runtime writes a call there. LLVM's own would have an absolute address, which a PIE cannot have."""
+    def __init__(self, builder: Builder, architecture: Architecture) -> None:
+        self.builder, self.architecture = builder, architecture
         self.sites: list[MapSite] = []
         self.names: dict[int, str] = {}
         """The name of each value of the current function."""
@@ -66,7 +66,8 @@ class FunctionMaps:
         builder, live = self._builder, self._operands(anchor)
         intrinsic = builder.declare("llvm.experimental.patchpoint.void", "void", "i64", "i32", "ptr", "i32", "...")
         identity = self._new_site(anchor, point.value, _UNTRACED, _TRACED)
-        size = builder.integer(self._maps.patchpoint_bytes)
+        # The runtime writes a call there. LLVM's own would have an absolute address, which a PIE cannot have.
+        size = builder.integer(self._maps.architecture.patchpoint_bytes)
         call = builder.call(intrinsic, identity, size, builder.null(), builder.integer(0), *live)
         call.add_attribute("noduplicate")
         self._patchpoints.append(call)
@@ -110,7 +111,8 @@ class FunctionMaps:
         operands = [self._slots.get(value, value) for value in live]
         held = [value for value in operands if _may_be_recomputed(value)]
         # LLVM would recompute addresses and constants just ahead of the map, each in a register, and run out of those.
-        hidden = {value: self._builder.opaque(value) for value in held[_SPARE_REGISTERS:]}
+        constraint = self._maps.architecture.float_constraint
+        hidden = {value: self._builder.opaque(value, constraint) for value in held[_SPARE_REGISTERS:]}
         return [hidden.get(value, value) for value in operands]
 
 
