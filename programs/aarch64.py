@@ -22,7 +22,7 @@ _PACKAGES = (
     *("dash", "coreutils", "libc-bin", "python3", "libc6-dev", "libstdc++-12-dev"),
     *(name.format(OLDEST) for name in ("llvm-{}", "llvm-{}-tools", "clang-{}", "lld-{}", "libclang-rt-{}-dev")),
 )
-_FOR_TESTS = ("pytest", "pytest-timeout", "pytest-xdist", "hypothesis", "pyelftools", "psutil", "numpy")
+_FOR_TESTS = ("pytest", "pytest-timeout", "pytest-xdist", "hypothesis", "pyelftools", "psutil", "numpy", "llvmlite")
 _COMMANDS = {"rabbet": "main:main", "rabbet-cc": "cc:cc", "rabbet-c++": "cc:cxx"}
 # The first bytes of an AArch64 program or library, and which of their bits count.
 _MAGIC = r"\x7fELF\x02\x01\x01" + r"\x00" * 9 + r"\x02\x00\xb7\x00"
@@ -32,7 +32,7 @@ _ENTER = """
     for shared in /proc /dev /tmp "$checkout"; do mkdir -p "$root$shared"; mount --rbind "$shared" "$root$shared"; done
     mount -t binfmt_misc none "$root/formats"
     printf %s "$format" >"$root/formats/register"
-    exec chroot "$root" /usr/bin/env -C "$PWD" PATH=/usr/bin "$@"
+    exec chroot "$root" /usr/bin/env -C "$PWD" PATH=/usr/bin EMULATED=1 "$@"
 """
 
 

@@ -14,6 +14,7 @@ from stock_tools import command_for
 
 import programs
 import rabbet
+from rabbet.arch import HOST_PROCESSOR
 from rabbet.cutter.plan.sizes import PartSizes
 
 CASES = sorted(path for path in (Path(__file__).parent / "cases").iterdir() if path.suffix != ".md")
@@ -22,6 +23,10 @@ CC, CXX = (str(Path(sys.executable).with_name(name)) for name in ("rabbet-cc", "
 FINEST = PartSizes(parts_wanted=96, smallest=0, largest_tree=0, in_a_link=1, heeds_overhead=False)
 MAIN = "define i32 @main() {\n  ret i32 7\n}\n"
 UNSELECTABLE = "define i32 @main(i32 %n) {\n  %x = call i32 @llvm.x86.bmi.bextr.32(i32 %n, i32 %n)\n  ret i32 %x\n}"
+
+
+on_x86 = pytest.mark.skipif(HOST_PROCESSOR != "x86_64", reason="it is written for x86-64")
+not_emulated = pytest.mark.skipif("EMULATED" in os.environ, reason="qemu-user does not do this as the kernel does")
 
 
 def llvm(name, *arguments, stdin=None):

@@ -8,10 +8,10 @@ import threading
 import numpy
 import pytest
 from llvmlite import ir
-from support import UNSELECTABLE, write
+from support import UNSELECTABLE, on_x86, write
 
 import rabbet
-from rabbet import IR, RabbetError
+from rabbet import IR, RabbetError, arch
 
 SUM = """
     double sum(const double *values, long count) { double total = 0; while (count--) total += *values++; return total; }
@@ -36,7 +36,7 @@ def test_scalars_keep_their_values(jit):
         ("i1", "", numpy.True_, True),
         ("float", "", 0.1, numpy.float32(0.1)),
         ("double", "", 3, 3.0),
-        ("x86_fp80", "", 1e300, 1e300),
+        (arch.host().long_double, "", 1e300, 1e300),
         ("ptr", "", 2**63, 2**63),
         ("ptr", "", None, None),
     ]:
@@ -79,6 +79,7 @@ def test_arguments_that_do_not_fit_are_refused(jit):
             jit.function("fill")(*arguments)
 
 
+@on_x86
 def test_what_the_ir_cannot_tell_needs_a_signature(jit):
     class Triple(ctypes.Structure):
         _fields_ = tuple((name, ctypes.c_long) for name in "abc")
@@ -228,6 +229,7 @@ def test_a_callbacks_exception_comes_out_of_the_call(jit):
     assert jit.function("run")(2) == 5
 
 
+@on_x86
 def test_a_crash_of_the_code_generator_is_an_exception(jit):
     jit.add(IR(UNSELECTABLE))
     jit.add(IR("""

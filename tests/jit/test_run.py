@@ -25,6 +25,8 @@ from support import (
     llvm,
     many_functions,
     needs,
+    not_emulated,
+    on_x86,
     slow,
     wait_until,
     write,
@@ -74,6 +76,7 @@ def test_unoptimized_code_with_debug_info_is_cut_from_a_shard(case):
     assert run(write("case.bc", emit_bitcode(case, "-O0", "-g", model)), "--no-cache") == built(case)
 
 
+@not_emulated
 def test_the_program_inherits_what_the_command_did():
     (source,) = (path for path in PROGRAMS if path.stem == "surroundings")
     link_natively("built", "-xc", source)
@@ -243,6 +246,7 @@ def test_odd_programs(source, flags):
     assert run(bitcode) == behaviour(link_natively("built", bitcode))
 
 
+@on_x86
 def test_an_archive_supplies_what_code_generation_calls():
     llvm("clang", "-c", write("floor.c", "double floor(double x) { return 55; }"), "-o", "floor.o")
     llvm("llvm-ar", "rc", "libmine.a", "floor.o")
@@ -285,6 +289,7 @@ def test_a_comdat_that_waits_still_displaces_a_later_one():
     assert run(*inputs) == run(*inputs) == behaviour(link_natively("built", *inputs)) == (1, b"")
 
 
+@on_x86
 def test_an_operand_of_assembly_may_be_another_modules_address():
     main = """
         __attribute__((visibility("hidden"))) extern int n;
@@ -293,6 +298,7 @@ def test_an_operand_of_assembly_may_be_another_modules_address():
     assert run(write("main.c", main), write("n.c", "int n = 8;"))[0] == 8
 
 
+@not_emulated
 def test_a_program_that_adopts_orphans_finds_no_child():
     def adopt():
         ctypes.CDLL(None).prctl(36, 1)
@@ -330,6 +336,7 @@ def test_only_what_is_reached_is_compiled():
     assert (stats()["parts"], compiled_functions(), stats()["fallbacks"]) == (3, ["main"], [])
 
 
+@on_x86
 def test_a_wrong_guess_that_cannot_be_compiled_harms_nothing():
     main = """
         declare i32 @usleep(i32)
@@ -400,6 +407,7 @@ def test_a_program_can_run_itself_again():
     assert run("again.c") == (0, b"second\n")
 
 
+@not_emulated
 @needs("gdb")
 def test_gdb_stops_in_compiled_functions_and_shows_their_frames():
     write("app.c", "static int inner(int depth) {\n  return depth + 1;\n}\nint main(void) { return inner(41); }\n")

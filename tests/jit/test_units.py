@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import UNSELECTABLE, emit_bitcode, link_natively, llvm, many_functions, write
+from support import UNSELECTABLE, emit_bitcode, link_natively, llvm, many_functions, on_x86, write
 
 import rabbet
 from rabbet import IR, RabbetError
@@ -124,6 +124,7 @@ def test_libraries():
         rabbet.JIT(libraries=["absent"])
 
 
+@on_x86
 def test_assembly_and_code_generation_find_the_jits_symbols_before_the_processs(jit):
     jit.add(IR(returning("getpid", -5) + "define double @fmod(double %a, double %b) { ret double 0.5 }"))
     jit.add(IR("""
@@ -200,6 +201,7 @@ def test_a_replacement_that_cannot_wait_sees_the_old_address_as_its_own(jit):
     assert (jit.function("f")(), jit.variable("calls").value) == (address, 1)
 
 
+@on_x86
 def test_an_eager_jit_reports_what_cannot_be_compiled_at_every_look_up():
     with rabbet.JIT(eager=True) as jit:
         jit.add(IR(UNSELECTABLE + "define i32 @f() { %r = call i32 @main(i32 1)\nret i32 %r }"))

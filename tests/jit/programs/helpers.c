@@ -1,6 +1,10 @@
 // Code generation calls the compiler's runtime and libm, which the IR never names.
 #include <complex.h>
 #include <stdio.h>
+#ifdef __aarch64__
+#define __float128 long double
+#define __builtin_cpu_supports(name) 1
+#endif
 #define FIRST __attribute__((noinline))
 volatile __int128 wide = (__int128)1 << 100;
 volatile double real = 2.5;

@@ -23,7 +23,7 @@ from rabbet.llvm.values import Visibility
 from rabbet.system import elf
 from rabbet.system.errors import RabbetError
 
-# For what the linker adds, and for the kernel, which aligns a large mapping to a huge page.
+# For what the linker adds and aligns, and for the kernel, which aligns a large mapping to a huge page.
 _SLACK = 4 << 20
 
 
@@ -133,6 +133,7 @@ class Placement:
         foreign, code, self._code = _unversioned(foreign), self._code, b""
         owner, base = self._context.server.call(requests.Reserve(elf.loaded_size(code) + 4 * len(code) + _SLACK))
         self.owners.append(owner)
+        base += -base % arch.host().largest_page
         line = LinkLine([Object(self._name, code), Object(self._name, self._import_object(foreign))])
         flags = [f"--image-base={base:#x}", f"-soname=rabbet-{owner:x}.so", "-znow", "-zdefs", "--as-needed"]
         line += LinkLine.of_flags(flags)
