@@ -60,7 +60,13 @@ def compiled_functions():
     return [name for part in stats()["recompiled"] for name in part]
 
 
-@pytest.mark.parametrize("case", [*CASES, *(p for p in PROGRAMS if p.stem != "surroundings")], ids=lambda p: p.name)
+def as_case(program):
+    return pytest.param(program, marks=[not_emulated] if program.stem in ("descriptors", "forks") else [])
+
+
+@pytest.mark.parametrize(
+    "case", [*CASES, *(as_case(p) for p in PROGRAMS if p.stem != "surroundings")], ids=lambda p: p.name
+)
 @pytest.mark.parametrize("modes", [[[], []], slow([[], ["--eager"]])], ids=["warm", "eager"])
 def test_a_program_behaves_as_built_when_cold_and_then(case, modes):
     expected = built(case)

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from rabbet.system import elf
 from rabbet.system.errors import cannot
+from rabbet.system.linux import memory_file
 from rabbet.tasks.workers.channel import above_standard_streams
 
 _MFD_EXEC = 0x10
@@ -38,7 +39,7 @@ class ImageFile(Descriptor):
         """perf, and gdb for an executable, can read symbols only from a file on disk. Such a file is not removed."""
         try:
             if not on_disk:
-                super().__init__(above_standard_streams(_memory_file(name)))
+                super().__init__(above_standard_streams(_executable_file(name)))
                 # Not /proc/self, which a debugger would resolve to its own process.
                 self.path = f"/proc/{os.getpid()}/fd/{self.number}"
                 with open(self.number, "wb", closefd=False) as file:
@@ -66,8 +67,8 @@ def is_being_debugged() -> bool:
         return b"\nTracerPid:\t0\n" not in status.read()
 
 
-def _memory_file(name: str) -> int:
+def _executable_file(name: str) -> int:
     label = os.fsencode(os.path.basename(name))[:64].decode("ascii", "ignore")
     with suppress(OSError):  # Kernels before 6.3 know no such flag, and need none.
-        return os.memfd_create(label, os.MFD_CLOEXEC | _MFD_EXEC)
-    return os.memfd_create(label)
+        return memory_file(label, _MFD_EXEC)
+    return memory_file(label)

@@ -22,7 +22,8 @@ struct home {  // The start of a block of stubs: their call of the runtime, and 
 
 // gdb's interface for JITs.
 struct debug_entry { struct debug_entry *next, *previous; const char *object; uint64_t size; };
-struct { uint32_t version, action; struct debug_entry *changed, *first; } __jit_debug_descriptor = {1};
+struct debug_list { uint32_t version, action; struct debug_entry *changed, *first; } __jit_debug_descriptor = {1};
+struct debug_list *__rabbet_debug_list = &__jit_debug_descriptor;
 __attribute__((noinline)) void __jit_debug_register_code(void);
 enum { ADDED = 1, REMOVED };
 
@@ -79,8 +80,8 @@ static char *content_of(struct chunk *chunk) { return debug_object_of(chunk) + c
 void __jit_debug_register_code(void) { __asm__ volatile("" : : : "memory"); }
 
 static void tell_debugger(int action, struct debug_entry *entry) {
-  __jit_debug_descriptor.action = action;
-  __jit_debug_descriptor.changed = entry;
+  __rabbet_debug_list->action = action;
+  __rabbet_debug_list->changed = entry;
   __jit_debug_register_code();
 }
 
@@ -88,8 +89,8 @@ static void add_debug_object(struct chunk *chunk) {
   struct debug_entry *entry = &chunk->debug;
   entry->object = debug_object_of(chunk);
   entry->size = chunk->debug_size;
-  if ((entry->next = __jit_debug_descriptor.first)) entry->next->previous = entry;
-  __jit_debug_descriptor.first = entry;
+  if ((entry->next = __rabbet_debug_list->first)) entry->next->previous = entry;
+  __rabbet_debug_list->first = entry;
   tell_debugger(ADDED, entry);
 }
 

@@ -11,6 +11,7 @@ from functools import cache
 from rabbet.runtimes import output_of
 from rabbet.system import PACKAGE_DIRECTORY
 from rabbet.system.files import read_file
+from rabbet.system.linux import memory_file
 from rabbet.toolchain.rust import run_system_compiler
 from rabbet.toolchain.spawning import Started
 from rabbet.toolchain.tools import Toolchain
@@ -34,7 +35,7 @@ def compile_helper(sources: Sequence[str], toolchain: Toolchain) -> bytes:
 @cache
 def load_helper(library: bytes) -> ctypes.CDLL:
     # The descriptor stays open: the loader would take a later file of the same name for this one.
-    descriptor = os.memfd_create("rabbet-helper")
+    descriptor = memory_file("rabbet-helper")
     with open(descriptor, "wb", closefd=False) as file:
         file.write(library)
     return ctypes.CDLL(f"/proc/self/fd/{descriptor}")

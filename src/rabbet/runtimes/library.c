@@ -75,7 +75,7 @@ static void unmap(struct chunk *chunk) {
   if (chunk->frames) __deregister_frame_info((void *)chunk->frames);
   if (chunk->debug_size) {
     struct debug_entry *entry = &chunk->debug;
-    *(entry->previous ? &entry->previous->next : &__jit_debug_descriptor.first) = entry->next;
+    *(entry->previous ? &entry->previous->next : &__rabbet_debug_list->first) = entry->next;
     if (entry->next) entry->next->previous = entry->previous;
     tell_debugger(REMOVED, entry);
   }

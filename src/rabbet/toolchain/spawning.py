@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import NoReturn, Self
 
 from rabbet.system.errors import cannot
+from rabbet.system.linux import memory_file
 
 # Python ignores these, and a command would inherit that.
 _IGNORED = (signal.SIGPIPE, signal.SIGXFSZ)
@@ -18,7 +19,7 @@ class Started:
     def __init__(self, command: list[str], environment: Mapping[str, str] = os.environ, path: str = "") -> None:
         """`path` is the program's, if the command calls it by another name."""
         reader, self._input = os.pipe()
-        self._captures = [os.memfd_create(name) for name in ("output", "messages")]
+        self._captures = [memory_file(name) for name in ("output", "messages")]
         streams = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate((reader, *self._captures))]
         try:
             self._pid = os.posix_spawnp(

@@ -83,7 +83,7 @@ def _spawn(listener: socket.socket) -> int:
     try:
         moves = [(os.POSIX_SPAWN_DUP2, listener.fileno(), LISTENER), (os.POSIX_SPAWN_DUP2, theirs, LIFELINE)]
         command = [*_DETACHED, *python_command(_SERVE, "")]
-        shell = os.posix_spawn(command[0], command, os.environ, file_actions=moves, setsid=True)
+        shell = os.posix_spawn(command[0], command, os.environ, file_actions=moves, setpgroup=0)
         with suppress(ChildProcessError):
             os.waitpid(shell, 0)
     finally:

@@ -17,6 +17,7 @@ from rabbet.linker.line import LinkLine
 from rabbet.runtimes import output_of, start_compiling
 from rabbet.system.errors import RabbetError
 from rabbet.system.files import write_file
+from rabbet.system.linux import process_descriptor
 from rabbet.tasks.cache.tiers import private
 from rabbet.tasks.flows import Flow, Promise
 from rabbet.tasks.session import Session
@@ -72,7 +73,7 @@ class _Launch:
         """Writes the executable's path to the pipe `answer`, and then serves `process` and its forks."""
         server = ServerLoop(self._address, listen(self._address), self._session, self.first_call)
         try:
-            watched = [os.pidfd_open(process)]
+            watched = [process_descriptor(process)]
         except OSError:
             watched = []
         making = self._session.start(self._make_executable(on_disk=is_debugged or self._settings.perf_map))

@@ -11,7 +11,7 @@ import mmap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rabbet.llvm.hacks.import_table import LIBC, ImportPatch
+from rabbet.llvm.hacks.import_table import LIBC, ImportPatch, variable_in_use
 from rabbet.llvm.library import ffi, lib
 from rabbet.system.errors import ModuleError
 
@@ -30,7 +30,8 @@ class LinkMemory:
         hooks = {"mmap": _MAP(self._on_map), "mprotect": _PROTECT(self._on_protect), "munmap": _UNMAP(self._on_unmap)}
         self._patch = ImportPatch(library, hooks)
         # GDB's JIT interface has three words: version and action, the entry concerned, the first entry.
-        self._debugger_list = (ctypes.c_uint64 * 3).in_dll(ctypes.CDLL(library), "__jit_debug_descriptor")
+        # Python 3.15 has such a list too.
+        self._debugger_list = (ctypes.c_uint64 * 3).from_address(variable_in_use(library, "__jit_debug_descriptor"))
 
     @contextmanager
     def placed_by(self, place: Callable[[int], int], indent: int) -> Iterator[None]:

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from rabbet.system import PACKAGE_DIRECTORY
 from rabbet.system.errors import cannot
+from rabbet.system.linux import memory_file
 from rabbet.tasks.task import Outcome, Resident, Task, explain_exit
 from rabbet.tasks.workers import channel, serving
 from rabbet.toolchain.tools import Toolchain
@@ -36,7 +37,7 @@ class Worker:
             self._descriptors += descriptors
             return descriptors
 
-        (self._log,) = owned(channel.above_standard_streams(os.memfd_create("rabbet-worker")))
+        (self._log,) = owned(channel.above_standard_streams(memory_file("rabbet-worker")))
         their_requests, self._requests = owned(*channel.new_pipe())
         self.replies, their_replies = owned(*channel.new_pipe())
         their_lifeline, _ = owned(*map(channel.above_standard_streams, os.pipe()))

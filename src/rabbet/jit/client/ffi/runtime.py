@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any, ClassVar, TypeVar
 
-from rabbet.jit.files import ImageFile
+from rabbet.jit.files import ImageFile, is_being_debugged
 from rabbet.system.errors import RabbetError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -37,6 +37,10 @@ class Runtime:
             library = ctypes.CDLL(path)
         except OSError as error:
             raise RabbetError(f"cannot load the JIT's runtime: {error}") from None
+        # gdb reads the program's list of JIT code in the place of a library's, and Python 3.15 has one. We cannot take
+        # its lock, so we use it only under a debugger.
+        if is_being_debugged() and (programs := getattr(ctypes.pythonapi, "__jit_debug_descriptor", None)):
+            ctypes.c_void_p.in_dll(library, "__rabbet_debug_list").value = address_of(programs)
         self.first_call = address_of(library["__rabbet_first_call"])
         self.enter = address_of(library.rabbet_enter)
         self.entry_of_thread = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p))(("rabbet_entry_of_thread", library))
