@@ -125,3 +125,15 @@ def test_lto_is_in_parts(kind):
     assert linked_by_rabbet(TARGET, *flags, *sources, "-o", "program") > 1
     assert not json.loads(Path("stats.json").read_text())["fallbacks"]
     assert emulated("program") == by_clang(*flags, *sources)
+
+
+def test_march_takes_a_processor_and_lowers_an_architecture():
+    source = write("a.c", "int n = 6; int main(void) { return __atomic_add_fetch(&n, 1, __ATOMIC_SEQ_CST); }")
+    for each in (source, emit_bitcode(source, TARGET, "-march=armv8.2-a")):
+        rabbet.build(each, "program", target=TRIPLE, march="cortex-a53")
+        assert emulated("program", flags=["-cpu", "cortex-a53"])[0] == 7
+
+
+def test_link_compiles_a_source_for_the_other_inputs():
+    rabbet.build(rabbet.link([write("a.c", SEVEN), emit_bitcode(write("b.c", "int b;"), TARGET)]), "program")
+    assert emulated("program")[0] == 7

@@ -103,3 +103,11 @@ def test_tuning_without_that_machines_profile_runtime_only_lays_out():
         result = rabbet.tune(source, "app", target=TRIPLE, train=f"{shlex.join(QEMU)} {{}}")
     assert result.taken_branches[1] < result.taken_branches[0]
     assert emulated("app") == by_clang(source)
+
+
+@pytest.mark.parametrize("model", ["small", "tiny"])
+def test_symbols_that_are_named_like_registers(model):
+    source = """volatile int fp = 3, x9; __attribute__((noinline)) int d2(void) { return fp + x9; }
+        __attribute__((noinline)) int b1(void) { return d2(); } int main(void) { return b1() + 4; }"""
+    assert counted(emit_bitcode(write("app.c", source), TARGET, f"-mcmodel={model}"), optimize="none")[0] == 7
+    assert entries(functions()["d2"]) == 1

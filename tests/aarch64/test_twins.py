@@ -92,3 +92,28 @@ def test_the_trace_is_mapped_as_the_largest_pages_need():
     assert len(chunks) > 8
     assert {int(offset, 0) % (64 << 10) for _, offset in chunks} == {0}
     assert len({int(address, 0) % (64 << 10) for address, _ in chunks}) == 1
+
+
+@pytest.mark.parametrize(
+    "load", ["__builtin_arm_ldrex(&v)", '({ int n; asm volatile("ldxr %w0, %1" : "=r"(n) : "Q"(v)); n; })']
+)
+def test_nothing_is_recorded_between_an_exclusive_load_and_its_store(load):
+    source = f"""int v; __attribute__((noinline)) void swap(void) {{
+          int failed;
+          do {{
+            if ({load}) return;
+            asm volatile("stxr %w0, %w2, %1" : "=&r"(failed), "=Q"(v) : "r"(7));
+          }} while (failed);
+        }}
+        int main(void) {{ swap(); return v; }}"""
+    with pytest.warns(rabbet.RabbetWarning, match="'swap'.*exclusive"):
+        twin = rabbet.twin(write("app.c", source), target=TRIPLE)
+    assert traced(twin, RABBET_TRACE_START="1")[0][0] == 7
+
+
+def test_stack_maps_leave_out_scalable_vectors():
+    source = """#include <arm_sve.h>
+        svint32_t f(svint32_t a, svbool_t p, int k) { return k & 1 ? svmul_n_s32_m(p, a, 3) : svadd_n_s32_m(p, a, k); }
+        int main(int count) { return svlastb(svptrue_b32(), f(svdup_s32(2), svptrue_b32(), count)); }"""
+    module = emit_bitcode(write("app.c", source), TARGET, "-march=armv8-a+sve", "-fno-inline")
+    assert traced(rabbet.twin(module, stackmaps=True), RABBET_TRACE_START="1")[0][0] == 6

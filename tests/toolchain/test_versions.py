@@ -120,12 +120,31 @@ def test_what_needs_the_missing_lld_says_so(monkeypatch):
     subprocess.run(["ar", "qcS", "libnew.a", new], check=True)
     assert f"of new.o {needed}" in error_of(cli("build", new, "-flto", "-o", "o"))
     assert f"of libnew.a(new.o) {needed}" in error_of(cli("build", "libnew.a", "-o", "o"))
-    assert needed in error_of(cc("-flto", new, "-o", "o"))
+    assert f"of new.o {needed}" in error_of(cc("-flto", write("b.c", "int b;"), new, "-o", "o"))
     assert "needs the llvm-ar of LLVM 23" in error_of(cc("rc", "b.a", new, command=CC.replace("-cc", "-llvm-ar")))
     monkeypatch.setenv("RABBET_LLVM", "23")
     assert needed in error_of(cc("-flto", write("a.c", TENTH), "-o", "o"))
     assert "need lld 23" in cli("toolchain", "show").stdout.decode()
     assert not os.path.exists("o")
+
+
+@without_lld
+@pytest.mark.parametrize("way", ["-lnew", "-Wl,--library-path=lib,--library=new", "script"])
+def test_no_way_leads_the_newer_bitcode_to_the_older_lld(way, monkeypatch):
+    os.mkdir("lib")
+    subprocess.run(["ar", "qcS", "lib/libnew.a", compiled(NEW, "new.o", TENTH)], check=True)
+    monkeypatch.setenv("LIBRARY_PATH", "lib" if way == "-lnew" else "")
+    write("script", "INPUT(new.o)")
+    old = compiled(OLD, "old.o", "int old;", "-c", "-flto")
+    assert "new.o" in error_of(cli("build", old, way, "-o", "o"))
+    assert "new.o" in error_of(cc("-flto", old, way, "-o", "o"))
+
+
+def test_an_archive_that_the_linker_passes_over_does_not_count():
+    subprocess.run(["ar", "qcS", "libf.a", compiled(NEW, "new.o", "int f;")], check=True)
+    compiled(OLD, "libf.so", "int f;", "-shared")
+    assert cli("build", write("a.c", TENTH), "-L.", "-lf", "-o", "o").returncode == 0
+    assert cc("-flto", "a.c", "-L.", "-lf", "-o", "o").returncode == 0
 
 
 @without_lld

@@ -57,6 +57,9 @@ class Profiling(Protocol):
     ) -> "list[Steps] | None":
         """Instrument one function, and return each block's steps. None leaves it uncounted, and unchanged."""
 
+    def for_assembler(self, text: str) -> str:
+        """llc's text, with whatever the assembler would misread in it put right."""
+
     def has_short_jump(self, inline_assembly: str) -> bool:
         """Whether it has a jump so short that its target must not move."""
 
@@ -87,6 +90,8 @@ class Architecture(NamedTuple):
     backend: str
     """LLVM's name for it."""
     baseline_processor: str
+    march_prefix: str
+    """How the names that clang takes for `-march` begin. Any other is a processor's, and goes with `-mcpu`."""
     elf_machine: int
     lld_emulations: tuple[str, ...]
     relocations: Relocations

@@ -103,7 +103,8 @@ class BuildOptions(NamedTuple):
     @property
     def clang_flags(self) -> list[str]:
         """All of clang's flags for a source."""
-        return [*self.code_flags, *([f"-march={self.march}"] if self.march else []), *self.sources.clang_flags]
+        chosen = [self.target.flag_for_processor(self.march)] if self.march else []
+        return [*self.code_flags, *chosen, *self.sources.clang_flags]
 
     def backend(self, from_linker: "LibraryBackend | None" = None) -> "LibraryBackend":
         """Every module of a build gets its backend here. For bitcode that lld has joined, lld's options choose it."""

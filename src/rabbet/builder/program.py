@@ -70,8 +70,9 @@ def build_program(
 
 def _check_linker_can_read(line: LinkLine, options: BuildOptions, toolchain: Toolchain) -> None:
     if not toolchain.has("ld.lld"):
-        own = [Origin(toolchain.major, item.name) for item in line.code_inputs if options.lto]
-        for origin in (*own, *line.origins_for_linker()):
+        # With -flto, all inputs become this LLVM's bitcode. Those that came so have chosen it, and get the blame.
+        own = [Origin(toolchain.major, item.name) for item in line.code_inputs]
+        for origin in (*line.origins(), *own) if options.lto else line.origins_for_linker():
             origin.check_for_linker(toolchain)
 
 

@@ -62,9 +62,16 @@ def retarget(march: str, bitcode: bytes, toolchain: Toolchain) -> bytes:
 
         for function in module.defined_functions():
             # What a function asks for beyond its processor, as `target("avx2")` does, it still needs.
-            implied = implied_by(function.string_attribute(_CPU))
-            extra = [f for f in function.string_attribute(_FEATURES).split(",") if f and f not in implied]
+            features = function.string_attribute(_FEATURES).split(",")
+            implied = {*implied_by(function.string_attribute(_CPU)), *implied_by(_architecture_level(features))}
+            extra = [feature for feature in features if feature and feature not in implied]
             function.set_string_attribute(_CPU, wanted.cpu)
             function.set_string_attribute(_FEATURES, ",".join([*wanted.features, *extra]))
             function.set_string_attribute(_TUNING, wanted.tuning)
         return module.to_bitcode()
+
+
+def _architecture_level(features: list[str]) -> str:
+    """Arm's `-march` leaves the processor generic, and shows only in a feature such as `+v8.2a`."""
+    levels = [found[1] for feature in features if (found := re.fullmatch(r"\+v(\d(?:\.\d)?)a", feature))]
+    return f"armv{max(levels)}-a" if levels else ""

@@ -11,18 +11,56 @@ from rabbet.toolchain.discovery import Origin
 from rabbet.toolchain.version import RELEASES
 
 _FAT_SECTION = ".llvm.lto"
-_HEAD_BYTES = 256
+_HEAD_BYTES, _LARGEST_SCRIPT = 256, 1 << 16
+_NO_SCRIPTS = (".o", ".c", ".cc", ".cpp", ".h", ".bc", ".ll", ".rlib")
+_IS_STATIC = dict.fromkeys(("-Bstatic", "-dn", "--static"), True) | dict.fromkeys(("-Bdynamic", "-dy"), False)
 
 
 def files_on_line(arguments: Sequence[str]) -> list[str]:
-    """Those that these arguments of clang's or lld's name as inputs, also by `-l` in a directory of `-L`."""
+    """The inputs that these arguments of clang's or lld's name: directly, by `-l`, or through a linker script.
+
+    The system's own directories are not searched.
+    """
     words = [word for argument in arguments for word in (argument.split(",") if argument[:4] == "-Wl," else [argument])]
-    words = [word for before, word in itertools.pairwise(["", *words]) if before != "-o"]
-    values = [(word[:2], word[2:] or following) for word, following in itertools.pairwise([*words, ""])]
-    directories = [value for flag, value in values if flag == "-L"]
-    libraries = [value[1:] if value[:1] == ":" else f"lib{value}.a" for flag, value in values if flag == "-l"]
-    found = itertools.starmap(os.path.join, itertools.product(directories, libraries))
-    return list(filter(os.path.isfile, dict.fromkeys([*words, *found])))
+    words = [_short(word) for before, word in itertools.pairwise(["", *words]) if before != "-o"]
+    values = [(word, word[2:] or following) for word, following in itertools.pairwise([*words, ""])]
+    directories = [value for word, value in values if word[:2] == "-L"]
+    directories += filter(None, os.environ.get("LIBRARY_PATH", "").split(":"))
+    is_static, found = "-static" in words or "-static-pie" in words, dict[str, None]()
+    pending = values[::-1]
+    while pending:
+        word, value = pending.pop()
+        is_static = _IS_STATIC.get(word, is_static)
+        path = _library(value, directories, is_static=is_static) if word[:2] == "-l" else word
+        if path not in found and os.path.isfile(path):
+            found[path] = None
+            pending += ((name, name[2:]) for name in _named_by_script(path, directories))
+    return list(found)
+
+
+def _short(word: str) -> str:
+    for long, short in (("--library-path", "-L"), ("--library-directory", "-L"), ("--library", "-l")):
+        if word.partition("=")[0] == long:
+            return short + word.partition("=")[2]
+    return word
+
+
+def _library(name: str, directories: Sequence[str], *, is_static: bool) -> str:
+    """The first that the linker would find, or nothing."""
+    names = [name[1:]] if name[:1] == ":" else [f"lib{name}.a"] if is_static else [f"lib{name}.so", f"lib{name}.a"]
+    return next(filter(os.path.isfile, itertools.starmap(os.path.join, itertools.product(directories, names))), "")
+
+
+def _named_by_script(path: str, directories: Sequence[str]) -> list[str]:
+    """Each word of a linker script, as each file that it could be. Nothing for any other file."""
+    with suppress(OSError):
+        if not path.endswith(_NO_SCRIPTS) and os.path.getsize(path) <= _LARGEST_SCRIPT:
+            with open(path, "rb") as file:
+                text = file.read()
+            if b"\0" not in text and (b"INPUT" in text or b"GROUP" in text):
+                words = os.fsdecode(text.translate(bytes.maketrans(b'(),"', b"    "))).split()
+                return [os.path.join(place, w) for w in words for place in ("", os.path.dirname(path), *directories)]
+    return []
 
 
 def bitcode_in(content: bytes) -> bytes:

@@ -39,8 +39,8 @@ class Driver:
         if self.options.target != BuildTarget() and (missing := next(filter(_is_unfound_start_file, self._answer), "")):
             processor = processor_of(self.options.target.triple).replace("_", "-")
             raise RabbetError(
-                f"clang finds no {missing} for {self.options.target.triple}; install its C library and GCC's (on "
-                f"Debian, g++-{processor}-linux-gnu), or give a --sysroot that has both"
+                f"clang finds no {missing} for {self.options.target.triple}; install its C library and GCC's, or give "
+                f"a --sysroot that has both (Debian's g++-{processor}-linux-gnu serves only that very triple)"
             )
         return self
 

@@ -1,7 +1,7 @@
 """Choosing the toolchain: `RABBET_LLVM`, or else the oldest at hand that can read the inputs.
 
-So installing a newer one changes no build that worked before. Of one version, the system's comes before the one that
-Rabbet installs. The tuned libLLVM goes with any of them, except that a prefix in `RABBET_LLVM` gets only its own.
+So installing a newer one changes only builds whose inputs come from it. Of one version, the system's comes before
+Rabbet's own. The tuned libLLVM goes with any of them, except that a prefix in `RABBET_LLVM` gets only its own.
 """
 
 import os
@@ -21,6 +21,10 @@ _SUPPORTED = " or ".join(map(str, RELEASES))
 _NEEDED_OF_ANY = ("ld.lld", "llvm-objcopy")
 
 
+class TooNew(RabbetError):
+    """Bitcode that an older tool would have to read. That work cannot be handed to the stock tool either."""
+
+
 class Origin(NamedTuple):
     """The LLVM that an input is from."""
 
@@ -32,18 +36,19 @@ class Origin(NamedTuple):
     def check(self, toolchain: Toolchain) -> None:
         """An older reader may misread bitcode without a word."""
         if self.is_sure and self.major > toolchain.major:
-            raise RabbetError(
+            raise TooNew(
                 f"{self.name}: this bitcode is from LLVM {self.major}, which is newer than Rabbet's LLVM "
                 f"{toolchain.major}; {how_to_get(self.major)}"
             )
 
-    def check_for_tool(self, toolchain: Toolchain, tool: str, work: str) -> None:
+    def check_for_tool(self, toolchain: Toolchain, tool: str, work: str, cure: str = "") -> None:
         """For bitcode that goes to a tool which may be borrowed."""
         if self.is_sure and not toolchain.has(tool) and self.major > (locations.major_of(toolchain.tool(tool)) or 0):
-            raise RabbetError(toolchain.lack_of(tool, f"{work} {self.name}"))
+            raise TooNew(toolchain.lack_of(tool, f"{work} {self.name}") + cure)
 
     def check_for_linker(self, toolchain: Toolchain) -> None:
-        self.check_for_tool(toolchain, "ld.lld", "link-time optimization of")
+        cure = "; install that, or join the modules with `rabbet link` and build the result without -flto"
+        self.check_for_tool(toolchain, "ld.lld", "link-time optimization of", cure)
 
 
 UNKNOWN = Origin(NEWEST, is_sure=False)

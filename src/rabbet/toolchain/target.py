@@ -41,6 +41,11 @@ class BuildTarget(NamedTuple):
         rooted = [f"--sysroot={self.sysroot}", "--gcc-toolchain="] if self.sysroot else []
         return [f"--target={self.chosen}", *rooted] if self.chosen else rooted
 
+    def flag_for_processor(self, name: str) -> str:
+        """clang's for our `-march`."""
+        known = arch.of(self.triple)
+        return f"-mcpu={name}" if known and not name.startswith(known.march_prefix) else f"-march={name}"
+
     def architecture_for(self, what: str) -> Architecture:
         """`what` is the subject of the refusal."""
         if found := arch.of_linux(self.triple):

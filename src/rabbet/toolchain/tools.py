@@ -59,10 +59,7 @@ class Toolchain(NamedTuple):
 
     def lack_of(self, name: str, needed_by: str) -> str:
         """The message for a tool that it does not have."""
-        return (
-            f"{needed_by} needs the {name} of LLVM {self.major}, and there is none in '{self.prefix}' or on the PATH; "
-            "docs/llvm.md says what works without it"
-        )
+        return f"{needed_by} needs the {name} of LLVM {self.major}, which is neither in '{self.prefix}' nor on the PATH"
 
     @property
     def is_conda(self) -> bool:

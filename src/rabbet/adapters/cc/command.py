@@ -15,7 +15,7 @@ from rabbet.adapters.cc.statistics import CommandStatistics
 from rabbet.inputs.bitcode_files import files_on_line, origins_of_files
 from rabbet.system.errors import HandOver, RabbetError, cannot, warn
 from rabbet.system.files import without_percent_signs, write_file
-from rabbet.toolchain.discovery import Origin
+from rabbet.toolchain.discovery import Origin, TooNew
 from rabbet.toolchain.jobs import Job, read_jobs, split_output
 from rabbet.toolchain.spawning import Started, become
 from rabbet.toolchain.tools import Toolchain
@@ -58,6 +58,8 @@ def run_as_clang(toolchain: Toolchain, clang: list[str], arguments: list[str], o
         except HandOver as handed_over:
             if str(handed_over):
                 statistics.start_over(str(handed_over))
+        except TooNew:
+            raise
         except RabbetError as error:
             warn(f"{error}\nclang does this on its own instead")
             statistics.start_over(str(error))
@@ -69,7 +71,7 @@ def _flags_for_our_lld(toolchain: Toolchain, arguments: list[str], origins: list
     chosen = [] if _LLD in arguments else [_LLD]
     if not toolchain.is_whole:
         compiled = [Origin(toolchain.major, source) for source in flags.sources_for_lto(arguments)]
-        for origin in (*compiled, *(origin for origin in origins if not origin.name.endswith((".bc", ".ll")))):
+        for origin in (*(origin for origin in origins if not origin.name.endswith((".bc", ".ll"))), *compiled):
             origin.check_for_linker(toolchain)
         chosen.append(f"--ld-path={toolchain.tool('ld.lld')}")
     return ["--start-no-unused-arguments", *chosen, "--end-no-unused-arguments"] if chosen else []

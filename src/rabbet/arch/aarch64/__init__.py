@@ -8,6 +8,7 @@ ARCHITECTURE = Architecture(
     vendor="unknown",
     backend="AArch64",
     baseline_processor="generic",
+    march_prefix="armv",
     elf_machine=183,
     lld_emulations=("aarch64linux", "aarch64elf"),
     relocations=Relocations(absolute=257, relative=261, jump_slot=1026, global_data=1025),

@@ -30,6 +30,7 @@ _EXCLUSIVE_LOAD = r"lda?x[rp]"
 # These authenticate their targets, or reach less far than a counter allows for.
 _OTHER_JUMPS = r"bl?ra[ab]|bc\.|cb(?!n?z\t)"
 _NOT_COUNTED = re.compile(rf"\t({_EXCLUSIVE_LOAD}|{_OTHER_JUMPS})")
+_BARE_SYMBOL = re.compile(r"(?m)^(\t(?:bl?\t|(?:adrp?|ldr\w*)\t\w+, ))([A-Za-z]\w{0,3})\b(?![.$])")
 _DIRECT_CALL, _DISTANCE_BITS = 0b100101, 26
 
 
@@ -40,6 +41,11 @@ def add_counters(part: CountedPart, listing: Listing, blocks: Sequence[MappedBlo
     if any(map(_NOT_COUNTED.match, part.lines[first:last])):
         return None
     return counting.add_counters(part, listing, blocks, _Instructions())
+
+
+def for_assembler(text: str) -> str:
+    """A symbol such as `d2` would be taken for a register."""
+    return _BARE_SYMBOL.sub(r'\1"\2"', text)
 
 
 def has_short_jump(inline_assembly: str) -> bool:

@@ -8,6 +8,7 @@ ARCHITECTURE = Architecture(
     vendor="pc",
     backend="X86",
     baseline_processor="x86-64",
+    march_prefix="",
     elf_machine=62,
     lld_emulations=("elf_x86_64",),
     relocations=Relocations(absolute=1, relative=2, jump_slot=7, global_data=6),

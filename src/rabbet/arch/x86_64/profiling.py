@@ -27,6 +27,10 @@ def add_counters(part: CountedPart, listing: Listing, blocks: Sequence[MappedBlo
     return counting.add_counters(part, listing, blocks, _Instructions())
 
 
+def for_assembler(text: str) -> str:
+    return text
+
+
 def has_short_jump(inline_assembly: str) -> bool:
     return bool(_SHORT_JUMP.search(inline_assembly))
 

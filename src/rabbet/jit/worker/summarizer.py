@@ -7,6 +7,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 
+from rabbet import arch
 from rabbet.cutter.extract.hollow_module import Renaming
 from rabbet.cutter.model import ANCHOR, Survey, SurveyedSymbol, is_users
 from rabbet.cutter.plan.runs import tied_groups
@@ -154,6 +155,9 @@ class Summarizer:
         type_ = None if definition.binding is Binding.LOCAL else self._describer.describe(symbol)
         is_variable = symbol.kind == Kind.VARIABLE
         has_room = base in self._ties.bodies and base not in aliased and not Function(base).has_prologue_data
+        # The function's own padding takes the place of ours, and only ours has room ahead of the entry.
+        if has_room and "patchable-function-prefix" in arch.host_stubs().ROOM_FOR_A_JUMP:
+            has_room = not Function(base).string_attribute("patchable-function-entry")
         return Definition(
             *definition[:4],
             type_,

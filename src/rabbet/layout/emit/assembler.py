@@ -23,7 +23,9 @@ class NotAssembled(ModuleError):
 
 
 def assemble(assembly: str, architecture: Architecture, toolchain: Toolchain) -> bytes:
-    assembly = line_tables.mark_units(_keep_files_apart_from_root(assembly))
+    assembly = line_tables.mark_units(
+        _keep_files_apart_from_root(architecture.load_profiling().for_assembler(assembly))
+    )
     dwarf_version = found[1] if (found := _DWARF_VERSION.search(assembly)) else ""
     # Only clang's assembler can be told a version. Left alone it is 4, or 5 once there is a file 0.
     implied_version = "5" if "\n\t.file\t0 " in assembly else "4"

@@ -1,5 +1,6 @@
 """Why a function cannot be twinned or cloned."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from rabbet.llvm.assembler import ModuleAssembly
@@ -11,10 +12,12 @@ from rabbet.llvm.values import Function, Global, Kind
 STACK_MAPS = ("llvm.experimental.stackmap", "llvm.experimental.patchpoint", "llvm.experimental.gc.")
 GUARDS = ("llvm.experimental.guard", "llvm.experimental.deoptimize")
 
+_EXCLUSIVE = "it has an exclusive load or store, and recording a block between the two would make the store fail"
 _INTRINSICS = {
     "it can be deoptimized": GUARDS,
     "it has stack maps, whose IDs a copy would repeat": STACK_MAPS,
     "it is a coroutine that has not been lowered; optimize the module first": ("llvm.coro.",),
+    _EXCLUSIVE: tuple(f"llvm.aarch64.{name}" for name in ("ldx", "ldax", "stx", "stlx")),
     "another function reaches into its frame": ("llvm.localescape",),
 }
 
@@ -42,6 +45,8 @@ def obstacle_to_twinning(function: Function, calls: Sequence[Instruction], assem
                 if name.startswith(prefixes):
                     return reason
         callee = Function(call.callee)
+        if callee.kind == Kind.ASSEMBLY and len(set(re.findall(r"\b(ld|st)[al]?x[rp][bh]?\s", assembly_of(call)))) == 1:
+            return _EXCLUSIVE
         if call.has_attribute("noduplicate") or (callee.kind == Kind.FUNCTION and callee.has_attribute("noduplicate")):
             return "it has a call that is marked `noduplicate`"
     if any(call.type.kind == TypeKind.TOKEN for call in calls):

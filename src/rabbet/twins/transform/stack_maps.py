@@ -36,7 +36,9 @@ class StackMaps:
             self.places |= dict.fromkeys([block, *instructions], (index, number))
             values += [block, *(each for each in instructions if each.type.kind != TypeKind.VOID)]
         unnamed = {value: str(slot) for slot, value in enumerate(value for value in values if not value.name)}
-        self.names = {value: f"%{value.name or unnamed[value]}" for value in values}
+        # A map cannot describe a scalable vector, and not every one can be stored.
+        mappable = (value for value in values if "vscale" not in value.type.spelling)
+        self.names = {value: f"%{value.name or unnamed[value]}" for value in mappable}
 
     def hand_to_runtime(self, constructor_end: Instruction, table: bytes) -> None:
         """Have the constructor pass the start of the module's stack maps to the runtime, which patches the code."""

@@ -1,5 +1,6 @@
 // Counts an indirect call. Its target is on top of the stack, and our return address stands for its place.
 // Only x16 and x17 are lost. A slot is claimed atomically, so threads may lose a count but never mix two up.
+// The assembly spells this factor again, and takes the table to have 1 << 18 slots.
 #define HASH_FACTOR 0x9E3779B97F4A7C15
 __asm__(".pushsection .text; .p2align 2\n"
         ".globl __rabbet_count_indirect; .hidden __rabbet_count_indirect\n"
