@@ -17,7 +17,9 @@ import rabbet
 from rabbet.arch import HOST_PROCESSOR
 from rabbet.cutter.plan.sizes import PartSizes
 
-CASES = sorted(path for path in (Path(__file__).parent / "cases").iterdir() if path.suffix != ".md")
+ALL_CASES = sorted(path for path in (Path(__file__).parent / "cases").iterdir() if path.suffix != ".md")
+PORTABLE_CASES = [path for path in ALL_CASES if "target triple" not in path.read_text()]
+CASES = ALL_CASES if HOST_PROCESSOR == "x86_64" else PORTABLE_CASES
 RABBET = [sys.executable, "-m", "rabbet"]
 CC, CXX = (str(Path(sys.executable).with_name(name)) for name in ("rabbet-cc", "rabbet-c++"))
 FINEST = PartSizes(parts_wanted=96, smallest=0, largest_tree=0, in_a_link=1, heeds_overhead=False)

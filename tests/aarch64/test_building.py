@@ -9,7 +9,7 @@ import pytest
 from drivers import cut, large, linked_by_rabbet
 from emulation import NEEDS_QEMU, TARGET, TRIPLE, by_clang, emulated
 from stock_tools import needs_own
-from support import CASES, CC, CXX, MAIN, cli, emit_bitcode, error_of, llvm, many_functions, slow, write
+from support import CC, CXX, MAIN, PORTABLE_CASES, cli, emit_bitcode, error_of, llvm, many_functions, slow, write
 
 import rabbet
 
@@ -19,16 +19,22 @@ expected_of = cache(by_clang)
 
 
 @pytest.mark.parametrize("optimize", ["parts", slow("none"), slow("whole")])
-@pytest.mark.parametrize("case", CASES, ids=lambda path: path.name)
+@pytest.mark.parametrize("case", PORTABLE_CASES, ids=lambda path: path.name)
 def test_a_hard_case_in_the_finest_parts(case, optimize, finest_parts):
     assert rabbet.build(case, "built", target=TRIPLE, optimize=optimize, std="c++20", debug=True).parts > 1
     assert emulated("built") == expected_of(case)
     assert expected_of(case)[1]
 
 
+def test_code_generation_calls_the_modules_own_memcpy(finest_parts):
+    text = (Path(__file__).parent.parent / "cases/local_memcpy.ll").read_text()
+    assert rabbet.build(rabbet.IR(text.replace("x86_64-pc", "aarch64-unknown")), "built").parts > 1
+    assert emulated("built") == (0, b"1\n")
+
+
 @needs_own("ld.lld")
 @pytest.mark.slow
-@pytest.mark.parametrize("case", CASES, ids=lambda path: path.name)
+@pytest.mark.parametrize("case", PORTABLE_CASES, ids=lambda path: path.name)
 def test_a_hard_case_with_lto(case):
     driver = [CXX, "-std=c++20"] if case.suffix == ".cpp" else [CC]
     linked_by_rabbet(*driver[1:], TARGET, "-w", case, "-o", "linked", driver=driver[0])

@@ -5,7 +5,7 @@ import shlex
 import pytest
 from emulation import NEEDS_QEMU, QEMU, TARGET, TRIPLE, by_clang, emulated
 from known_counts import BRANCHES, THROWING, calls, check_branches, check_throwing, entries, functions
-from support import CASES, emit_bitcode, scrambled, slow, write
+from support import PORTABLE_CASES, emit_bitcode, scrambled, slow, write
 
 import rabbet
 from rabbet.layout.address_map import read_address_map
@@ -87,7 +87,7 @@ def test_an_exclusive_load_and_its_store_get_nothing_between_them():
 
 @pytest.mark.parametrize(
     "case",
-    [case if case.stem in ("exceptions", "computed_goto") else slow(case) for case in CASES],
+    [case if case.stem in ("exceptions", "computed_goto") else slow(case) for case in PORTABLE_CASES],
     ids=lambda path: path.name,
 )
 def test_a_hard_case_in_any_order(case):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from emulation import NEEDS_QEMU, TARGET, TRIPLE, by_clang, emulated
-from support import CASES, emit_bitcode, reference, slow, write
+from support import PORTABLE_CASES, emit_bitcode, reference, slow, write
 
 import rabbet
 from rabbet.runtimes import INCLUDE_DIRECTORY
@@ -38,7 +38,7 @@ def test_the_calls_twin_records_what_a_flag_in_every_block_does(level):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", CASES, ids=lambda path: path.name)
+@pytest.mark.parametrize("case", PORTABLE_CASES, ids=lambda path: path.name)
 @pytest.mark.filterwarnings("ignore:.*is not traced")
 def test_a_hard_case_as_a_twin(case):
     twin = rabbet.twin(case, target=TRIPLE, std="c++20", control_points="calls", stackmaps=True)

@@ -1,4 +1,5 @@
-; Code generation calls memcpy by name, and gets the module's own.
+; Code generation calls memcpy by name, and gets the module's own. Without a triple, llc would expand the call.
+target triple = "x86_64-pc-linux-gnu"
 
 @calls = internal global i32 0
 @format = private constant [4 x i8] c"%d\0A\00"

@@ -109,7 +109,7 @@ def test_the_program_is_the_local_one_and_only_misses_travel(cluster):
 
 def serves(process):
     with contextlib.suppress(psutil.NoSuchProcess):
-        return "p.serve(" in " ".join(process.cmdline())
+        return "p.serve_spawned(" in " ".join(process.cmdline())
 
 
 def test_a_worker_is_killed_in_the_middle_of_a_build(cluster):
@@ -183,7 +183,7 @@ def test_a_scheduler_with_no_workers_and_one_that_dies(scratch, monkeypatch):
             rabbet.build(source, "program", scheduler=lonely.address)
         worker = lonely.add_worker("ash")
         with subprocess.Popen([*RABBET, *command(lonely.address)], stderr=subprocess.PIPE) as build:
-            wait_until(lambda: any("p.serve(" in " ".join(child.cmdline()) for child in worker.children()))
+            wait_until(lambda: any("p.serve_spawned(" in " ".join(child.cmdline()) for child in worker.children()))
             lonely.processes[0].kill()
             _, message = build.communicate(timeout=120)
     error_of(subprocess.CompletedProcess([], build.returncode, b"", message))
