@@ -21,7 +21,7 @@ def compile_helper(sources: Sequence[str], toolchain: Toolchain) -> bytes:
     """`sources` are paths within the package."""
     paths = [os.path.join(PACKAGE_DIRECTORY, source) for source in sources]
     flags = ["-O1", "-fPIC", "-shared", "-nostdlib"]
-    if toolchain.rust_build:
+    if toolchain.bundled_build:
         import tempfile
 
         with tempfile.TemporaryDirectory(prefix="rabbet-") as scratch:

@@ -4,7 +4,7 @@ Every build comes through here, and importing pyelftools takes longer than a who
 """
 
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from mmap import mmap
 from typing import NamedTuple
@@ -19,7 +19,7 @@ _RESERVED_INDICES, _EXTENDED_INDEX = 0xFF00, 0xFFFF
 _OBJECT, _EXECUTABLE, _SHARED_LIBRARY = 1, 2, 3
 _STRUCTOR_SIZE_TAGS, _FLAGS_TAG, _SYMBOLIC = (27, 28), 30, 2
 _FUNCTION = 2
-_ADDRESS_OFFSET, _LINK_OFFSET, _ALIGNMENT_OFFSET = 16, 40, 48
+_ADDRESS_OFFSET, _PLACE_OFFSET, _LINK_OFFSET, _ALIGNMENT_OFFSET = 16, 24, 40, 48
 # The flags SHF_WRITE and SHF_ALLOC: the byte in a section's header, and the bit.
 _WRITE_OFFSET, _WRITE, _ALLOC = 8, 1, 2
 # Name, binding and type, visibility, section, value and size. Only 64-bit, little-endian programs are linked.
@@ -153,6 +153,20 @@ def unname_symbols(image: bytearray, within: range) -> None:
         for index, (*_, value, _) in enumerate(FULL_SYMBOL.iter_unpack(image[table])):
             if value in within:
                 struct.pack_into("<I", image, table.start + index * FULL_SYMBOL.size, 0)
+
+
+def with_renamed_symbols(code: bytes, rename: Callable[[str], str]) -> bytes:
+    """For an object. Its strings move to the end of the file, where they can grow."""
+    table, (names, header) = find_section(code, ".symtab"), _section_named(code, ".strtab") or (None, 0)
+    assert table and names
+    image, strings = bytearray(code), bytearray(code[names])
+    for place in range(table.start, table.stop, FULL_SYMBOL.size):
+        name = _name_at(code, names.start + FULL_SYMBOL.unpack_from(code, place)[0])
+        if (renamed := rename(name)) != name:
+            struct.pack_into("<I", image, place, len(strings))
+            strings += renamed.encode("utf-8", "surrogateescape") + b"\0"
+    struct.pack_into("<2Q", image, header + _PLACE_OFFSET, len(image), len(strings))
+    return bytes(image + strings)
 
 
 def fix_address(image: bytearray) -> None:

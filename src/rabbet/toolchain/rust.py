@@ -40,7 +40,9 @@ def ask_rustc(rustc: str) -> Rustc:
         raise HandOver(f"{name} has {f'LLVM {llvm}' if llvm else 'no LLVM'}, and Rabbet needs LLVM {needed}")
     if not (library := _library_of(sysroot)):
         raise HandOver(f"{name} has no libLLVM that Rabbet can load")
-    return Rustc(facts.get("host", ""), Toolchain(sysroot, library, major, rust_build=facts.get("commit-hash") or name))
+    # Hashing a library without a build ID takes a tenth of a rebuild.
+    build = f"{facts.get('commit-hash') or name} {os.path.basename(library)} {os.path.getsize(library)}"
+    return Rustc(facts.get("host", ""), Toolchain(sysroot, library, major, bundled_build=build))
 
 
 def run_system_compiler(arguments: Sequence[str]) -> None:

@@ -34,8 +34,8 @@ class Toolchain(NamedTuple):
     """Otherwise some of its `TOOLS` are borrowed from another prefix, and perhaps from an older LLVM."""
     tuned: str = ""
     """The directory of the tuned one, if that is in use."""
-    rust_build: str = ""
-    """Tells one rustc from another, if the library is rustc's. There are no tools then."""
+    bundled_build: str = ""
+    """Tells one build of rustc or llvmlite from another, if the LLVM is theirs. There are no tools then."""
 
     @property
     def release(self) -> Release:
@@ -94,9 +94,8 @@ class Toolchain(NamedTuple):
         return self._identity_of_tools() + (f" {tuned.packages_in(self.tuned)}" if self.tuned else "")
 
     def _identity_of_tools(self) -> str:
-        if self.rust_build:
-            # Hashing a library without a build ID takes a tenth of a rebuild.
-            return f"{self.rust_build} {os.path.basename(self.own_library)} {os.path.getsize(self.own_library)}"
+        if self.bundled_build:
+            return self.bundled_build
         if self.is_conda:
             # conda's libraries have no build ID, but a package's name stands for its exact content.
             return " ".join(sorted(os.listdir(os.path.join(self.prefix, "conda-meta"))))

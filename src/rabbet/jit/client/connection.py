@@ -5,7 +5,7 @@ import socket
 from contextlib import suppress
 
 from rabbet.jit.files import Descriptor
-from rabbet.jit.protocol.requests import R, Request, Startup
+from rabbet.jit.protocol.requests import R, Request
 from rabbet.jit.protocol.wire import CONVERSATION, LIFELINE, LISTENER, REQUEST, Address, listen, new_socket, value_of
 from rabbet.system.errors import RabbetError, cannot
 from rabbet.tasks.task import Outcome
@@ -20,14 +20,14 @@ _DETACHED = ("/bin/sh", "-c", '"$@" &', "rabbet")
 class Connection:
     """The client's end. Each request takes an idle socket or opens one, so threads never wait for each other."""
 
-    def __init__(self, startup: Startup) -> None:
-        """This does not wait for the server to start."""
+    def __init__(self, startup: object, statement: str = _SERVE, *homes: str) -> None:
+        """Start a server, which runs the statement and may also import from `homes`. This does not wait for it."""
         self.address = Address.new()
         self._idle: list[Descriptor] = []
         self._starter = self._process = os.getpid()
         try:
             with listen(self.address) as listener:
-                self._lifeline = Descriptor(_spawn(listener))
+                self._lifeline = Descriptor(_spawn(listener, [*python_command(statement, ""), *homes]))
             channel.send(self._lifeline.number, (self.address, startup))
         except OSError as error:
             raise cannot("start the JIT's server", error) from None
@@ -78,11 +78,11 @@ class Connection:
             return Descriptor(connection.detach())
 
 
-def _spawn(listener: socket.socket) -> int:
+def _spawn(listener: socket.socket, python: list[str]) -> int:
     theirs, lifeline = channel.new_pipe()
     try:
         moves = [(os.POSIX_SPAWN_DUP2, listener.fileno(), LISTENER), (os.POSIX_SPAWN_DUP2, theirs, LIFELINE)]
-        command = [*_DETACHED, *python_command(_SERVE, "")]
+        command = [*_DETACHED, *python]
         shell = os.posix_spawn(command[0], command, os.environ, file_actions=moves, setpgroup=0)
         with suppress(ChildProcessError):
             os.waitpid(shell, 0)

@@ -33,10 +33,10 @@ class ServerLoop:
         address: Address,
         listener: socket.socket,
         session: Session,
-        first_call: Callable[[FirstCall], Flow[Chunk]],
+        first_call: Callable[[FirstCall], Flow[Chunk]] | None,
         answer: Callable[[Any], Flow[object]] | None = None,
     ) -> None:
-        """`answer` is for the typed requests, which only a `rabbet.JIT` makes."""
+        """`answer` is for the typed requests, which `rabbet run` does not make."""
         self._address, self._listener, self._session = address, listener, session
         self._first_call, self._answer = first_call, answer
         self._readers: dict[int, Callable[[], None]] = {listener.fileno(): self._accept}
@@ -70,6 +70,7 @@ class ServerLoop:
         except (OSError, struct.error):
             connection.close()
             return
+        assert self._first_call
         flow = self._first_call(FirstCall(instance, stub, table, process))
         self._session.start(flow).then(partial(self._send_chunk, connection))
 

@@ -20,11 +20,11 @@ REQUESTS, REPLIES, LIFELINE = 3, 4, 5
 def serve(library: str, run_elsewhere: Callable[[Task[object]], Outcome]) -> NoReturn:
     """Run tasks until the caller goes away. Standard error is a file in memory that the caller can read.
 
-    A task whose target this library lacks is run elsewhere.
+    A task whose target this library lacks is run elsewhere. Without a library, the tasks bring their own LLVM.
     """
     try:
         _detach_from_caller()
-        loading = attempt(lambda: load_library(library))
+        loading = attempt(lambda: load_library(library) if library else None)
         tasks = _Tasks(run_elsewhere)
         while True:
             request = channel.receive(REQUESTS)
