@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test test-fast test-slow test-llvm-23 test-newest-python test-aarch64-host test-projects fuzz lint bench chart bindings
+.PHONY: demo test test-fast test-slow test-llvm-23 test-newest-python test-aarch64-host test-numba test-projects fuzz lint bench chart bindings
 
 demo: $(READY)  ## Build and run the example: cold, then after an edit
 	-$(BIN)/rabbet toolchain install --fast
@@ -29,6 +29,9 @@ test-aarch64-host: $(READY)  ## Rabbet itself on Debian's arm64 Python and LLVM,
 	$(BIN)/python -m programs.aarch64 python3 -m pytest -n auto --dist worksteal -k "not gdb and not numba" \
 	  $(or $(ONLY),tests/fast/llvm/test_hacks.py tests/aarch64/test_host.py tests/jit/test_calls.py tests/jit/test_units.py \
 	  tests/jit/test_process.py tests/jit/test_run.py)
+
+test-numba: $(READY)  ## Over 1,000 of Numba's own tests must end as they do without Rabbet; ONLY picks modules
+	$(BIN)/python -m programs.numba_suite $(ONLY)
 
 fuzz: $(READY)  ## Generated programs against clang and lld, and the first failures shrunk; SEEDS=A:B picks others
 	$(BIN)/python -m fuzz --shrink 3 $(if $(SEEDS),--seeds $(SEEDS))

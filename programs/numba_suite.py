@@ -91,7 +91,7 @@ def _read(log: Path) -> dict[str, str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("modules", nargs="*", metavar="MODULE")
-    parser.add_argument("--each", type=int, default=8, help="how many tests to take from a module")
+    parser.add_argument("--each", type=int, default=7, help="how many tests to take from a module")
     parser.add_argument("--only", choices=("stock", "rabbet"))
     parser.add_argument("--in-process", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -37,3 +37,9 @@ def prefers_local_aliases(triple: str) -> bool:
 def feature_for_fusing(triple: str) -> str:
     """The one without which no multiplication is fused with an addition. Empty if any processor may fuse them."""
     return "+fma" if processor_of(triple).startswith(_X86) else ""
+
+
+def may_fuse(triple: str, processor: str, features: str) -> bool:
+    """Whether code for a function with these attributes may fuse a multiplication with an addition."""
+    is_baseline = processor_of(triple) == "x86_64" and processor in ("", "x86-64")
+    return not is_baseline or "+avx" in features or "+fma" in features

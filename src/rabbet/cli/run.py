@@ -49,13 +49,14 @@ def run(argv: Sequence[str]) -> None:
             raise UsageError("--stats is rewritten as the program runs, so it must be a regular file")
     line += LinkLine.of_flags(f"-L{directory}" for directory in as_texts("library_dirs", options.library_dirs))
     session = SessionOptions.from_keywords(line.origins(), **vars(options))
-    settings = JitSettings.of(session, chosen.level, perf_map=options.perf_map)
+    settings = JitSettings.of(session, chosen.level, perf_map=options.perf_map, tiers=not options.no_tiers)
     run_program(line, Run(chosen, optimizes_ir, options.eager, options.stats, argv[end + 1 :]), settings)
 
 
 def _parser() -> Parser:
     parser = Parser("run", "INPUT... [OPTION...] [-- ARG...]", DESCRIPTION, EPILOG)
     parser.add_argument("--eager", action="store_true", help="compile everything before the program starts")
+    parser.add_argument("--no-tiers", action="store_true", help="optimize each function at its first call")
     add_link_options(parser)
     add_code_options(parser).add_argument(
         "--optimize",

@@ -129,6 +129,10 @@ class Block(Value):
         return Instruction(lib.LLVMGetBasicBlockTerminator(self))
 
     @property
+    def first(self) -> Instruction:
+        return Instruction(lib.LLVMGetFirstInstruction(self))
+
+    @property
     def last(self) -> Instruction:
         return Instruction(lib.LLVMGetLastInstruction(self))
 
@@ -156,6 +160,10 @@ class Block(Value):
 
     def predecessors(self) -> list["Block"]:
         return [Instruction(user).block for user in self.users() if Instruction(user).opcode]
+
+    def move_to_front(self) -> None:
+        """It becomes the entry."""
+        lib.LLVMMoveBasicBlockBefore(self, lib.LLVMGetFirstBasicBlock(lib.LLVMGetBasicBlockParent(self)))
 
     def erase(self) -> None:
         lib.LLVMDeleteBasicBlock(self)

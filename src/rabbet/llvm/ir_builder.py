@@ -126,6 +126,10 @@ class Builder:
             lib.LLVMDisposeOperandBundle(each)
         return Instruction(call)
 
+    def call_through(self, pointer: Value, result: Type, *arguments: Value) -> Instruction:
+        signature = lib.LLVMFunctionType(result, [each.type for each in arguments], len(arguments), False)
+        return Instruction(lib.LLVMBuildCall2(self._handle, signature, pointer, arguments, len(arguments), b""))
+
     def assembly(self, text: str) -> None:
         """Call inline assembly without operands. It is marked `sideeffect`, so that it stays."""
         signature, raw = lib.LLVMFunctionType(self.type("void"), [], 0, False), encode(text)
@@ -209,6 +213,9 @@ class Builder:
 
     def branch(self, condition: Value, if_true: Block, if_false: Block) -> Instruction:
         return Instruction(lib.LLVMBuildCondBr(self._handle, condition, if_true, if_false))
+
+    def jump(self, target: Block) -> Instruction:
+        return Instruction(lib.LLVMBuildBr(self._handle, target))
 
     def give_back(self, value: Value | None) -> Instruction:
         """A `ret`."""

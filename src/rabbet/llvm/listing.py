@@ -69,6 +69,19 @@ def set_operands(instructions: Iterable[int], indices: Iterable[int], operands: 
     deque(map(lib.LLVMSetOperand, instructions, indices, operands), maxlen=0)
 
 
+def used_elsewhere(block: int, instructions: Iterable[int]) -> list[int]:
+    """Those of a block's instructions that a phi or another block uses."""
+    found, first, following, user_of = [], lib.LLVMGetFirstUse, lib.LLVMGetNextUse, lib.LLVMGetUser
+    parent, is_phi = lib.LLVMGetInstructionParent, lib.LLVMIsAPHINode
+    for instruction in instructions:
+        use = first(instruction)
+        while use and parent(user := user_of(use)) == block and not is_phi(user):
+            use = following(use)
+        if use:
+            found.append(instruction)
+    return found
+
+
 def has_loose_math(instructions: Iterable[int]) -> bool:
     """Whether any has a fast-math flag that lets the optimizer change a finite result."""
     flags = set(map(lib.LLVMGetFastMathFlags, filter(lib.LLVMCanValueUseFastMathFlags, instructions)))

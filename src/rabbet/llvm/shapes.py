@@ -34,6 +34,9 @@ class Shape(NamedTuple):
     members: tuple[tuple[int, "Shape"], ...] = ()
     """A structure's fields with their offsets, or an array's element with its stride."""
 
+    def __str__(self) -> str:
+        return self.text
+
 
 class Parameter(NamedTuple):
     """A parameter or a result."""

@@ -44,6 +44,10 @@ class Type(int):
     def takes_metadata(self) -> bool:
         return TypeKind.METADATA in map(lib.LLVMGetTypeKind, self.parameter_types())
 
+    @property
+    def result(self) -> "Type":
+        return Type(lib.LLVMGetReturnType(self))
+
     def parameter_types(self) -> list[int]:
         parameters = ffi.new("uintptr_t[]", lib.LLVMCountParamTypes(self))
         lib.LLVMGetParamTypes(self, parameters)

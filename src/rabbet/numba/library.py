@@ -20,7 +20,7 @@ from rabbet.system.errors import RabbetError
 
 # With any of these, the user wants to watch Numba's own compiler.
 _WATCHING = ("DUMP_FUNC_OPT", "DUMP_OPTIMIZED", "DUMP_ASSEMBLY", "LLVM_PASS_TIMINGS", "ENABLE_PROFILING")
-_NUMBAS_OWN = "_ZN5numba"
+_NUMBAS_OWN, _ABORT = "_ZN5numba", "nrt_unresolved_abort"
 
 
 def install() -> None:
@@ -132,8 +132,12 @@ class Library(codegen.JITCodeLibrary):  # type: ignore[misc]
         ours = [each for each in functions if each.name in owners and owners[each.name].library is not self]
         self._linker.load([owners[each.name] for each in ours if each.is_declaration])
         self._linker.make_way(each.name for each in ours if not each.is_declaration and each.linkage.name == "external")
+        variables = [variable.name for variable in self._final_module.global_variables]
+        # Numba asks for this one while the module is in the engine, and not yet fit to be linked.
+        if _ABORT in owners and any(name.startswith(modules.RECURSION) for name in variables):
+            self._linker.load([owners[_ABORT]])
         super()._finalize_final_module()
-        self._linker.pass_environments_on(variable.name for variable in self._final_module.global_variables)
+        self._linker.pass_environments_on(variables)
 
     def _may_put_off(self) -> bool:
         defined = {name for module in self._modules for name in module.defined}

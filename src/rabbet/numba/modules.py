@@ -8,10 +8,11 @@ from llvmlite import ir
 
 from rabbet.numba.requests import NUMBERED, NumberedModule
 
-ENVIRONMENT = "_ZN08NumbaEnv"
 PYTHON_WRAPPER = "_ZN7cpython"
+RECURSION = ".numba.unresolved$"
 
-_ADDRESS, _RECURSION = "numba.dynamic.globals.", ".numba.unresolved$"
+_ADDRESS = "numba.dynamic.globals."
+_ENVIRONMENT = "_ZN08NumbaEnv"
 _WRAPPERS = (PYTHON_WRAPPER, "cfunc.")
 _LOCAL, _EXPORTED = ("internal", "private"), ("", "external")
 _REFERENCE = re.compile(r'(@"[^"\n]*")')
@@ -47,9 +48,7 @@ def read(module: ir.Module, text: str) -> Module | None:
         name, is_function = symbol.name, isinstance(symbol, ir.Function)
         if not is_function and (content := _content_of_slot(symbol)) is not None:
             slots[name] = content
-            text = text.replace(
-                f"\n{str(symbol).strip()}\n", f"\n{symbol.get_reference()} = {_declaration(symbol)}\n", 1
-            )
+            text = _only_declared(symbol, text)
         elif symbol.linkage in _LOCAL and (symbol.blocks if is_function else True):
             spellings[symbol.get_reference()] = f'@"local {number}"'
             continue
@@ -72,7 +71,7 @@ def read(module: ir.Module, text: str) -> Module | None:
 
 def _content_of_slot(variable: Any) -> bytes | None:
     name = variable.name
-    if name.startswith(ENVIRONMENT) and variable.linkage == "common":
+    if name.startswith(_ENVIRONMENT) and variable.linkage == "common":
         return bytes(8)
     if name.startswith(_ADDRESS) and variable.linkage == "linkonce":
         return int(name.removeprefix(_ADDRESS), 16).to_bytes(8, sys.byteorder)
@@ -81,12 +80,17 @@ def _content_of_slot(variable: Any) -> bytes | None:
     return None
 
 
-def _declaration(variable: Any) -> str:
-    return f"external constant {variable.value_type}" if variable.global_constant else "external global i8*"
+def _only_declared(variable: Any, text: str) -> str:
+    reference, definition = variable.get_reference(), f"\n{str(variable).strip()}\n"
+    if not variable.global_constant:
+        return text.replace(definition, f"\n{reference} = external global i8*\n")
+    # A message's length changes too, and is in its type.
+    text = text.replace(definition, f"\n{reference} = external constant [0 x i8]\n")
+    return text.replace(f"{variable.value_type}* {reference}", f"[0 x i8]* {reference}")
 
 
 def _is_shared_state(variable: Any) -> bool:
-    if variable.name.startswith(_RECURSION):
+    if variable.name.startswith(RECURSION):
         return True
     if variable.initializer is None and variable.linkage in _EXPORTED:
         return False

@@ -8,7 +8,10 @@ from rabbet.toolchain.target import BuildTarget
 from rabbet.toolchain.tools import Toolchain
 
 # They may run between a call and its callee, so they leave the vector registers alone and call nothing unasked.
-_FLAGS = ("-O1", "-fPIC", "-ffreestanding", "-fno-stack-protector", "-mgeneral-regs-only", "-w")
+_FLAGS = ("-O1", "-fPIC", "-ffreestanding", "-fno-stack-protector", "-w")
+_WITHOUT_VECTORS = "-mgeneral-regs-only"
+# This one is called from Python, and passes floating-point numbers on.
+_CALLS = "calls"
 
 INCLUDE_DIRECTORY = os.path.join(os.path.dirname(os.path.abspath(__file__)), "include")
 
@@ -17,6 +20,7 @@ def start_compiling(name: str, target: BuildTarget, toolchain: Toolchain) -> Sta
     source = os.path.join(os.path.dirname(os.path.abspath(__file__)), f"{name}.c")
     architecture = target.architecture_for("profiles and twins work")
     flags = [*target.clang_flags, *_FLAGS, *architecture.runtime_flags, "-fasynchronous-unwind-tables"]
+    flags += [] if name == _CALLS else [_WITHOUT_VECTORS]
     flags += ["-iquote", architecture.include_directory, f"-DLARGEST_PAGE={architecture.largest_page}"]
     return Started([*toolchain.command("clang"), *flags, "-c", source, "-o", "-"])
 
@@ -35,11 +39,12 @@ def compile_object(name: str, target: BuildTarget, toolchain: Toolchain) -> byte
 
 
 def compile_library(name: str, toolchain: Toolchain) -> bytes:
-    """A shared library that names no other, and so depends on no file of this machine."""
-    flags = ["-shared", "-Bsymbolic", "-znow", "--eh-frame-hdr", "/dev/stdin", "-o", "-"]
-    compiling, linking = (
-        start_compiling(name, BuildTarget(), toolchain),
-        Started([*toolchain.command("ld.lld"), *flags]),
-    )
-    with compiling, linking:
-        return output_of(linking, output_of(compiling))
+    """With `calls.c`, as a shared library that names no other, and so depends on no file of this machine."""
+    import tempfile
+
+    main, calls = (start_compiling(each, BuildTarget(), toolchain) for each in (name, _CALLS))
+    with main, calls, tempfile.NamedTemporaryFile(prefix="rabbet-", buffering=0) as file:
+        file.write(output_of(calls))
+        flags = ["-shared", "-Bsymbolic", "-znow", "--eh-frame-hdr", "/dev/stdin", file.name, "-o", "-"]
+        with Started([*toolchain.command("ld.lld"), *flags]) as linking:
+            return output_of(linking, output_of(main))

@@ -11,14 +11,27 @@
 #include "arch_first_call.h"
 
 enum { UNIX_SOCKET = 1, STREAM_CLOSED_ON_EXEC = 1 | 02000000, NO_SIGPIPE = 0x4000, WHOLE = 0x100, SET_MASK = 2 };
-enum { READABLE = 1, IGNORED = 1, TICK_NANOSECONDS = 50000000 };
+enum { READABLE = 1, IGNORED = 1, TICK_NANOSECONDS = 50000000, TICKS_BETWEEN_LOOKS = 1000 };
 
 struct home {  // The start of a block of stubs: their call of the runtime, and how to reach the server.
   char code[16];
   struct { uint16_t family; char name[22]; } server;
-  struct request { uint64_t password[2], instance, stub, table_size; } request;
+  struct request { uint64_t password[2], instance; uint32_t stub, want; uint64_t table_size; } request;
   uint64_t countersign[2];
 };
+
+enum { WANTS_ANY_CODE, WANTS_OPTIMIZED, WANTS_UPGRADE, WANTS_NEWS, WANTS_EXIT };
+
+// What quick code has of the runtime, and the runtime of quick code. See `tiers.h`.
+struct hook { uintptr_t (*tick)(const struct hook *, uint64_t *frame, uint32_t exit); struct chunk *chunk; };
+struct tier {
+  const struct home *home;
+  int32_t ticks_left, is_upgraded;
+  uint32_t awaited_exit, exit_reminders;
+  uintptr_t continuation, shallowest;
+  uint64_t next_reminder, next_exit_reminder;
+};
+static uintptr_t tick(const struct hook *, uint64_t *, uint32_t);
 
 // gdb's interface for JITs.
 struct debug_entry { struct debug_entry *next, *previous; const char *object; uint64_t size; };
@@ -32,7 +45,9 @@ struct chunk {
   struct debug_entry debug;
   struct chunk *next;
   uint64_t unwinders_own[8];
+  struct tier tier;
   uint64_t countersign[2], message_size, owner, page_size, address, size, writable, writable_size, frames;
+  uint64_t hook, exit;  // The first is only in quick code, and the second only in a continuation.
   uint64_t jump_count, debug_size, content_size;
   struct { uintptr_t stub, target; } jumps[];  // `stub` is an offset from the home.
   // The debug object follows, and then the content. Without a size, the content is an error's text.
@@ -41,6 +56,9 @@ struct chunk {
 static void add_frames(struct chunk *);
 static void fail(const char *cause, uint64_t mask) __attribute__((noreturn));
 static const char *table_start(void), *table_end(void);
+// The stub of a home with this instance is never aimed. It leads to a callback, whose address is the password.
+#define GATE (-1ul)
+static void pass_gate(void);
 
 static struct chunk *chunks;
 static uintptr_t being_installed;
@@ -108,6 +126,7 @@ static long map(struct chunk *chunk) {
   if (mapped != (long)chunk->address) return is_installed(chunk) ? 0 : mapped < 0 ? mapped : -EEXIST;
   being_installed = chunk->address;
   copy((void *)mapped, content_of(chunk), chunk->content_size);
+  if (chunk->hook) ((struct hook *)chunk->hook)->tick = tick, ((struct hook *)chunk->hook)->chunk = chunk;
   // Constants are executable too, so that adjacent mappings merge: a process may have only 65,530.
   long status = SYSTEM(mprotect, mapped, chunk->size, PROT_READ | PROT_EXEC);
   if (!status && chunk->writable_size)
@@ -122,10 +141,18 @@ static long map(struct chunk *chunk) {
   return 1;
 }
 
+// A chunk that has been mapped stays as its record, without its content.
+static void release_message(struct chunk *chunk, int is_kept) {
+  uintptr_t end = (uintptr_t)chunk + chunk->message_size;
+  uintptr_t unneeded = is_kept ? ((uintptr_t)content_of(chunk) + page_size - 1) & -page_size : (uintptr_t)chunk;
+  if (unneeded < end) SYSTEM(munmap, unneeded, end - unneeded);
+}
+
 // Takes ownership of the message. Signals must be blocked. Returns the cause of a failure.
 static const char *install(struct chunk *chunk, const struct home *home) {
   take_lock();
   page_size = chunk->page_size;
+  chunk->tier.home = home, chunk->tier.ticks_left = TICKS_BETWEEN_LOOKS;
   long status = map(chunk);
   int is_kept = status == 1;
   for (uint64_t at = 0; at < chunk->jump_count && status >= 0; at++) {
@@ -134,9 +161,7 @@ static const char *install(struct chunk *chunk, const struct home *home) {
     aim_stub_unless_aimed(stub, chunk->jumps[at].target);
     allow_writes(stub, 0);
   }
-  uintptr_t end = (uintptr_t)chunk + chunk->message_size;
-  uintptr_t unneeded = is_kept ? ((uintptr_t)content_of(chunk) + page_size - 1) & -page_size : (uintptr_t)chunk;
-  if (unneeded < end) SYSTEM(munmap, unneeded, end - unneeded);
+  release_message(chunk, is_kept);
   drop_lock();
   return status >= 0         ? 0
          : status == -ENOMEM ? "there is no memory to map compiled code"
@@ -164,7 +189,7 @@ static int deliver_unhandled_signals(uint64_t mask) {
 
 struct exchange {
   const struct home *home;
-  uintptr_t stub;
+  uint32_t stub, want;
   uint64_t mask;      // The caller's signal mask.
   uint64_t patience;  // How many ticks a signal's handler must wait.
   struct chunk *reply;
@@ -189,7 +214,7 @@ static void ask(struct exchange *exchange) {
   if (socket < 0) return;
   struct request request;
   copy(&request, &home->request, sizeof request);
-  request.stub = exchange->stub - (uintptr_t)home;
+  request.stub = exchange->stub, request.want = exchange->want;
   request.table_size = table_end() - table_start();
   struct chunk head;
   head.message_size = 0;
@@ -214,9 +239,9 @@ static void ask_with_a_spare_descriptor(void *exchange) {
   ask(exchange);
 }
 
-// Signals must be blocked, and `mask` is what it was before. Returns the cause of a failure.
-static const char *fetch(const struct home *home, uintptr_t stub, uint64_t mask) {
-  struct exchange exchange = {home, stub, mask, 1, 0, 0, 0};
+// Signals must be blocked, and `mask` is what it was before. `stub` is an offset from the home.
+static struct chunk *request(const struct home *home, uint32_t stub, uint32_t want, uint64_t mask) {
+  struct exchange exchange = {home, stub, want, mask, 1, 0, 0, 0};
   // A handler may fork or never return, so it runs between requests, with nothing held. The server compiles on.
   // Patience grows, or a periodic timer could interrupt every request.
   for (ask(&exchange); exchange.is_interrupted; ask(&exchange)) {
@@ -225,18 +250,28 @@ static const char *fetch(const struct home *home, uintptr_t stub, uint64_t mask)
     exchange.patience *= 2;
   }
   // Out of descriptors, ask from a child: the program's code for that error is usually not compiled yet.
-  long child = exchange.socket == -EMFILE ? call_in_child(ask_with_a_spare_descriptor, &exchange) : 0;
+  long child = exchange.socket == -EMFILE && want <= WANTS_OPTIMIZED ? call_in_child(ask_with_a_spare_descriptor, &exchange) : 0;
   if (child > 0) SYSTEM(wait4, child, 0, __WCLONE, 0);
-  if (!exchange.reply)
+  return exchange.reply;
+}
+
+// Returns the cause of a failure.
+static const char *fetch(const struct home *home, uintptr_t stub, uint32_t want, uint64_t mask) {
+  struct chunk *reply = request(home, stub - (uintptr_t)home, want, mask);
+  if (!reply)
     return "a function must be compiled, but the JIT's server cannot be reached; if it was not killed, the process "
            "has shut itself off, and must be compiled beforehand (--eager, or eager=True)";
-  return exchange.reply->size ? install(exchange.reply, home) : content_of(exchange.reply);
+  return reply->size ? install(reply, home) : content_of(reply);
 }
+
+#include "tiers.h"
 
 // Returns where to continue: at the stub, which now jumps to the code.
 __attribute__((used)) static uintptr_t on_first_call(const char *in_home, uintptr_t in_stub) {
+  const struct home *home = (const struct home *)(in_home - HOME_RETURN);
+  if (home->request.instance == GATE) return pass_gate(), home->request.password[0];
   uint64_t mask = block_signals();
-  const char *cause = fetch((const struct home *)(in_home - HOME_RETURN), in_stub - STUB_RETURN, mask);
+  const char *cause = fetch(home, in_stub - STUB_RETURN, WANTS_ANY_CODE, mask);
   if (cause) fail(cause, mask);
   restore_signals(mask);
   return in_stub - STUB_RETURN;

@@ -47,6 +47,16 @@ static void fail(const char *cause, uint64_t mask) {
   abort();
 }
 
+// A callback has raised KeyboardInterrupt or the like. The call from Python ends where it would make the next one.
+static THREAD_LOCAL int is_interrupted;
+void rabbet_set_interrupted(int interrupted) { is_interrupted = interrupted; }
+
+static void pass_gate(void) {
+  if (!is_interrupted || !innermost_entry) return;
+  is_interrupted = 0;
+  abandon_call(innermost_entry);
+}
+
 const char *rabbet_take_failure(void) {
   const char *cause = failure;
   if (cause) __atomic_sub_fetch(&rabbet_failures, 1, __ATOMIC_RELAXED);
@@ -56,7 +66,7 @@ const char *rabbet_take_failure(void) {
 
 const char *rabbet_fetch(const struct home *home, uintptr_t stub) {
   uint64_t mask = block_signals();
-  const char *cause = fetch(home, stub, mask);
+  const char *cause = fetch(home, stub, WANTS_OPTIMIZED, mask);
   restore_signals(mask);
   return cause;
 }

@@ -14,6 +14,8 @@ static void fail(const char *cause, uint64_t mask) {
   for (;;) SYSTEM(exit_group, 1);
 }
 
+static void pass_gate(void) {}
+
 // Registering frames with libgcc would take a lock and call `malloc`, so we answer its searches instead.
 struct frame { uint32_t size, parent; int32_t start, code_size; };
 struct bases { void *text, *data; uintptr_t function; };

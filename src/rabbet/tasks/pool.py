@@ -9,6 +9,7 @@ import itertools
 import os
 import select
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 from rabbet.system.errors import ModuleError, RabbetError
@@ -23,6 +24,7 @@ T = TypeVar("T")
 
 
 _REMOTE_PATIENCE_MILLISECONDS = 1000
+_NICEST = 19
 
 
 class RemoteRunner(Protocol):
@@ -106,6 +108,12 @@ class Pool:
                 worker.kill()
                 self._dismissed.append(worker)
         self._workers = list(self._running)
+
+    def yield_cores(self) -> None:
+        """From now on, run only on cores that nothing else wants."""
+        for process in (0, *(worker.pid for worker in self._workers)):
+            with suppress(OSError):
+                os.setpriority(os.PRIO_PROCESS, process, _NICEST)
 
     @property
     def spare_cores(self) -> int:

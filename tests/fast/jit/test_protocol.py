@@ -27,8 +27,8 @@ def test_a_reply_gives_its_warnings_and_then_its_error():
 def test_a_chunk_is_laid_out_as_the_runtime_reads_it():
     chunk = Chunk(7, range(4096, 12288), b"code", range(8192, 12288), 4100, b"debug", [(96, 4160)])
     message = chunk.message(b"c" * 16)
-    assert message[104:120] == b"c" * 16
-    assert struct.unpack_from("<13Q", message, 120) == (
+    assert message[160:176] == b"c" * 16
+    assert struct.unpack_from("<15Q", message, 176) == (
         len(message),
         7,
         mmap.PAGESIZE,
@@ -37,6 +37,8 @@ def test_a_chunk_is_laid_out_as_the_runtime_reads_it():
         8192,
         4096,
         4100,
+        0,
+        0,
         1,
         5,
         4,

@@ -47,7 +47,7 @@ class Chain(NamedTuple):
 def find_chain(successors: Graph, sizes: Sequence[int], limits: GiantLimits) -> Chain:
     """`sizes` counts each block's instructions."""
     visited = _reverse_postorder(successors)
-    dominators = _dominators(successors, visited)
+    dominators = immediate_dominators(successors, visited)
     spine = _heavy_path(visited, dominators, sizes, limits)
     stems = {block: block for block in spine}
     sides: dict[int, list[int]] = {block: [] for block in spine}
@@ -97,7 +97,7 @@ def _reverse_postorder(successors: Graph) -> list[int]:
     return finished[::-1]
 
 
-def _dominators(successors: Graph, visited: list[int]) -> dict[int, int]:
+def immediate_dominators(successors: Graph, visited: list[int]) -> dict[int, int]:
     """Each block's immediate dominator, by Cooper, Harvey and Kennedy's iteration."""
     ranks = {block: rank for rank, block in enumerate(visited)}
     sources: list[list[int]] = [[] for _ in visited]

@@ -24,8 +24,7 @@ from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from rabbet import arch
-from rabbet.arch.triples import feature_for_fusing
+from rabbet.arch.triples import may_fuse
 from rabbet.cutter.giants.code import ARITHMETIC, KNOT, SIDE, SPINE, Code
 from rabbet.cutter.giants.helpers import effects_of, inlinable_from
 from rabbet.cutter.giants.obstacles import LOOSE_MATH, KeptWhole
@@ -138,11 +137,8 @@ class _Classes:
         """For each copy of constants into a local object, the end of that object's life."""
         self._doubts: dict[Slot, int] = {}
         """For a slot that may hold something other than an opaque value, the origin."""
-        triple = effective_triple(code.module)
-        known, needed = arch.of(triple), feature_for_fusing(triple)
         processor, features = map(code.function.string_attribute, ("target-cpu", "target-features"))
-        is_baseline = known and processor in ("", known.baseline_processor) and "+avx" not in features
-        self._may_fuse = needed in features or not is_baseline
+        self._may_fuse = may_fuse(effective_triple(code.module), processor, features)
         self._addresses: dict[int, tuple[int, int | None]] = {}
         self._memory: dict[int, dict[int | None, int | None]] = {}
         """For each object, the origin of what is at each offset. The offset None stands for all the others."""

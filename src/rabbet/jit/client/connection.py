@@ -72,7 +72,7 @@ class Connection:
                     return idle
         with new_socket() as connection:
             connection.connect(self.address.name)
-            connection.sendall(REQUEST.pack(self.address.password, CONVERSATION, 0, 0))
+            connection.sendall(REQUEST.pack(self.address.password, CONVERSATION, 0, 0, 0))
             if connection.recv(len(self.address.countersign), socket.MSG_WAITALL) != self.address.countersign:
                 raise EOFError
             return Descriptor(connection.detach())

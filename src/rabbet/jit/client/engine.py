@@ -1,11 +1,14 @@
 """The life of a JIT's modules: added, started when they are first reached, and removed once no call is in them."""
 
+import ctypes
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+from rabbet.jit.client.archives import Archive, NeedsMember
 from rabbet.jit.client.ffi.callbacks import Callback
 from rabbet.jit.client.interposition import left_to_libraries
+from rabbet.jit.client.liveness import is_obsolete, may_start_threads
 from rabbet.jit.client.loader import Loader, UnforeseenUse
 from rabbet.jit.client.namespace import Namespace, Override, UndefinedSymbol
 from rabbet.jit.client.placement import JitContext
@@ -24,8 +27,11 @@ class Engine:
 
     def __init__(self, context: JitContext, *, eager: bool) -> None:
         self.context, self.namespace, self.loader = context, Namespace(), Loader(context)
-        self.epoch = 0
+        self.epoch = ctypes.c_uint64()
         """Counts the changes after which a function or variable object must look its name up again."""
+        self.has_other_callers = False
+        """Code may run without a call from Python: a function's address has been given out, or threads may start."""
+        self._archives: list[Archive] = []
         self.calls: set[object] = set()
         """A token for each call from Python that is running."""
         self.removals: list[tuple[set[object], JitModule | None]] = []
@@ -54,27 +60,57 @@ class Engine:
                 self.context.libraries.shared |= module.left_to_libraries
                 overrides = self.namespace.admit(module, replace=replace)
                 self._offer_libcalls(module.summary.definitions)
+                self.has_other_callers = self.has_other_callers or may_start_threads(module)
                 # Code that is running may call these at any moment.
-                if in_use := [override.symbol for override in overrides if override.symbol.fixed]:
+                if in_use := [override.symbol for override in overrides if override.fixed]:
                     self._forget_checks()
                     self.start(in_use)
                 if module.summary.has_structors:
                     self._awaiting_constructors[module] = None
                 self._run_waiting_constructors(module)
             except BaseException:
-                for symbol, definers, _ in overrides:
+                for symbol, definers, _, fixed in overrides:
                     symbol.definers = [module, *definers]
+                    if fixed and symbol.fixed is not fixed:
+                        self.namespace.set_fixed(symbol, fixed)
                 try:
                     self._discard(module)
                 finally:
-                    for symbol, _, generation in overrides:
+                    for symbol, _, generation, _ in overrides:
                         symbol.generation = generation
                 raise
+            for symbol, _, _, fixed in overrides:
+                if fixed and not fixed.definition.is_function:
+                    self.loader.relink(symbol)
+            self._drop_obsolete(dict.fromkeys(old for override in overrides for old in override.definers))
         return module
+
+    def add_archive(self, archive: Archive) -> None:
+        with self.opened():
+            self._archives.append(archive)
+            self._run_waiting_constructors()
+
+    def remove_archive(self, archive: Archive) -> None:
+        with self.lock:
+            # An earlier member has asked for a later one.
+            for module in archive.modules:
+                self.remove(module)
+            self._archives = [other for other in self._archives if other is not archive]
+
+    def add_member_for(self, name: str) -> None:
+        """If it is undefined, and an archive has it."""
+        symbol = self.namespace.symbols.get(name)
+        if not (symbol and (symbol.definers or symbol.given is not None)) and (needed := self._member_for(name)):
+            self._add_member(needed)
 
     def define(self, name: str, value: int | Callback) -> None:
         with self.opened():
-            self.namespace.give(name, value)
+            old = getattr(self.namespace.symbols.get(name), "given", None)
+            if moved := self.namespace.give(name, value):
+                self.context.keep(old)  # A call that is running may be on its way there.
+                self.loader.relink(moved)
+            if old is not None:
+                self.epoch.value += 1
             self._offer_libcalls([name])
             self._run_waiting_constructors()
 
@@ -97,7 +133,7 @@ class Engine:
             self._is_finished = True
             if not self._is_closed and any(module.summary.needs_loader for module in self.loader.loaded):
                 self._is_closed = True
-                self.epoch += 1
+                self.epoch.value += 1
                 run_destructors(self.context, list(self.loader.loaded))
 
     def start(self, symbols: Sequence[JitSymbol] = (), modules: Sequence[JitModule] = ()) -> None:
@@ -133,12 +169,30 @@ class Engine:
     def _load(self, symbols: Sequence[JitSymbol], modules: Sequence[JitModule]) -> tuple[Reachability, list[JitModule]]:
         while True:
             reach = Reachability(self.namespace, self._find_outside, self.loader.imports_of)
-            for symbol in symbols:
-                reach.from_symbol(symbol)
-            for module in modules:
-                reach.from_part(module, EAGER)
+            try:
+                for symbol in symbols:
+                    reach.from_symbol(symbol)
+                for module in modules:
+                    reach.from_part(module, EAGER)
+            except NeedsMember as needed:
+                self._add_member(needed)
+                continue
             with suppress(UnforeseenUse):
                 return reach, self.loader.load(reach, symbols)
+
+    def _member_for(self, name: str) -> NeedsMember | None:
+        return next((NeedsMember(each, each.index[name]) for each in self._archives if name in each.index), None)
+
+    def _add_member(self, needed: NeedsMember) -> None:
+        archive, member = needed.archive, needed.member
+        position = len(archive.modules)
+        archive.strike(member)
+        archive.modules.insert(position, self.add(*member, archive.options, replace=False))
+
+    def _drop_obsolete(self, replaced: Iterable[JitModule]) -> None:
+        for module in () if self.has_other_callers else replaced:
+            if module in self.namespace.modules and is_obsolete(module, self.namespace.symbols):
+                self._discard(module)
 
     def _offer_libcalls(self, names: Iterable[str]) -> None:
         """If any name is a libcall, have functions that are looked up but not yet called bound again, to find it."""
@@ -174,11 +228,13 @@ class Engine:
             self.loader.forget(module)
 
     def _schedule_removal(self, module: JitModule | None) -> None:
-        self.epoch += 1
+        self.epoch.value += 1
         self.removals.append((self.calls.copy(), module))
         self.free_removed()
 
-    def _find_outside(self, name: str) -> int:
+    def _find_outside(self, name: str, is_weak: bool) -> int:
+        if not is_weak and (needed := self._member_for(name)):
+            raise needed
         return self.context.runtime.thread_atexit if name in _THREAD_ATEXIT else self.context.libraries.find(name)
 
     def _run_waiting_constructors(self, newcomer: JitModule | None = None) -> None:
@@ -197,6 +253,6 @@ class Engine:
 
     def _forget_checks(self) -> None:
         """Have the next look-ups walk all that they reach again."""
-        self.epoch += 1
+        self.epoch.value += 1
         for module in self.loader.loaded:
             module.checked.clear()

@@ -1,13 +1,20 @@
 """What a JIT hands out: units, functions and variables. Each keeps its JIT alive, and knows when its code has gone."""
 
 import ctypes
-from typing import Any, NamedTuple
+import weakref
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple, NoReturn, Self
 
+from rabbet.jit.client.archives import Archive
 from rabbet.jit.client.engine import Engine
 from rabbet.jit.client.ffi.callbacks import Callback
-from rabbet.jit.client.ffi.calls import PLAIN_CALL, Caller, conversions_by_hand
+from rabbet.jit.client.ffi.calls import PLAIN_CALL, Caller, conversions_by_hand, raise_what_went_wrong
 from rabbet.jit.client.ffi.conversions import BadValue, conversions_of, read_value, writes_of
+from rabbet.jit.client.ffi.direct_calls import DirectCall, types_of
+from rabbet.jit.client.ffi.elements import with_elements
 from rabbet.jit.client.symbols import JitModule, JitSymbol
+from rabbet.jit.protocol import requests
 from rabbet.jit.protocol.summary import Definition
 from rabbet.llvm.shapes import Shape, Signature
 from rabbet.system.arguments import as_text
@@ -28,6 +35,7 @@ def look_up(engine: Engine, name: str) -> Found:
     if not isinstance(name, str):
         raise UsageError(f"a symbol's name must be a str, not {name!r}")
     as_text("name", name)
+    engine.add_member_for(name)
     symbol = engine.namespace.symbols.get(name)
     if symbol and symbol.definition:
         engine.start([symbol])
@@ -36,13 +44,12 @@ def look_up(engine: Engine, name: str) -> Found:
             raise engine.namespace.undefined(name)
         is_thread_local = symbol.definition.is_thread_local
         address = symbol.winner.placed.thread_local(name) if is_thread_local else symbol.fixed.address
-        return Found(address, symbol.definition.type, symbol, symbol.definition)
+        return Found(address, symbol.definition.type or _declared(engine, name), symbol, symbol.definition)
     for module in engine.namespace.modules:
         if name in module.left_to_libraries:
             definition = module.summary.definitions[name]
             return Found(engine.context.libraries.find(name), definition.type, None, definition)
-    declarations = (module.summary.imports.get(name) for module in engine.namespace.modules)
-    declared = next((found.type for found in declarations if found), None)
+    declared = _declared(engine, name)
     if symbol and symbol.given is not None:
         address = symbol.given.address_for(declared) if isinstance(symbol.given, Callback) else symbol.given
         return Found(address, declared, symbol, None)
@@ -52,15 +59,41 @@ def look_up(engine: Engine, name: str) -> Found:
     return Found(address, declared, None, None)
 
 
-class Unit:
-    """A module that has been added to a JIT."""
+def _declared(engine: Engine, name: str) -> Shape | Signature | None:
+    declarations = (module.summary.imports.get(name) for module in engine.namespace.modules)
+    return next((found.type for found in declarations if found and found.type), None)
 
-    def __init__(self, owner: object, engine: Engine, module: JitModule) -> None:
+
+def note_address_given(engine: Engine, found: Found) -> int:
+    """From now on it may be used where no one can see that."""
+    if found.definition and found.definition.is_function:
+        engine.has_other_callers = True
+    elif found.symbol:
+        found.symbol.note_address_given()
+    return found.address
+
+
+class Unit:
+    """A module, an object or an archive that has been added to a JIT."""
+
+    def __init__(self, owner: object, engine: Engine, module: JitModule | Archive) -> None:
         self._owner, self._engine, self._member = owner, engine, module
 
     def remove(self) -> None:
         """Run its destructors and free its memory, as soon as the calls that are running now have returned."""
-        self._engine.remove(self._member)
+        if isinstance(self._member, Archive):
+            self._engine.remove_archive(self._member)
+        else:
+            self._engine.remove(self._member)
+
+    def to_object(self) -> bytes:
+        """All of it as one optimized, position-independent ELF object, for a linker or another JIT."""
+        with self._engine.opened():
+            if isinstance(self._member, Archive):
+                raise UsageError(f"{self._member.name} is an archive, and so no single object")
+            if self._member not in self._engine.namespace.modules:
+                raise RabbetError(f"{self._member.name} has been removed, or all of it has been replaced")
+            return self._engine.context.server.call(requests.CompileModule(self._member.number))
 
     def __repr__(self) -> str:
         return f"<Unit {self._member.name}>"
@@ -73,13 +106,13 @@ class _Named:
         self.name, self._owner, self._engine = name, owner, engine
         with engine.opened():
             self._found = look_up(engine, name)
-            self._epoch = engine.epoch
+            self._epoch = engine.epoch.value
             self._generation = self._found.symbol.generation if self._found.symbol else 0
 
     @property
     def address(self) -> int:
         with self._engine.opened():
-            return self._look_up_again().address
+            return note_address_given(self._engine, self._look_up_again())
 
     def _look_up_again(self) -> Found:
         symbol = self._found.symbol
@@ -94,13 +127,19 @@ class _Named:
         return f"<{type(self).__name__} {self.name}: {self._found.type}>"
 
 
-class Function(_Named):
-    """Calls a function of a JIT, without the GIL."""
+class Function(_Named, partial[Any]):
+    """Calls a function of a JIT, without the GIL. As a `partial`, it can do that without running any Python code."""
 
-    def __init__(self, owner: object, engine: Engine, name: str, signature: object) -> None:
-        super().__init__(owner, engine, name)
+    def __new__(cls, *_: object) -> Self:
+        return super().__new__(cls, print)
+
+    def __init__(self, owner: object, engine: Engine, name: str, signature: object, elements: Any) -> None:
+        _Named.__init__(self, owner, engine, name)
         declared, cure = self._found.type, "pass signature=ctypes.CFUNCTYPE(result, *parameters)"
-        if isinstance(declared, Shape):
+        definition = self._found.definition
+        if isinstance(declared, Shape) or (
+            declared is None and definition and definition.size and not definition.is_function
+        ):
             raise UsageError(f"'{name}' is a variable, not a function; use `variable`")
         if signature is not None:
             self._conversions = conversions_by_hand(name, signature, declared)
@@ -108,27 +147,61 @@ class Function(_Named):
             self._conversions = conversions_of(name, declared, cure)
         else:
             raise UsageError(f"no IR tells the signature of '{name}'; {cure}")
+        if elements is not None:
+            self._conversions = with_elements(name, self._conversions, elements)
         self._flags = getattr(signature, "_flags_", PLAIN_CALL)
-        self._caller = Caller(engine.context.runtime, name, self._found.address, self._conversions, self._flags)
+        self._caller: Caller | None = None
+        self._direct: DirectCall | None = None
+        if signature is None and declared and (types := types_of(declared)):
+            self._direct = DirectCall(
+                engine.context.runtime, types, (self, engine.calls, engine.removals), engine.epoch
+            )
+            self._direct.aim(self._found.address, self._epoch)
+        # A bound method would be a cycle, and the JIT is to close as soon as its last reference goes.
+        call = self._direct.call if self._direct else partial(_call_through, weakref.ref(self))
+        self.__setstate__((call, (), {}, vars(self)))  # type: ignore[attr-defined]
 
-    def __call__(self, *arguments: object) -> Any:
+    def __get__(self, *_: object) -> Self:
+        """As an attribute of a class it does not become a method, as a `partial` would."""
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"cannot copy or pickle '{self.name}', which belongs to its JIT")
+
+    def _call(self, arguments: Sequence[object]) -> Any:
         engine = self._engine
         # No lock: this adds its token and then reads the epoch, and removal does the reverse, so one sees the other.
         engine.calls.add(token := object())
         try:
-            if self._epoch != engine.epoch:
+            if self._epoch != engine.epoch.value or self._caller is None:
                 self._refresh()
-            return self._caller(arguments)
+            return self._caller(arguments)  # type: ignore[misc]
         finally:
             engine.calls.discard(token)
             if engine.removals:
                 engine.free_removed()
 
+    def _finish_call(self) -> None:
+        """After a direct call, if anything is left to do."""
+        try:
+            raise_what_went_wrong(self._engine.context.runtime)
+        finally:
+            if self._engine.removals:
+                self._engine.free_removed()
+
     def _refresh(self) -> None:
-        with self._engine.opened():
-            address = self._look_up_again().address
-            self._caller = Caller(self._engine.context.runtime, self.name, address, self._conversions, self._flags)
-            self._epoch = self._engine.epoch
+        address = self._found.address
+        if self._epoch != self._engine.epoch.value:
+            with self._engine.opened():
+                address = self._look_up_again().address
+                self._found, self._epoch = self._found._replace(address=address), self._engine.epoch.value
+        self._caller = Caller(self._engine.context.runtime, self.name, address, self._conversions, self._flags)
+        if self._direct:
+            self._direct.aim(address, self._epoch)
+
+
+def _call_through(function: "weakref.ref[Function]", *arguments: object) -> Any:
+    return function()._call(arguments)  # type: ignore[union-attr]
 
 
 class Variable(_Named):

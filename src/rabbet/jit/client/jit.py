@@ -7,7 +7,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any, Self
 
 from rabbet import arch
@@ -17,19 +17,22 @@ from rabbet.codegen.levels import LEVELS
 from rabbet.inputs.origins import origins_of
 from rabbet.inputs.sources import Format, Input, Source, open_input
 from rabbet.jit import addresses
+from rabbet.jit.client.archives import Archive
 from rabbet.jit.client.engine import Engine
 from rabbet.jit.client.ffi.callbacks import Callback
 from rabbet.jit.client.ffi.conversions import as_pointer
 from rabbet.jit.client.ffi.runtime import address_of
-from rabbet.jit.client.handles import Function, Unit, Variable, look_up, pin
+from rabbet.jit.client.handles import Function, Unit, Variable, look_up, note_address_given, pin
 from rabbet.jit.client.libraries import Libraries
 from rabbet.jit.client.placement import JitContext
-from rabbet.jit.files import is_shared_library
+from rabbet.jit.files import ImageFile
 from rabbet.jit.protocol import requests
 from rabbet.jit.protocol.settings import JitSettings
 from rabbet.jit.protocol.summary import ReadOptions
+from rabbet.system import archives, elf
 from rabbet.system.arguments import as_text, as_texts
 from rabbet.system.errors import RabbetError, UsageError
+from rabbet.system.files import read_file
 from rabbet.tasks.session import Session, SessionOptions
 from rabbet.toolchain.discovery import UNKNOWN
 
@@ -51,6 +54,7 @@ class JIT:
         opt_level: int | str = 2,
         optimize: str | None = None,
         eager: bool = False,
+        tiers: bool = True,
         jobs: int | None = None,
         libraries: Iterable[str | StrPath] = (),
         library_dirs: Iterable[StrPath] = (),
@@ -69,7 +73,7 @@ class JIT:
         del keywords["self"]
         self._options, self._optimize = BuildOptions.from_keywords(**keywords), optimize
         session = SessionOptions.from_keywords([UNKNOWN], **keywords)
-        settings = JitSettings.of(session, self._options.level, perf_map=perf_map)
+        settings = JitSettings.of(session, self._options.level, perf_map=perf_map, tiers=tiers and not eager)
         march = self._options.march
         self._read_options = ReadOptions(is_unit=True, march=march, processor=_processor(march, settings))
         found = Libraries(as_texts("libraries", libraries), as_texts("library_dirs", library_dirs))
@@ -94,11 +98,13 @@ class JIT:
         self._engine.close()
 
     def add(self, source: Source, *, expose: Iterable[str] | str = (), replace: bool = False) -> Unit:
-        """Add a module. `expose` names internals to make external, and `replace` lets it redefine functions."""
+        """Add a module, an object or an archive. `expose` names internals to export; `replace` lets it redefine."""
         self._engine.check_open()
         opened = open_input(source, next(self._inputs))
         if opened.format is Format.NATIVE:
-            raise UsageError(f"{opened.name} is {_native_cure(opened)}")
+            if expose:
+                raise UsageError(f"{opened.name} is native code, whose internal symbols cannot be exposed")
+            return self._add_native(opened, replace=bool(replace))
         for origin in origins_of([opened]) if opened.format is Format.BITCODE else ():
             origin.check(self._engine.context.settings.session.toolchain)
         is_source, level = opened.format is Format.SOURCE, self._options.level
@@ -112,20 +118,23 @@ class JIT:
         return Unit(self, self._engine, self._engine.add(opened.name, content, options, replace=bool(replace)))
 
     def define(self, name: str, value: Any) -> None:
-        """Give a name to a Python function, or to an address: an int, a ctypes value or an array."""
+        """Give a name to a Python function, or to an address: an int, a ctypes value or an array. Repeat at will."""
         name = as_text("name", name)
         with self._engine.opened():
             if callable(value) and not isinstance(value, Function | ctypes._CFuncPtr):  # type: ignore[attr-defined]
-                self._engine.define(name, Callback(name, value, self._engine.context.keep))
+                self._engine.define(name, Callback(name, value, self._engine.context))
             else:
                 self._engine.define(name, address_of(as_pointer(value)))  # type: ignore[arg-type]
                 self._engine.context.keep(value)
         if isinstance(value, Function | Variable):
             pin(value)
 
-    def function(self, name: str, *, signature: Any = None) -> Function:
-        """Its signature is read from the IR, unless one from `ctypes.CFUNCTYPE` is given."""
-        return Function(self, self._engine, name, signature)
+    def function(self, name: str, *, signature: Any = None, elements: Any = None) -> Function:
+        """Its signature is read from the IR, unless one from `ctypes.CFUNCTYPE` is given.
+
+        `elements` states what its pointers point at, as `{0: "float64"}`. Each buffer is then checked.
+        """
+        return Function(self, self._engine, name, signature, elements)
 
     def variable(self, name: str) -> Variable:
         return Variable(self, self._engine, name)
@@ -137,7 +146,7 @@ class JIT:
             # Compile now: a call through a bare address could not raise an exception.
             if found.symbol and found.symbol.winner and found.definition:
                 self._engine.loader.compile_now(found.symbol.winner, [found.definition.part])
-            return found.address
+            return note_address_given(self._engine, found)
 
     @property
     def stats(self) -> dict[str, int]:
@@ -146,6 +155,21 @@ class JIT:
             compiled, cached = self._engine.context.server.call(requests.GetCounts())
             parts = sum(len(module.summary.parts) for module in self._engine.namespace.modules)
         return {"parts": parts, "compiled": compiled, "cached": cached}
+
+    def _add_native(self, native: Input, *, replace: bool) -> Unit:
+        content = native.content or read_file(native.path or "")
+        if content.startswith(elf.MAGIC) and elf.is_object(content):
+            return Unit(self, self._engine, self._engine.add(native.name, content, self._read_options, replace=replace))
+        if not content.startswith((archives.MAGIC, archives.THIN_MAGIC)):
+            kind = "a shared library" if elf.is_shared_library(content) else "neither an object nor an archive"
+            raise UsageError(f"{native.name} is {kind}; give a shared library to the JIT as libraries=[path]")
+        if replace:
+            raise UsageError(
+                f"{native.name} is an archive, which supplies only what is undefined, and replaces nothing"
+            )
+        with closing(ImageFile(native.name, b"" if native.path else content)) as file:
+            self._engine.add_archive(archive := Archive(native.name, native.path or file.path, self._read_options))
+        return Unit(self, self._engine, archive)
 
     def _compile_source(self, source: Input) -> bytes:
         from rabbet.inputs.loading import load_modules
@@ -164,12 +188,6 @@ def _processor(march: str | None, settings: JitSettings) -> object:
     from rabbet.codegen.processors import describe_processor
 
     return describe_processor(settings.session.toolchain, HOST_TRIPLE, march)
-
-
-def _native_cure(native: Input) -> str:
-    if native.path and is_shared_library(native.path):
-        return "a shared library; give it to the JIT as libraries=[path]"
-    return "native code; build a shared library of it, and give that to the JIT as libraries=[path]"
 
 
 @atexit.register

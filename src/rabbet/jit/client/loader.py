@@ -34,6 +34,8 @@ class Loader:
         """The numbers for the next `Release`."""
         self._orphans: list[StubBlock] = []
         """The stubs of unloaded modules."""
+        self._redirected: set[int] = set()
+        """The addresses that lead to another module's definition."""
         self._dead_end: StubBlock | None = None
         """A stub of no module, whose first call is an error."""
 
@@ -73,6 +75,18 @@ class Loader:
         for first in (number for part in parts for number in module.summary.parts[part].stubs[:1]):
             self._context.runtime.fetch(stubs.home, stubs.address(first))
 
+    def relink(self, symbol: JitSymbol) -> None:
+        """The symbol has a new address. Each function that uses it is linked anew at its next call."""
+        for module in (user for user in symbol.users if user in self.loaded):
+            parts = [at for at, part in enumerate(module.summary.parts) if at != EAGER and symbol.name in part.uses]
+            address = {symbol.name: _address_for(module, symbol.name, symbol)}
+            self._server.call(requests.Relink(module.placed.instance, parts, address))
+            for number in (number for part in parts for number in module.summary.parts[part].stubs):
+                stub = module.placed.stubs.address(number)
+                # The stub of a function that has been replaced leads to the replacement.
+                if stub not in self._redirected:
+                    self._context.runtime.write_jump(stub, stub + arch.host_stubs().JUMP_BYTES)
+
     def cut_off(self, symbols: Iterable[JitSymbol], module: JitModule) -> None:
         """Make the addresses that still lead to a removed module lead to an error."""
         for symbol in symbols:
@@ -82,6 +96,7 @@ class Loader:
                     self._dead_end = StubBlock(self._context, 1, owner, owner, home)
                 self._context.runtime.write_jump(fixed.address, self._dead_end.address(0))
                 fixed.leads_to = None
+                self._redirected.add(fixed.address)
 
     def unload(self, modules: Sequence[JitModule]) -> None:
         for module in reversed(modules):
@@ -103,12 +118,15 @@ class Loader:
         """Free the stubs of unloaded modules, unless one of them is still a symbol's address."""
         for stubs in [stubs for stubs in self._orphans if not stubs.fixed_count]:
             self._orphans.remove(stubs)
+            self._redirected.difference_update(map(stubs.address, range(stubs.count)))
             self._context.runtime.uninstall(stubs.owner)
             self._to_release.append(stubs.owner)
 
     def shut_down(self) -> None:
         for stubs in filter(None, (*self._orphans, self._dead_end)):
             self._context.runtime.uninstall(stubs.owner)
+        for owner in self._context.gates:
+            self._context.runtime.uninstall(owner)
         self._server.close()
 
     def _take_releases(self) -> list[int]:
@@ -186,6 +204,8 @@ class Loader:
                 if isinstance(link, JitSymbol):
                     module.bound[name] = link
                     link.users.add(module)
+                    if module.summary.escaping is None or name in module.summary.escaping:
+                        link.note_address_given()
                 elif link is not None:
                     module.bound[name] = None
         for module, libcalls in reach.presumed.items():
@@ -202,7 +222,9 @@ class Loader:
                 if stubs:
                     stubs.fixed_count += 1
             elif fixed.leads_to is not winner:
+                self._redirected.add(fixed.address)
                 if address == fixed.address:  # Its first owner wins again, so the jump must fall through.
+                    self._redirected.remove(address)
                     address += arch.host_stubs().JUMP_BYTES
                 self._context.runtime.write_jump(fixed.address, address)
                 fixed.leads_to = winner

@@ -17,7 +17,7 @@ from rabbet.jit.files import ImageFile
 from rabbet.jit.protocol import requests
 from rabbet.jit.protocol.settings import JitSettings
 from rabbet.jit.protocol.summary import EAGER, Adaptation, Instance, ModuleSummary
-from rabbet.jit.protocol.wire import Chunk
+from rabbet.jit.protocol.wire import GATE, Chunk
 from rabbet.llvm.module import OVERRIDDEN
 from rabbet.llvm.values import Visibility
 from rabbet.system import elf
@@ -34,12 +34,24 @@ class JitContext:
         self.settings, self.libraries = settings, libraries
         needs_runtime = Runtime.loaded is None
         self.server = Connection(requests.Startup(settings, arena, libraries.library_calls(), needs_runtime))
+        self.gates: list[int] = []
+        """Their owners."""
         self._kept: dict[int, object] = {}
 
     def keep(self, value: object) -> None:
         """Keep a value alive as long as the JIT, since native code has been given its address."""
         if not isinstance(value, int | float | None):
             self._kept[id(value)] = value
+
+    def gate_to(self, closure: int) -> int:
+        """An address that leads to a callback's closure, unless the call from Python has been interrupted."""
+        stubs = arch.host_stubs()
+        owner, home = self.server.call(requests.Reserve(stubs.offset_of(1)))
+        data = self.server.address._replace(password=closure.to_bytes(8, "little")).home_data(GATE)
+        code = stubs.block(1, data, self.runtime.first_call)
+        self.runtime.install(Chunk(owner, range(home, home + len(code)), code).message())
+        self.gates.append(owner)
+        return home + stubs.offset_of(0)
 
     @cached_property
     def runtime(self) -> Runtime:
@@ -51,7 +63,7 @@ class StubBlock:
     """A block of stubs. It outlives its module while any of them is the address of a symbol."""
 
     def __init__(self, context: JitContext, count: int, instance: int, owner: int, home: int) -> None:
-        self.owner, self.home = owner, home
+        self.owner, self.home, self.count = owner, home, count
         self.fixed_count = 0
         code = arch.host_stubs().block(count, context.server.address.home_data(instance), context.runtime.first_call)
         context.runtime.install(Chunk(owner, range(home, home + len(code)), code).message())
@@ -139,7 +151,12 @@ class Placement:
         line += LinkLine.of_flags(flags)
         line += LinkLine(Input(provider._name, Format.NATIVE, bytes(provider._image)) for provider in providers)
         line += LinkLine(Input(path, Format.NATIVE, b"", path) for path in self._context.libraries.paths)
-        image = link_image(line, LinkOptions(Product.SHARED_LIBRARY), self._context.settings.session.toolchain)
+        try:
+            image = link_image(line, LinkOptions(Product.SHARED_LIBRARY), self._context.settings.session.toolchain)
+        except RabbetError as error:
+            if self._summary.is_native:
+                raise RabbetError(f"cannot load {self._name}; an object must be compiled with -fPIC\n{error}") from None
+            raise
         self._addresses = {name: address for name, address, _ in elf.defined_symbols(image)}
         self._image = bytearray(image)
 

@@ -12,6 +12,9 @@ from rabbet.system.errors import RabbetError
 Referent = JitSymbol | int | None
 """What a name means: a symbol of the JIT, an address outside it, or None for a module's own local."""
 
+FindOutside = Callable[[str, bool], int]
+"""Gives the address of a name that no module defines, or 0. It is told whether the reference is weak."""
+
 ImportsOf = Callable[[Sequence[tuple[JitModule, int]]], list[list[str]]]
 """Compiles parts, and tells the undefined symbols of each one's object."""
 
@@ -19,7 +22,7 @@ ImportsOf = Callable[[Sequence[tuple[JitModule, int]]], list[list[str]]]
 class Reachability:
     """One walk along the uses of parts. It records what must be loaded and bound, and changes nothing."""
 
-    def __init__(self, namespace: Namespace, find_outside: Callable[[str], int], imports_of: ImportsOf | None) -> None:
+    def __init__(self, namespace: Namespace, find_outside: FindOutside, imports_of: ImportsOf | None) -> None:
         """Without `imports_of`, it follows only the names in the IR."""
         self._namespace, self._find_outside, self._imports_of = namespace, find_outside, imports_of
         self._libcalls = list(libcalls_in(namespace)) if imports_of else []
@@ -117,7 +120,7 @@ class Reachability:
         elif name in module.bound:
             raise self._namespace.undefined(name, _describe(module, part))
         elif not is_linkers_own(name):
-            links[name] = address = self._find_outside(name)
+            links[name] = address = self._find_outside(name, bool(imported and imported.is_weak))
             if not address and not (imported and imported.is_weak):
                 raise self._namespace.undefined(name, _describe(module, part))
 

@@ -25,6 +25,8 @@ class JitModule:
         """Names that its eager part's object uses, though its IR does not."""
         self.presumed: set[JitSymbol] = set()
         """The libcalls that code generation may have added to it."""
+        self.has_given_address = False
+        """Python or another module may hold the address of one of its variables."""
         self.failure = ""
         """Why a constructor of it failed, if one did."""
 
@@ -54,6 +56,10 @@ class JitSymbol:
     @property
     def winner(self) -> JitModule | None:
         return self.definers[0] if self.definers and self.given is None else None
+
+    def note_address_given(self) -> None:
+        if self.winner and self.definition and self.definition.stub is None:
+            self.winner.has_given_address = True
 
     @property
     def is_used(self) -> bool:

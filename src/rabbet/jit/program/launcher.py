@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from rabbet.jit.files import ImageFile, is_being_debugged
 from rabbet.jit.program.executable_cache import Executable, ExecutableCache
 from rabbet.jit.protocol.settings import JitSettings
-from rabbet.jit.protocol.wire import Address, Chunk, FirstCall, listen, value_of
+from rabbet.jit.protocol.wire import Address, Chunk, FirstCall, Want, listen, value_of
 from rabbet.jit.server.loop import ServerLoop, server_process
 from rabbet.linker.line import LinkLine
 from rabbet.runtimes import output_of, start_compiling
@@ -89,12 +89,26 @@ class _Launch:
             server.serve((), _POLL_MILLISECONDS)
         if is_debugged and not self._settings.perf_map:
             os.unlink(self._file.path)
+        if "_program" in vars(self) and (store := self._session.cache.store):
+            self._optimize_for_next_run(store.directory)
+
+    def _optimize_for_next_run(self, cache_directory: str) -> None:
+        """The next run links in what is optimized. This stops if the cache is removed meanwhile."""
+        self._session.pool.yield_cores()
+        with suppress(OSError):
+            held = os.open(cache_directory, os.O_PATH)
+            for upgrade in self._program.compiler.optimize_all_called():
+                while not upgrade.is_settled:
+                    if not os.fstat(held).st_nlink:
+                        return
+                    self._session.pool.step()
 
     def first_call(self, request: FirstCall) -> Flow[Chunk]:
         self._cache.note_growth()
         chunk = yield from self._program.first_call(request)
         with suppress(RabbetError):  # The file could be written at the start; a failure now must not stop the program.
-            self._write_stats()
+            if request.want == Want.ANY_CODE:
+                self._write_stats()
         return chunk
 
     @cached_property

@@ -12,6 +12,7 @@ from rabbet.jit.protocol.summary import EAGER, ReadOptions
 from rabbet.jit.protocol.wire import Chunk, FirstCall
 from rabbet.jit.server.chunk_linker import ChunkLinker
 from rabbet.jit.server.lazy_compiler import LazyCompiler, LazyModule
+from rabbet.jit.server.upgrades import Upgrades
 from rabbet.jit.worker.part_codegen import warm_up
 from rabbet.linker.line import LinkLine, Object
 from rabbet.llvm.context import load_library
@@ -39,7 +40,9 @@ class LazyProgram:
         ]
         self._linker = cache(partial(ChunkLinker, settings))
         self._lowest = BASE
-        self._places: dict[tuple[int, int], int] = {}
+        self._places: dict[tuple[int, int, int], int] = {}
+        """By module, part, and the hash of its object."""
+        self._upgrades = Upgrades(self.compiler, self._link)
 
     def link(self, name: str, kept: ExecutableCache, runtime: Callable[[], bytes]) -> Flow[Executable | Fallback]:
         """The executable, or why the program cannot run lazily. `runtime` gives the object of `runtimes/program.c`."""
@@ -77,12 +80,12 @@ class LazyProgram:
 
     def first_call(self, request: FirstCall) -> Flow[Chunk]:
         modules = yield from self._modules()
+        return (yield from self._upgrades.answer(modules[request.instance - 1], request))
+
+    def _link(self, request: FirstCall, code: bytes) -> Chunk:
         number = request.instance - 1
-        module = modules[number]
-        part = module.part_behind(request.stub)
-        compiling = self.compiler.object_of(module, part)
-        linker, (*tables, library_calls) = self._linker(), self._tables
-        code = yield from compiling
+        module = self._readings[number].result()
+        part, (*tables, library_calls) = module.part_behind(request.stub), self._tables
         addresses = memoryview(request.table).cast("Q")
 
         def resolve(name: str) -> int | None:
@@ -90,8 +93,8 @@ class LazyProgram:
                 return addresses[tables[number][name]]
             return (addresses[library_calls[name]] or None) if name in library_calls else None
 
-        place = partial(self._place, (number, part))
-        return linker.link_lazy_part(module, part, code, resolve, place, request)
+        place = partial(self._place, (number, part, hash(code)))
+        return self._linker().link_lazy_part(module, part, code, resolve, place, request)
 
     def _get_ready(self) -> None:
         """Warm up a worker and JITLink while the modules are being read, which mostly takes one core."""
@@ -122,7 +125,7 @@ class LazyProgram:
             start += len(names)
         return tables
 
-    def _place(self, part: tuple[int, int], size: int) -> int:
+    def _place(self, part: tuple[int, int, int], size: int) -> int:
         """Parts go downwards from the executable. Each keeps its address, whichever thread or fork asks for it."""
         if part not in self._places:
             if BASE - self._lowest + size > _ARENA_BYTES:

@@ -70,6 +70,20 @@ class CompileEagerPart(Request[bytes]):
     adaptation: Adaptation
 
 
+class CompileModule(Request[bytes]):
+    """Get all of a module as one position-independent object."""
+
+    module: int
+
+
+class Relink(Request[None]):
+    """These parts of an instance are to be linked anew at their next first call, since an address has changed."""
+
+    instance: int
+    parts: Sequence[int]
+    addresses: Mapping[str, int]
+
+
 class ListImports(Request[list[list[str]]]):
     """Compile parts, each given by its module's number and its own, and get the undefined symbols of each object."""
 

@@ -13,8 +13,15 @@ class JitSettings(NamedTuple):
     session: SessionOptions
     level: Level
     perf_map: bool
+    tiers: bool = False
+    """Whether functions are first compiled quickly."""
 
     @classmethod
-    def of(cls, session: SessionOptions, level: Level, *, perf_map: bool) -> Self:
+    def of(cls, session: SessionOptions, level: Level, *, perf_map: bool, tiers: bool) -> Self:
         """The number of jobs is fixed here, so that a server takes no slots from `make -j`."""
-        return cls(session._replace(jobs=session.jobs or usable_cpus(), may_fork=True), level, perf_map)
+        return cls(
+            session._replace(jobs=session.jobs or usable_cpus(), may_fork=True),
+            level,
+            perf_map,
+            tiers and bool(level.code_generation),
+        )

@@ -113,6 +113,10 @@ class ModuleSummary(NamedTuple):
     """Why the cutter could not cut it, if that is so."""
     plain_names: dict[str, str]
     """For each import that `.symver` gives a version: its name in the IR."""
+    escaping: frozenset[str] | None = None
+    """For a small unit: the symbols whose addresses it may pass on."""
+    is_native: bool = False
+    """It is an object file."""
 
 
 class ReadOptions(NamedTuple):

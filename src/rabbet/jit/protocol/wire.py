@@ -1,5 +1,6 @@
 """The server's socket, and the first calls that pass over it. `runtimes/first_call.h` has the same layouts in C."""
 
+import enum
 import mmap
 import os
 import socket
@@ -11,16 +12,35 @@ from rabbet.system.errors import warn
 from rabbet.tasks.task import Outcome
 from rabbet.tasks.workers import channel
 
-REQUEST = struct.Struct("<16s3Q")
-"""What opens each connection: the password, the instance, the stub's offset, and the size of the table that follows."""
+REQUEST = struct.Struct("<16sQ2IQ")
+"""What opens each connection: the password, the instance, the stub's offset, the `Want`, and the next table's size."""
 CONVERSATION = 0
 """In the place of an instance: the connection stays open, and carries the pickled records of `requests.py`."""
+
+GATE = 2**64 - 1
+"""In the place of a home's instance: its stub leads to no server, but to the callback whose address is the password."""
 
 LISTENER, LIFELINE = 3, 4
 """The descriptors that the server of a `rabbet.JIT` starts with. It ends when the lifeline, a pipe, is closed."""
 
 _UNIX_FAMILY = b"\1\0"
-_CHUNK = struct.Struct("<104x16s11Q")
+_CHUNK = struct.Struct("<160x16s13Q")
+
+
+HOOK = ".rabbet.hook"
+"""The symbol of the constant through which quick code reaches the runtime."""
+
+
+class Want(enum.IntEnum):
+    """What the runtime asks for. Only the first two wait for a compiler."""
+
+    ANY_CODE = 0
+    OPTIMIZED = 1
+    UPGRADE = 2
+    """The function has become hot. This and the next two are answered with any optimized code that is ready."""
+    NEWS = 3
+    EXIT = 4
+    """Plus the number of an exit: a frame has been in that loop for long."""
 
 
 class Address(NamedTuple):
@@ -36,7 +56,7 @@ class Address(NamedTuple):
 
     def home_data(self, instance: int) -> bytes:
         """The end of `struct home`, which a block of stubs starts with."""
-        return _UNIX_FAMILY + self.name + REQUEST.pack(self.password, instance, 0, 0) + self.countersign
+        return _UNIX_FAMILY + self.name + REQUEST.pack(self.password, instance, 0, 0, 0) + self.countersign
 
 
 class FirstCall(NamedTuple):
@@ -48,6 +68,7 @@ class FirstCall(NamedTuple):
     table: bytes
     """For `rabbet run`: the executable's table of addresses."""
     process: int
+    want: int = Want.ANY_CODE
 
 
 class Chunk(NamedTuple):
@@ -63,6 +84,10 @@ class Chunk(NamedTuple):
     debug_object: bytes = b""
     jumps: Sequence[tuple[int, int]] = ()
     """The offset of each stub that is now to jump into it, and the target."""
+    hook: int = 0
+    """For quick code: the address of `HOOK`."""
+    exit: int = 0
+    """For a continuation, which no stub is to jump into: the number of its exit."""
 
     @classmethod
     def of_error(cls, error: object) -> Self:
@@ -72,7 +97,7 @@ class Chunk(NamedTuple):
         tail = [*(struct.pack("<2Q", *jump) for jump in self.jumps), self.debug_object, self.content]
         places = (self.pages.start, len(self.pages), self.writable.start, len(self.writable), self.frames)
         size = _CHUNK.size + sum(map(len, tail))
-        counts = (len(self.jumps), len(self.debug_object), len(self.content))
+        counts = (self.hook, self.exit, len(self.jumps), len(self.debug_object), len(self.content))
         return b"".join([_CHUNK.pack(countersign, size, self.owner, mmap.PAGESIZE, *places, *counts), *tail])
 
 

@@ -8,8 +8,9 @@ from rabbet import arch
 from rabbet.cutter.promoted_names import SUFFIX, with_original_names
 from rabbet.jit.protocol.settings import JitSettings
 from rabbet.jit.protocol.summary import ITSELF
-from rabbet.jit.protocol.wire import Chunk, FirstCall
+from rabbet.jit.protocol.wire import HOOK, Chunk, FirstCall
 from rabbet.jit.server.lazy_compiler import LazyModule
+from rabbet.jit.worker.part_codegen import is_quick
 from rabbet.llvm.orc import Linked, ObjectLinker
 from rabbet.system import elf
 from rabbet.system.errors import ModuleError
@@ -36,8 +37,10 @@ class ChunkLinker:
         stubs = {number: module.summary.stubs[number] for number in module.summary.parts[part].stubs}
         # If all functions began a page, they would compete for a few sets of the instruction cache.
         indent = (1 + part * _SCATTER % (_LINES_IN_PAGE - 1)) * _LINE_BYTES
-        linked = self.link(module.subject(part), code, list(stubs.values()), resolve, place, indent)
-        chunk, offset_of = chunk_of(linked, call.instance), arch.host_stubs().offset_of
+        wanted = [*stubs.values(), *([HOOK] if is_quick(code) else [])]
+        linked = self.link(module.subject(part), code, wanted, resolve, place, indent)
+        chunk = chunk_of(linked, call.instance)._replace(hook=linked.symbols.get(HOOK, 0))
+        offset_of = arch.host_stubs().offset_of
         if self._writes_perf_map:
             _add_to_perf_map(call.process, chunk.debug_object)
         return chunk._replace(jumps=[(offset_of(number), linked.symbols[name]) for number, name in stubs.items()])

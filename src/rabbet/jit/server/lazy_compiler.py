@@ -3,6 +3,7 @@
 import itertools
 import math
 import pickle
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -12,17 +13,19 @@ from rabbet.cutter.extract.hollow_module import Content, HollowModule, Renaming
 from rabbet.cutter.model import is_users
 from rabbet.cutter.promoted_names import SUFFIX
 from rabbet.jit.protocol.settings import JitSettings
-from rabbet.jit.protocol.summary import EAGER, Adaptation, Binding, ReadOptions
+from rabbet.jit.protocol.summary import EAGER, Adaptation, Binding, ModuleSummary, ReadOptions
 from rabbet.jit.server.bundles import Bundle
 from rabbet.jit.server.speculation import Speculator
 from rabbet.jit.worker import part_codegen
 from rabbet.jit.worker.input_module import SummarizedInput, read_and_compile, read_input
+from rabbet.jit.worker.part_codegen import OPTIMIZED, QUICK
+from rabbet.llvm.library_calls import library_calls_here
 from rabbet.system.errors import RabbetError
 from rabbet.tasks.cache.results import ResultCache
 from rabbet.tasks.cache.tiers import private
 from rabbet.tasks.flows import Flow, Promise
 from rabbet.tasks.session import Session
-from rabbet.tasks.task import Resident, Task
+from rabbet.tasks.task import Outcome, Resident, Task
 
 # Below this many bytes, reading a module again costs less than caching its summary.
 _WORTH_KEEPING = 8 << 10
@@ -43,6 +46,7 @@ class LazyModule:
     def __init__(self, number: int, name: str, key: bytes, read: SummarizedInput, options: ReadOptions) -> None:
         self.number, self.name, self.key, self.options = number, name, key, options
         self.summary, self.recipe, bitcode, _ = read
+        self.content = bitcode
         self.make_hollow = self.recipe.hollow_maker(bitcode)
         self.hollow = Resident(self.make_hollow) if len(bitcode) >= _WORTH_A_RESIDENT else None
         self.is_new = False
@@ -50,6 +54,10 @@ class LazyModule:
         self.bundle: Bundle | None = None
         self.shards: dict[int, Promise[bytes]] = {}
         self.objects: dict[int, Promise[bytes]] = {}
+        """The first for each part, which may be quick."""
+        self.upgrades: dict[tuple[int, int], Promise[bytes]] = {}
+        """By part and version, for the quick ones."""
+        self.called: dict[int, None] = {}
 
     def part_behind(self, stub_offset: int) -> int:
         return self.summary.definitions[self.summary.stubs[arch.host_stubs().number_at(stub_offset)]].part
@@ -76,6 +84,10 @@ class LazyCompiler:
         self._speculator: Speculator[PartId] = Speculator(self._count_callers)
         self._being_guessed: set[PartId] = set()
         self._dropped = 0
+        self._tiers = settings.tiers
+        self._hot: deque[tuple[LazyModule, int, int]] = deque()
+        """Upgrades that wait for a core."""
+        self._upgrading = 0
 
     def add_module(self, name: str, content: bytes, options: ReadOptions, key: bytes) -> Flow[LazyModule]:
         """`key` stands for the content and the options."""
@@ -97,6 +109,7 @@ class LazyCompiler:
         if summarized.compiled:
             module.objects[EAGER + 1] = Promise.of(self._count(module, EAGER + 1, summarized.compiled))
         self.modules[module.number] = module
+        self._tiers = self._tiers and _allows_tiers(module.summary)
         for exported, definition in module.summary.definitions.items():
             if definition.binding is Binding.STRONG:
                 self._exporters[exported] = module
@@ -124,6 +137,7 @@ class LazyCompiler:
 
     def object_of(self, module: LazyModule, part: int) -> Promise[bytes]:
         """For a part that is needed now."""
+        module.called[part] = None
         self._being_guessed.discard((module.number, part))
         self._speculator.note_call((module.number, part))
         if part not in module.objects or module.objects[part].has_failed:
@@ -131,7 +145,42 @@ class LazyCompiler:
         if part != EAGER and not module.objects[part].is_settled:
             self.expect(module, module.summary.parts[part].uses, _ANY_CALLEE_PROBABILITY)
         self._speculate()
-        return module.objects[part]
+        return module.upgrades[part, OPTIMIZED] if self._is_upgraded(module, part) else module.objects[part]
+
+    def optimized_now(self, module: LazyModule, part: int) -> Flow[bytes]:
+        if part not in module.objects or module.objects[part].has_failed:
+            self._start(module, part, OPTIMIZED)
+        if not part_codegen.is_quick(code := (yield from self.object_of(module, part))):
+            return code
+        upgrade = self.optimized_soon(module, part, OPTIMIZED)
+        if (hot := (module, part, OPTIMIZED)) in self._hot:
+            self._hot.remove(hot)
+            self._upgrade(*hot)
+        return (yield from upgrade)
+
+    def optimized_soon(self, module: LazyModule, part: int, version: int) -> Promise[bytes]:
+        """For a part that runs in its quick tier. It is compiled when a core is idle."""
+        if (part, version) not in module.upgrades:
+            module.upgrades[part, version] = Promise()
+            # A frame that waits for its continuation may be all that the program runs.
+            (self._hot.append if version == OPTIMIZED else self._hot.appendleft)((module, part, version))
+            self._speculate()
+        return module.upgrades[part, version]
+
+    def optimize_all_called(self) -> list[Promise[bytes]]:
+        """Once the program has ended: so that its next run finds them in the cache."""
+        self._speculator.forget(lambda _: True)
+        self._hot = deque(hot for hot in self._hot if hot[-1] == OPTIMIZED)
+        firsts = ((m, part, m.objects[part]) for m in self.modules.values() for part in m.called)
+        quick = [
+            (m, part)
+            for m, part, first in firsts
+            if first.outcome and part_codegen.is_quick(first.outcome.value or b"")
+        ]
+        self.jobs += 1  # No core need be kept free any more.
+        upgrades = [self.optimized_soon(module, part, OPTIMIZED) for module, part in quick]
+        self._speculate()
+        return upgrades
 
     def expect(self, module: LazyModule, names: Iterable[str], probability: float = 0.99) -> None:
         """Say that these functions are likely to be called soon."""
@@ -142,18 +191,26 @@ class LazyCompiler:
     def cached_object(self, module: LazyModule, part: int) -> bytes | None:
         return part_codegen.find_object(self._cache, self._shortcut(module, part))
 
-    def compile(self, module: LazyModule, part: int, adaptation: Adaptation) -> Flow[bytes]:
+    def compile(self, module: LazyModule, part: int, adaptation: Adaptation, version: int = OPTIMIZED) -> Flow[bytes]:
+        if module.summary.is_native:
+            return module.content
+        is_upgrade = (part, version) in module.upgrades
         # No key covers a file that assembly text includes.
         is_uncovered = part == EAGER and module.summary.reads_files
         cache = ResultCache(self._session.toolchain, None) if is_uncovered else self._cache
         # `rabbet run` links what the shortcuts lead to. A unit's eager part has none, as it depends on other units.
         has_shortcut = cache.store and (not module.options.is_unit or (part != EAGER and module.hollow))
         shortcut = self._shortcut(module, part) if has_shortcut else None
-        if shortcut and not module.is_new and (code := part_codegen.find_object(cache, shortcut)):
-            self.cached += 1
+        if (
+            shortcut
+            and version <= OPTIMIZED
+            and not module.is_new
+            and (code := part_codegen.find_object(cache, shortcut))
+        ):
+            self.cached += not is_upgrade
             return code
         summary = module.summary.parts[part]
-        job = part_codegen.PartJob(summary.content, summary.operands, adaptation, self._level, cache, shortcut)
+        job = part_codegen.PartJob(summary.content, summary.operands, adaptation, self._level, cache, shortcut, version)
         if module.hollow is None:
             call, resident = partial(part_codegen.compile_from_own, module.make_hollow, job), None
         elif summary.shard is None:
@@ -163,14 +220,48 @@ class LazyCompiler:
             call, resident = partial(part_codegen.compile_from_own, shard, job), None
         task = Task(call, "compile", module.subject(part), resident=resident, takes_toolchain=True)
         compiled = yield from self._session.run(task)
+        if is_upgrade:
+            if module.bundle and version == OPTIMIZED:
+                module.bundle.note_growth()
+            return compiled.code
         self._speculator.note_callees((module.number, part), self._parts_of(module, compiled.callees))
         self._speculate()
         return self._count(module, part, compiled)
 
-    def _start(self, module: LazyModule, part: int) -> Promise[bytes]:
-        adaptation = part_codegen.usual_adaptation(module.summary, module.options, part)
-        module.objects[part] = self._session.start(self.compile(module, part, adaptation))
+    def compile_whole(self, module: LazyModule) -> Flow[bytes]:
+        if module.summary.is_native:
+            return module.content
+        call = partial(part_codegen.compile_as_object, module.content, self._level)
+        task = Task(call, "compile", module.name, takes_toolchain=True)
+        return (yield from self._session.run(task) if module.summary.reads_files else self._session.cached_call(task))
+
+    def _start(self, module: LazyModule, part: int, version: int = QUICK) -> Promise[bytes]:
+        def first_version() -> Flow[bytes]:
+            adaptation = part_codegen.usual_adaptation(module.summary, module.options, part)
+            if version == QUICK and self._tiers and part != EAGER:
+                with suppress(RabbetError):  # The optimizing code generator may cope, and its error is the one to give.
+                    return (yield from self.compile(module, part, adaptation, QUICK))
+            return (yield from self.compile(module, part, adaptation))
+
+        module.objects[part] = self._session.start(first_version())
         return module.objects[part]
+
+    def _upgrade(self, module: LazyModule, part: int, version: int) -> None:
+        def finish(outcome: Outcome) -> None:
+            self._upgrading -= 1
+            module.upgrades[part, version].settle(outcome)
+            if not compiling_at_once:
+                self._speculate()
+
+        self._upgrading += 1
+        adaptation = part_codegen.usual_adaptation(module.summary, module.options, part)
+        compiling = self._session.start(self.compile(module, part, adaptation, version))
+        compiling_at_once = compiling.is_settled
+        compiling.then(finish)
+
+    def _is_upgraded(self, module: LazyModule, part: int) -> bool:
+        upgrade = module.upgrades.get((part, OPTIMIZED))
+        return upgrade is not None and upgrade.is_settled and not upgrade.has_failed
 
     def _count(self, module: LazyModule, part: int, compiled: part_codegen.CompiledPart) -> bytes:
         if compiled.was_cached:
@@ -213,7 +304,10 @@ class LazyCompiler:
     def _speculate(self) -> None:
         # One core is kept free, so that a first call never queues behind speculation.
         most = min(self.jobs - 1, _MOST_GUESSES_AT_ONCE)
-        while len(self._being_guessed) < most and (guess := self._speculator.take()):
+        while self._hot and self._upgrading < max(self.jobs - 1, 1):
+            if (hot := self._hot.popleft())[0].number in self.modules:
+                self._upgrade(*hot)
+        while len(self._being_guessed) + self._upgrading < most and (guess := self._speculator.take()):
             module, part = self.modules.get(guess[0]), guess[1]
             if module and part != EAGER and part not in module.objects:
                 promise = self._start(module, part)
@@ -225,3 +319,9 @@ class LazyCompiler:
         """A failure waits in its promise, and is met again only if the function is called."""
         self._being_guessed.discard(guess)
         self._speculate()
+
+
+def _allows_tiers(summary: ModuleSummary) -> bool:
+    """Quick code makes other libcalls, which a module could observe. A sandbox could forbid asking for upgrades."""
+    libcalls = (summary.definitions[name] for name in summary.definitions.keys() & library_calls_here())
+    return not any(libcalls) and summary.imports.keys().isdisjoint(("prctl", "seccomp_load"))

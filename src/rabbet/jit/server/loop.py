@@ -58,7 +58,7 @@ class ServerLoop:
         """A first call is the only request on its connection. A conversation stays open for many."""
         del self._readers[connection.fileno()]
         try:
-            password, instance, stub, size = REQUEST.unpack(connection.recv(REQUEST.size, socket.MSG_DONTWAIT))
+            password, instance, stub, want, size = REQUEST.unpack(connection.recv(REQUEST.size, socket.MSG_DONTWAIT))
             if not hmac.compare_digest(password, self._address.password):
                 raise PermissionError
             if instance == CONVERSATION:
@@ -71,7 +71,7 @@ class ServerLoop:
             connection.close()
             return
         assert self._first_call
-        flow = self._first_call(FirstCall(instance, stub, table, process))
+        flow = self._first_call(FirstCall(instance, stub, table, process, want))
         self._session.start(flow).then(partial(self._send_chunk, connection))
 
     def _send_chunk(self, connection: socket.socket, outcome: Outcome) -> None:

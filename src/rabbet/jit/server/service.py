@@ -14,6 +14,7 @@ from rabbet.jit.server.arena import Arena
 from rabbet.jit.server.chunk_linker import ChunkLinker, Resolve, chunk_of
 from rabbet.jit.server.lazy_compiler import LazyCompiler, LazyModule
 from rabbet.jit.server.loop import ServerLoop, server_process
+from rabbet.jit.server.upgrades import Upgrades
 from rabbet.llvm.context import load_library
 from rabbet.llvm.orc import Linked
 from rabbet.runtimes import compile_library
@@ -41,7 +42,8 @@ class _Placed:
     def __init__(self, module: LazyModule) -> None:
         self.module = module
         self.addresses: dict[str, int] = {}
-        self.places: dict[int, int] = {}
+        self.places: dict[tuple[int, int], int] = {}
+        """By part, and the hash of its object."""
         self.data, self.data_symbols = b"", list[str]()
 
 
@@ -51,6 +53,7 @@ class Service:
     def __init__(self, startup: requests.Startup, session: Session) -> None:
         self._startup, self._cache, self._arena = startup, session.cache, Arena(startup.arena)
         self._compiler = LazyCompiler(session, startup.settings)
+        self._upgrades = Upgrades(self._compiler, self._link)
         # Instances and owners must be unique among a process's JITs, which share a runtime, and above modules' numbers.
         self._numbers = itertools.count(startup.arena.start)
         self._instances: dict[int, _Placed] = {}
@@ -92,6 +95,13 @@ class Service:
             case requests.LinkData():
                 linked = self._link_data(request.instance, self._instances[request.instance].addresses.get)
                 return request.reply(chunk_of(linked, request.instance).message() if linked.pages else b"")
+            case requests.CompileModule():
+                return request.reply((yield from self._compiler.compile_whole(self._compiler.modules[request.module])))
+            case requests.Relink():
+                placed = self._instances[request.instance]
+                placed.addresses.update(request.addresses)
+                placed.places = {key: start for key, start in placed.places.items() if key[0] not in request.parts}
+                return request.reply(None)
             case requests.ListImports():
                 return request.reply((yield from self._imports_of(request.parts)))
             case requests.GetCounts():
@@ -101,15 +111,21 @@ class Service:
         raise NotImplementedError(request)
 
     def first_call(self, request: FirstCall) -> Flow[Chunk]:
+        return (yield from self._upgrades.answer(self._instance_of(request).module, request))
+
+    def _instance_of(self, request: FirstCall) -> _Placed:
         if (instance := self._instances.get(request.instance)) is None:
             raise RabbetError("a function was called whose unit has been removed")
+        return instance
+
+    def _link(self, request: FirstCall, code: bytes) -> Chunk:
+        instance = self._instance_of(request)
         module, part = instance.module, instance.module.part_behind(request.stub)
-        code = yield from self._compiler.object_of(module, part)
 
         def resolve(name: str) -> int | None:
             return instance.addresses.get(name, self._startup.library_calls.get(name))
 
-        place = partial(self._place, request.instance, part)
+        place = partial(self._place, request.instance, (part, hash(code)))
         return self._linker.link_lazy_part(module, part, code, resolve, place, request)
 
     def _instantiate(self, number: int) -> Instance:
@@ -138,14 +154,14 @@ class Service:
         return imports
 
     def _link_data(self, instance: int, resolve: Resolve) -> Linked:
-        placed, place = self._instances[instance], partial(self._place, instance, EAGER)
+        placed, place = self._instances[instance], partial(self._place, instance, (EAGER, 0))
         return self._linker.link(placed.module.name, placed.data, placed.data_symbols, resolve, place)
 
     @cached_property
     def _linker(self) -> ChunkLinker:
         return ChunkLinker(self._startup.settings)
 
-    def _place(self, instance: int, part: int, size: int) -> int:
+    def _place(self, instance: int, part: tuple[int, int], size: int) -> int:
         """A part keeps its address, whichever thread or forked process asks for it."""
         places = self._instances[instance].places
         if part not in places:

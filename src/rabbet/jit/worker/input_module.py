@@ -11,12 +11,14 @@ from rabbet.arch.triples import are_for_one_machine
 from rabbet.codegen.backend import LibraryBackend
 from rabbet.codegen.levels import Level
 from rabbet.codegen.processors import retarget
-from rabbet.cutter.model import ANCHOR, SurveyResources
+from rabbet.cutter.extract.hollow_module import Renaming
+from rabbet.cutter.model import ANCHOR, Bindings, PartFixups, SurveyResources
 from rabbet.cutter.survey.surveying import surveyed
 from rabbet.cutter.survey.ties import Ties
 from rabbet.jit.protocol.summary import EAGER, ModuleSummary, ReadOptions
 from rabbet.jit.worker import part_codegen
 from rabbet.jit.worker.eager_functions import ANNOTATIONS, BodyFacts
+from rabbet.jit.worker.native_object import summarize_object
 from rabbet.jit.worker.part_codegen import STYLE, CompiledPart, CutRecipe, PartJob
 from rabbet.jit.worker.summarizer import Summarizer
 from rabbet.llvm.context import Context
@@ -24,6 +26,7 @@ from rabbet.llvm.hacks import bitstream
 from rabbet.llvm.module import Module
 from rabbet.llvm.reading import read_module, rewrite
 from rabbet.llvm.values import Function, Global, Linkage, holder_of_each_use
+from rabbet.system import elf
 from rabbet.system.errors import ModuleError
 from rabbet.tasks.cache.results import ResultCache
 from rabbet.tasks.workers.forking import side_by_side
@@ -67,6 +70,9 @@ def read_and_compile(
 
 
 def summarize_input(content: bytes, options: ReadOptions, cores: int, toolchain: Toolchain) -> SummarizedInput:
+    if content.startswith(elf.MAGIC):
+        uncut = CutRecipe([], Renaming(False, {}), PartFixups("", [], [], Bindings([], [])), [])
+        return SummarizedInput(summarize_object(content), uncut, b"")
     bitcode = content
     is_current = bitstream.is_bitcode(bitcode) and bitstream.producer_major(bitcode) == toolchain.major
     if options.march:

@@ -5,29 +5,39 @@ reading the module. After an edit elsewhere in the module, the part is cut again
 """
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 from rabbet import arch
 from rabbet.codegen.backend import LibraryBackend
-from rabbet.codegen.levels import Level
+from rabbet.codegen.levels import LEVELS, Level
 from rabbet.codegen.tasks import compile_part
 from rabbet.cutter import promoted_names
 from rabbet.cutter.extract.hollow_module import Content, HollowModule, Renaming
 from rabbet.cutter.model import CutStyle, PartFixups, is_users
 from rabbet.jit.protocol.summary import EAGER, ITSELF, Adaptation, ModuleSummary, ReadOptions, object_name
+from rabbet.jit.protocol.wire import HOOK
+from rabbet.jit.worker import tiering
 from rabbet.jit.worker.call_probability import call_probabilities
+from rabbet.jit.worker.loop_plan import CannotTier
 from rabbet.llvm.context import Context
 from rabbet.llvm.module import Module
 from rabbet.llvm.reading import read_module
 from rabbet.llvm.target import TargetMachine
 from rabbet.llvm.values import Global, Kind, Linkage, Visibility
+from rabbet.system import elf
 from rabbet.tasks.cache.results import Entry, ResultCache
 from rabbet.tasks.workers.forking import in_fork
 from rabbet.toolchain.tools import Toolchain
 
 STYLE = CutStyle(promoted_names.SUFFIX, final=True, is_pic=False, copies_constants=False)
 
+QUICK, OPTIMIZED = -1, 0
+"""Versions of a part. A higher number is that of the exit from which a continuation goes on."""
+
+_QUICKEST = LEVELS["0"]
+_HOOK_IN_OBJECT = HOOK.encode() + b"\0"
 _GENERAL_DYNAMIC = 1
 
 
@@ -54,6 +64,8 @@ class PartJob(NamedTuple):
     cache: ResultCache
     shortcut: bytes | None = None
     """The key that is to lead to the object without the cut."""
+    version: int = OPTIMIZED
+    """For `QUICK`, the result is still the optimized code if the cache has that, or if the part has no quick tier."""
 
 
 class CompiledPart(NamedTuple):
@@ -109,10 +121,27 @@ def compile_from_resident(hollow: HollowModule, job: PartJob, toolchain: Toolcha
     return _compile(cut, job, toolchain)
 
 
+def compile_as_object(bitcode: bytes, level: Level, toolchain: Toolchain) -> bytes:
+    """Fit for a program, a shared library or another JIT."""
+    with Context(keep_value_names=False) as context:
+        module = read_module(context, bitcode)
+        # Only a new declaration sheds `dso_local`.
+        _redirect(
+            module, [s.name for s in module.globals() if s.is_declaration and is_users(s.name) and not s.visibility]
+        )
+        _make_position_independent(module)
+        bitcode = module.to_bitcode()
+    return compile_part(LibraryBackend(level), bitcode, toolchain)
+
+
 def warm_up(level: Level) -> None:
     """Compile a dummy, since a process's first function takes several times as long as later ones."""
     with Context() as context:
         _emit(context.read_text(b"define void @f() { call void @f() ret void }"), level)
+
+
+def is_quick(code: bytes) -> bool:
+    return _HOOK_IN_OBJECT in code and HOOK in (name for name, _, _ in elf.defined_symbols(code))
 
 
 def find_object(cache: ResultCache, shortcut: bytes) -> bytes | None:
@@ -122,20 +151,34 @@ def find_object(cache: ResultCache, shortcut: bytes) -> bytes | None:
 
 
 def _compile(cut: _Cut, job: PartJob, toolchain: Toolchain) -> CompiledPart:
-    def generate() -> bytes:
+    def generate(version: int) -> bytes:
         if not job.adaptation.is_lazy:
             return compile_part(LibraryBackend(job.level), cut.bitcode, toolchain)
         with Context(keep_value_names=False) as context:
             # A borrowed function has been verified.
             module = read_module(context, cut.bitcode) if job.operands is None else context.read_bitcode(cut.bitcode)
-            return _emit(module, job.level)
+            if version == QUICK:
+                tiering.make_quick(module)
+            elif version != OPTIMIZED:
+                tiering.make_continuation(module, version)
+            return _emit(module, _QUICKEST if version == QUICK else job.level)
 
-    return _through_cache(job, [cut.bitcode], generate)._replace(callees=cut.callees)
+    if job.version > OPTIMIZED or (job.version == QUICK and not job.cache.find(_key_of(job, [cut.bitcode]))):
+        with suppress(CannotTier):
+            compiled = _through_cache(
+                job._replace(shortcut=None), [cut.bitcode, job.version], partial(generate, job.version)
+            )
+            return compiled._replace(callees=cut.callees)
+    return _through_cache(job, [cut.bitcode], partial(generate, OPTIMIZED))._replace(callees=cut.callees)
+
+
+def _key_of(job: PartJob, description: Sequence[object]) -> bytes:
+    return job.cache.key("lazy part", job.level.name, *description)
 
 
 def _through_cache(job: PartJob, description: Sequence[object], generate: Callable[[], bytes]) -> CompiledPart:
     """Only the worker has the cut's bytes, so it asks the cache itself, and not through `Session.cached`."""
-    key = job.cache.key("lazy part", job.level.name, *description)
+    key = _key_of(job, description)
     entry = job.cache.find(key)
     code = entry.value if entry else generate()
     if not entry:
@@ -210,14 +253,18 @@ def _redirect(module: Module, far: Sequence[str]) -> None:
             module.redirect_uses(symbol, symbol.name)
 
 
-def _fit_for_library(module: Module) -> None:
-    """The IR may have been made for an executable, and is now to be linked as a shared library."""
+def _make_position_independent(module: Module) -> None:
     module.zero_flag("PIE Level")
     for symbol in module.globals():
         if symbol.is_thread_local:
             symbol.thread_local_mode = _GENERAL_DYNAMIC
             if symbol.linkage not in Linkage.LOCAL:
                 symbol.visibility = Visibility.DEFAULT
+
+
+def _fit_for_library(module: Module) -> None:
+    """The IR may have been made for an executable, and is now to be linked as a shared library."""
+    _make_position_independent(module)
     for function in module.defined_functions():
         # Room for the jump to a replacement.
         if function.linkage not in Linkage.LOCAL and not function.string_attribute("patchable-function-entry"):

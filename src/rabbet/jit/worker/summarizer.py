@@ -14,6 +14,8 @@ from rabbet.cutter.plan.runs import tied_groups
 from rabbet.cutter.survey.ties import Ties
 from rabbet.jit.protocol.summary import EAGER, Binding, Declaration, Definition, ModuleSummary, PartSummary, object_name
 from rabbet.jit.worker.eager_functions import BodyFacts, able_to_wait, comdat_name
+from rabbet.jit.worker.escapes import may_escape
+from rabbet.jit.worker.label_tables import is_label_table
 from rabbet.jit.worker.part_codegen import STYLE, CutRecipe
 from rabbet.llvm.assembly import read_assembly
 from rabbet.llvm.library_calls import library_calls_here
@@ -26,6 +28,7 @@ from rabbet.llvm.values import Function, Global, Kind, Linkage, Visibility
 _SHARD_PARTS, _SHARD_COST = 64, 96 << 10
 # JITLink would write every byte of larger data, where the dynamic loader maps zeroed pages.
 _LARGEST_PLAIN_DATA = 8 << 20
+_FUNCTION_AND_TABLE = 2
 _BINDINGS = {
     Linkage.EXTERNAL: Binding.STRONG,
     Linkage.COMMON: Binding.COMMON,
@@ -47,6 +50,8 @@ class Summarizer:
         if not self._module.data_layout:
             self._module.data_layout = layout_of(self._module.triple)
         self._describer = Describer(self._module) if is_unit else None
+        self._label_tables = self._find_label_tables()
+        """Each is copied into the part of its function, which can then wait like any other."""
         self._groups = self._group(able_to_wait(ties, facts, is_unit=is_unit))
         self._names = {symbol: object_name(name) for symbol, name in ties.names.items()}
         self._parts: dict[int, int] = {}
@@ -81,7 +86,8 @@ class Summarizer:
             )
             for part, group in enumerate(self._groups)
         ]
-        promotions = {s.name: s.name_in_parts(STYLE.suffix) for s in survey.symbols if s.promoted}
+        symbols = [symbol for symbol in survey.symbols if symbol.name not in self._label_tables]
+        promotions = {s.name: s.name_in_parts(STYLE.suffix) for s in symbols if s.promoted}
         sections = frozenset(ties.sections) - UNORDERED_SECTIONS
         named = self._assembly.mentioned - self._assembly.defined - {self._names[Global(s)] for s in self._parts}
         own_libcalls = ((name, definitions[name]) for name in sorted(definitions.keys() & library_calls_here()))
@@ -104,15 +110,38 @@ class Summarizer:
             reads_files=bool(survey.reads_files),
             kept_whole=survey.kept_whole,
             plain_names={versioned: plain for plain, versioned in self._versions.items()},
+            escaping=self._escaping(),
         )
-        planned = [symbol.name for symbol in survey.symbols]
+        planned = [symbol.name for symbol in symbols]
         return summary, CutRecipe(planned, Renaming(survey.has_unnamed, promotions), survey.fixups, shards)
+
+    def _escaping(self) -> frozenset[str] | None:
+        # Forks have read the bodies of a large module.
+        if not self._describer or not all(Function(body).is_materialized for body in self._ties.bodies):
+            return None
+        return frozenset(self._names[symbol] for symbol in self._holders if may_escape(symbol))
+
+    def _find_label_tables(self) -> dict[str, int]:
+        """By name, with the only function that uses each."""
+        pairs = (tie.members for tie in self._survey.ties if len(tie.members) == _FUNCTION_AND_TABLE)
+        found = {}
+        for function, table in (map(self._ties.by_name.get, pair) for pair in pairs):
+            if (
+                function in self._ties.bodies
+                and table
+                and is_label_table(table)
+                and self._holders.get(table) == {function}
+            ):
+                found[self._ties.names[table]] = function or 0
+        tied = Counter(member for tie in self._survey.ties for member in tie.members) if found else Counter()
+        return {name: function for name, function in found.items() if tied[name] == 1}
 
     def _group(self, able: set[Global]) -> list[list[SurveyedSymbol]]:
         """The symbols of each part, the eager one first."""
         by_name, groups = self._ties.by_name, list[list[SurveyedSymbol]]([[]])
         for tied in tied_groups(self._survey):
             own = [s for s in tied if s.name == ANCHOR or by_name[s.name].linkage != Linkage.AVAILABLE_EXTERNALLY]
+            own = [symbol for symbol in own if symbol.name not in self._label_tables]
             can_wait = own and all(by_name.get(symbol.name) in able for symbol in own)
             if can_wait and (comdat := comdat_name(self._ties, [by_name[s.name] for s in own])) is not None:
                 groups.append(own)
@@ -184,6 +213,8 @@ class Summarizer:
         singles = ((part, group[0]) for part, group in enumerate(self._groups) if part and len(group) == 1)
         by_name = self._ties.by_name
         operands: dict[int, list[str]] = {p: [] for p, s in singles if not Function(by_name[s.name]).has_prologue_data}
+        for function in self._label_tables.values():
+            operands.pop(self._parts[function], None)
         for symbol, parts in users.items():
             name = self._names[symbol] if self._names[symbol].endswith(STYLE.suffix) else self._ties.names[symbol]
             # A metadata argument may refer to a symbol without being on its use list.
@@ -205,7 +236,7 @@ class Summarizer:
             name = self._names[symbol]
             # What the module defines but does not list in `definitions` is local to the eager part's object.
             is_private = name not in definitions and (symbol in self._parts or name in self._assembly.defined)
-            if is_private or not is_users(name):
+            if is_private or not is_users(name) or self._ties.names[symbol] in self._label_tables:
                 continue
             name = self._versions.get(name, name)
             for part in parts:

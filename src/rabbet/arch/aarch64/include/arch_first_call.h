@@ -42,6 +42,12 @@ static void write_jump(uintptr_t code, uintptr_t target) {
   update_instruction_caches((uintptr_t)place, sizeof *place);
 }
 
+static uintptr_t target_of(uintptr_t stub) {
+  if (*(uint32_t *)stub == NOP) return stub + JUMP_BYTES;
+  uintptr_t target = stub + ((int32_t)(*(uint32_t *)stub << 6) >> 4);
+  return target == stub - 8 ? *(uint64_t *)((stub - 16) & -8) : target;
+}
+
 // The lock is held. A core that still sees the `nop` asks once more, and finds the code installed.
 static void aim_stub_unless_aimed(uintptr_t stub, uintptr_t target) {
   if (*(uint32_t *)stub == NOP) write_jump(stub, target);

@@ -26,6 +26,8 @@ static void aim_stub_unless_aimed(uintptr_t stub, uintptr_t target) {
                    : "memory");
 }
 
+static uintptr_t target_of(uintptr_t stub) { return stub + JUMP_BYTES + ((int64_t)(*(uint64_t *)stub << 24) >> 32); }
+
 // One store, so that a thread which runs there sees the old instruction or the new.
 static inline void write_jump(uintptr_t code, uintptr_t target) {
   uint64_t distance = (uint32_t)(target - code - JUMP_BYTES), *word = (uint64_t *)code;

@@ -9,6 +9,7 @@ from typing import Any
 from rabbet import arch
 from rabbet.jit.client.ffi import conversions
 from rabbet.jit.client.ffi.conversions import BadValue, Conversion, Conversions
+from rabbet.jit.client.ffi.elements import checking, element_of
 from rabbet.jit.client.ffi.runtime import Runtime, enters_native_code
 from rabbet.llvm.shapes import Signature
 from rabbet.system.errors import UsageError
@@ -47,7 +48,7 @@ class Caller:
         except (ValueError, BadValue, ctypes.ArgumentError) as error:
             raise self._complaint(arguments, error) from None
         if self._failures.value or raised:
-            _raise_what_went_wrong(self._runtime)
+            raise_what_went_wrong(self._runtime)
         return self._to_python(result) if self._to_python else result
 
     def _complaint(self, arguments: Sequence[object], error: Exception) -> Exception:
@@ -78,11 +79,12 @@ def conversions_by_hand(name: str, signature: Any, declared: Signature | None) -
 @enters_native_code
 def call_void(runtime: Runtime, address: int, *words: int) -> None:
     _entry_point(runtime, None, (ctypes.c_uint64,) * len(words), PLAIN_CALL)(_Entry(address), *words)
-    _raise_what_went_wrong(runtime)
+    raise_what_went_wrong(runtime)
 
 
-def _raise_what_went_wrong(runtime: Runtime) -> None:
+def raise_what_went_wrong(runtime: Runtime) -> None:
     error = raised.pop(threading.get_ident(), None)
+    runtime.set_interrupted(False)
     runtime.raise_failure()
     if error:
         raise error
@@ -137,6 +139,8 @@ def _converter_for(ctype: Any) -> Callable[[Any], object]:
         return ctypes.cast(pointer, ctype) if isinstance(pointer, int) else pointer
 
     is_pointer = ctype in (ctypes.c_void_p, ctypes.c_char_p) or issubclass(ctype, ctypes._Pointer)
+    if issubclass(ctype, ctypes._Pointer) and (element := element_of(ctype._type_)):
+        return checking(convert, element, takes_bytes=True)
     return convert if is_pointer else _as_it_is
 
 

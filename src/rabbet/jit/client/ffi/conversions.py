@@ -92,10 +92,12 @@ def as_pointer(value: Any) -> object:
     dtype: Any = getattr(value, "dtype", None)
     if hasattr(dtype, "isnative") and (dtype.hasobject or not dtype.isnative):
         raise BadValue(f"native code cannot read an array of {dtype!r}")
+    if getattr(getattr(value, "flags", None), "f_contiguous", False):
+        value = value.T  # The same memory, in C's order.
     try:
         return int(_ffi.cast("uintptr_t", _ffi.from_buffer(value)))
     except (ValueError, BufferError):
-        raise BadValue("its elements do not lie side by side in C's order; pass a contiguous copy") from None
+        raise BadValue("its elements do not lie side by side; pass a contiguous copy") from None
     except TypeError:
         cure = "encode it" if isinstance(value, str) else "give bytes, an array, a ctypes value, an address or None"
         raise BadValue(f"{value!r:.40} is no pointer; {cure}") from None

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any, ClassVar, TypeVar
 
 from rabbet.jit.files import ImageFile, is_being_debugged
@@ -15,6 +15,18 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _WORD = ctypes.c_uint64
 _entrances: set[CodeType] = set()
+
+
+_METH_FASTCALL = 0x80
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, _WORD, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
+class _MethodDefinition(ctypes.Structure):
+    """A `PyMethodDef`."""
+
+    _fields_ = (("name", ctypes.c_char_p), ("function", _WORD), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
 
 
 class Runtime:
@@ -47,13 +59,23 @@ class Runtime:
         self.thread_atexit = address_of(library.rabbet_thread_atexit)
         self.destroy_thread_locals = address_of(library.rabbet_destroy_thread_locals)
         self.failures = ctypes.c_int.in_dll(library, "rabbet_failures")
-        self._may_abandon = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: is_in_our_call())
+        self._may_abandon = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: self.is_our_call(sys._getframe().f_back))
         ctypes.c_void_p.in_dll(library, "rabbet_may_abandon").value = address_of(self._may_abandon)
         self.uninstall = ctypes.CFUNCTYPE(None, _WORD)(("rabbet_uninstall", library))
         self._take_failure = ctypes.PYFUNCTYPE(ctypes.c_char_p)(("rabbet_take_failure", library))
         self._fetch = ctypes.CFUNCTYPE(ctypes.c_char_p, _WORD, _WORD)(("rabbet_fetch", library))
         self._install = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_char_p, _WORD)(("rabbet_install", library))
         self._write_jump = ctypes.CFUNCTYPE(ctypes.c_long, _WORD, _WORD)(("rabbet_write_jump", library))
+        self.set_interrupted = ctypes.PYFUNCTYPE(None, ctypes.c_int)(("rabbet_set_interrupted", library))
+        self._calling_frame = ctypes.PYFUNCTYPE(_WORD)(("rabbet_calling_frame", library))
+        self._direct_call = _MethodDefinition(b"call", address_of(library.rabbet_call), _METH_FASTCALL)
+
+    def new_direct_call(self, record: bytearray) -> Any:
+        return _new_builtin(ctypes.addressof(self._direct_call), record, None)
+
+    def is_our_call(self, frame: FrameType | None) -> bool:
+        """For the nearest Python frame below a callback: whether it will raise what has gone wrong in its call."""
+        return frame is not None and (frame.f_code in _entrances or id(frame) == self._calling_frame())
 
     def install(self, message: bytes) -> None:
         """Map a chunk."""
@@ -76,12 +98,6 @@ def enters_native_code(function: F) -> F:
     """Marks a function that calls through `rabbet_enter`, and afterwards raises what went wrong in the call."""
     _entrances.add(function.__code__)
     return function
-
-
-def is_in_our_call() -> bool:
-    """In a callback: whether the nearest Python frame below it is of a function marked by `enters_native_code`."""
-    outer = sys._getframe(1).f_back
-    return outer is not None and outer.f_code in _entrances
 
 
 def address_of(pointer: "ctypes._CData | ctypes._CArgObject") -> int:

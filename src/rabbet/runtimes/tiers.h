@@ -1,0 +1,94 @@
+// Counting what quick code does, and getting optimized code for it. `jit/worker/tiering.py` shows the calls.
+//
+// The process has no thread of ours, so the counting code itself asks the server, now and then, and never waits for a
+// compiler, except where its larger frames could exhaust the stack. Threads may lose each other's counts.
+
+enum { MOST_STACK_GROWTH = 32 << 10, MONOTONIC_CLOCK = 1 };
+// In milliseconds.
+enum { BETWEEN_POLLS = 4, BETWEEN_REMINDERS = 500, LONG_IN_ONE_FRAME = 20 };
+// A continuation's address has its exit's number above these bits, so that one store sets both.
+enum { EXIT_SHIFT = 48 };
+
+static uint64_t next_poll;
+
+static uint64_t milliseconds(void) {
+  long now[2];
+  return SYSTEM(clock_gettime, MONOTONIC_CLOCK, now) ? 0 : now[0] * 1000 + now[1] / 1000000 + 1;
+}
+
+// The quick code that an upgrade replaces may have been removed meanwhile. The lock is held.
+static struct chunk *quick_chunk_for(const struct chunk *upgrade) {
+  for (struct chunk *chunk = chunks; chunk; chunk = chunk->next)
+    if (chunk->hook && chunk->owner == upgrade->owner && chunk->jumps[0].stub == upgrade->jumps[0].stub) return chunk;
+  return 0;
+}
+
+static void install_upgrade(struct chunk *upgrade) {
+  take_lock();
+  struct chunk *quick = quick_chunk_for(upgrade);
+  long status = quick ? map(upgrade) : 0;
+  if (quick && status >= 0) {
+    uintptr_t stub = (uintptr_t)quick->tier.home + upgrade->jumps[0].stub, target = upgrade->jumps[0].target;
+    if (upgrade->exit) {
+      __atomic_store_n(&quick->tier.continuation, target | upgrade->exit << EXIT_SHIFT, __ATOMIC_RELEASE);
+    } else if (!allow_writes(stub, 1)) {
+      // It may lead to a replacement by now.
+      if (target_of(stub) == quick->jumps[0].target) write_jump(stub, target);
+      allow_writes(stub, 0);
+      quick->tier.is_upgraded = 1;
+    }
+  }
+  release_message(upgrade, status == 1);
+  drop_lock();
+}
+
+// Takes all that the server has ready for this process. Whatever goes wrong, the quick code goes on.
+static void ask_for_upgrades(struct chunk *quick, uint32_t want) {
+  uint64_t mask = block_signals();
+  for (struct chunk *reply; (reply = request(quick->tier.home, quick->jumps[0].stub, want, mask)); want = WANTS_NEWS) {
+    if (!reply->size) {
+      SYSTEM(munmap, reply, reply->message_size);
+      break;
+    }
+    install_upgrade(reply);
+  }
+  restore_signals(mask);
+}
+
+// A frame's first word is when it was first seen here.
+__attribute__((noinline)) static void look_up_from_work(struct chunk *quick, uint64_t *frame, uint32_t exit) {
+  struct tier *tier = &quick->tier;
+  uint64_t now = milliseconds();
+  uint32_t want = 0;
+  tier->ticks_left = TICKS_BETWEEN_LOOKS;
+  if (frame && !*frame) *frame = now;
+  if (!tier->is_upgraded && now >= tier->next_reminder) {
+    tier->next_reminder = now + BETWEEN_REMINDERS;
+    want = WANTS_UPGRADE;
+  } else if (frame && now - *frame >= LONG_IN_ONE_FRAME && now >= tier->next_exit_reminder) {
+    // One exit at a time, until its continuation has come.
+    if (!tier->awaited_exit || tier->awaited_exit == tier->continuation >> EXIT_SHIFT) tier->awaited_exit = exit;
+    tier->next_exit_reminder = now + LONG_IN_ONE_FRAME * ++tier->exit_reminders;
+    want = WANTS_EXIT + tier->awaited_exit;
+  } else if (now >= next_poll) {
+    want = WANTS_NEWS;
+  }
+  if (want) ask_for_upgrades(quick, want), next_poll = milliseconds() + BETWEEN_POLLS;
+}
+
+// Exit 0 is the function's entry. Returns the continuation for any other, if there is one.
+static uintptr_t tick(const struct hook *hook, uint64_t *frame, uint32_t exit) {
+  struct tier *tier = &hook->chunk->tier;
+  if (--tier->ticks_left < 0) look_up_from_work(hook->chunk, frame, exit);
+  if (exit) {
+    uintptr_t continuation = __atomic_load_n(&tier->continuation, __ATOMIC_ACQUIRE);
+    return continuation >> EXIT_SHIFT == exit ? continuation & ((1ul << EXIT_SHIFT) - 1) : 0;
+  }
+  uintptr_t depth = (uintptr_t)__builtin_frame_address(0);
+  if (depth > tier->shallowest) tier->shallowest = depth;
+  if (tier->shallowest - depth > MOST_STACK_GROWTH && !tier->is_upgraded) {
+    tier->shallowest = depth;
+    ask_for_upgrades(hook->chunk, WANTS_OPTIMIZED);
+  }
+  return 0;
+}

@@ -1,0 +1,98 @@
+"""Quick code first, optimized code for what is hot, and frames that change over in the middle of a loop."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+from support import RABBET, behaviour, cli, emit_bitcode, link_natively, wait_until, write
+
+import rabbet
+
+PROGRAMS = sorted((Path(__file__).parent / "loops").iterdir())
+HEADER = Path(__file__).with_name("tiers.h")
+
+
+def bitcode_of(source, *flags):
+    return write("program.bc", emit_bitcode(source, "-include", HEADER, *flags))
+
+
+def run(*arguments):
+    done = cli("run", *arguments)
+    assert not done.stderr
+    return done.returncode, done.stdout
+
+
+@pytest.mark.parametrize("flags", [[], ["-Xclang", "-disable-llvm-passes"]], ids=["optimized", "as emitted"])
+@pytest.mark.parametrize("source", PROGRAMS, ids=lambda path: path.name)
+def test_a_loop_that_never_ends_reaches_optimized_code(source, flags):
+    """Each program loops until it finds itself in other code, and checks what it has computed on the way."""
+    assert run(bitcode_of(source, *flags)) == (0, b"moved\n")
+
+
+def test_a_frame_changes_over_in_python_too():
+    with rabbet.JIT() as jit:
+        jit.add(bitcode_of(Path(__file__).parent / "loops/nested.c"))
+        assert jit.function("main")() == 0
+
+
+def test_without_tiers_the_code_stays_where_it_is():
+    source = (
+        "int main(void) { void *first = here(); for (long n = 0; n < 200000000; n++) if (here() != first) return 1; }"
+    )
+    assert run(bitcode_of(write("a.c", source)), "--no-tiers")[0] == 0
+
+
+def test_deep_recursion_has_the_stack_that_optimized_code_needs():
+    locals_ = "".join(f"long v{n} = seed + {n}; if (v{n} == -1) sink = v{n} * n;" for n in range(60))
+    source = f"""volatile long sink, seed; long pong(long);
+        __attribute__((noinline)) long ping(long n) {{ {locals_} return n ? sink = pong(n - 1) + 1 : 0; }}
+        __attribute__((noinline)) long pong(long n) {{ return sink = ping(n); }}
+        int main(void) {{ return ping(200000) != 200000; }}"""
+    assert run(bitcode_of(write("a.c", source)))[0] == 0
+
+
+@pytest.mark.parametrize("flags", [["-ffp-contract=on"], ["-ffp-contract=fast"], ["-ffast-math"]], ids=str)
+def test_arithmetic_is_that_of_the_built_program(flags):
+    source = """volatile double a = 1 + 0x1p-30, b = -1 - 0x1p-29, c = 3;
+        int main(void) { double x = a, y = c; printf("%a %a %a\\n", x * x + b, x / y + b / y, x / 3); }"""
+    bitcode = bitcode_of(write("a.c", source), "-march=native", *flags)
+    assert run(bitcode) == behaviour(link_natively("built", "-O2", "-Xclang", "-disable-llvm-passes", bitcode))
+
+
+def test_an_upgrade_does_not_undo_a_replacement():
+    with rabbet.JIT() as jit:
+        jit.add(
+            bitcode_of(
+                write(
+                    "a.c",
+                    "void swap(void); int value(void) { swap(); for (int n = 0; n < 30000000; n++) here(); return 1; }",
+                )
+            )
+        )
+        jit.define("swap", lambda: jit.add(rabbet.IR("define i32 @value() { ret i32 2 }"), replace=True))
+        value = jit.function("value")
+        assert (value(), value()) == (1, 2)
+
+
+def test_the_next_run_has_all_optimized_and_linked_in():
+    source = "__attribute__((noinline)) int f(volatile int n) { return n; } int main(void) { return f(3); }"
+    command = ["run", bitcode_of(write("a.c", source)).absolute(), "--stats", "stats"]
+    assert cli(*command).returncode == 3
+    wait_until(lambda: not any(str(command[1]) in (p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"])))
+    assert cli(*command, "--perf-map").returncode == 3
+    stats = json.loads(Path("stats").read_text())
+    assert (stats["compiled"], stats["cached"]) == (0, stats["parts"])
+
+
+def test_a_program_goes_on_when_its_server_has_gone():
+    source = 'int main(void) { puts("started"), fflush(stdout), getchar(); for (int n = 0; n < 9000000; n++) here(); }'
+    bitcode = bitcode_of(write("a.c", source.replace("{ puts", "{ here(), puts"))).absolute()
+    with subprocess.Popen([*RABBET, "run", bitcode], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as program:
+        program.stdout.readline()
+        for process in psutil.process_iter(["cmdline"]):
+            if process.pid != program.pid and str(bitcode) in (process.info["cmdline"] or ()):
+                process.kill()
+        program.stdin.close()
+        assert program.wait(60) == 0
