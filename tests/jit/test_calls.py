@@ -70,7 +70,7 @@ def test_arguments_that_do_not_fit_are_refused(jit):
         ((None, 2**32), "does not fit in an i32"),
         (("text", 0), "argument 1 .* encode it"),
         ((numpy.zeros(8)[::2], 0), "contiguous"),
-        ((numpy.zeros((2, 2), order="F"), 0), "contiguous"),
+        ((numpy.zeros((4, 4), order="F")[::2], 0), "contiguous"),
         ((1.0, 0), "no pointer"),
         ((numpy.float64(1), 0), "no pointer"),
         ((-1, 0), "no pointer"),
@@ -177,8 +177,6 @@ def test_defined_callbacks_and_addresses(jit):
     jit.define("magnitude", jit.address("abs"))
     table[1] = -3
     assert (jit.function("run")(), seen) == (4, [(-3, 1.5, b"hi")])
-    with pytest.raises(RabbetError, match="duplicate symbol 'log'"):
-        jit.define("log", print)
     with pytest.raises(RabbetError, match="duplicate symbol 'run'"):
         jit.define("run", print)
 

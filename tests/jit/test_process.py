@@ -178,7 +178,7 @@ def test_gdb_shows_the_frames():
     script = 'jit = rabbet.JIT(debug=True, opt_level=0)\njit.add("app.c")\njit.function("outer")()'
     output = python(script, "gdb", "-batch", "-nx", "-ex=run", "-ex=backtrace", "--args").stdout.decode()
     assert re.search(
-        r"#0 .*inner \(nowhere=0x0\) at app.c:3\n#1 .* in outer \(\) at app.c:4\n(.*\n)*.*ffi_call", output
+        r"#0 .*inner \(nowhere=0x0\) at app.c:3\n#1 .* in outer \(\) at app.c:4\n(.*\n)*.*rabbet_call", output
     )
 
 

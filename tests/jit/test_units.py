@@ -104,7 +104,7 @@ def test_invalid_input_leaves_the_jit_usable(jit):
         (invalid, "invalid IR"),
         (bitcode[:-40], "truncated or corrupt"),
         (write("bad.c", "int f(void) { return }"), "cannot compile bad.c"),
-        ("good.o", "native code"),
+        (link_natively("good.so", "-shared", "good.o"), "a shared library"),
         (IR('target triple = "riscv64-linux-gnu"'), "riscv64"),
     ]:
         with pytest.raises(RabbetError, match=complaint):
@@ -187,7 +187,7 @@ def test_replacing_leaves_callers_compiled_and_addresses_alone(jit, body):
     for source, complaint in [
         ("define i64 @f() { ret i64 4 }", r"is `i64 \(\)`, but code is already bound to it as `i32 \(\)`"),
         (calling("f", "absent"), "undefined symbol 'absent'"),
-        ("@p = global ptr null", "duplicate symbol 'p'"),
+        ("define void @p() { ret void }", "duplicate symbol 'p'"),
     ]:
         with pytest.raises(RabbetError, match=complaint):
             jit.add(IR(source), replace=True)
@@ -263,7 +263,10 @@ def test_what_a_linker_refuses_or_a_running_process_cannot_take(jit):
     for source, complaint in [
         (unique, "duplicate symbol 'f'"),
         (IR("@c = common global [65 x i8] zeroinitializer, align 1"), "the more aligned"),
-        (write("new.cpp", "void operator delete(void *) noexcept {}"), "keep their own allocator"),
+        (
+            write("new.cpp", "void operator delete(void *) noexcept {} int *volatile p = new int;"),
+            "keep their own allocator",
+        ),
         ("define void @g() { ret void }", r"rabbet\.IR"),
     ]:
         with pytest.raises(RabbetError, match=complaint):

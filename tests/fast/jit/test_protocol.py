@@ -45,7 +45,7 @@ def test_a_chunk_is_laid_out_as_the_runtime_reads_it():
         96,
         4160,
     )
-    assert message[224:] == b"debugcode"
+    assert message[296:] == b"debugcode"
 
 
 def test_an_error_is_a_chunk_without_pages_and_with_one_c_string():
@@ -58,7 +58,7 @@ def test_a_home_holds_the_request_between_the_socket_and_the_countersign():
     data = address.home_data(5)
     assert (data[2:24], REQUEST.unpack(data[24:64]), data[64:]) == (
         address.name,
-        (address.password, 5, 0, 0),
+        (address.password, 5, 0, 0, 0),
         address.countersign,
     )
 

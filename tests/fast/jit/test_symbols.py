@@ -26,7 +26,7 @@ def add(namespace, read):
 
 
 def reach_of(namespace, name, outside=()):
-    reach = Reachability(namespace, lambda name: dict(outside).get(name, 0), lambda parts: [[] for _ in parts])
+    reach = Reachability(namespace, lambda name, _: dict(outside).get(name, 0), lambda parts: [[] for _ in parts])
     reach.from_symbol(namespace.symbols[name])
     return reach
 

@@ -33,7 +33,7 @@ def tie_assembly(ties: Ties) -> AssemblyNeeds:
             # Tying to the first definer is enough: the others mention the word too, and so are tied to it.
             ties.tie([holder, definers[word][0]], f"assembly text defines '{word}' for its own object alone")
         if not assembly.may_be_copied(holder) or assembly.reads_files(holder):
-            ties.immobile.add(holder)
+            ties.immobile[holder] += 1
         for section in sorted(text.sections - UNORDERED_SECTIONS):
             ties.sections.setdefault(section, []).append(holder)
         # These forms of `.symver` take the plain name away from other objects.

@@ -47,7 +47,7 @@ class GraphFacts(NamedTuple):
 def graph_facts(ties: Ties, planned: Mapping[Global, str], references: dict[str, References]) -> GraphFacts:
     module = ties.module
     marked_used = {member for name in USED_LISTS for member in module.used_list(name)}
-    fixed = _interposable(module, planned) | ties.immobile
+    fixed = _interposable(module, planned) | ties.immobile.keys()
     traits = {}
     for symbol, name in planned.items():
         linkage, is_fixed = symbol.linkage, symbol in fixed

@@ -4,6 +4,7 @@ The module is lazy, and most modules can be tied without reading a single body. 
 uses a symbol reads them all.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
@@ -39,8 +40,11 @@ class Ties:
             if section := symbol.section:
                 self.sections.setdefault(section, []).append(symbol)
         self.tied: set[Global] = set()
-        self.immobile: set[Global] = set()
-        """Definitions whose content, and not only their place, is tied: a copy in another part would be wrong."""
+        self.immobile: Counter[Global] = Counter()
+        """Definitions whose content, and not only their place, is tied: a copy in another part would be wrong.
+
+        Each has the number of such ties.
+        """
         self.pinned: set[Global] = set()
         """Locals that keep their name and linkage."""
         self._positions: dict[Global, int] = {}

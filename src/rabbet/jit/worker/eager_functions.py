@@ -1,7 +1,7 @@
 """Which functions cannot wait behind a stub. They go into the eager part, with the module's variables."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from rabbet import arch
@@ -41,8 +41,11 @@ _SMALL_CODE_MODEL = 1
 _STUB_ALIGNMENT = 16
 
 
-def able_to_wait(ties: Ties, facts: BodyFacts, *, is_unit: bool) -> set[Global]:
-    """The functions, and aliases of them, that can be compiled at their first call."""
+def able_to_wait(ties: Ties, facts: BodyFacts, with_own_tables: Collection[int], *, is_unit: bool) -> set[Global]:
+    """The functions, and aliases of them, that can be compiled at their first call.
+
+    `with_own_tables` are tied to a table of labels, which they take along.
+    """
     module, holders = ties.module, facts.holders
     code_model = module.flag("Code Model")
     if code_model and code_model.integer > _SMALL_CODE_MODEL:
@@ -53,7 +56,7 @@ def able_to_wait(ties: Ties, facts: BodyFacts, *, is_unit: bool) -> set[Global]:
         for symbol, name in ties.names.items()
         if symbol not in ties.bodies and (symbol.is_thread_local or (is_unit and is_linkers_own(name)))
     ]
-    held = {*ties.immobile, *facts.annotated}
+    held = {symbol for symbol, count in ties.immobile.items() if count > (symbol in with_own_tables)} | facts.annotated
     held.update(holder for symbol in out_of_reach for holder in holders.get(symbol, ()))
     # An operand of inline assembly may have to be an immediate, which the address of a far symbol is not.
     with_operands = {f for f, body in ties.bodies.items() if any("$" in text for text in body.assembly)}

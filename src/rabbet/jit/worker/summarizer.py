@@ -52,7 +52,7 @@ class Summarizer:
         self._describer = Describer(self._module) if is_unit else None
         self._label_tables = self._find_label_tables()
         """Each is copied into the part of its function, which can then wait like any other."""
-        self._groups = self._group(able_to_wait(ties, facts, is_unit=is_unit))
+        self._groups = self._group(able_to_wait(ties, facts, self._label_tables.values(), is_unit=is_unit))
         self._names = {symbol: object_name(name) for symbol, name in ties.names.items()}
         self._parts: dict[int, int] = {}
         for part, group in enumerate(self._groups):
