@@ -20,6 +20,7 @@ from benchmarks.running import Running
 from benchmarks.sharing import Sharing
 from benchmarks.tuning import Tuning
 from benchmarks.twinning import Twinning
+from benchmarks.under_numba import UnderNumba
 from programs.rust import RUST_PROGRAMS
 from rabbet.tasks.pool import usable_cpus
 from rabbet.toolchain.discovery import find_toolchain
@@ -51,7 +52,10 @@ BENCHMARKS = {
     "split": (Generating, Generating.split),
     "run": (Running, Running.start_up),
     "steady": (Running, Running.steady),
+    "long-runs": (Running, Running.long_runs),
     "jit": (Running, Running.from_python),
+    "jit-memory": (Running, Running.memory),
+    "numba": (UnderNumba, UnderNumba.programs),
     "layout": (Tuning, Tuning.layout),
     "tune": (Tuning, Tuning.tune),
     "twins": (Twinning, Twinning.running),

@@ -6,7 +6,9 @@ import os
 import statistics
 import sys
 import time
+import timeit
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import psutil
@@ -42,7 +44,7 @@ class Llvmlite:
 class Ours:
     def __init__(self) -> None:
         self._jit = rabbet.JIT()
-        self.function = self._jit.function
+        self.function, self.replace = self._jit.function, partial(self._jit.add, replace=True)
 
     def add(self, source: rabbet.IR) -> Callable[[], None]:
         return self._jit.add(source).remove
@@ -93,13 +95,21 @@ def tiny(engine: str) -> dict[str, float]:
     return {"seconds": statistics.median([_round(jit, number) for number in range(350)][50:])}
 
 
-def memory() -> dict[str, float]:
+def scalar_call() -> dict[str, float]:
+    """Of one function, through the JIT's own object and through ctypes."""
+    jit = rabbet.JIT(eager=True)
+    jit.add(rabbet.IR("define i64 @add(i64 %a, i64 %b) { %c = add i64 %a, %b  ret i64 %c }"))
+    timers = {"rabbet": jit.function("add"), "ctypes": _BINARY(jit.address("add"))}
+    return {name: min(timeit.repeat("f(1, 2)", globals={"f": f}, number=100_000)) / 1e5 for name, f in timers.items()}
+
+
+def memory(how: str) -> dict[str, float]:
     others = set(psutil.pids())
     jit = Ours()
 
     def kilobytes_after(rounds: range) -> float:
         for number in rounds:
-            _round(jit, number)
+            (_round if how == "remove" else _replacement)(jit, number)
         started = (psutil.Process(pid) for pid in set(psutil.pids()) - others)
         ours = [psutil.Process(), *(process for process in started if "rabbet.jit" in " ".join(process.cmdline()))]
         return sum(process.memory_full_info().pss for process in ours) / 1e3
@@ -129,6 +139,11 @@ def _round(jit: Ours | Llvmlite, number: int) -> float:
     return elapsed
 
 
+def _replacement(jit: Ours, number: int) -> None:
+    jit.replace(rabbet.IR(f"define i64 @g(i64 %a, i64 %b) {{ %c = add i64 %a, {number}\n ret i64 %c }}"))
+    assert jit.function("g")(1, 0) == number + 1
+
+
 def _imported(engine: str) -> type[Ours] | type[Llvmlite]:
     if engine == "llvmlite":
         __import__("llvmlite.binding")
@@ -138,5 +153,5 @@ def _imported(engine: str) -> type[Ours] | type[Llvmlite]:
 
 
 if __name__ == "__main__":
-    measure = {"many": many, "tiny": tiny, "memory": memory, "compiled_main": compiled_main}[sys.argv[1]]
+    measure = {each.__name__: each for each in (many, tiny, scalar_call, memory, compiled_main)}[sys.argv[1]]
     print(json.dumps(measure(*sys.argv[2:])), file=sys.stderr)

@@ -5,7 +5,10 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+
+import psutil
 
 import programs
 from benchmarks.bench import RABBET, Bench, Row
@@ -17,6 +20,10 @@ _STEADY: dict[str, Command] = {
     "SQLite": ["--size", "100", "--memdb"],
     "Lua": ["-e", f"for _ = 1, 60 do dofile [[{programs.LUA_WORKLOAD}]] end"],
 }
+_LONG: dict[str, Command] = {
+    "SQLite": ["--size", "500", "--memdb"],
+    "Lua": ["-e", f"for _ = 1, 500 do dofile [[{programs.LUA_WORKLOAD}]] end"],
+}
 
 
 class Running(Bench):
@@ -25,18 +32,20 @@ class Running(Bench):
     def start_up(self) -> Iterator[Row]:
         shell, lua = programs.sqlite_shell(), programs.lua()
         ours, print_one = self._run(shell, *_SELECT), ("-e", "print(1)")
-        eager, lazy, cold, second, warm = interleaved(
+        eager, lazy, untiered, cold, second, warm = interleaved(
             [
                 lambda: seconds([*tool("lli"), "-O2", shell, *_SELECT]),
                 lambda: seconds([*tool("lli"), "-O2", "-jit-kind=orc-lazy", shell, *_SELECT]),
+                lambda: self._cold([RABBET, "run", "--no-tiers", *ours[2:]]),
                 lambda: self._cold(ours),
-                lambda: seconds(ours),
-                lambda: seconds(ours),
+                lambda: _settled(ours),
+                lambda: _settled(ours),
             ],
             self.rounds,
         )
         peer, name = min((eager, "lli"), (lazy, "lli, lazy"))
         yield Row("SQLite's `select 1`, cold", cold, name, peer)
+        yield Row("with `--no-tiers`", untiered, name, peer)
         yield Row("the second run, which links in what the first compiled", second, name, peer)
         yield Row("later runs", warm, name, peer)
         theirs, cold = interleaved(
@@ -53,7 +62,8 @@ class Running(Bench):
         arguments = _STEADY[name]
         run(*self.build(module))
         ours = self._run(module, *arguments)
-        seconds(ours, ours)
+        _settled(ours)
+        _settled(ours)
         built, warm, in_python = interleaved(
             [
                 lambda: seconds([self.ours, *arguments]),
@@ -74,15 +84,37 @@ class Running(Bench):
         yield Row("1,000 functions added, 10 called, from a new JIT and cache", ours, "llvmlite", theirs)
         ours, theirs = interleaved([lambda: cold("tiny", "rabbet"), lambda: cold("tiny", "llvmlite")], self.rounds)
         yield Row("add, call and remove a tiny module", ours * 1e6, "llvmlite", theirs * 1e6, "µs")
-        memory = _in_process("memory")
-        yield Row("memory of all processes after 10,000 more rounds", memory["after"], "before", memory["before"], "kB")
+        call = _in_process("scalar_call")
+        yield Row("a call with two integers", call["rabbet"] * 1e9, "ctypes", call["ctypes"] * 1e9, "ns")
+
+    def memory(self) -> Iterator[Row]:
+        for how, what in (("remove", "removals"), ("replace", "replacements")):
+            memory = _in_process("memory", how)
+            yield Row(f"memory of all processes after 10,000 {what}", memory["after"], "before", memory["before"], "kB")
+
+    def long_runs(self) -> Iterator[Row]:
+        for name, module in (("SQLite", programs.sqlite()), ("Lua", programs.lua())):
+            run(*self.build(module))
+            contenders = [
+                partial(seconds, [self.ours, *_LONG[name]]),
+                partial(self._cold, self._run(module, *_LONG[name])),
+            ]
+            built, cold = interleaved(contenders, self.rounds)
+            yield Row(f"{name}'s long workload, cold", cold, "built", built)
 
     def _run(self, module: Path, *arguments: str | Path) -> Command:
         return [RABBET, "run", module, "--", *arguments]
 
     def _cold(self, command: Command) -> float:
         shutil.rmtree(self.cache, ignore_errors=True)
-        return seconds(command)
+        return _settled(command)
+
+
+def _settled(command: Command) -> float:
+    """The command's time. Its server then optimizes for the next run, which must not slow the next measurement."""
+    elapsed, words = seconds(command), list(map(str, command))
+    psutil.wait_procs([each for each in psutil.process_iter(["cmdline"]) if (each.info["cmdline"] or [])[1:] == words])
+    return elapsed
 
 
 def _in_process(*arguments: str | Path) -> dict[str, float]:

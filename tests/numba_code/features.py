@@ -51,6 +51,11 @@ def is_odd(n):
 
 
 @numba.njit
+def swapping(x, y):
+    return x + swapping(y - 1, x) if x > 1 and y > 0 else y
+
+
+@numba.njit
 def squares(count):
     for n in range(count):
         yield n * n
@@ -74,6 +79,8 @@ if __name__ == "__main__":
     print(stored(values), "hits", sum(stored.stats.cache_hits.values()), numba.njit(lambda: stored(values))())
     print(total(values), numba.vectorize(["i8(i8)"])(lambda n: n + 1)(values))
     print(numba.cfunc("f8(f8)")(lambda x: x / 2).ctypes(3), is_even(7), list(squares(3)))
+    print(swapping(13, 12), swapping(13, 0.125), numba.njit(lambda f, g: f(values) + g(values))(helper, helper))
+    print(numba.njit(lambda: [helper, helper][0](values))())
     counter = Counter()
     counter.add(2)
     print(counter.count, numba.jit(forceobj=True)(lambda: str(values))())

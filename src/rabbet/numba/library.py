@@ -133,9 +133,12 @@ class Library(codegen.JITCodeLibrary):  # type: ignore[misc]
         self._linker.load([owners[each.name] for each in ours if each.is_declaration])
         self._linker.make_way(each.name for each in ours if not each.is_declaration and each.linkage.name == "external")
         variables = [variable.name for variable in self._final_module.global_variables]
-        # Numba asks for this one while the module is in the engine, and not yet fit to be linked.
-        if _ABORT in owners and any(name.startswith(modules.RECURSION) for name in variables):
-            self._linker.load([owners[_ABORT]])
+        # For recursion, Numba asks for addresses while the module is in the engine, and not yet fit to be linked.
+        if targets := [
+            name.removeprefix(modules.RECURSION) for name in variables if name.startswith(modules.RECURSION)
+        ]:
+            self._linker.load(owners[name] for name in (_ABORT, *targets) if name in owners)
+            self._codegen._rtlinker._defined.update(name for name in targets if name in owners)
         super()._finalize_final_module()
         self._linker.pass_environments_on(variables)
 

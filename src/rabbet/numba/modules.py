@@ -73,8 +73,8 @@ def _content_of_slot(variable: Any) -> bytes | None:
     name = variable.name
     if name.startswith(_ENVIRONMENT) and variable.linkage == "common":
         return bytes(8)
-    if name.startswith(_ADDRESS) and variable.linkage == "linkonce":
-        return int(name.removeprefix(_ADDRESS), 16).to_bytes(8, sys.byteorder)
+    if name.startswith(_ADDRESS) and (found := re.search(r"inttoptr \(i64 (\d+) to", str(variable.initializer))):
+        return int(found[1]).to_bytes(8, sys.byteorder)
     if _CHANGING_TEXT.match(name) and _PLAIN.fullmatch(name) and variable.global_constant:
         return bytes(variable.initializer.constant)
     return None

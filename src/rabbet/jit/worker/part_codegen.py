@@ -141,7 +141,7 @@ def warm_up(level: Level) -> None:
 
 
 def is_quick(code: bytes) -> bool:
-    return _HOOK_IN_OBJECT in code and HOOK in (name for name, _, _ in elf.defined_symbols(code))
+    return _HOOK_IN_OBJECT in code[elf.find_section(code, ".strtab") or slice(0)]
 
 
 def find_object(cache: ResultCache, shortcut: bytes) -> bytes | None:
