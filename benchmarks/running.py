@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import psutil
-
 import programs
 from benchmarks.bench import RABBET, Bench, Row
 from benchmarks.measure import Command, interleaved, seconds
@@ -38,8 +36,8 @@ class Running(Bench):
                 lambda: seconds([*tool("lli"), "-O2", "-jit-kind=orc-lazy", shell, *_SELECT]),
                 lambda: self._cold([RABBET, "run", "--no-tiers", *ours[2:]]),
                 lambda: self._cold(ours),
-                lambda: _settled(ours),
-                lambda: _settled(ours),
+                lambda: seconds(ours),
+                lambda: seconds(ours),
             ],
             self.rounds,
         )
@@ -62,8 +60,7 @@ class Running(Bench):
         arguments = _STEADY[name]
         run(*self.build(module))
         ours = self._run(module, *arguments)
-        _settled(ours)
-        _settled(ours)
+        seconds(ours, ours, ours)
         built, warm, in_python = interleaved(
             [
                 lambda: seconds([self.ours, *arguments]),
@@ -107,14 +104,7 @@ class Running(Bench):
 
     def _cold(self, command: Command) -> float:
         shutil.rmtree(self.cache, ignore_errors=True)
-        return _settled(command)
-
-
-def _settled(command: Command) -> float:
-    """The command's time. Its server then optimizes for the next run, which must not slow the next measurement."""
-    elapsed, words = seconds(command), list(map(str, command))
-    psutil.wait_procs([each for each in psutil.process_iter(["cmdline"]) if (each.info["cmdline"] or [])[1:] == words])
-    return elapsed
+        return seconds(command)
 
 
 def _in_process(*arguments: str | Path) -> dict[str, float]:

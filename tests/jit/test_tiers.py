@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import RABBET, behaviour, cli, emit_bitcode, link_natively, wait_until, write
+from support import RABBET, behaviour, cli, emit_bitcode, link_natively, write
 
 import rabbet
 
@@ -76,14 +76,20 @@ def test_an_upgrade_does_not_undo_a_replacement():
         assert (value(), value()) == (1, 2)
 
 
-def test_the_next_run_has_all_optimized_and_linked_in():
-    source = "__attribute__((noinline)) int f(volatile int n) { return n; } int main(void) { return f(3); }"
-    command = ["run", bitcode_of(write("a.c", source)).absolute(), "--stats", "stats"]
-    assert cli(*command).returncode == 3
-    wait_until(lambda: not any(str(command[1]) in (p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"])))
-    assert cli(*command, "--perf-map").returncode == 3
-    stats = json.loads(Path("stats").read_text())
-    assert (stats["compiled"], stats["cached"]) == (0, stats["parts"])
+def test_the_next_run_has_quick_code_linked_in_and_can_still_upgrade_it():
+    source = """__attribute__((noinline)) void *place(void) { void *volatile found = here(); return found; }
+        void *(*volatile own)(void) = place;
+        int main(int count, char **words) {
+          void *first = place();
+          while (count > 1 && place() == first) continue;
+          printf("%d", own == place);
+        }"""
+    bitcode = bitcode_of(write("a.c", source))
+    assert run(bitcode) == (0, b"1")
+    for arguments in ([], [], ["--", "wait"]):
+        assert run(bitcode, "--stats", "stats", *arguments) == (0, b"1")
+        stats = json.loads(Path("stats").read_text())
+        assert (stats["compiled"], stats["cached"]) == (0, stats["parts"])
 
 
 def test_a_program_goes_on_when_its_server_has_gone():

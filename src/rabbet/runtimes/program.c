@@ -2,7 +2,8 @@
 #include "first_call.h"
 
 // No kernel has smaller pages than these.
-enum { PAGE = 4096, ARENA_PAGES = 1 << 18, NEXT_LIBRARY = -1, SET_NAME = 15 };
+enum { PAGE = 4096, ARENA_PAGES = 1 << 18, NEXT_LIBRARY = -1, SET_NAME = 15, PAGE_SIZE_ENTRY = 6 };
+unsigned long getauxval(unsigned long);
 
 // The address of all that compiled code may refer to, as the linker and the loader have resolved it.
 extern const char __start_rabbet_table[], __stop_rabbet_table[];
@@ -46,9 +47,40 @@ const struct frame *_Unwind_Find_FDE(uintptr_t address, struct bases *bases) {
   return find_in_libraries ? find_in_libraries(address, bases) : 0;
 }
 
+// Quick code from an earlier run. Its record is a chunk that has no pages.
+struct linked_in { struct hook hook; const struct home *home; uintptr_t code, stub; };
+extern struct linked_in __start_rabbet_quick[], __stop_rabbet_quick[];
+
+// Asking for upgrades has the server load LLVM, which a short run has no time for.
+enum { MILLISECONDS_BEFORE_ASKING = 50 };
+
+static void adopt_quick_code(void) {
+  struct linked_in *first = __start_rabbet_quick, *end = __stop_rabbet_quick;
+  if (first == end) return;
+  size_t size = sizeof(struct chunk) + sizeof chunks->jumps[0];
+  long records = new_pages(0, (end - first) * size, 0);
+  if (records < 0) fail("there is no memory to start the program", 0);
+  page_size = getauxval(PAGE_SIZE_ENTRY);
+  silent_until = milliseconds() + MILLISECONDS_BEFORE_ASKING;
+  uintptr_t stubs = (uintptr_t)first->home & -page_size, stubs_size = (uintptr_t)end[-1].home + end[-1].stub + 16 - stubs;
+  if (SYSTEM(mprotect, stubs, stubs_size, PROT_READ | PROT_WRITE | PROT_EXEC))
+    fail("the system does not let this process map executable memory", 0);
+  for (struct linked_in *quick = first; quick < end; quick++, records += size) {
+    struct chunk *chunk = quick->hook.chunk = (struct chunk *)records;
+    quick->hook.tick = tick;
+    chunk->owner = quick->home->request.instance, chunk->hook = (uintptr_t)quick;
+    chunk->jumps[0].stub = quick->stub, chunk->jumps[0].target = quick->code;
+    chunk->tier.home = quick->home, chunk->tier.ticks_left = TICKS_BETWEEN_LOOKS;
+    chunk->next = chunks, chunks = chunk;
+    write_jump((uintptr_t)quick->home + quick->stub, quick->code);
+  }
+  SYSTEM(mprotect, stubs, stubs_size, PROT_READ | PROT_EXEC);
+}
+
 void *dlvsym(long library, const char *name, const char *version);
 
 static void prepare(int count, const char **arguments) {
+  adopt_quick_code();
   find_in_libraries = dlvsym(NEXT_LIBRARY, "_Unwind_Find_FDE", "GCC_3.0");
   // The kernel has named the process for the descriptor that it was started from.
   const char *name = arguments[0];

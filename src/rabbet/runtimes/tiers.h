@@ -9,7 +9,7 @@ enum { BETWEEN_POLLS = 4, BETWEEN_REMINDERS = 500, LONG_IN_ONE_FRAME = 20 };
 // A continuation's address has its exit's number above these bits, so that one store sets both.
 enum { EXIT_SHIFT = 48 };
 
-static uint64_t next_poll;
+static uint64_t next_poll, silent_until;
 
 static uint64_t milliseconds(void) {
   long now[2];
@@ -62,6 +62,7 @@ __attribute__((noinline)) static void look_up_from_work(struct chunk *quick, uin
   uint32_t want = 0;
   tier->ticks_left = TICKS_BETWEEN_LOOKS;
   if (frame && !*frame) *frame = now;
+  if (now < silent_until) return;
   if (!tier->is_upgraded && now >= tier->next_reminder) {
     tier->next_reminder = now + BETWEEN_REMINDERS;
     want = WANTS_UPGRADE;

@@ -9,7 +9,6 @@ import itertools
 import os
 import select
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 from rabbet.system.errors import ModuleError, RabbetError
@@ -24,7 +23,6 @@ T = TypeVar("T")
 
 
 _REMOTE_PATIENCE_MILLISECONDS = 1000
-_NICEST = 19
 
 
 class RemoteRunner(Protocol):
@@ -108,12 +106,6 @@ class Pool:
                 worker.kill()
                 self._dismissed.append(worker)
         self._workers = list(self._running)
-
-    def yield_cores(self) -> None:
-        """From now on, run only on cores that nothing else wants."""
-        for process in (0, *(worker.pid for worker in self._workers)):
-            with suppress(OSError):
-                os.setpriority(os.PRIO_PROCESS, process, _NICEST)
 
     @property
     def spare_cores(self) -> int:

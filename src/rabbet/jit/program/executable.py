@@ -2,14 +2,14 @@
 
 So the linker's rules are lld's own, and the loader sees to thread-locals, constructors and libraries. A table in it
 ends up holding the address of all that the waiting functions refer to, and goes to the server with each first call.
-Functions that earlier runs have compiled are linked in, and need no stub.
+Functions that earlier runs have compiled are linked in.
 """
 
 import os
 import re
 import tempfile
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rabbet import arch
@@ -19,6 +19,8 @@ from rabbet.jit.elf_writer import LOADED, ObjectSection, ObjectSymbol, Relocatio
 from rabbet.jit.program.executable_cache import BASE, STAND_IN, STUB_SECTION
 from rabbet.jit.program.fallbacks import obstacle_in_link
 from rabbet.jit.protocol.summary import EAGER, ITSELF, Binding, Declaration, ModuleSummary
+from rabbet.jit.protocol.wire import HOOK
+from rabbet.jit.worker.part_codegen import is_quick
 from rabbet.linker.driver import link_image
 from rabbet.linker.line import LinkLine
 from rabbet.linker.options import LinkOptions
@@ -26,11 +28,14 @@ from rabbet.llvm.library_calls import all_library_calls
 from rabbet.system import archives, elf
 from rabbet.system.errors import RabbetError
 from rabbet.system.files import without_percent_signs
+from rabbet.system.relocatable import Relocatable
 from rabbet.tasks.statistics import Fallback
 from rabbet.toolchain.tools import Toolchain
 
 _RUNTIME = "__rabbet_first_call"
-_STUBS = 1
+_STUBS, _HOOKS = 1, 3
+_HOME, _QUICK = ".rabbet.home", ".quick"
+_LINKED_IN_BYTES = 40
 _SCRATCH_FILE = r"/rabbet-\w+/\d+\.o$"
 # The libraries that libcalls may need must be loaded from the start.
 _FLAGS = ("-lm", "-lgcc_s", f"--image-base={BASE:#x}")
@@ -52,9 +57,14 @@ def table_of(summary: ModuleSummary) -> list[str]:
 
 def module_objects(summary: ModuleSummary, number: int, compiled: Mapping[int, bytes]) -> list[bytearray]:
     """A module's share of the link, given the objects of some of its parts."""
-    stubs = _stub_object(summary, number + 1, compiled)
-    # A function that is linked in has no stub, so its references to its own address lead straight to it.
-    codes = [_without_marks(code) for _, code in sorted(compiled.items())]
+    quick = {part: summary.parts[part].stubs[0] for part, code in sorted(compiled.items()) if is_quick(code)}
+    stubs = _stub_object(summary, number, compiled.keys() - quick.keys(), list(quick.values()))
+    codes = [
+        _behind_stub(code, summary.stubs[quick[part]], f"{number}.{quick[part]}") if part in quick else code
+        for part, code in sorted(compiled.items())
+    ]
+    # Optimized code needs no stub, so its references to its own address lead straight to it.
+    codes = list(map(_without_marks, codes))
     return [promoted_names.with_module_number(code, number) for code in (*codes, stubs, *_comdat_objects(summary))]
 
 
@@ -92,7 +102,22 @@ def link_executable(
     return LinkedProgram(bytes(image), files if is_known else None)
 
 
-def _stub_object(summary: ModuleSummary, instance: int, compiled: Mapping[int, bytes]) -> bytes:
+def _behind_stub(code: bytes, name: str, mark: str) -> bytes:
+    """Quick code keeps its stub, which is aimed at optimized code once there is any. The stub has the name."""
+    file = Relocatable(code)
+    for symbol in file.symbols(globals_only=True):
+        if symbol.name == HOOK.encode():
+            file.undefine(symbol)
+        elif symbol.is_defined:
+            file.restrict(symbol, elf.HIDDEN)
+    for comdat in file.comdats():
+        file.disband(comdat)
+    renamed = {HOOK: f"{HOOK}.{mark}", name: f"{name}{_QUICK}.{mark}"}
+    return elf.with_renamed_symbols(file.to_bytes(), lambda old: renamed.get(old, old))
+
+
+def _stub_object(summary: ModuleSummary, number: int, compiled: Collection[int], quick: Sequence[int]) -> bytes:
+    """`compiled` has the parts that need no stub, and `quick` the stubs whose quick code is linked in."""
     symbols, stubs = {_RUNTIME: ObjectSymbol(_RUNTIME)}, arch.host_stubs()
     table = table_of(summary)
     for name in table:
@@ -102,10 +127,20 @@ def _stub_object(summary: ModuleSummary, instance: int, compiled: Mapping[int, b
         if stub is not None and part not in compiled:
             is_weak = binding in (Binding.WEAK, Binding.EQUIVALENT)
             symbols[name] = ObjectSymbol(name, _STUBS, stubs.offset_of(stub), is_weak, visibility, stubs.STUB_BYTES)
-    code = stubs.block(len(summary.stubs), STAND_IN.home_data(instance))
+    code = stubs.block(len(summary.stubs), STAND_IN.home_data(number + 1))
     call = [Relocation(offset, kind, _RUNTIME, addend) for offset, kind, addend in stubs.HOME_RELOCATIONS]
     section = ObjectSection(STUB_SECTION, LOADED | elf_writer.EXECUTABLE, code, call)
-    return write_object([section, _table(table)], list(symbols.values()))
+    # Each is a `struct linked_in` of `runtimes/program.c`.
+    home, entries, addresses = f"{_HOME}.{number}", bytearray(), []
+    symbols[home] = ObjectSymbol(home, _STUBS, 0, visibility=elf.HIDDEN)
+    for stub in quick:
+        hook, target = f"{HOOK}.{number}.{stub}", f"{summary.stubs[stub]}{_QUICK}.{number}.{stub}"
+        symbols |= {hook: ObjectSymbol(hook, _HOOKS, len(entries), visibility=elf.HIDDEN), target: ObjectSymbol(target)}
+        addresses += [(len(entries) + 16, home), (len(entries) + 24, target)]
+        entries += stubs.offset_of(stub).to_bytes(8, "little").rjust(_LINKED_IN_BYTES, b"\0")
+    filling = [Relocation(offset, arch.host().relocations.absolute, name) for offset, name in addresses]
+    hooks = ObjectSection("rabbet_quick", LOADED | elf_writer.WRITABLE, bytes(entries), filling)
+    return write_object([section, _table(table), hooks], list(symbols.values()))
 
 
 def _comdat_objects(summary: ModuleSummary) -> Iterator[bytes]:

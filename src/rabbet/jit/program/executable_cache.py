@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from rabbet.codegen.levels import Level
 from rabbet.inputs.sources import NamedModule
 from rabbet.jit import addresses
+from rabbet.jit.protocol.settings import JitSettings
 from rabbet.jit.protocol.wire import Address
 from rabbet.linker.line import LinkLine
 from rabbet.system import elf
@@ -43,10 +43,12 @@ class Executable(NamedTuple):
 class ExecutableCache:
     """One program's entries in the cache: its executable, and a mark that says whether that is out of date."""
 
-    def __init__(self, session: Session, line: LinkLine, module_keys: Sequence[bytes], level: Level) -> None:
+    def __init__(self, session: Session, line: LinkLine, module_keys: Sequence[bytes], settings: JitSettings) -> None:
         self._session, self._cache, self._line = session, session.cache, line
         described = line.with_modules(NamedModule("", key) for key in module_keys)
-        self._key = self._cache.key("program", described.items, level, BASE, os.environ.get("LIBRARY_PATH"))
+        self._key = self._cache.key(
+            "program", described.items, settings.level, settings.tiers, BASE, os.environ.get("LIBRARY_PATH")
+        )
         self._growth_key = self._cache.key("growth", self._key)
         self._is_marked = False
 

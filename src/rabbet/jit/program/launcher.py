@@ -64,7 +64,7 @@ class _Launch:
     def __init__(self, name: str, line: LinkLine, settings: JitSettings, session: Session, stats: str | None) -> None:
         self._name, self._line, self._settings, self._session, self._stats = name, line, settings, session, stats
         self._keys = [session.cache.key("summary", module.bitcode) for module in line.modules]
-        self._cache = ExecutableCache(session, line, self._keys, settings.level)
+        self._cache = ExecutableCache(session, line, self._keys, settings)
         self._address = Address.new()
         self._file: ImageFile | None = None
         self._counts, self._found = session.statistics.add_module(), 0
@@ -89,22 +89,10 @@ class _Launch:
             server.serve((), _POLL_MILLISECONDS)
         if is_debugged and not self._settings.perf_map:
             os.unlink(self._file.path)
-        if "_program" in vars(self) and (store := self._session.cache.store):
-            self._optimize_for_next_run(store.directory)
-
-    def _optimize_for_next_run(self, cache_directory: str) -> None:
-        """The next run links in what is optimized. This stops if the cache is removed meanwhile."""
-        self._session.pool.yield_cores()
-        with suppress(OSError):
-            held = os.open(cache_directory, os.O_PATH)
-            for upgrade in self._program.compiler.optimize_all_called():
-                while not upgrade.is_settled:
-                    if not os.fstat(held).st_nlink:
-                        return
-                    self._session.pool.step()
 
     def first_call(self, request: FirstCall) -> Flow[Chunk]:
-        self._cache.note_growth()
+        if request.want <= Want.OPTIMIZED:
+            self._cache.note_growth()
         chunk = yield from self._program.first_call(request)
         with suppress(RabbetError):  # The file could be written at the start; a failure now must not stop the program.
             if request.want == Want.ANY_CODE:
@@ -117,7 +105,7 @@ class _Launch:
         from rabbet.jit.program.lazy_program import LazyProgram
 
         program = LazyProgram(self._line, self._keys, self._settings, self._session)
-        program.compiler.on_compiled = self._count
+        program.compiler.on_compiled, program.compiler.on_upgraded = self._count, self._cache.note_growth
         return program
 
     def _count(self, module: "LazyModule", part: int) -> None:

@@ -57,7 +57,6 @@ class LazyModule:
         """The first for each part, which may be quick."""
         self.upgrades: dict[tuple[int, int], Promise[bytes]] = {}
         """By part and version, for the quick ones."""
-        self.called: dict[int, None] = {}
 
     def part_behind(self, stub_offset: int) -> int:
         return self.summary.definitions[self.summary.stubs[arch.host_stubs().number_at(stub_offset)]].part
@@ -76,6 +75,7 @@ class LazyCompiler:
     def __init__(self, session: Session, settings: JitSettings) -> None:
         self.compiled = self.cached = 0
         self.on_compiled: Callable[[LazyModule, int], None] = lambda module, part: None
+        self.on_upgraded: Callable[[], None] = lambda: None
         self.modules: dict[int, LazyModule] = {}
         self._session, self._cache, self._level = session, session.cache, settings.level
         self.jobs = settings.session.jobs or 1
@@ -137,7 +137,6 @@ class LazyCompiler:
 
     def object_of(self, module: LazyModule, part: int) -> Promise[bytes]:
         """For a part that is needed now."""
-        module.called[part] = None
         self._being_guessed.discard((module.number, part))
         self._speculator.note_call((module.number, part))
         if part not in module.objects or module.objects[part].has_failed:
@@ -167,29 +166,16 @@ class LazyCompiler:
             self._speculate()
         return module.upgrades[part, version]
 
-    def optimize_all_called(self) -> list[Promise[bytes]]:
-        """Once the program has ended: so that its next run finds them in the cache."""
-        self._speculator.forget(lambda _: True)
-        self._hot = deque(hot for hot in self._hot if hot[-1] == OPTIMIZED)
-        firsts = ((m, part, m.objects[part]) for m in self.modules.values() for part in m.called)
-        quick = [
-            (m, part)
-            for m, part, first in firsts
-            if first.outcome and part_codegen.is_quick(first.outcome.value or b"")
-        ]
-        self.jobs += 1  # No core need be kept free any more.
-        upgrades = [self.optimized_soon(module, part, OPTIMIZED) for module, part in quick]
-        self._speculate()
-        return upgrades
-
     def expect(self, module: LazyModule, names: Iterable[str], probability: float = 0.99) -> None:
         """Say that these functions are likely to be called soon."""
         for part in self._parts_of(module, dict.fromkeys(names, probability)):
             self._speculator.expect(part, probability)
         self._speculate()
 
-    def cached_object(self, module: LazyModule, part: int) -> bytes | None:
-        return part_codegen.find_object(self._cache, self._shortcut(module, part))
+    def cached_object(self, module: LazyModule, part: int, version: int = QUICK) -> bytes | None:
+        """For `QUICK`, either version will do."""
+        code = part_codegen.find_object(self._cache, self._shortcut(module, part)) if version <= OPTIMIZED else None
+        return code if code and ((version == QUICK and self._tiers) or not part_codegen.is_quick(code)) else None
 
     def compile(self, module: LazyModule, part: int, adaptation: Adaptation, version: int = OPTIMIZED) -> Flow[bytes]:
         if module.summary.is_native:
@@ -201,12 +187,7 @@ class LazyCompiler:
         # `rabbet run` links what the shortcuts lead to. A unit's eager part has none, as it depends on other units.
         has_shortcut = cache.store and (not module.options.is_unit or (part != EAGER and module.hollow))
         shortcut = self._shortcut(module, part) if has_shortcut else None
-        if (
-            shortcut
-            and version <= OPTIMIZED
-            and not module.is_new
-            and (code := part_codegen.find_object(cache, shortcut))
-        ):
+        if shortcut and not module.is_new and (code := self.cached_object(module, part, version)):
             self.cached += not is_upgrade
             return code
         summary = module.summary.parts[part]
@@ -221,8 +202,10 @@ class LazyCompiler:
         task = Task(call, "compile", module.subject(part), resident=resident, takes_toolchain=True)
         compiled = yield from self._session.run(task)
         if is_upgrade:
-            if module.bundle and version == OPTIMIZED:
-                module.bundle.note_growth()
+            if version == OPTIMIZED:
+                self.on_upgraded()
+                if module.bundle:
+                    module.bundle.note_growth()
             return compiled.code
         self._speculator.note_callees((module.number, part), self._parts_of(module, compiled.callees))
         self._speculate()

@@ -166,9 +166,12 @@ def _compile(cut: _Cut, job: PartJob, toolchain: Toolchain) -> CompiledPart:
     if job.version > OPTIMIZED or (job.version == QUICK and not job.cache.find(_key_of(job, [cut.bitcode]))):
         with suppress(CannotTier):
             compiled = _through_cache(
-                job._replace(shortcut=None), [cut.bitcode, job.version], partial(generate, job.version)
+                job if job.version == QUICK else job._replace(shortcut=None),
+                [cut.bitcode, job.version],
+                partial(generate, job.version),
             )
             return compiled._replace(callees=cut.callees)
+    assert job.version <= OPTIMIZED
     return _through_cache(job, [cut.bitcode], partial(generate, OPTIMIZED))._replace(callees=cut.callees)
 
 

@@ -23,7 +23,7 @@ class Worker:
     def __init__(self, toolchain: Toolchain, *, may_fork: bool = False) -> None:
         self.toolchain = toolchain
         self._resident: Resident | None = None
-        self.pid = 0
+        self._pid = 0
         self._descriptors: list[int] = []
         try:
             self._start(_fork if may_fork and _is_single_threaded() else _spawn)
@@ -49,7 +49,7 @@ class Worker:
             serving.REPLIES: their_replies,
             serving.LIFELINE: their_lifeline,
         }
-        self.pid = launch(self.toolchain, theirs)
+        self._pid = launch(self.toolchain, theirs)
         for descriptor in (their_requests, their_replies, their_lifeline):
             self._descriptors.remove(descriptor)
             os.close(descriptor)
@@ -75,19 +75,19 @@ class Worker:
 
     @property
     def is_alive(self) -> bool:
-        return bool(self.pid)
+        return bool(self._pid)
 
     def kill(self) -> None:
         """Kill the worker along with its forks and tools."""
-        if self.pid:
+        if self._pid:
             with suppress(ProcessLookupError):
-                os.killpg(self.pid, signal.SIGKILL)
+                os.killpg(self._pid, signal.SIGKILL)
 
     def reap(self) -> int:
         """Wait for the exit status."""
         while self._descriptors:
             os.close(self._descriptors.pop())
-        pid, self.pid = self.pid, 0
+        pid, self._pid = self._pid, 0
         with suppress(ChildProcessError):  # A caller that ignores SIGCHLD has nothing to wait for.
             return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) if pid else 0
         return 0
