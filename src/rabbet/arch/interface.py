@@ -77,6 +77,8 @@ class Relocations(NamedTuple):
     jump_slot: int
     global_data: int
     """These two are the loader's: for a function that is only called, and for any other symbol."""
+    calls: tuple[int, ...]
+    """For a call, or a jump in its place."""
 
 
 class Architecture(NamedTuple):

@@ -47,8 +47,8 @@ struct chunk {
   uint64_t unwinders_own[8];
   struct tier tier;
   uint64_t countersign[2], message_size, owner, page_size, address, size, writable, writable_size, frames;
-  uint64_t hook, exit;  // The first is only in quick code, and the second only in a continuation.
-  uint64_t jump_count, debug_size, content_size;
+  uint64_t hook, jump_count, debug_size, content_size;
+  uint32_t exit, is_pack;
   struct { uintptr_t stub, target; } jumps[];  // `stub` is an offset from the home.
   // The debug object follows, and then the content. Without a size, the content is an error's text.
 };

@@ -30,7 +30,13 @@ static void install_upgrade(struct chunk *upgrade) {
   if (quick && status >= 0) {
     uintptr_t stub = (uintptr_t)quick->tier.home + upgrade->jumps[0].stub, target = upgrade->jumps[0].target;
     if (upgrade->exit) {
-      __atomic_store_n(&quick->tier.continuation, target | upgrade->exit << EXIT_SHIFT, __ATOMIC_RELEASE);
+      __atomic_store_n(&quick->tier.continuation, target | (uint64_t)upgrade->exit << EXIT_SHIFT, __ATOMIC_RELEASE);
+    } else if (upgrade->is_pack) {
+      for (uint64_t at = 0; at < upgrade->jump_count; at++) {
+        stub = (uintptr_t)quick->tier.home + upgrade->jumps[at].stub;
+        if (!allow_writes(stub, 1)) write_jump(stub, upgrade->jumps[at].target), allow_writes(stub, 0);
+      }
+      quick->tier.is_upgraded = 1;
     } else if (!allow_writes(stub, 1)) {
       // It may lead to a replacement by now.
       if (target_of(stub) == quick->jumps[0].target) write_jump(stub, target);

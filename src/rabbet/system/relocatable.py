@@ -172,6 +172,12 @@ class Relocatable:
                     if info >> shift in symbols:
                         yield info >> shift, table.info, offset
 
+    def symbols_used_beyond(self, kinds: Container[int]) -> set[int]:
+        """The numbers of those that loaded sections refer to with any other type of relocation. For `Elf64_Rela`."""
+        tables = (t for t in self.sections if t.kind in _RELOCATIONS and self.sections[t.info].flags & ALLOCATED)
+        infos = (info for table in tables for (info,) in struct.iter_unpack(f"{self._order}8xQ8x", self.content(table)))
+        return {info >> 32 for info in infos if info & 0xFFFFFFFF not in kinds}
+
     def comdats(self) -> Iterator[Group]:
         for section in self.sections:
             if section.kind == _GROUP:

@@ -11,6 +11,7 @@ from rabbet.codegen.levels import LEVELS
 from rabbet.jit.elf_writer import write_dependent_library, write_object
 from rabbet.jit.program.executable import module_objects
 from rabbet.jit.program.executable_cache import STAND_IN, Executable, ExecutableCache
+from rabbet.jit.protocol.settings import JitSettings
 from rabbet.jit.protocol.wire import Address
 from rabbet.linker.line import LinkLine
 from rabbet.tasks.cache.store import Store
@@ -52,7 +53,9 @@ def test_an_executable_is_reused_until_a_function_is_compiled_or_a_library_chang
     executable, library = Executable(b"image\n", 3, 2), os.path.abspath(write("late/libx.so", "old"))
     with Session(SessionOptions(toolchain, Store("cache"))) as session:
         line = LinkLine.of_flags(["-Learly", "-Llate", "-lx"])
-        cache = ExecutableCache(session, line, [], LEVELS["2"])
+        cache = ExecutableCache(
+            session, line, [], JitSettings(SessionOptions(session.toolchain), LEVELS["2"], perf_map=False)
+        )
         for change in (cache.note_growth, lambda: write(library, "new"), lambda: write("early/libx.a", "")):
             cache.keep(executable, [library])
             assert cache.find() == executable

@@ -38,10 +38,10 @@ def test_a_chunk_is_laid_out_as_the_runtime_reads_it():
         4096,
         4100,
         0,
-        0,
         1,
         5,
         4,
+        0,
         96,
         4160,
     )

@@ -11,7 +11,7 @@ ARCHITECTURE = Architecture(
     march_prefix="armv",
     elf_machine=183,
     lld_emulations=("aarch64linux", "aarch64elf"),
-    relocations=Relocations(absolute=257, relative=261, jump_slot=1026, global_data=1025),
+    relocations=Relocations(absolute=257, relative=261, jump_slot=1026, global_data=1025, calls=(282, 283)),
     largest_page=64 << 10,
     long_double="fp128",
     assembler_reset="",

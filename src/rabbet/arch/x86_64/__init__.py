@@ -11,7 +11,7 @@ ARCHITECTURE = Architecture(
     march_prefix="",
     elf_machine=62,
     lld_emulations=("elf_x86_64",),
-    relocations=Relocations(absolute=1, relative=2, jump_slot=7, global_data=6),
+    relocations=Relocations(absolute=1, relative=2, jump_slot=7, global_data=6, calls=(4,)),
     largest_page=4 << 10,
     long_double="x86_fp80",
     assembler_reset=".att_syntax\n.code64\n",

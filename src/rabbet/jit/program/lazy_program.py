@@ -42,7 +42,7 @@ class LazyProgram:
         self._lowest = BASE
         self._places: dict[tuple[int, int, int], int] = {}
         """By module, part, and the hash of its object."""
-        self._upgrades = Upgrades(self.compiler, self._link)
+        self._upgrades = Upgrades(self.compiler, self._link, packs_in=session)
 
     def link(self, name: str, kept: ExecutableCache, runtime: Callable[[], bytes]) -> Flow[Executable | Fallback]:
         """The executable, or why the program cannot run lazily. `runtime` gives the object of `runtimes/program.c`."""
@@ -82,7 +82,7 @@ class LazyProgram:
         modules = yield from self._modules()
         return (yield from self._upgrades.answer(modules[request.instance - 1], request))
 
-    def _link(self, request: FirstCall, code: bytes) -> Chunk:
+    def _link(self, request: FirstCall, code: bytes, packed: Sequence[int]) -> Chunk:
         number = request.instance - 1
         module = self._readings[number].result()
         part, (*tables, library_calls) = module.part_behind(request.stub), self._tables
@@ -94,7 +94,7 @@ class LazyProgram:
             return (addresses[library_calls[name]] or None) if name in library_calls else None
 
         place = partial(self._place, (number, part, hash(code)))
-        return self._linker().link_lazy_part(module, part, code, resolve, place, request)
+        return self._linker().link_lazy_part(module, [part, *packed], code, resolve, place, request)
 
     def _get_ready(self) -> None:
         """Warm up a worker and JITLink while the modules are being read, which mostly takes one core."""

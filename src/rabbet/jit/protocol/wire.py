@@ -24,7 +24,7 @@ LISTENER, LIFELINE = 3, 4
 """The descriptors that the server of a `rabbet.JIT` starts with. It ends when the lifeline, a pipe, is closed."""
 
 _UNIX_FAMILY = b"\1\0"
-_CHUNK = struct.Struct("<160x16s13Q")
+_CHUNK = struct.Struct("<160x16s12Q2I")
 
 
 HOOK = ".rabbet.hook"
@@ -88,6 +88,8 @@ class Chunk(NamedTuple):
     """For quick code: the address of `HOOK`."""
     exit: int = 0
     """For a continuation, which no stub is to jump into: the number of its exit."""
+    is_pack: bool = False
+    """It has many functions, and all their stubs are to jump into it, wherever they lead now."""
 
     @classmethod
     def of_error(cls, error: object) -> Self:
@@ -97,7 +99,7 @@ class Chunk(NamedTuple):
         tail = [*(struct.pack("<2Q", *jump) for jump in self.jumps), self.debug_object, self.content]
         places = (self.pages.start, len(self.pages), self.writable.start, len(self.writable), self.frames)
         size = _CHUNK.size + sum(map(len, tail))
-        counts = (self.hook, self.exit, len(self.jumps), len(self.debug_object), len(self.content))
+        counts = (self.hook, len(self.jumps), len(self.debug_object), len(self.content), self.exit, self.is_pack)
         return b"".join([_CHUNK.pack(countersign, size, self.owner, mmap.PAGESIZE, *places, *counts), *tail])
 
 

@@ -1,7 +1,7 @@
 """From a part's object to a chunk that the runtime can map."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from rabbet import arch
@@ -32,14 +32,17 @@ class ChunkLinker:
         self._writes_perf_map = settings.perf_map
 
     def link_lazy_part(
-        self, module: LazyModule, part: int, code: bytes, resolve: Resolve, place: Place, call: FirstCall
+        self, module: LazyModule, parts: Sequence[int], code: bytes, resolve: Resolve, place: Place, call: FirstCall
     ) -> Chunk:
-        stubs = {number: module.summary.stubs[number] for number in module.summary.parts[part].stubs}
+        """There are several parts only in a pack."""
+        part = parts[0]
+        stubs = {number: module.summary.stubs[number] for each in parts for number in module.summary.parts[each].stubs}
         # If all functions began a page, they would compete for a few sets of the instruction cache.
         indent = (1 + part * _SCATTER % (_LINES_IN_PAGE - 1)) * _LINE_BYTES
         wanted = [*stubs.values(), *([HOOK] if is_quick(code) else [])]
         linked = self.link(module.subject(part), code, wanted, resolve, place, indent)
         chunk = chunk_of(linked, call.instance)._replace(hook=linked.symbols.get(HOOK, 0))
+        chunk = chunk._replace(is_pack=len(parts) > 1)
         offset_of = arch.host_stubs().offset_of
         if self._writes_perf_map:
             _add_to_perf_map(call.process, chunk.debug_object)

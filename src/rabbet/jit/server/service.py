@@ -118,7 +118,7 @@ class Service:
             raise RabbetError("a function was called whose unit has been removed")
         return instance
 
-    def _link(self, request: FirstCall, code: bytes) -> Chunk:
+    def _link(self, request: FirstCall, code: bytes, _: Sequence[int]) -> Chunk:
         instance = self._instance_of(request)
         module, part = instance.module, instance.module.part_behind(request.stub)
 
@@ -126,7 +126,7 @@ class Service:
             return instance.addresses.get(name, self._startup.library_calls.get(name))
 
         place = partial(self._place, request.instance, (part, hash(code)))
-        return self._linker.link_lazy_part(module, part, code, resolve, place, request)
+        return self._linker.link_lazy_part(module, [part], code, resolve, place, request)
 
     def _instantiate(self, number: int) -> Instance:
         if (module := self._compiler.modules.get(number)) is None:
