@@ -20,7 +20,7 @@ _STEADY: dict[str, Command] = {
 }
 _LONG: dict[str, Command] = {
     "SQLite": ["--size", "500", "--memdb"],
-    "Lua": ["-e", f"for _ = 1, 500 do dofile [[{programs.LUA_WORKLOAD}]] end"],
+    "Lua": ["-e", f"for _ = 1, 600 do dofile [[{programs.LUA_WORKLOAD}]] end"],
 }
 
 

@@ -27,7 +27,8 @@ struct hook { uintptr_t (*tick)(const struct hook *, uint64_t *frame, uint32_t e
 struct tier {
   const struct home *home;
   int32_t ticks_left, is_upgraded;
-  uint32_t awaited_exit, exit_reminders;
+  uint16_t awaited_exit, exit_reminders;
+  uint32_t looks;
   uintptr_t continuation, shallowest;
   uint64_t next_reminder, next_exit_reminder;
 };

@@ -3,6 +3,8 @@
 // The process has no thread of ours, so the counting code itself asks the server, now and then, and never waits for a
 // compiler, except where its larger frames could exhaust the stack. Threads may lose each other's counts.
 
+// Optimizing a function takes about as long as it loses in so many looks.
+enum { LOOKS_TO_BE_HOT = 32 };
 enum { MOST_STACK_GROWTH = 32 << 10, MONOTONIC_CLOCK = 1 };
 // In milliseconds.
 enum { BETWEEN_POLLS = 4, BETWEEN_REMINDERS = 500, LONG_IN_ONE_FRAME = 20 };
@@ -68,8 +70,10 @@ __attribute__((noinline)) static void look_up_from_work(struct chunk *quick, uin
   uint32_t want = 0;
   tier->ticks_left = TICKS_BETWEEN_LOOKS;
   if (frame && !*frame) *frame = now;
+  uint32_t looks = ++tier->looks;
   if (now < silent_until) return;
-  if (!tier->is_upgraded && now >= tier->next_reminder) {
+  // The server optimizes first what it is told of most often: here, whenever the count has doubled.
+  if (!tier->is_upgraded && looks >= LOOKS_TO_BE_HOT && (!(looks & (looks - 1)) || now >= tier->next_reminder)) {
     tier->next_reminder = now + BETWEEN_REMINDERS;
     want = WANTS_UPGRADE;
   } else if (frame && now - *frame >= LONG_IN_ONE_FRAME && now >= tier->next_exit_reminder) {

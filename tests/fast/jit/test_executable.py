@@ -53,13 +53,13 @@ def test_an_executable_is_reused_until_a_function_is_compiled_or_a_library_chang
     executable, library = Executable(b"image\n", 3, 2), os.path.abspath(write("late/libx.so", "old"))
     with Session(SessionOptions(toolchain, Store("cache"))) as session:
         line = LinkLine.of_flags(["-Learly", "-Llate", "-lx"])
-        cache = ExecutableCache(
-            session, line, [], JitSettings(SessionOptions(session.toolchain), LEVELS["2"], perf_map=False)
-        )
+        settings = JitSettings(SessionOptions(toolchain), LEVELS["2"], perf_map=False)
+        cache = ExecutableCache(session, line, [], settings)
         for change in (cache.note_growth, lambda: write(library, "new"), lambda: write("early/libx.a", "")):
             cache.keep(executable, [library])
             assert cache.find() == executable
-            assert ExecutableCache(session, line, [], LEVELS["0"]).find() is None
+            assert ExecutableCache(session, line, [], settings._replace(level=LEVELS["0"])).find() is None
+            assert ExecutableCache(session, line, [], settings._replace(tiers=True)).find() is None
             change()
             assert cache.find() is None
 

@@ -3,7 +3,6 @@
 import itertools
 import math
 import pickle
-from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -33,6 +32,7 @@ _WORTH_KEEPING = 8 << 10
 _SURE_TO_BE_CALLED = 4 << 10
 _WORTH_A_RESIDENT = 16 << 10
 _MOST_GUESSES_AT_ONCE = 8
+_HEAT_OF_A_CONTINUATION = 6
 # Until a part is compiled, this is all that is known of its calls.
 _ANY_CALLEE_PROBABILITY = 0.3
 
@@ -85,8 +85,8 @@ class LazyCompiler:
         self._being_guessed: set[PartId] = set()
         self._dropped = 0
         self._tiers = settings.tiers
-        self._hot: deque[tuple[LazyModule, int, int]] = deque()
-        """Upgrades that wait for a core."""
+        self._hot: dict[tuple[LazyModule, int, int], int] = {}
+        """Upgrades that wait for a core, each with how often it has been asked for."""
         self._upgrading = 0
 
     def add_module(self, name: str, content: bytes, options: ReadOptions, key: bytes) -> Flow[LazyModule]:
@@ -152,8 +152,7 @@ class LazyCompiler:
         if not part_codegen.is_quick(code := (yield from self.object_of(module, part))):
             return code
         upgrade = self.optimized_soon(module, part, OPTIMIZED)
-        if (hot := (module, part, OPTIMIZED)) in self._hot:
-            self._hot.remove(hot)
+        if self._hot.pop(hot := (module, part, OPTIMIZED), None):
             self._upgrade(*hot)
         return (yield from upgrade)
 
@@ -162,7 +161,9 @@ class LazyCompiler:
         if (part, version) not in module.upgrades:
             module.upgrades[part, version] = Promise()
             # A frame that waits for its continuation may be all that the program runs.
-            (self._hot.append if version == OPTIMIZED else self._hot.appendleft)((module, part, version))
+            self._hot[module, part, version] = 0 if version == OPTIMIZED else _HEAT_OF_A_CONTINUATION
+        if (module, part, version) in self._hot:
+            self._hot[module, part, version] += 1
             self._speculate()
         return module.upgrades[part, version]
 
@@ -288,7 +289,8 @@ class LazyCompiler:
         # One core is kept free, so that a first call never queues behind speculation.
         most = min(self.jobs - 1, _MOST_GUESSES_AT_ONCE)
         while self._hot and self._upgrading < max(self.jobs - 1, 1):
-            if (hot := self._hot.popleft())[0].number in self.modules:
+            del self._hot[hot := max(self._hot, key=self._hot.__getitem__)]
+            if hot[0].number in self.modules:
                 self._upgrade(*hot)
         while len(self._being_guessed) + self._upgrading < most and (guess := self._speculator.take()):
             module, part = self.modules.get(guess[0]), guess[1]

@@ -60,7 +60,8 @@ class Upgrades:
         wishes = self._wishes.setdefault(request.process, {})
         if request.want != Want.NEWS:
             wish = _Wish(request.instance, request.stub, max(request.want - Want.EXIT, 0))
-            wishes.setdefault(wish, _Coming(module, self._compiler.optimized_soon(module, part, wish.exit)))
+            compiling = self._compiler.optimized_soon(module, part, wish.exit)
+            wishes.setdefault(wish, _Coming(module, compiling))
         return self._next_ready(wishes, request)
 
     def _linked(self, module: LazyModule, request: FirstCall, code: bytes) -> Chunk:

@@ -12,6 +12,9 @@ from rabbet.llvm.listing import FlowGraph, is_storable, used_elsewhere
 from rabbet.llvm.values import Function, Value
 
 
+_MOST_EXITS = 60_000  # The runtime has 16 bits for the number.
+
+
 class CannotTier(Exception):
     """The function must be optimized from the start."""
 
@@ -38,6 +41,8 @@ def plan_loops(function: Function, graph: FlowGraph) -> LoopPlan:
     if any(blocks[at].is_address_taken for at in dispatches):
         raise CannotTier
     exits = list(dict.fromkeys([*dispatches, *(_exit_for(blocks, *edge) for edge in back_edges)]))
+    if len(exits) > _MOST_EXITS:
+        raise CannotTier
     dominators, above = immediate_dominators(graph.successors, order), []
     for block in exits:
         above.append(chain := set[int]())
