@@ -56,9 +56,40 @@ def test_the_cache_goes_by_content_alone():
 
 
 def test_what_python_never_calls_gets_no_machine_code():
-    script = "helper = numba.njit('i8(i8)')(lambda n: n + 1)\n" * 3 + "print(numba.njit(lambda: helper(1))())"
-    assert output_of(script) == "2\n"
+    script = "".join(f"add{n} = numba.njit(lambda n: n + {n})\n" for n in range(3))
+    assert output_of(script + "print(numba.njit(lambda: add0(add1(add2(1))))())") == "4\n"
     assert len(objects_in_cache()) <= 3  # The function, its wrapper, and Numba's runtime.
+
+
+def test_a_first_call_needs_neither_numbas_lock_nor_a_whole_interpreter():
+    script = """
+        import os, sys, threading, warnings
+        from numba.core.compiler_lock import global_compiler_lock
+        warnings.simplefilter("ignore")  # Of forking with threads.
+        in_child, at_exit = (numba.njit("i8(i8)")(lambda n: n + step) for step in (1, 2))
+        is_held, has_forked = threading.Event(), threading.Event()
+        threading.Thread(target=global_compiler_lock(lambda: (is_held.set(), has_forked.wait()))).start()
+        is_held.wait()
+        if not os.fork():
+            os._exit(in_child(1))
+        has_forked.set()
+        print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+        class Late:
+            def __del__(self, call=at_exit, write=os.write):
+                write(1, b"%d" % call(1))
+        sys.late = Late()
+    """
+    assert output_of(script) == output_of(script, ours=False)
+
+
+def test_the_script_stays_the_main_module_to_the_end():
+    script = """
+        import atexit, os, pickle
+        class Thing: pass
+        atexit.register(lambda: print(len(pickle.dumps(Thing()))))
+        print(os.path.isabs(__file__), __package__, __spec__, type(__builtins__))
+    """
+    assert output_of(script) == output_of(script, ours=False)
 
 
 def test_numba_goes_on_alone_when_the_server_dies():

@@ -5,7 +5,6 @@ LLVM module itself, as `inspect_llvm` and `cache=True` do, gets one that is made
 that the server cannot take is Numba's own from the start.
 """
 
-from functools import partial
 from typing import Any
 
 from llvmlite import binding
@@ -49,7 +48,7 @@ class Library(codegen.JITCodeLibrary):  # type: ignore[misc]
 
     @property
     def _final_module(self) -> Any:
-        with global_compiler_lock:
+        with self._linker.lock:
             if self._module is None:
                 self._module = self._make_module()
             return self._module
@@ -76,26 +75,26 @@ class Library(codegen.JITCodeLibrary):  # type: ignore[misc]
             libraries = list(dict.fromkeys(self._linking_libraries))
             linked = [each._get_module_for_linking().as_bitcode() for each in libraries if not _is_put_off(each)]
             self._reload_init.update(*(each._reload_init for each in libraries))
-            try:
-                self._linker.add(self, self._modules, linked, self._settings)
-            except RabbetError as error:
-                self._linker.give_up(error)
-            self._finalized, self._modules = True, []
+            with self._linker.lock:
+                try:
+                    self._linker.add(self, self._modules, linked, self._settings)
+                except RabbetError as error:
+                    self._linker.give_up(error)
+                self._finalized, self._modules = True, []
         else:
             self._become_numbas_own()
             super().finalize()
 
     def get_pointer_to_function(self, name: str) -> int:
         self._ensure_finalized()
-        with global_compiler_lock:
+        with self._linker.lock:
             if (unit := self._linker.owners.get(name)) is None:
                 return int(super().get_pointer_to_function(name))
             if not name.startswith(modules.PYTHON_WRAPPER):
                 return self._linker.address_of(unit, name)
             if name not in self._addresses:
-                self._addresses[name] = self._linker.stubs.new(
-                    global_compiler_lock(partial(self._linker.address_of, unit, name))
-                )
+                is_for_a_caller = len(cpu_target.typing_context.callstack) > 0
+                self._addresses[name] = self._linker.stub_for(unit, name, is_users_own=not is_for_a_caller)
             return self._addresses[name]
 
     def get_function(self, name: str) -> Any:
@@ -123,9 +122,13 @@ class Library(codegen.JITCodeLibrary):  # type: ignore[misc]
             self._finalize_final_module()
 
     def _become_numbas_own(self) -> None:
-        self._final_module = self._final_module
+        self._module, self._texts = self._final_module, None
 
     def _finalize_final_module(self) -> None:
+        with self._linker.lock:
+            self._enter_engine()
+
+    def _enter_engine(self) -> None:
         """Numba's own code is about to enter the engine, where it must find ours, and may displace it."""
         functions = list((self._shared_module or self._final_module).functions)
         owners = self._linker.owners

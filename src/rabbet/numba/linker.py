@@ -3,11 +3,14 @@
 Objects have Numba's real names, so the engine links them with each other and with the code that Numba compiles itself.
 """
 
+import atexit
 import ctypes
 import itertools
 import os
 import sys
+import threading
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import llvmlite
@@ -40,12 +43,16 @@ class Unit:
 
 
 class Linker:
-    """Numba's lock on its compiler guards this too."""
+    """Use it only while holding its `lock`."""
 
     def __init__(self, codegen: Any) -> None:
         self.is_working = True
+        self.lock = threading.RLock()
+        """Not Numba's: a first call must not wait for another thread's type inference, which in a fork never ends."""
         self.owners: dict[str, Unit] = {}
-        self.stubs = Stubs(codegen._engine)
+        self._stubs = Stubs(codegen._engine)
+        self._awaited: list[Unit] = []
+        """The wrappers of the functions that the program itself has had compiled."""
         self._engine, self._store = codegen._engine, Store.from_environment()
         self._units: dict[int, Unit] = {}
         self._loaded: set[int] = set()
@@ -60,6 +67,10 @@ class Linker:
             toolchain, self._store, usable_cpus(), may_fork=True, shared=SharedPlace.from_environment()
         )
         self._server = Connection(options, _SERVE, os.path.dirname(os.path.dirname(llvmlite.__file__)))
+        # Those that are registered last are taken first.
+        for lock in (binding.ffi.lib._lock._lock, self.lock):
+            os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+        atexit.register(self._load_awaited)
 
     def check(self, module: Module, text: str) -> None:
         """Raise for bad IR now, as Numba does. Text that has passed once is not parsed again."""
@@ -98,9 +109,16 @@ class Linker:
             self._server.call(request)
 
     def address_of(self, unit: Unit, name: str) -> int:
-        if name not in unit.addresses:
-            self.load([unit])
-        return unit.addresses[name]
+        with self.lock:
+            if name not in unit.addresses:
+                self.load([unit])
+            return unit.addresses[name]
+
+    def stub_for(self, unit: Unit, name: str, *, is_users_own: bool) -> int:
+        """An address for a wrapper, which is loaded at its first call."""
+        if is_users_own:
+            self._awaited.append(unit)
+        return self._stubs.new(partial(self.address_of, unit, name))
 
     def load(self, units: Iterable[Unit]) -> None:
         """With all that they call. If the server cannot compile them, Numba does."""
@@ -127,10 +145,11 @@ class Linker:
             self.load(_with_users([self.owners.pop(name)]))
 
     def set_environment(self, name: str, address: int) -> None:
-        self._environments[name] = address
-        self._add_slot(name, bytes(8))
-        self._slots[name][:] = address.to_bytes(8, sys.byteorder)
-        self.pass_environments_on([name])
+        with self.lock:
+            self._environments[name] = address
+            self._add_slot(name, bytes(8))
+            self._slots[name][:] = address.to_bytes(8, sys.byteorder)
+            self.pass_environments_on([name])
 
     def pass_environments_on(self, names: Iterable[str]) -> None:
         """Code that Numba compiles itself has its own variables for them."""
@@ -138,6 +157,11 @@ class Linker:
             is_there = name in self._environments and self._engine.is_symbol_defined(name)
             if is_there and (variable := self._engine.get_global_value_address(name)):
                 ctypes.c_void_p.from_address(variable).value = self._environments[name]
+
+    def _load_awaited(self) -> None:
+        """A `__del__` may make a first call when the interpreter has cleared the modules that loading needs."""
+        with self.lock:
+            self.load(self._awaited)
 
     def _add_slot(self, name: str, content: bytes) -> None:
         if name not in self._slots:

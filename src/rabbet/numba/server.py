@@ -134,9 +134,9 @@ class Service:
                     names = list(self._units[number].numbers)
                     bodies.append(unit.renumbered(callee.for_inlining, names, callee.inlining_numbers))
                     # A body may also call the other functions of its own unit.
-                    owners = (
-                        owners | dict.fromkeys(self._units[number].request.defined, number) | callee.callees | owners
-                    )
+                    reached = dict.fromkeys(self._units[number].request.defined, number) | callee.callees
+                    for name, owner in reached.items():
+                        owners.setdefault(name, owner)
         return owners, bodies
 
     def _compile(self, number: int) -> Flow[bytes]:
