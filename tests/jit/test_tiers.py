@@ -61,6 +61,34 @@ def test_arithmetic_is_that_of_the_built_program(flags):
     assert run(bitcode) == behaviour(link_natively("built", "-O2", "-Xclang", "-disable-llvm-passes", bitcode))
 
 
+SAME_IN_BOTH_TIERS = {
+    "locals that share their place": """
+        __attribute__((noinline)) int use(char *p, int n) { __builtin_memset(p, n, 1 << 20); return p[n]; }
+        static int step(int n) { char buffer[1 << 20]; return use(buffer, n); }
+        #define THREE(n) step(n) + step(n + 1) + step(n + 2)
+        int main(int n, char **_) { return THREE(n) + THREE(n + 3) + THREE(n + 6); }""",
+    "an expanded memcmp": """char a[] = "abcdefgz", b[] = "abcdefga";
+        int main(void) { return __builtin_memcmp(a, b, 8); }""",
+    "a small stack": """#include <pthread.h>
+        int odd(int);
+        __attribute__((noinline)) int even(int n) { return n ? odd(n - 1) : 1; }
+        __attribute__((noinline)) int odd(int n) { return n ? even(n - 1) : 0; }
+        void *start(void *n) { return (void *)(long)even((long)n); }
+        int main(void) {
+            pthread_attr_t small; pthread_t thread; void *result;
+            pthread_attr_init(&small); pthread_attr_setstacksize(&small, 32768);
+            pthread_create(&thread, &small, start, (void *)100000); pthread_join(thread, &result);
+            return (long)result;
+        }""",
+}
+
+
+@pytest.mark.parametrize("case", SAME_IN_BOTH_TIERS)
+def test_a_program_cannot_tell_the_tier_by(case):
+    bitcode = bitcode_of(write("a.c", SAME_IN_BOTH_TIERS[case]))
+    assert run(bitcode) == behaviour(link_natively("built", "-O2", "-Xclang", "-disable-llvm-passes", bitcode))
+
+
 def test_an_upgrade_does_not_undo_a_replacement():
     with rabbet.JIT() as jit:
         jit.add(

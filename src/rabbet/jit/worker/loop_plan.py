@@ -11,7 +11,6 @@ from rabbet.llvm.instructions import Block, Instruction, Op, with_opcodes
 from rabbet.llvm.listing import FlowGraph, is_storable, used_elsewhere
 from rabbet.llvm.values import Function, Value
 
-
 _MOST_EXITS = 60_000  # The runtime has 16 bits for the number.
 
 

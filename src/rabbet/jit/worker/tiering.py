@@ -12,7 +12,7 @@ better code. For later calls it aims the stub at that. For a frame that stays in
 The quick frame stays below its continuation, so its allocas keep their addresses.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from rabbet.arch.triples import may_fuse
@@ -46,7 +46,7 @@ _OF_THE_STACK = (
     "llvm.write_register",
     "llvm.experimental.stackmap",
 )
-_WORD = 8
+_WORD, _MOST_UNSHARED_BYTES = 8, 4 << 10
 
 
 class _Frame(NamedTuple):
@@ -138,6 +138,8 @@ def _study(module: Module) -> tuple[Function, _Frame]:
         raise CannotTier
     graph = flow_graph(function)
     _check_arithmetic(module, function, graph, list(names.values()))
+    _check_comparisons(names)
+    _check_locals(module, graph, names.values())
     plan = plan_loops(function, graph)
     table, pointers, labels = table_and_labels(module, function)
     if plan.exits:
@@ -158,6 +160,23 @@ def _check_arithmetic(module: Module, function: Function, graph: FlowGraph, name
     processor, features = map(function.string_attribute, ("target-cpu", "target-features"))
     if any(name.startswith(_FUSED) for name in names) and may_fuse(effective_triple(module), processor, features):
         raise CannotTier
+
+
+def _check_comparisons(names: dict[Function, str]) -> None:
+    """Optimized code expands a short `memcmp`, whose result then has only its sign in common with the library's."""
+    for call in (call for callee, name in names.items() if name in ("memcmp", "bcmp") for call in callee.calls()):
+        users = map(Instruction, call.users()) if call.operand(2).kind == Kind.INTEGER else ()
+        if not all(user.opcode == Op.COMPARE and user.operand(1).is_null for user in users):
+            raise CannotTier
+
+
+def _check_locals(module: Module, graph: FlowGraph, names: Iterable[str]) -> None:
+    """Only optimized code lets locals with separate lifetimes share their place."""
+    if any(name.startswith("llvm.lifetime.") for name in names):
+        allocas = (each for each in map(Instruction, graph.instructions[0]) if each.is_static_alloca)
+        sizes = [module.size_of(each.allocated_type) * each.operand(0).integer for each in allocas]
+        if sum(sizes) - max(sizes, default=0) > _MOST_UNSHARED_BYTES:
+            raise CannotTier
 
 
 def _check_frame(function: Function, graph: FlowGraph, names: dict[Function, str]) -> None:
