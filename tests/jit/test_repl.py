@@ -168,6 +168,30 @@ def test_a_variable_can_be_replaced(jit):
     assert (own(), x.value) == (4, 4)
 
 
+def test_a_running_call_keeps_the_old_variable_in_every_tier(jit):
+    jit.add(IR("@x = global i64 1"))
+    jit.define("hook", lambda: jit.add(IR("@x = global i64 0"), replace=True) and None)
+    source = """extern volatile long x; void hook(void); void other(void) {}
+        long sum(long n) { long total = 0; hook(); while (n--) total += x; return total; }"""
+    jit.add(write("a.c", source))
+    assert jit.function("sum")(500_000_000) == 500_000_000
+
+
+def test_no_unit_is_freed_once_a_functions_address_is_about(jit):
+    entered, replaced = threading.Event(), threading.Event()
+    jit.define("wait", lambda: entered.set() or replaced.wait(60))
+    jit.add(IR("declare void @wait()  define i32 @f() { call void @wait()  ret i32 1 }"))
+    jit.add(IR("declare i32 @f()  define ptr @get() { ret ptr @f }"))
+    function, results = ctypes.CFUNCTYPE(ctypes.c_int)(jit.function("get")()), []
+    thread = threading.Thread(target=lambda: results.append(function()))
+    thread.start()
+    entered.wait()
+    jit.add(IR("define i32 @f() { ret i32 2 }"), replace=True)
+    replaced.set()
+    thread.join()
+    assert (results, function()) == ([1], 2)
+
+
 def test_a_signature_can_change_together_with_its_only_caller(jit):
     caller = "define i64 @caller() {{ %r = call i64 @f({0})  ret i64 %r }}"
     jit.add(IR("define i64 @f() { ret i64 1 }"))

@@ -93,11 +93,12 @@ static void unmap(struct chunk *chunk) {
   SYSTEM(munmap, chunk, content_of(chunk) - (char *)chunk);
 }
 
-void rabbet_uninstall(uint64_t owner) {
+// All of an owner's chunks, or else only the code behind the stub at this offset.
+void rabbet_uninstall(uint64_t owner, uint64_t stub) {
   uint64_t mask = block_signals();
   take_lock();
   for (struct chunk **link = &chunks, *chunk; (chunk = *link);)
-    if (chunk->owner == owner) {
+    if (chunk->owner == owner && (!stub || (chunk->jump_count && chunk->jumps[0].stub == stub))) {
       *link = chunk->next;
       unmap(chunk);
     } else {

@@ -36,6 +36,15 @@ def allocator_of(module: JitModule) -> list[str]:
     return [name for name, own in found if own.binding is Binding.STRONG and own.is_function and not own.visibility]
 
 
+def check_libraries(module: JitModule, libraries: list[str]) -> None:
+    """Any of the user's libraries could hand over memory from the process's allocator."""
+    if libraries and (own := allocator_of(module)):
+        raise RabbetError(
+            f"cannot add {module.name}: it defines '{own[0]}', but the libraries of a running process keep their own "
+            f"allocator, and memory could pass to or from {libraries[0]}; rename it, or use `rabbet run`"
+        )
+
+
 def check_allocator(newcomer: JitModule, allocator: list[str], modules: Iterable[JitModule]) -> None:
     """`allocator` is what the JIT would have with the newcomer, and `modules` all that could come into conflict."""
     for module in modules:

@@ -5,10 +5,11 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+from rabbet.jit.client.allocators import check_libraries
 from rabbet.jit.client.archives import Archive, NeedsMember
 from rabbet.jit.client.ffi.callbacks import Callback
 from rabbet.jit.client.interposition import left_to_libraries
-from rabbet.jit.client.liveness import is_obsolete, may_start_threads
+from rabbet.jit.client.liveness import hands_out_functions, is_obsolete
 from rabbet.jit.client.loader import Loader, UnforeseenUse
 from rabbet.jit.client.namespace import Namespace, Override, UndefinedSymbol
 from rabbet.jit.client.placement import JitContext
@@ -30,7 +31,7 @@ class Engine:
         self.epoch = ctypes.c_uint64()
         """Counts the changes after which a function or variable object must look its name up again."""
         self.has_other_callers = False
-        """Code may run without a call from Python: a function's address has been given out, or threads may start."""
+        """Code may run without a call from Python: some function's address has been given out."""
         self._archives: list[Archive] = []
         self.calls: set[object] = set()
         """A token for each call from Python that is running."""
@@ -56,11 +57,12 @@ class Engine:
         with self.opened():
             overrides: list[Override] = []
             try:
+                check_libraries(module, self.context.libraries.paths)
                 module.left_to_libraries = left_to_libraries(name, module.summary, self.context.libraries)
                 self.context.libraries.shared |= module.left_to_libraries
                 overrides = self.namespace.admit(module, replace=replace)
                 self._offer_libcalls(module.summary.definitions)
-                self.has_other_callers = self.has_other_callers or may_start_threads(module)
+                self.has_other_callers = self.has_other_callers or hands_out_functions(module)
                 # Code that is running may call these at any moment.
                 if in_use := [override.symbol for override in overrides if override.fixed]:
                     self._forget_checks()
@@ -81,7 +83,7 @@ class Engine:
                 raise
             for symbol, _, _, fixed in overrides:
                 if fixed and not fixed.definition.is_function:
-                    self.loader.relink(symbol)
+                    self._relink(symbol)
             self._drop_obsolete(dict.fromkeys(old for override in overrides for old in override.definers))
         return module
 
@@ -92,9 +94,17 @@ class Engine:
 
     def remove_archive(self, archive: Archive) -> None:
         with self.lock:
-            # An earlier member has asked for a later one.
-            for module in archive.modules:
-                self.remove(module)
+            # A member can go only after those that use it.
+            while left := [module for module in archive.modules if module in self.namespace.modules]:
+                used = {
+                    symbol.winner
+                    for user in left
+                    for symbol in user.bound.values()
+                    if symbol and symbol.winner is not user
+                }
+                self.remove(next((module for module in left if module not in used), left[0]))
+                if self._is_closed:
+                    break
             self._archives = [other for other in self._archives if other is not archive]
 
     def add_member_for(self, name: str) -> None:
@@ -108,7 +118,7 @@ class Engine:
             old = getattr(self.namespace.symbols.get(name), "given", None)
             if moved := self.namespace.give(name, value):
                 self.context.keep(old)  # A call that is running may be on its way there.
-                self.loader.relink(moved)
+                self._relink(moved)
             if old is not None:
                 self.epoch.value += 1
             self._offer_libcalls([name])
@@ -184,10 +194,14 @@ class Engine:
         return next((NeedsMember(each, each.index[name]) for each in self._archives if name in each.index), None)
 
     def _add_member(self, needed: NeedsMember) -> None:
-        archive, member = needed.archive, needed.member
-        position = len(archive.modules)
-        archive.strike(member)
-        archive.modules.insert(position, self.add(*member, archive.options, replace=False))
+        needed.archive.strike(needed.member)
+        needed.archive.modules.append(self.add(*needed.member, needed.archive.options, replace=False))
+
+    def _relink(self, symbol: JitSymbol) -> None:
+        self.epoch.value += 1  # A call that starts from now on waits for the lock.
+        # A forked child's server still has the old code's addresses in use.
+        is_alone = not self.calls and not self.has_other_callers and self.context.server.is_ours
+        self.loader.relink(symbol, keeps_old_code=not is_alone)
 
     def _drop_obsolete(self, replaced: Iterable[JitModule]) -> None:
         for module in () if self.has_other_callers else replaced:

@@ -4,18 +4,7 @@ from collections.abc import Container, Mapping
 
 from rabbet.jit.client.symbols import JitModule, JitSymbol
 from rabbet.jit.protocol.summary import EAGER, Binding
-
-# Code that these start may be in a function without any call from Python.
-_STARTING_THREADS = (
-    "pthread_create",
-    "thrd_create",
-    "makecontext",
-    "clone",
-    "_ZNSt6thread",
-    "__kmpc_",
-    "GOMP_",
-    "dlsym",
-)
+from rabbet.llvm.shapes import Signature
 
 
 def still_uses(module: JitModule, name: str, symbols: Mapping[str, JitSymbol], replaced: Container[str]) -> bool:
@@ -55,5 +44,11 @@ def is_obsolete(module: JitModule, symbols: Mapping[str, JitSymbol]) -> bool:
     return True
 
 
-def may_start_threads(module: JitModule) -> bool:
-    return any(name.startswith(_STARTING_THREADS) for name in module.summary.imports)
+def hands_out_functions(module: JitModule) -> bool:
+    """Whether it may pass on the address of a function, which any thread could then call at any time."""
+    summary = module.summary
+    if summary.escaping is None:
+        return True
+    defined = any(summary.definitions[name].is_function for name in summary.escaping & summary.definitions.keys())
+    imported = (summary.imports[name].type for name in summary.escaping & summary.imports.keys())
+    return defined or summary.needs_loader or any(isinstance(type_, Signature) for type_ in imported)

@@ -75,17 +75,19 @@ class Loader:
         for first in (number for part in parts for number in module.summary.parts[part].stubs[:1]):
             self._context.runtime.fetch(stubs.home, stubs.address(first))
 
-    def relink(self, symbol: JitSymbol) -> None:
+    def relink(self, symbol: JitSymbol, *, keeps_old_code: bool) -> None:
         """The symbol has a new address. Each function that uses it is linked anew at its next call."""
         for module in (user for user in symbol.users if user in self.loaded):
             parts = [at for at, part in enumerate(module.summary.parts) if at != EAGER and symbol.name in part.uses]
             address = {symbol.name: _address_for(module, symbol.name, symbol)}
-            self._server.call(requests.Relink(module.placed.instance, parts, address))
+            self._server.call(requests.Relink(module.placed.instance, parts, address, keeps_old_code))
             for number in (number for part in parts for number in module.summary.parts[part].stubs):
                 stub = module.placed.stubs.address(number)
                 # The stub of a function that has been replaced leads to the replacement.
                 if stub not in self._redirected:
                     self._context.runtime.write_jump(stub, stub + arch.host_stubs().JUMP_BYTES)
+                if not keeps_old_code:
+                    self._context.runtime.uninstall(module.placed.instance, arch.host_stubs().offset_of(number))
 
     def cut_off(self, symbols: Iterable[JitSymbol], module: JitModule) -> None:
         """Make the addresses that still lead to a removed module lead to an error."""

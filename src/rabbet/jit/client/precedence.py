@@ -94,6 +94,8 @@ def _replacing_obstacle(symbol: JitSymbol, new: Definition, users: Iterable[JitM
     if old is None:
         return ""
     if old.type != new.type and (symbol.is_pinned or any(users)):
+        if None in (old.type, new.type):
+            return "is in use, and an object does not tell whether its type is the same; remove all that uses it first"
         return (
             f"is `{new.type}`, but code is already bound to it as `{old.type}`; replace or remove all that uses it too"
         )

@@ -82,6 +82,8 @@ class Relink(Request[None]):
     instance: int
     parts: Sequence[int]
     addresses: Mapping[str, int]
+    keeps_old_code: bool
+    """Calls may still be running in it. Otherwise it has been unmapped."""
 
 
 class ListImports(Request[list[list[str]]]):

@@ -33,6 +33,9 @@ _SURE_TO_BE_CALLED = 4 << 10
 _WORTH_A_RESIDENT = 16 << 10
 _MOST_GUESSES_AT_ONCE = 8
 _HEAT_OF_A_CONTINUATION = 6
+# A sandbox could forbid asking for upgrades, and a small stack may have no room for quick code's frames.
+_SANDBOXING = ("prctl", "seccomp_load")
+_CHOOSING_STACKS = ("pthread_attr_setstacksize", "pthread_attr_setstack", "makecontext", "sigaltstack", "clone")
 # Until a part is compiled, this is all that is known of its calls.
 _ANY_CALLEE_PROBABILITY = 0.3
 
@@ -307,6 +310,6 @@ class LazyCompiler:
 
 
 def _allows_tiers(summary: ModuleSummary) -> bool:
-    """Quick code makes other libcalls, which a module could observe. A sandbox could forbid asking for upgrades."""
+    """Quick code makes other libcalls, which a module could observe."""
     libcalls = (summary.definitions[name] for name in summary.definitions.keys() & library_calls_here())
-    return not any(libcalls) and summary.imports.keys().isdisjoint(("prctl", "seccomp_load"))
+    return not any(libcalls) and summary.imports.keys().isdisjoint((*_SANDBOXING, *_CHOOSING_STACKS))

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from rabbet import arch
 from rabbet.jit.protocol import requests
 from rabbet.jit.protocol.summary import EAGER, Instance
-from rabbet.jit.protocol.wire import LIFELINE, LISTENER, Chunk, FirstCall
+from rabbet.jit.protocol.wire import LIFELINE, LISTENER, Chunk, FirstCall, Want
 from rabbet.jit.server.arena import Arena
 from rabbet.jit.server.chunk_linker import ChunkLinker, Resolve, chunk_of
 from rabbet.jit.server.lazy_compiler import LazyCompiler, LazyModule
@@ -44,6 +44,8 @@ class _Placed:
         self.addresses: dict[str, int] = {}
         self.places: dict[tuple[int, int], int] = {}
         """By part, and the hash of its object."""
+        self.relinked: set[int] = set()
+        """Parts whose running frames may have other addresses than a continuation would get now."""
         self.data, self.data_symbols = b"", list[str]()
 
 
@@ -100,7 +102,9 @@ class Service:
             case requests.Relink():
                 placed = self._instances[request.instance]
                 placed.addresses.update(request.addresses)
-                placed.places = {key: start for key, start in placed.places.items() if key[0] not in request.parts}
+                if request.keeps_old_code:
+                    placed.places = {key: start for key, start in placed.places.items() if key[0] not in request.parts}
+                    placed.relinked.update(request.parts)
                 return request.reply(None)
             case requests.ListImports():
                 return request.reply((yield from self._imports_of(request.parts)))
@@ -111,7 +115,10 @@ class Service:
         raise NotImplementedError(request)
 
     def first_call(self, request: FirstCall) -> Flow[Chunk]:
-        return (yield from self._upgrades.answer(self._instance_of(request).module, request))
+        instance = self._instance_of(request)
+        if request.want == Want.ANY_CODE and instance.module.part_behind(request.stub) in instance.relinked:
+            request = request._replace(want=Want.OPTIMIZED)
+        return (yield from self._upgrades.answer(instance.module, request))
 
     def _instance_of(self, request: FirstCall) -> _Placed:
         if (instance := self._instances.get(request.instance)) is None:
@@ -121,6 +128,9 @@ class Service:
     def _link(self, request: FirstCall, code: bytes, _: Sequence[int]) -> Chunk:
         instance = self._instance_of(request)
         module, part = instance.module, instance.module.part_behind(request.stub)
+
+        if request.want > Want.EXIT and part in instance.relinked:
+            raise RabbetError("the frame stays in its quick code")
 
         def resolve(name: str) -> int | None:
             return instance.addresses.get(name, self._startup.library_calls.get(name))

@@ -1,6 +1,7 @@
 """Optimized code for functions in their quick tier. Each process says what it wants, and asks what is ready."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -73,21 +74,23 @@ class Upgrades:
     def _next_ready(self, wishes: dict[_Wish, _Coming], request: FirstCall) -> Chunk:
         """An empty chunk if there is none. What cannot be compiled or linked stays quick."""
         for wish in [wish for wish, coming in wishes.items() if coming.code.is_settled]:
-            module, code, packed = wishes.pop(wish)
-            about = request._replace(instance=wish.instance, stub=wish.stub)
-            try:
-                if wish.exit or packed:
-                    return self._link(about, code.result(), packed)._replace(exit=wish.exit)
-                # Only quick code asks for news. So the last function that is wished for comes with the pack.
-                if not wishes and (coming := self._pack_with(module, module.part_behind(wish.stub), code.result())):
-                    wishes[wish] = coming
-                else:
-                    return self._linked(module, about, code.result())
-            except RabbetError:
-                continue
+            with suppress(RabbetError):
+                if chunk := self._deliver(wish, wishes, request):
+                    return chunk
         if not wishes:
             del self._wishes[request.process]
         return Chunk.of_error("")
+
+    def _deliver(self, wish: _Wish, wishes: dict[_Wish, _Coming], request: FirstCall) -> Chunk | None:
+        """None if it is put off. Only quick code asks for news, so the last wish waits to come with a pack."""
+        module, code, packed = wishes.pop(wish)
+        about = request._replace(instance=wish.instance, stub=wish.stub, want=Want.EXIT + wish.exit)
+        if wish.exit or packed:
+            return self._link(about, code.result(), packed)._replace(exit=wish.exit)
+        if not wishes and (coming := self._pack_with(module, module.part_behind(wish.stub), code.result())):
+            wishes[wish] = coming
+            return None
+        return self._linked(module, about, code.result())
 
     def _pack_with(self, module: LazyModule, part: int, code: bytes) -> _Coming | None:
         codes = self._optimized.get(module, {}) | {part: code}

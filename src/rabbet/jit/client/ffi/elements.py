@@ -32,9 +32,8 @@ def element_of(stated: Any) -> Element | None:
     if (code := getattr(stated, "_type_", None)) and isinstance(code, str):
         return Element(_KINDS[code], ctypes.sizeof(stated)) if code in _KINDS else None
     # NumPy's scalar types are named like their dtypes.
-    name = {float: "float64", int: "int64", complex: "complex128"}.get(stated) or getattr(
-        stated, "__name__", str(stated)
-    )
+    name = stated.__name__ if isinstance(stated, type) else str(stated)
+    name = {"float": "float64", "int": "int64", "complex": "complex128"}.get(name, name)
     if name in ("bool", "bool_"):
         return Element("bool", 1)
     return Element(*_NAMED[name]) if name in _NAMED else None
@@ -62,7 +61,7 @@ def with_elements(
 
 
 def checking(convert: Callable[[Any], object], wanted: Element, *, takes_bytes: bool) -> Callable[[Any], object]:
-    """An address has no elements, and passes. With `takes_bytes`, so does raw memory, and a sign does not count."""
+    """An address has no elements, and passes. With `takes_bytes`, so do bytes and structures, and either sign."""
 
     def check(value: Any) -> object:
         converted, found = convert(value), _elements_in(value)
@@ -75,20 +74,24 @@ def checking(convert: Callable[[Any], object], wanted: Element, *, takes_bytes: 
 
 def _is_near(found: Element | str, wanted: Element) -> bool:
     if isinstance(found, str):
-        return True
+        return found.startswith("'T{")
     are_integers = {found.kind, wanted.kind} <= {"int", "uint", "bool"}
-    return 1 in (found.size, wanted.size) or (are_integers and found.size == wanted.size)
+    is_raw = any(each.size == 1 and each.kind != "bool" for each in (found, wanted))
+    return is_raw or (are_integers and found.size == wanted.size)
 
 
 def _elements_in(value: Any) -> Element | str | None:
     """Text for elements that are no numbers."""
     value = getattr(value, "_obj", value)  # Of `ctypes.byref`.
+    value = getattr(value, "_arr", value)  # Of a NumPy array's `ctypes`.
     if isinstance(value, ctypes._Pointer):
         return element_of(value._type_)
     try:
         view = memoryview(value)
-    except (TypeError, ValueError):
+    except TypeError:
         return None
+    except ValueError:  # NumPy has no format for dates.
+        return str(getattr(value, "dtype", "unknown"))
     code = view.format.lstrip("@=<")
     is_address = view.ndim == 0 and (
         code in "PzZ" or code[0] in "X&" or (not hasattr(value, "__setitem__") and hasattr(value, "ndim"))

@@ -61,7 +61,7 @@ class Runtime:
         self.failures = ctypes.c_int.in_dll(library, "rabbet_failures")
         self._may_abandon = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: self.is_our_call(sys._getframe().f_back))
         ctypes.c_void_p.in_dll(library, "rabbet_may_abandon").value = address_of(self._may_abandon)
-        self.uninstall = ctypes.CFUNCTYPE(None, _WORD)(("rabbet_uninstall", library))
+        self._uninstall = ctypes.CFUNCTYPE(None, _WORD, _WORD)(("rabbet_uninstall", library))
         self._take_failure = ctypes.PYFUNCTYPE(ctypes.c_char_p)(("rabbet_take_failure", library))
         self._fetch = ctypes.CFUNCTYPE(ctypes.c_char_p, _WORD, _WORD)(("rabbet_fetch", library))
         self._install = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_char_p, _WORD)(("rabbet_install", library))
@@ -80,6 +80,10 @@ class Runtime:
     def install(self, message: bytes) -> None:
         """Map a chunk."""
         _raise_if(self._install(message, len(message)))
+
+    def uninstall(self, owner: int, stub_offset: int = 0) -> None:
+        """Unmap all that it owns, or only the code behind one stub."""
+        self._uninstall(owner, stub_offset)
 
     def fetch(self, home: int, stub: int) -> None:
         """Compile and map the code behind a stub, without calling it."""
