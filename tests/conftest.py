@@ -1,4 +1,5 @@
 import compileall
+import signal
 from functools import partial
 
 import hypothesis
@@ -19,6 +20,8 @@ hypothesis.settings.load_profile("seeded")
 def pytest_sessionstart():
     # As pip does for a wheel. Under PYTHONDONTWRITEBYTECODE, every command would otherwise compile Rabbet anew.
     compileall.compile_dir(PACKAGE_DIRECTORY, quiet=1)
+    # A shell starts background jobs with SIGINT ignored, and the tests of Ctrl-C would then wait for ever.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
