@@ -1,4 +1,4 @@
-"""Emitting offloading IR with clang, and running CUDA's on the CPU."""
+"""Emitting offloading IR with clang, and running CUDA's on the CPU, and on a GPU if there is one."""
 
 import os
 import re
@@ -8,13 +8,16 @@ import pytest
 from support import behaviour, llvm, text_of, write
 
 import rabbet
+from programs import run
+from programs.gpu import clang_for_cuda, gpu_architecture
 from rabbet.arch import HOST_TRIPLE
 from rabbet.offload.platforms.embedded_binaries import placeholder
 from rabbet.toolchain.discovery import find_toolchain
 
 HERE = Path(__file__).parent / "offload"
+ARCHITECTURE = gpu_architecture() or "sm_80"
 FLAGS = {
-    "cu": ["-nocudainc", "-nocudalib", "--offload-arch=sm_80", "-Xclang", "-target-sdk-version=12.0"],
+    "cu": ["-nocudainc", "-nocudalib", f"--offload-arch={ARCHITECTURE}", "-Xclang", "-target-sdk-version=12.0"],
     "hip": ["-nogpuinc", "-nogpulib", "--offload-arch=gfx90a", "--no-gpu-bundle-output"],
     "c": ["-fopenmp", f"-fopenmp-targets={HOST_TRIPLE}"],
 }
@@ -24,6 +27,7 @@ needs_openmp = pytest.mark.skipif(
     not Path(find_toolchain().prefix, "lib/libomptarget.so").exists() and not os.environ.get("CI"),
     reason="liboffload is not installed",
 )
+needs_gpu = pytest.mark.skipif(not gpu_architecture(), reason="there is no NVIDIA GPU")
 
 
 def emit(name, source, *flags, number=0, registered=True):
@@ -66,6 +70,8 @@ def optimized(*sources, flags=(), **options):
     before, after = on_cpu(host, devices), merged.split()
     assert (before[0], bool(before[1])) == (0, True)
     assert on_cpu(*after) == before
+    if gpu_architecture():
+        _compare_on_gpu([f"{number}.cu" for number in range(len(sources))], merged)
     return merged.report, "".join(map(text_of, after.devices))
 
 
@@ -73,6 +79,16 @@ def kernels_in(text):
     """Each kernel's parameters, as they are spelled."""
     found = re.findall(r"(?m)^define [^@]*_kernel void @([\w$]+)\((.*)\)[^)]*#\d+", text)
     return {name: re.split(r", (?![^(]*\))", listed) if listed else [] for name, listed in found}
+
+
+def _compare_on_gpu(sources, merged):
+    llvm("clang", "-c", HERE / "gpu_helpers.c", "-o", "helpers.o")
+    without_toolkit = ("-nocudainc", "-include", HERE / "gpu.h")
+    run(*clang_for_cuda(ARCHITECTURE, Path.cwd(), *without_toolkit, *sources, "helpers.o"), "-o", "stock")
+    rabbet.offload.build([merged, "helpers.o"], "ours", offload_arch=ARCHITECTURE)
+    status, output = behaviour("stock")
+    assert (status, bool(output)) == (0, True)
+    assert behaviour("ours") == (status, output)
 
 
 def _retargeted(text):

@@ -31,7 +31,7 @@ unsigned __cudaPushCallConfiguration(dim3, dim3, size_t = 0, void * = 0);
 int cudaLaunchKernel(const void *, dim3, dim3, void **, size_t, void *);
 int cudaMalloc(void **, size_t);
 int cudaFree(void *);
-int cudaMemcpyToSymbol(const void *, const void *, size_t, size_t = 0, int = 1);
+int cudaMemcpyToSymbol(const void *, const void *, size_t, size_t = 0, int = 4);
 int cudaFuncSetAttribute(const void *, int, int);
 int cudaGraphKernelNodeGetParams(void *, void *);
 int printf(const char *, ...);

@@ -3,10 +3,11 @@ import re
 from pathlib import Path
 
 import pytest
-from offloading import HERE, emit, kernels_in, needs_openmp
+from offloading import ARCHITECTURE, HERE, emit, kernels_in, needs_openmp
 from support import behaviour, cli, error_of, llvm, symbols, text_of, write
 
 import rabbet
+from programs.gpu import gpu_architecture
 from rabbet.arch import HOST_TRIPLE
 from rabbet.offload import MergedModule, build, merge
 from rabbet.toolchain.cuda import find_cuda
@@ -224,22 +225,22 @@ int main() {
     float *a, *b;
     if (cudaMalloc(&a, 999) || cudaMalloc(&b, 999)) return puts("no device"), 0;
     run(a, b, 32), run(a, b, 64);
-    return puts("launched"), cudaDeviceSynchronize();
+    return cudaDeviceSynchronize() || puts("launched") < 0;
 }
 """
 
 
-@pytest.mark.parametrize("flags", [[], ["-g", "--offload-arch", "sm_90"]])
+@pytest.mark.parametrize("flags", [[], ["-g", "--offload-arch", "sm_75" if ARCHITECTURE != "sm_75" else "sm_80"]])
 def test_cuda_goes_through_ptxas_and_links_with_cudart(flags):
     sources = write("a b,c.cu", CUDA), write("main.cpp", CUDA_MAIN), write("empty.cu", "int nothing;")
-    done = cli("offload", "build", *sources, "-o", "a", "--offload-arch=sm_80", "--report", *flags)
+    done = cli("offload", "build", *sources, "-o", "a", f"--offload-arch={ARCHITECTURE}", "--report", *flags)
     assert (done.returncode, done.stderr) == (0, b"")
     assert b"removed the kernel void scale<double>" in done.stdout
     clones = re.findall(rb"clone: (\w+)\n  constants: n = (?:32|64)\n.*\n  noalias: out, in\n", done.stdout)
     binary = llvm("llvm-objcopy", "-O", "binary", "--only-section=.nv_fatbin", "a", "-")
     assert [b".text._Z5scaleIfEvPT_PKS0_i_rabbet_" + clone in binary for clone in clones] == [True, True]
     assert (b"scaleId" in binary, binary.count(b"\x7fELF")) == (False, 1 + bool(flags))
-    assert behaviour("a") in ((0, b"no device\n"), (0, b"launched\n0\n0\n"))
+    assert behaviour("a") == (0, b"0\n0\nlaunched\n" if gpu_architecture() else b"no device\n")
 
 
 @pytest.mark.parametrize("whole_program", [False, True])
@@ -312,6 +313,16 @@ def test_static_kernels_of_one_name_stay_apart():
         build([write(f"{n}.hip", text) for n, text in enumerate(sources)], "a.co", offload_arch="gfx90a")
     sides = [emit(f"{n}.cu", text.partition("\n")[2], "-O0", "-g", "-fPIC") for n, text in enumerate(sources)]
     merged = merge(rabbet.link([host for host, _ in sides]), [device for _, device in reversed(sides)])
-    build(merged, "a.so", offload_arch="sm_80", shared=True)
+    build(merged, "a.so", offload_arch=ARCHITECTURE, shared=True)
     binaries = llvm("llvm-objcopy", "-O", "binary", "--only-section=.nv_fatbin", "a.so", "-").split(b"\x7fELF")[1:]
     assert sorted((b"own1" in binary, b"own2" in binary) for binary in binaries) == [(False, True), (True, False)]
+
+
+def test_a_device_whose_kernels_another_has_too_goes_to_the_source_that_is_left():
+    own = "static __global__ void k(int *a) {{ *a = {0}; }} void run{0}(int *a) {{ k<<<1, 1>>>(a); }}"
+    sources = [own.format(1), own.format(2) + "__global__ void more() {}"]
+    sides = [emit(f"{n}.cu", text, "-O0", "-fPIC", number=n) for n, text in enumerate(sources)]
+    merged = merge(rabbet.link([host for host, _ in sides]), [device for _, device in sides])
+    build(merged, "a.so", offload_arch=ARCHITECTURE, shared=True)
+    binaries = llvm("llvm-objcopy", "-O", "binary", "--only-section=.nv_fatbin", "a.so", "-").split(b"\x7fELF")[1:]
+    assert sorted(b"more" in binary for binary in binaries) == [False, True]

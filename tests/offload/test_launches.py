@@ -70,7 +70,8 @@ def test_launches_are_found_through_wrappers_and_across_files():
     };
     int size = 10, *global;
     """
-    body = """Buffer c; cudaMalloc(&global, 999); run(a, c.data, 24); run(b, global, size);
+    body = """Buffer c; cudaMalloc(&global, 999); fill(global, 99, 6);
+    run(a, c.data, 24); run(b, global, size);
     scale<<<1, 4>>>(c.data, a, 3, 5); run_own(a); own<<<1, 1>>>(b); show(c.data, 9)"""
     report, _ = optimized(library, program(body, main))
     found = [(launch.constants, launch.noalias) for launch in report.launches if launch.kernel == GENERAL]

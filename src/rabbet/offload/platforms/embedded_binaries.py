@@ -56,18 +56,22 @@ def pair_with_devices(host_bitcode: bytes, devices: Sequence[bytes]) -> tuple[by
             raise ModuleError(
                 "the host registers no kernels; emit it with -Xclang -fcuda-include-gpubinary -Xclang FILE"
             )
-        paired = []
-        for number, (place, constructor) in enumerate(places.items()):
-            names = _registered_by(host, constructor)
-            fitting = [at for at, module in enumerate(modules) if len(module.find_all(names)) == len(names)]
-            processors = {processor_of(modules[at])[0] for at in fitting}
-            if not fitting or (names and len(processors) < len(fitting)):
-                raise ModuleError(
-                    f"it is not clear which device has {', '.join(sorted(names))}; build from the sources"
-                )
-            paired.append(fitting if names else fitting[:1])
+        paired = _devices_with([_registered_by(host, constructor) for constructor in places.values()], modules)
+        for number, place in enumerate(places):
             _replace(host, place, placeholder(number))
         return host.to_bitcode(), paired
+
+
+def _devices_with(registered: Sequence[set[str]], devices: Sequence[Module]) -> list[list[int]]:
+    """Static symbols of several sources may share a name, so the binaries that fewest devices fit choose first."""
+    fitting = [[at for at, d in enumerate(devices) if len(d.find_all(names)) == len(names)] for names in registered]
+    taken: set[int] = set()
+    for names, numbers in sorted(zip(registered, fitting, strict=True), key=lambda pair: len(pair[1])):
+        numbers[:] = [at for at in numbers if at not in taken] if names else numbers[:1]
+        if not numbers or len({processor_of(devices[at])[0] for at in numbers}) < len(numbers):
+            raise ModuleError(f"it is not clear which device has {', '.join(sorted(names))}; build from the sources")
+        taken.update(numbers if names else ())
+    return fitting
 
 
 def _registered_by(host: Module, constructor: Function) -> set[str]:
