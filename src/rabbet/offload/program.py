@@ -36,7 +36,9 @@ def build_offloaded(
         merged = yield from merge_sides(sides, sides[0].name, session)
         if save_merged.endswith(".ll"):
             merged = yield from print_module(NamedModule(save_merged, merged), session)
-    linked = yield from platform.finish(program._replace(host=sides[0], devices=sides[1:]))
+    linked = yield from platform.finish(
+        program._replace(host=sides[0], devices=sides[1:], unspecialized=program.devices)
+    )
     return linked, merged, report
 
 

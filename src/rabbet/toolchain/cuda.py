@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from rabbet.system.errors import RabbetError, warn
+from rabbet.system.errors import RabbetError
 from rabbet.toolchain.tools import run_command
 
 _VARIABLES = ("CUDA_PATH", "CUDA_HOME")
@@ -29,12 +29,12 @@ class Toolkit(NamedTuple):
         wide = os.path.join(self.prefix, "lib64")
         return wide if os.path.isdir(wide) else os.path.join(self.prefix, "lib")
 
-    def run(self, tool: str, arguments: Sequence[str]) -> None:
+    def run(self, tool: str, arguments: Sequence[str]) -> str:
+        """Returns the tool's messages."""
         run = run_command([self.tool(tool), *arguments])
         if run.status:
             raise RabbetError(run.messages or os.fsdecode(run.output) or f"{tool} ended with status {run.status}")
-        if run.messages:
-            warn(run.messages)
+        return run.messages
 
 
 def find_cuda(named: str | None = None, candidates: Iterable[str] | None = None) -> Toolkit:

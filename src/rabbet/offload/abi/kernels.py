@@ -1,6 +1,7 @@
 """A device's kernels, and what they are passed."""
 
 import enum
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ from rabbet.offload.abi.call_tree import callback_of, passed_on
 from rabbet.offload.abi.registration import address_in, entries_of
 from rabbet.offload.abi.runtime_calls import OPENMP_KERNEL
 
+CLONE_MARK = "_rabbet_"
+"""In a clone's name, between its kernel's name and a hash."""
 _KERNEL_CONVENTIONS = (LLVMCallConv.PTX_KERNEL, LLVMCallConv.SPIR_KERNEL, LLVMCallConv.AMDGPU_KERNEL)
 _GPU_ARCHITECTURES = ("nvptx", "amdgcn", "spir")
 _MOST_FIELDS, _MOST_PADDING = 24, 7
@@ -60,6 +63,10 @@ class StructField(NamedTuple):
 
 def is_device(module: Module) -> bool:
     return is_gpu(module) or module.flag("openmp-device") is not None
+
+
+def general_name_of(version: str) -> str:
+    return re.sub(CLONE_MARK + "[0-9a-f]{10}$", "", version)
 
 
 def is_gpu(module: Module) -> bool:

@@ -6,21 +6,15 @@ from functools import partial
 
 from rabbet.arch import HOST_TRIPLE
 from rabbet.builder.options import BuildOptions
-from rabbet.codegen.levels import Level
 from rabbet.inputs.sources import Input
 from rabbet.offload.platforms.embedded_binaries import embed_binaries, pair_with_devices, placeholder
-from rabbet.offload.platforms.gpu_codegen import compile_for_gpu, describe_device
 from rabbet.offload.platforms.interface import DEVICE_ONLY, HOST_ONLY, OffloadProgram, Platform, SideFlags, read
-from rabbet.system.errors import RabbetError, UsageError
-from rabbet.system.files import write_file
+from rabbet.offload.platforms.ptxas import Image, Ptxas
+from rabbet.system.errors import RabbetError, UsageError, warn
 from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session
 from rabbet.tasks.task import Task
-from rabbet.toolchain.cuda import Toolkit, find_cuda
-from rabbet.toolchain.tools import Toolchain
-
-Image = tuple[str, bytes]
-"""A processor, and machine code for it."""
+from rabbet.toolchain.cuda import find_cuda
 
 
 class Cuda(Platform):
@@ -64,7 +58,8 @@ class Cuda(Platform):
         for number, (name, bitcode) in enumerate(program.devices):
             # A module with no functions does not name its processor. Each source has one module for each.
             fallback = self._processors[number % len(self._processors)]
-            call = partial(_assemble, self._toolkit, bitcode, level, fallback, os.path.join(self.scratch, str(number)))
+            ptxas = Ptxas(self._toolkit, level, os.path.join(self.scratch, str(number)))
+            call = partial(ptxas.compile, bitcode, program.unspecialized[number].bitcode, fallback)
             assembling.append(Task(call, "compile", name, len(bitcode), takes_toolchain=True))
         images = yield from session.gather(assembling)
         if sources := program.sources:
@@ -85,14 +80,6 @@ class Cuda(Platform):
             f"--image3=kind=elf,sm={processor.removeprefix('sm_')},file={self.write(f'{processor}.cubin', code)}"
             for processor, code in images
         ]
-        self._toolkit.run("fatbinary", ["-64", "--create", packed, *arguments])
+        if messages := self._toolkit.run("fatbinary", ["-64", "--create", packed, *arguments]):
+            warn(messages)
         return read(packed)
-
-
-def _assemble(toolkit: Toolkit, bitcode: bytes, level: Level, fallback: str, stem: str, toolchain: Toolchain) -> Image:
-    """In a worker: one device module to PTX, and that to a cubin. `stem` is the start of its scratch files' names."""
-    processor = describe_device(bitcode)[1] or fallback
-    write_file(f"{stem}.ptx", ptx := compile_for_gpu(bitcode, level, processor, toolchain))
-    flags = [f"-O{level.code_generation}", *(["-lineinfo"] if b"\n\t.loc" in ptx else [])]
-    toolkit.run("ptxas", ["-m64", *flags, "--gpu-name", processor, "--output-file", f"{stem}.cubin", f"{stem}.ptx"])
-    return processor, read(f"{stem}.cubin")

@@ -10,6 +10,7 @@ from rabbet.arch import HOST_TRIPLE
 from rabbet.builder.options import BuildOptions
 from rabbet.inputs.sources import Input
 from rabbet.llvm.context import Context
+from rabbet.offload.abi.kernels import general_name_of
 from rabbet.offload.abi.registration import kernels_of
 from rabbet.offload.abi.runtime_calls import readable
 from rabbet.offload.analysis.external_uses import ExternalUses
@@ -72,6 +73,6 @@ def _check_static_kernels(host: bytes) -> None:
         names = Counter(kernel.name for kernel in kernels_of(context.read_bitcode(host)))
     if name := next((name for name, count in names.items() if count > 1), None):
         raise ModuleError(
-            f"several sources have a static kernel {readable(name.partition('_rabbet_')[0])}, which one code object "
+            f"several sources have a static kernel {readable(general_name_of(name))}, which one code object "
             "cannot hold; rename one, or build the sources apart"
         )

@@ -38,6 +38,8 @@ class OffloadProgram(NamedTuple):
     before: LinkLine
     after: LinkLine
     """The objects, libraries and flags that stand before the first source, and those behind it."""
+    unspecialized: Sequence[NamedModule] = ()
+    """The devices as they came, once `devices` are optimized across launches."""
 
 
 class Platform(ABC):

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.module import Module
 from rabbet.llvm.values import Function, Global, Linkage
-from rabbet.offload.abi.kernels import Argument, first_parameter
+from rabbet.offload.abi.kernels import CLONE_MARK, Argument, first_parameter
 from rabbet.offload.abi.registration import entries_for, register_like, unregister
 from rabbet.offload.abi.runtime_calls import OmpCall, arguments_operand, handle_operand
 from rabbet.offload.analysis.kernel_uses import Definition, Kernel, Reports
@@ -96,7 +96,7 @@ def _suffix_for(kernel: Kernel, version: Version, dropped: list[int]) -> str:
     content = repr((sorted(tuple(map(int, fact)) for fact in version.facts), dropped))
     while True:
         content = hashlib.sha256(content.encode()).hexdigest()
-        suffix = f"_rabbet_{content[:10]}"
+        suffix = CLONE_MARK + content[:10]
         if not any(device.find_all([kernel.name + suffix]) for device, _ in kernel.definitions):
             return suffix
 
