@@ -61,6 +61,7 @@ BENCHMARKS = {
     "twins": (Twinning, Twinning.running),
     "twinning": (Twinning, Twinning.twinning),
     "cuda": (Offloading, Offloading.cuda),
+    "gpu": (Offloading, Offloading.gpu),
     "openmp": (Offloading, Offloading.openmp),
 }
 

@@ -1,10 +1,11 @@
-"""`rabbet offload build` beside `clang -O3`: CUDA's machine code, and OpenMP's run time on the host's processor."""
+"""`rabbet offload build` beside `clang -O3`: CUDA's machine code and time, and OpenMP's time on the host."""
 
+import math
 import os
 import re
 import shutil
 import statistics
-import sysconfig
+import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -13,13 +14,12 @@ from typing import NamedTuple
 from benchmarks.bench import RABBET, Bench, Row
 from benchmarks.measure import Command, interleaved, seconds, spread
 from programs import run, tool
+from programs.gpu import clang_for_cuda, cuobjdump, gpu_architecture, nvcc
 from rabbet.arch import HOST_TRIPLE
-from rabbet.toolchain.cuda import find_cuda
 from rabbet.toolchain.discovery import find_toolchain
 
 SOURCES = Path(__file__).parent / "kernels"
-KERNELS = "gemm tiled_gemm jacobi heat convolution reduction matrix_vector broadcast axpy row_sums"
-_DISASSEMBLERS = Path(sysconfig.get_path("purelib")) / "nvidia/cu13/bin"
+KERNELS = "gemm tiled_gemm jacobi heat convolution reduction matrix_vector broadcast axpy row_sums recurrences"
 _PEER = "clang -O3"
 
 
@@ -30,12 +30,42 @@ class Code(NamedTuple):
     registers: int
 
 
+class Measured(NamedTuple):
+    """A line of `timing.cuh`."""
+
+    microseconds: float
+    norm: float
+    digest: str
+
+
 class Offloading(Bench):
+    def gpu(self) -> Iterator[Row]:
+        if not (architecture := gpu_architecture()):
+            print("The `gpu` benchmark is left out: there is no NVIDIA GPU.", file=sys.stderr)
+            return
+        yield from self._on_gpu("shapes", "suite.cu", architecture)
+        yield from self._on_gpu("PolyBench, fixed sizes", "polybench.cu", architecture, "-DFIXED")
+        yield from self._on_gpu("PolyBench, sizes read", "polybench.cu", architecture)
+
+    def _on_gpu(self, what: str, name: str, architecture: str, *flags: str) -> Iterator[Row]:
+        source, by_nvcc = SOURCES / name, self.scratch / "by-nvcc"
+        run(RABBET, "offload", "build", source, *flags, "-o", self.ours, "--offload-arch", architecture)
+        run(*clang_for_cuda(architecture, self.scratch, source, *flags), "-o", self.theirs)
+        run(*nvcc(architecture), source, *flags, "-o", by_nvcc)
+        rounds = [[_measured_by(each) for each in (self.ours, self.theirs, by_nvcc)] for _ in range(self.rounds)]
+        medians = []
+        for kernel, ours in rounds[0][0].items():
+            if not all(math.isclose(each[kernel].norm, ours.norm, rel_tol=1e-4) for row in rounds for each in row):
+                raise SystemExit(f"the results of {kernel} differ")
+            times = [[each[kernel].microseconds for each in column] for column in zip(*rounds, strict=True)]
+            medians.append([statistics.median(each) for each in times])
+            bits = "" if ours.digest == rounds[0][1][kernel].digest else " (last bits differ from clang's)"
+            yield from _beside_both(f"{what}: `{kernel}`{bits}", medians[-1])
+        means = [statistics.geometric_mean(column) for column in zip(*medians, strict=True)]
+        yield from _beside_both(f"{what}: geometric mean", means)
+
     def cuda(self) -> Iterator[Row]:
-        toolkit = find_cuda()
-        (self.scratch / "curand_mtgp32_kernel.h").touch()
-        stock = [*tool("clang++"), "-O3", "-w", f"--cuda-path={toolkit.prefix}", "--offload-arch=sm_80"]
-        stock += ["-I", self.scratch, f"-L{toolkit.libraries}", SOURCES / "suite.cu", "-lcudart_static"]
+        stock = clang_for_cuda("sm_80", self.scratch, SOURCES / "suite.cu")
         yield self._build("CUDA", SOURCES / "suite.cu", "sm_80", stock)
         ours, theirs = _machine_code(self.ours), _machine_code(self.theirs)
         for name, unit in zip(Code._fields, ("SASS instructions", "loads in inner loops", "registers"), strict=True):
@@ -61,7 +91,7 @@ class Offloading(Bench):
             "OpenMP", SOURCES / "suite.c", HOST_TRIPLE, [*stock, f"-Wl,-rpath,{find_toolchain().prefix}/lib"]
         )
         os.environ["OMP_TARGET_OFFLOAD"] = "MANDATORY"
-        for kernel in KERNELS.replace("tiled_gemm", "").split():
+        for kernel in KERNELS.replace("tiled_gemm", "").replace("recurrences", "").split():
             runs = [
                 [run(each, kernel, "1000").split() for each in (self.ours, self.theirs)] for _ in range(5 * self.rounds)
             ]
@@ -81,11 +111,20 @@ class Offloading(Bench):
         return Row(f"{what}: cold build", ours, _PEER, theirs)
 
 
+def _measured_by(program: Path) -> dict[str, Measured]:
+    lines = map(str.split, run(program).splitlines())
+    return {name: Measured(1e3 * float(time), float(norm), digest) for name, time, norm, digest in lines}
+
+
+def _beside_both(what: str, times: list[float]) -> list[Row]:
+    ours, by_clang, by_nvcc = times
+    return [Row(what, ours, _PEER, by_clang, "µs"), Row(what, ours, "nvcc -O3", by_nvcc, "µs")]
+
+
 def _machine_code(program: Path) -> dict[str, Code]:
-    os.environ["NVDISASM_PATH"] = str(_DISASSEMBLERS)
-    usage = run(_DISASSEMBLERS / "cuobjdump", "--dump-resource-usage", program)
+    usage = cuobjdump("--dump-resource-usage", program)
     registers = dict(re.findall(r"Function (\S+):\s+REG:(\d+)", usage))
-    _, *parts = re.split(r"Function : (\S+)", run(_DISASSEMBLERS / "cuobjdump", "--dump-sass", program))
+    _, *parts = re.split(r"Function : (\S+)", cuobjdump("--dump-sass", program))
     found = {}
     for symbol, text in zip(parts[::2], parts[1::2], strict=True):
         listed = {int(at, 16): line for at, line in re.findall(r"/\*([0-9a-f]{4,})\*/\s+([^;]+);", text)}

@@ -1,8 +1,6 @@
-// Kernels in the usual shapes. The last two get nothing that is known before the program runs.
-#include <cstdio>
-#include <cstdlib>
-
+// Kernels in the usual shapes. `axpy`, `row_sums` and `recurrences` get no number that is known before the program runs.
 #include "library.cuh"
+#include "timing.cuh"
 
 __global__ void gemm(float *c, const float *a, const float *b, int m, int n, int k, float alpha, float beta) {
     int row = blockIdx.y * blockDim.y + threadIdx.y, column = blockIdx.x * blockDim.x + threadIdx.x;
@@ -81,31 +79,41 @@ __global__ void row_sums(float *sums, const float *values, int rows, int length)
     for (int i = 0; i < length; i++) sums[row] += values[row * length + i];
 }
 
-static float *allocate(size_t count) {
-    float *memory;
-    if (cudaMalloc(&memory, count * sizeof(float)) != cudaSuccess) fputs("no GPU memory\n", stderr), exit(1);
-    cudaMemset(memory, 0, count * sizeof(float));
-    return memory;
+// It needs more registers than a block of 1,024 threads could give it.
+__global__ void recurrences(float *out, const float *in, int n, int steps) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= n) return;
+    float state[96];
+#pragma unroll
+    for (int k = 0; k < 96; k++) state[k] = in[k * n + i];
+    for (int step = 0; step < steps; step++)
+#pragma unroll
+        for (int k = 0; k < 96; k++) state[k] = fmaf(state[k], 0.5f, state[(k + 37) % 96]) * 0.66f;
+#pragma unroll
+    for (int k = 0; k < 96; k++) out[k * n + i] = state[k];
 }
 
 int main(int argc, char **argv) {
-    const int n = 1000;
-    int count = argc > 1 ? atoi(argv[1]) : 1000, threads = argc > 2 ? atoi(argv[2]) : 128;
-    float *a = allocate(n * n), *b = allocate(n * n), *c = allocate(n * n), *weights = allocate(25);
+    constexpr int n = 4000, all = n * n;
+    int count = argc > 1 ? atoi(argv[1]) : 100, threads = argc > 2 ? atoi(argv[2]) : 128;
+    float *a = filled(all), *b = filled(all), *c = filled(all), *weights = filled(25);
     dim3 block(16, 16), grid((n + 15) / 16, (n + 15) / 16);
-    gemm<<<grid, block>>>(c, a, b, n, n, n, 1.5f, 0.5f);
-    tiled_gemm<<<grid, block>>>(c, a, b, n);
-    for (int step = 0; step < count; step++) {
-        jacobi<<<grid, block>>>(b, a, n, n);
-        float *spare = a;
-        a = b, b = spare;
-    }
-    heat<<<dim3(7, 7), block>>>(c, a, 100, 100, 100, 0.1f);
-    convolution<<<grid, block>>>(c, a, weights, n, n, 2);
-    reduction<<<64, 256, 256 * sizeof(float)>>>(weights, c, n * n);
-    matrix_vector<<<(n + 127) / 128, 128>>>(c, a, b, n, n);
-    apply<float, Add>({c, n, n, n}, {a, n, n, n}, b);
-    axpy<<<(count + threads - 1) / threads, threads>>>(a, a + count, atof(argv[argc - 1]), count);
-    row_sums<<<(count + threads - 1) / threads, threads>>>(b, b + count, count, threads);
-    return cudaDeviceSynchronize() != cudaSuccess;
+    measure("gemm", c, all, [=] { gemm<<<grid, block>>>(c, a, b, n, n, n, 1.5f, 0.5f); });
+    measure("tiled_gemm", c, all, [=] { tiled_gemm<<<grid, block>>>(c, a, b, n); });
+    measure("jacobi", b, all, [=] {
+        float *in = c, *out = b;
+        for (int step = 0; step < count; step++) {
+            jacobi<<<grid, block>>>(out, in, n, n);
+            std::swap(in, out);
+        }
+    });
+    measure("heat", c, all, [=] { heat<<<dim3(25, 25), block>>>(c, a, 400, 400, 100, 0.1f); });
+    measure("convolution", c, all, [=] { convolution<<<grid, block>>>(c, a, weights, n, n, 2); });
+    measure("matrix_vector", c, n, [=] { matrix_vector<<<(n + 127) / 128, 128>>>(c, a, b, n, n); });
+    measure("broadcast", c, all, [=] { apply<float, Add>({c, n, n, n}, {a, n, n, n}, b); });
+    int half = count * 80000, rows = count * 1000, blocks = (rows + threads - 1) / threads;
+    measure("axpy", a, half, [=] { axpy<<<(half + threads - 1) / threads, threads>>>(a, a + half, argc, half); });
+    measure("row_sums", a, rows, [=] { row_sums<<<blocks, threads>>>(a, a + rows, rows, threads); });
+    measure("recurrences", c, all, [=] { recurrences<<<blocks, threads>>>(c, a, rows, count); });
+    measure("reduction", weights, 1, [=] { reduction<<<1024, 256, 256 * sizeof(float)>>>(weights, a, all); });
 }
