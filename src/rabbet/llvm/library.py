@@ -28,11 +28,21 @@ class _Library:
     is_tuned = False
     release = version.RELEASES[version.OLDEST]
 
+    _wrap: Callable[[Any], Any] | None = None
+
+    def wrap_functions(self, wrap: Callable[[Any], Any]) -> None:
+        """From now on, `wrap` turns each of cffi's functions into the one that is called."""
+        self._wrap = wrap
+        for name in [name for name in vars(self) if name.startswith("LLVM")]:
+            delattr(self, name)
+
     def __getattr__(self, name: str) -> Any:
         if self.handle is None:
             raise RuntimeError("libLLVM is never loaded in the caller's process")
         function = getattr(self.handle, name)
-        setattr(self, name, function)
+        function = self._wrap(function) if self._wrap else function
+        renumberings = {"LLVMGetValueKind": self.release.value_kinds, "LLVMGetInstructionOpcode": self.release.opcodes}
+        setattr(self, name, function := _renumbered(function, renumberings.get(name)))
         return function
 
 
@@ -80,15 +90,14 @@ def load(path: str) -> None:
     if numbers[0] not in version.RELEASES:
         raise RabbetError(f"'{path}' is LLVM {numbers[0]}, which Rabbet does not work with")
     lib.release = version.RELEASES[numbers[0]]
-    _renumber("LLVMGetValueKind", lib.release.value_kinds)
-    _renumber("LLVMGetInstructionOpcode", lib.release.opcodes)
 
 
-def _renumber(getter: str, numbers: Mapping[int, int]) -> None:
-    """Have a function of the C API answer with the enumerators of `enums.py`."""
-    if numbers:
-        function, table = getattr(lib, getter), [numbers.get(number, number) for number in range(256)]
-        setattr(lib, getter, lambda handle: table[function(handle)])
+def _renumbered(function: Any, numbers: Mapping[int, int] | None) -> Any:
+    """A getter of the C API that answers with the enumerators of `enums.py`."""
+    if not numbers:
+        return function
+    table = [numbers.get(number, number) for number in range(256)]
+    return lambda handle: table[function(handle)]
 
 
 def loaded_release() -> version.Release:

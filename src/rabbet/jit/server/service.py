@@ -16,6 +16,7 @@ from rabbet.jit.server.lazy_compiler import LazyCompiler, LazyModule
 from rabbet.jit.server.loop import ServerLoop, server_process
 from rabbet.jit.server.upgrades import Upgrades
 from rabbet.llvm.context import load_library
+from rabbet.llvm.fast_calls import speed_up_calls
 from rabbet.llvm.orc import Linked
 from rabbet.runtimes import compile_library
 from rabbet.system import elf
@@ -64,6 +65,8 @@ class Service:
         if startup.needs_runtime:
             task = Task(partial(compile_library, "library"), "compile", "the JIT's runtime", takes_toolchain=True)
             self._runtime = session.cached_call(task)
+            session.pool.hand_out()
+        speed_up_calls()
 
     def answer(self, request: object) -> Flow[requests.Reply]:
         match request:
