@@ -44,13 +44,41 @@ def test_without_tiers_the_code_stays_where_it_is():
     assert run(bitcode_of(write("a.c", source)), "--no-tiers")[0] == 0
 
 
-def test_deep_recursion_has_the_stack_that_optimized_code_needs():
+@pytest.mark.parametrize("callee", ["pong", "ping"], ids=["mutual", "of itself"])
+def test_deep_recursion_has_the_stack_that_optimized_code_needs(callee):
     locals_ = "".join(f"long v{n} = seed + {n}; if (v{n} == -1) sink = v{n} * n;" for n in range(60))
     source = f"""volatile long sink, seed; long pong(long);
-        __attribute__((noinline)) long ping(long n) {{ {locals_} return n ? sink = pong(n - 1) + 1 : 0; }}
+        __attribute__((noinline)) long ping(long n) {{ {locals_} return n ? sink = {callee}(n - 1) + 1 : 0; }}
         __attribute__((noinline)) long pong(long n) {{ return sink = ping(n); }}
         int main(void) {{ return ping(200000) != 200000; }}"""
     assert run(bitcode_of(write("a.c", source)))[0] == 0
+
+
+def test_a_recursion_starts_quick_and_keeps_one_address():
+    source = """volatile long sink; void *volatile first, *volatile own;
+        __attribute__((noinline)) long walk(long n) {
+            if (!first) first = here();
+            own = walk;
+            return n < 0 ? here() != first : n ? sink = walk(n - 1) + 1 : 0;
+        }
+        int main(int count, char **words) {
+            CHECK(walk(5) == 5 && own == walk);
+            if (count > 1) while (!walk(-1)) CHECK(walk(20) == 20);
+            CHECK(walk(5) == 5 && own == walk);
+        }"""
+    bitcode = bitcode_of(write("a.c", source))
+    # The second run has the quick code linked in, and ends only once that has been replaced.
+    assert [run(bitcode), run(bitcode, "--", "wait")] == [(0, b"")] * 2
+
+
+def test_in_python_a_recursion_stays_with_the_function_that_has_been_replaced():
+    source = "void swap(void); volatile int sink; int walk(int n) { swap(); return n ? sink = walk(n - 1) + 1 : 0; }"
+    bitcode = bitcode_of(write("a.c", source))
+    assert run(bitcode, write("main.c", "int walk(int); void swap(void) {} int main(void) { return walk(3); }"))[0] == 3
+    with rabbet.JIT() as jit:
+        jit.add(bitcode)
+        jit.define("swap", lambda: jit.add(rabbet.IR("define i32 @walk(i32 %n) { ret i32 100 }"), replace=True))
+        assert (jit.function("walk")(3), jit.function("walk")(3)) == (3, 100)
 
 
 @pytest.mark.parametrize("flags", [["-ffp-contract=on"], ["-ffp-contract=fast"], ["-ffast-math"]], ids=str)
@@ -69,6 +97,10 @@ SAME_IN_BOTH_TIERS = {
         int main(int n, char **_) { return THREE(n) + THREE(n + 3) + THREE(n + 6); }""",
     "an expanded memcmp": """char a[] = "abcdefgz", b[] = "abcdefga";
         int main(void) { return __builtin_memcmp(a, b, 8); }""",
+    "a function that calls itself last": """volatile long sink;
+        int down(long n) { sink = n; if (!n) return 7; [[clang::musttail]] return down(n - 1); }
+        int (*volatile start)(long) = down;
+        int main(void) { return start(30000000); }""",
     "a small stack": """#include <pthread.h>
         int odd(int);
         __attribute__((noinline)) int even(int n) { return n ? odd(n - 1) : 1; }

@@ -14,7 +14,7 @@ from rabbet.system import elf
 from rabbet.system.files import is_plain_file
 
 SUFFIX = ".rabbet.00000.part"
-SUFFIX_PATTERN = r"(?:\.direct)?(?:\.input[0-9a-f]{8})?\.rabbet\.\d{5}\.part"
+SUFFIX_PATTERN = r"\.(?:direct\.)?(?:input[0-9a-f]{8}\.)?rabbet\.\d{5}\.part"
 SUFFIX_WILDCARD = "*.rabbet.?????.part"
 MOST_MODULES = 100_000
 

@@ -47,6 +47,12 @@ class Driver:
     def __exit__(self, *failure: object) -> None:
         self._asking.__exit__(*failure)
 
+    def answered(self) -> Self:
+        """Waits for clang. The copy that this gives can be sent to a worker."""
+        answered = object.__new__(type(self))
+        vars(answered).update(vars(self), _answer=self._answer, _asking=None)
+        return answered
+
     def around(self, arguments: Sequence[str]) -> list[str]:
         """All of lld's arguments, but for the output."""
         place, ours = self._answer.index(_OUR_ARGUMENTS), (a for a in arguments if a not in self._directories)
@@ -92,5 +98,10 @@ class LinkCommand:
 
 def link_image(line: LinkLine, options: LinkOptions, toolchain: Toolchain) -> bytes:
     """A plain link. It leaves any bitcode to lld, and promoted names as they are."""
-    with Driver(line, options, toolchain) as driver, link_scratch() as scratch:
+    with Driver(line, options, toolchain) as driver:
+        return link_with(driver, line)
+
+
+def link_with(driver: Driver, line: LinkLine) -> bytes:
+    with link_scratch() as scratch:
         return scratch.output_of(LinkCommand(line, driver, scratch).run())

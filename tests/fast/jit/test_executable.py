@@ -9,7 +9,7 @@ from support import write
 from rabbet import arch
 from rabbet.codegen.levels import LEVELS
 from rabbet.jit.elf_writer import write_dependent_library, write_object
-from rabbet.jit.program.executable import module_objects
+from rabbet.jit.program.executable import lazy_objects
 from rabbet.jit.program.executable_cache import STAND_IN, Executable, ExecutableCache
 from rabbet.jit.protocol.settings import JitSettings
 from rabbet.jit.protocol.wire import Address
@@ -34,17 +34,17 @@ def symbols_of(code):
 def test_a_function_is_defined_at_its_stub_unless_it_is_linked_in(read):
     summary = read(PROGRAM, is_unit=False).summary
     first = summary.definitions["first"]
-    symbols = symbols_of(module_objects(summary, 0, {})[-1])
+    symbols = symbols_of(lazy_objects(summary, 0, {})[-1])
     assert symbols["first"] == ("STB_WEAK", arch.host_stubs().offset_of(first.stub))
     assert symbols["optional"] == ("STB_WEAK", False)
-    assert symbols_of(module_objects(summary, 0, {first.part: write_object([], [])})[-1])["first"] == (
+    assert symbols_of(lazy_objects(summary, 0, {first.part: write_object([], [])})[-1])["first"] == (
         "STB_GLOBAL",
         False,
     )
 
 
 def test_each_run_puts_its_own_server_into_the_stubs(read):
-    (stubs,), address = module_objects(read(PROGRAM, is_unit=False).summary, 0, {}), Address.new()
+    (stubs,), address = lazy_objects(read(PROGRAM, is_unit=False).summary, 0, {}), Address.new()
     image = Executable(bytes(stubs), 3, 1).served_at(address)
     assert (address.home_data(1) in image, STAND_IN.password in image) == (True, False)
 

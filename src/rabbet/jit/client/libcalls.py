@@ -14,7 +14,9 @@ from rabbet.llvm.shapes import Shape
 
 
 def libcalls_in(namespace: Namespace) -> Iterator[JitSymbol]:
-    for name in sorted(namespace.symbols.keys() & library_calls_here()):
+    # Each look-up comes here, so this walks the smaller of the two.
+    few, many = sorted((namespace.symbols, library_calls_here()), key=len)
+    for name in sorted(filter(many.__contains__, few)):
         symbol = namespace.symbols[name]
         if definition := symbol.definition:
             # A variable called `log` is no libcall.

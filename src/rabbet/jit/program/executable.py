@@ -21,16 +21,14 @@ from rabbet.jit.program.fallbacks import obstacle_in_link
 from rabbet.jit.protocol.summary import EAGER, ITSELF, Binding, Declaration, ModuleSummary
 from rabbet.jit.protocol.wire import HOOK
 from rabbet.jit.worker.part_codegen import is_quick
-from rabbet.linker.driver import link_image
+from rabbet.linker.driver import Driver, link_with
 from rabbet.linker.line import LinkLine
-from rabbet.linker.options import LinkOptions
 from rabbet.llvm.library_calls import all_library_calls
 from rabbet.system import archives, elf
 from rabbet.system.errors import RabbetError
 from rabbet.system.files import without_percent_signs
 from rabbet.system.relocatable import Relocatable
 from rabbet.tasks.statistics import Fallback
-from rabbet.toolchain.tools import Toolchain
 
 _RUNTIME = "__rabbet_first_call"
 _STUBS, _HOOKS = 1, 3
@@ -55,8 +53,13 @@ def table_of(summary: ModuleSummary) -> list[str]:
     return list(dict.fromkeys([*(name for part in summary.parts[EAGER + 1 :] for name in part.uses), *versioned]))
 
 
-def module_objects(summary: ModuleSummary, number: int, compiled: Mapping[int, bytes]) -> list[bytearray]:
-    """A module's share of the link, given the objects of some of its parts."""
+def eager_object(code: bytes, number: int) -> bytearray:
+    """The start of a module's share of the link."""
+    return promoted_names.with_module_number(_without_marks(code), number)
+
+
+def lazy_objects(summary: ModuleSummary, number: int, compiled: Mapping[int, bytes]) -> list[bytearray]:
+    """The rest of its share, given the objects of some of its lazy parts."""
     quick = {part: summary.parts[part].stubs[0] for part, code in sorted(compiled.items()) if is_quick(code)}
     stubs = _stub_object(summary, number, compiled.keys() - quick.keys(), list(quick.values()))
     codes = [
@@ -75,14 +78,14 @@ def library_call_object() -> bytes:
 
 
 def link_executable(
-    name: str, line: LinkLine, library_calls: Collection[str], toolchain: Toolchain
+    name: str, line: LinkLine, library_calls: Collection[str], driver: Driver
 ) -> LinkedProgram | Fallback:
     """The executable, or why the program cannot run lazily."""
     started = time.time()
     with tempfile.NamedTemporaryFile(prefix="rabbet-") as listing, without_percent_signs(listing.name) as path:
         flags = LinkLine.of_flags((*_FLAGS, f"--dependency-file={path}"))
         try:
-            image = bytearray(promoted_names.with_original_names(link_image(line + flags, LinkOptions(), toolchain)))
+            image = bytearray(promoted_names.with_original_names(link_with(driver, line + flags)))
         except RabbetError as error:
             # Code generation may yet drop the use of a missing symbol. If not, the error names the function.
             return Fallback(name, f"it does not link before its code is generated: {str(error).splitlines()[0]}")

@@ -14,8 +14,11 @@ from rabbet.jit.server.chunk_linker import ChunkLinker
 from rabbet.jit.server.lazy_compiler import LazyCompiler, LazyModule
 from rabbet.jit.server.upgrades import Upgrades
 from rabbet.jit.worker.part_codegen import warm_up
+from rabbet.linker.driver import Driver
 from rabbet.linker.line import LinkLine, Object
+from rabbet.linker.options import LinkOptions
 from rabbet.llvm.context import load_library
+from rabbet.llvm.fast_calls import speed_up_calls
 from rabbet.llvm.library_calls import all_library_calls, may_come_to_call
 from rabbet.system.errors import ModuleError
 from rabbet.tasks.flows import Flow
@@ -52,28 +55,31 @@ class LazyProgram:
             if obstacle := obstacle_in_module(module.name, module.summary):
                 return obstacle
         eager_objects = [self.compiler.object_of(module, EAGER) for module in modules]
-        compiled = [self._cached_objects(module) for module in modules]
-        if not any(compiled):
-            for module in modules:
-                self.compiler.expect(module, [*module.summary.constructors, "main"])
-        shares = []
-        for number, (module, eager, found) in enumerate(zip(modules, eager_objects, compiled, strict=True)):
-            found[EAGER] = yield from eager
-            codes = executable.module_objects(module.summary, number, found)
-            shares.append([Object(module.name, code) for code in codes])
+        with Driver(self._line, LinkOptions(), self._session.toolchain) as asking:
+            compiled = [self._cached_objects(module) for module in modules]
+            if not any(compiled):
+                for module in modules:
+                    self.compiler.expect(module, [*module.summary.constructors, "main"])
+            self._session.pool.hand_out()
+            shares = []
+            for number, (module, eager, found) in enumerate(zip(modules, eager_objects, compiled, strict=True)):
+                lazy = executable.lazy_objects(module.summary, number, found)
+                codes = [executable.eager_object((yield from eager), number), *lazy]
+                shares.append([Object(module.name, code) for code in codes])
+            driver = asking.answered()
 
         own = (runtime(), executable.library_call_object())
         order = self._line.with_code(shares) + LinkLine(Object("the JIT's runtime", code) for code in own)
         names = [known for module in modules for known in (module.summary.imports, module.summary.definitions)]
         calls = [call for call in all_library_calls() if may_come_to_call(call, *names)]
-        link = partial(executable.link_executable, name, order, calls)
-        linked = yield from self._session.run(Task(link, "link", "the program", math.inf, takes_toolchain=True))
+        link = partial(executable.link_executable, name, order, calls, driver)
+        linked = yield from self._session.run(Task(link, "link", "the program", math.inf))
         if isinstance(linked, Fallback):
             return linked
-        program = Executable(linked.image, sum(len(m.summary.parts) for m in modules), sum(map(len, compiled)))
-        self.compiler.cached += program.linked_in - len(modules)
+        self.compiler.cached += (reused := sum(map(len, compiled)))
+        program = Executable(linked.image, sum(len(m.summary.parts) for m in modules), len(modules) + reused)
         # With nothing linked in, the program's first call is about to make this executable obsolete.
-        is_worth_keeping = program.linked_in > len(modules) or program.linked_in == program.parts
+        is_worth_keeping = reused or program.linked_in == program.parts
         if is_worth_keeping and linked.files is not None and not any(m.summary.reads_files for m in modules):
             kept.keep(program, linked.files)
         return program
@@ -98,7 +104,10 @@ class LazyProgram:
 
     def _get_ready(self) -> None:
         """Warm up a worker and JITLink while the modules are being read, which mostly takes one core."""
-        if not all(reading.is_settled for reading in self._readings) and self.compiler.jobs > 1:
+        if all(reading.is_settled for reading in self._readings):
+            return
+        speed_up_calls()
+        if self.compiler.jobs > 1:
             self._session.run(Task(partial(warm_up, self._settings.level), "prepare", "the code generator"))
             self._session.pool.hand_out()
             self._linker()

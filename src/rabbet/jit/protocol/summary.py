@@ -148,6 +148,8 @@ class Adaptation(NamedTuple):
     """Symbols that must not be `dso_local`. If the part defines one, that definition has been overridden."""
     is_lazy: bool = False
     is_for_library: bool = False
+    is_final: bool = False
+    """Its stubs will never lead to another definition, as they may in a `rabbet.JIT`."""
 
 
 def is_linkers_own(name: str) -> bool:

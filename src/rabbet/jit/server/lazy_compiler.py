@@ -261,7 +261,7 @@ class LazyCompiler:
         return compiled.code
 
     def _shortcut(self, module: LazyModule, part: int) -> bytes:
-        return self._cache.key(module.key, self._level.name, part)
+        return self._cache.key(module.key, f"{self._level.name} {part}".encode())
 
     def _bundle_key(self, module_key: bytes) -> bytes:
         return self._cache.key("bundle", module_key, self._level.name)
@@ -311,5 +311,5 @@ class LazyCompiler:
 
 def _allows_tiers(summary: ModuleSummary) -> bool:
     """Quick code makes other libcalls, which a module could observe."""
-    libcalls = (summary.definitions[name] for name in summary.definitions.keys() & library_calls_here())
+    libcalls = (summary.definitions[name] for name in library_calls_here().intersection(summary.definitions))
     return not any(libcalls) and summary.imports.keys().isdisjoint((*_SANDBOXING, *_CHOOSING_STACKS))

@@ -22,6 +22,7 @@ from rabbet.jit.worker import tiering
 from rabbet.jit.worker.call_probability import call_probabilities
 from rabbet.jit.worker.loop_plan import CannotTier
 from rabbet.llvm.context import Context
+from rabbet.llvm.fast_calls import speed_up_calls
 from rabbet.llvm.module import Module
 from rabbet.llvm.reading import read_module
 from rabbet.llvm.target import TargetMachine
@@ -95,7 +96,7 @@ def usual_adaptation(summary: ModuleSummary, options: ReadOptions, part: int) ->
         if (found := summary.definitions.get(name)) is None
         or (options.is_unit and found.part != part and found.binding.may_be_overridden)
     )
-    return Adaptation(list(far), is_lazy=True)
+    return Adaptation(list(far), is_lazy=True, is_final=not options.is_unit)
 
 
 def compile_whole(bitcode: bytes, job: PartJob) -> CompiledPart:
@@ -106,7 +107,7 @@ def compile_whole(bitcode: bytes, job: PartJob) -> CompiledPart:
             adapt(module := context.read_bitcode(bitcode), job.content, job.adaptation)
             return _emit(module, job.level)
 
-    return _through_cache(job, (bitcode, job.adaptation), generate)
+    return _through_cache(job, job.cache.key("only part", job.level.name, bitcode, job.adaptation), generate)
 
 
 def compile_from_own(make_hollow: Callable[[], HollowModule], job: PartJob, toolchain: Toolchain) -> CompiledPart:
@@ -117,6 +118,7 @@ def compile_from_own(make_hollow: Callable[[], HollowModule], job: PartJob, tool
 
 def compile_from_resident(hollow: HollowModule, job: PartJob, toolchain: Toolchain) -> CompiledPart:
     """For a module that the worker keeps. Carving destroys it, so that happens in a fork."""
+    speed_up_calls()
     cut = in_fork(partial(_carve, hollow, job)) if job.operands is None else _borrow(hollow, job)
     return _compile(cut, job, toolchain)
 
@@ -157,31 +159,29 @@ def _compile(cut: _Cut, job: PartJob, toolchain: Toolchain) -> CompiledPart:
         with Context(keep_value_names=False) as context:
             # A borrowed function has been verified.
             module = read_module(context, cut.bitcode) if job.operands is None else context.read_bitcode(cut.bitcode)
+            if version != OPTIMIZED and job.adaptation.is_final:
+                _recurse_through_stub(module, job.content)
             if version == QUICK:
                 tiering.make_quick(module)
             elif version != OPTIMIZED:
                 tiering.make_continuation(module, version)
             return _emit(module, _QUICKEST if version == QUICK else job.level)
 
-    if job.version > OPTIMIZED or (job.version == QUICK and not job.cache.find(_key_of(job, [cut.bitcode]))):
+    key = job.cache.key("lazy part", job.level.name, cut.bitcode)
+    if job.version > OPTIMIZED or (job.version == QUICK and not job.cache.find(key)):
         with suppress(CannotTier):
             compiled = _through_cache(
                 job if job.version == QUICK else job._replace(shortcut=None),
-                [cut.bitcode, job.version],
+                job.cache.key(key, [job.version, job.adaptation.is_final]),
                 partial(generate, job.version),
             )
             return compiled._replace(callees=cut.callees)
     assert job.version <= OPTIMIZED
-    return _through_cache(job, [cut.bitcode], partial(generate, OPTIMIZED))._replace(callees=cut.callees)
+    return _through_cache(job, key, partial(generate, OPTIMIZED))._replace(callees=cut.callees)
 
 
-def _key_of(job: PartJob, description: Sequence[object]) -> bytes:
-    return job.cache.key("lazy part", job.level.name, *description)
-
-
-def _through_cache(job: PartJob, description: Sequence[object], generate: Callable[[], bytes]) -> CompiledPart:
+def _through_cache(job: PartJob, key: bytes, generate: Callable[[], bytes]) -> CompiledPart:
     """Only the worker has the cut's bytes, so it asks the cache itself, and not through `Session.cached`."""
-    key = _key_of(job, description)
     entry = job.cache.find(key)
     code = entry.value if entry else generate()
     if not entry:
@@ -243,6 +243,17 @@ def _refer_to_own_stubs(module: Module, own: list[Global]) -> None:
             module.redirect_uses(symbol, symbol.name + ITSELF)
             for call in recursion:
                 call.set_callee(symbol)
+
+
+def _recurse_through_stub(module: Module, content: Sequence[str]) -> None:
+    """So a recursion that began in quick code goes on in optimized code, whose frames are smaller."""
+    for function in module.find_all(content) if len(content) == 1 else ():
+        if calls := function.calls():
+            name = function.name + ITSELF
+            (stub,) = module.find_all([name]) or [module.declare_like(function)]
+            stub.name = name
+            for call in calls:
+                call.set_callee(stub)
 
 
 def _redirect(module: Module, far: Sequence[str]) -> None:

@@ -90,7 +90,7 @@ class Summarizer:
         promotions = {s.name: s.name_in_parts(STYLE.suffix) for s in symbols if s.promoted}
         sections = frozenset(ties.sections) - UNORDERED_SECTIONS
         named = self._assembly.mentioned - self._assembly.defined - {self._names[Global(s)] for s in self._parts}
-        own_libcalls = ((name, definitions[name]) for name in sorted(definitions.keys() & library_calls_here()))
+        own_libcalls = ((name, definitions[name]) for name in sorted(library_calls_here().intersection(definitions)))
         libcalls = [name for name, own in own_libcalls if own.part == EAGER and own.binding.may_be_overridden]
         table = self._module.variable("llvm.global_ctors")
         constructors = table.initializer.globals_within() if table and not table.is_declaration else []

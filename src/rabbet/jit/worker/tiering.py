@@ -13,6 +13,7 @@ The quick frame stays below its continuation, so its allocas keep their addresse
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from rabbet.arch.triples import may_fuse
@@ -22,7 +23,7 @@ from rabbet.jit.worker.loop_plan import CannotTier, LoopPlan, phis_of, plan_loop
 from rabbet.llvm.copying import reshape
 from rabbet.llvm.instructions import Block, Instruction, Op, append_block
 from rabbet.llvm.ir_builder import Builder
-from rabbet.llvm.listing import FlowGraph, flow_graph, has_loose_math
+from rabbet.llvm.listing import FlowGraph, flow_graph, has_loose_math, opcodes_of
 from rabbet.llvm.module import Module
 from rabbet.llvm.target import effective_triple
 from rabbet.llvm.types import TypeKind
@@ -155,7 +156,7 @@ def _study(module: Module) -> tuple[Function, _Frame]:
 
 def _check_arithmetic(module: Module, function: Function, graph: FlowGraph, names: Sequence[str]) -> None:
     """Refuse what optimized code would compute otherwise."""
-    if any(name.startswith(_INEXACT) for name in names) or any(map(has_loose_math, graph.instructions)):
+    if any(name.startswith(_INEXACT) for name in names) or has_loose_math(chain.from_iterable(graph.instructions)):
         raise CannotTier
     processor, features = map(function.string_attribute, ("target-cpu", "target-features"))
     if any(name.startswith(_FUSED) for name in names) and may_fuse(effective_triple(module), processor, features):
@@ -185,11 +186,11 @@ def _check_frame(function: Function, graph: FlowGraph, names: dict[Function, str
         is_bound = name.startswith(_OF_THE_FRAME) and set(callee.using_blocks()) != {function.entry}
         if is_bound or (name.startswith(_OF_THE_STACK) and not name.startswith("llvm.eh.typeid")):
             raise CannotTier
-    for *others, last in graph.instructions:
-        opcode = Instruction(last).opcode
-        calls = (each for each in map(Instruction, others[-2:]) if opcode == Op.RETURN and each.opcode == Op.CALL)
-        if opcode == Op.CALL_BRANCH or any(call.must_be_last for call in calls):
-            raise CannotTier
+    endings = opcodes_of([listed[-1] for listed in graph.instructions])
+    returning = (listed for listed, opcode in zip(graph.instructions, endings, strict=True) if opcode == Op.RETURN)
+    near_returns = (Instruction(each) for listed in returning for each in listed[-3:-1])
+    if Op.CALL_BRANCH in endings or any(each.opcode == Op.CALL and each.must_be_last for each in near_returns):
+        raise CannotTier
     if function.has_parameter_attribute("swifterror"):
         raise CannotTier
 

@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
@@ -87,6 +88,10 @@ def _detach_from_caller() -> None:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # A worker that is woken would otherwise take the caller's core, while others wait for the caller.
+    with suppress(OSError):
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     # However the caller dies, the lifeline closes and SIGIO ends this process group, even deep inside LLVM.
     fcntl.fcntl(LIFELINE, fcntl.F_SETOWN, -os.getpid())
     fcntl.fcntl(LIFELINE, fcntl.F_SETFL, os.O_ASYNC)
