@@ -8,8 +8,8 @@ demo: $(READY)  ## Build and run the example: cold, then after an edit
 	-$(BIN)/rabbet toolchain install --fast
 	$(BIN)/python examples/demo.py
 
-test: $(READY)  ## The test suite
-	$(BIN)/pytest -n auto --dist worksteal
+test: $(READY)  ## The test suite, with one more worker than cores, since many tests wait for a server
+	$(BIN)/pytest -n $$(($$(nproc) + 1)) --dist worksteal
 
 test-fast: $(READY)  ## The tests of single steps, which build and run no program
 	$(BIN)/pytest tests/fast

@@ -167,3 +167,8 @@ def reference(kind, module):
 def slow(*values):
     """A further variant of a test, which only `make test-slow` runs."""
     return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def every(step, values, start=0):
+    """Variants of a test, of which `make test` runs only each so many, and `make test-slow` the rest."""
+    return [value if at % step == start else slow(value) for at, value in enumerate(values)]

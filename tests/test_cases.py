@@ -26,7 +26,7 @@ def expected(case):
 
 
 @pytest.mark.parametrize(
-    ("count", "preserve_locals"), [slow(2, False), (3, True), slow(7, False), (20, False), slow(12, True)]
+    ("count", "preserve_locals"), [slow(2, False), (3, True), slow(7, False), slow(20, False), slow(12, True)]
 )
 def test_split_then_llc(case, expected, count, preserve_locals):
     parts = in_order(rabbet.split(emit_bitcode(case), count, preserve_locals=preserve_locals))
@@ -34,6 +34,7 @@ def test_split_then_llc(case, expected, count, preserve_locals):
     assert behaviour(llc_and_link(parts, "split")) == expected
 
 
+@pytest.mark.slow
 def test_split_then_optimize_each_part(case, expected):
     unoptimized = emit_bitcode(case, "-Xclang", "-disable-llvm-passes")
     parts = [llvm("opt", "-O2", stdin=part) for part in in_order(rabbet.split(unoptimized, 9))]
@@ -53,7 +54,7 @@ def test_build(case, expected, optimize):
     assert behaviour("built") == expected
 
 
-@pytest.mark.parametrize("optimize", ["none", slow("whole"), "parts"])
+@pytest.mark.parametrize("optimize", [slow("none"), slow("whole"), "parts"])
 def test_build_in_the_finest_parts(case, expected, optimize, finest_parts):
     assert rabbet.build(case, "built", optimize=optimize, std="c++20", debug=True).parts > 1
     assert behaviour("built") == expected

@@ -52,6 +52,7 @@ def run_fuzzer(*arguments):
     assert same == programs and cut >= 0.75 * programs, run.stdout
 
 
+@pytest.mark.slow
 @needs_lld
 def test_a_seed_of_each_job_shows_no_difference():
     assert {job_of(seed).name for seed in range(len(JOBS))} == set(JOBS)

@@ -54,7 +54,7 @@ def test_a_random_plan_keeps_the_behaviour(examples):
     check()
 
 
-@pytest.mark.parametrize("optimize", ["none", "whole", "parts"])
+@pytest.mark.parametrize("optimize", ["none", slow("whole"), "parts"])
 def test_a_build_keeps_the_behaviour(finest_parts, optimize, examples):
     @settings(max_examples=examples)
     @given(modules(), st.booleans())

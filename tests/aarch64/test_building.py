@@ -9,7 +9,7 @@ import pytest
 from drivers import cut, large, linked_by_rabbet
 from emulation import NEEDS_QEMU, TARGET, TRIPLE, by_clang, emulated
 from stock_tools import needs_own
-from support import CC, CXX, MAIN, PORTABLE_CASES, cli, emit_bitcode, error_of, llvm, many_functions, slow, write
+from support import CC, CXX, MAIN, PORTABLE_CASES, cli, emit_bitcode, error_of, every, llvm, many_functions, slow, write
 
 import rabbet
 
@@ -19,7 +19,7 @@ expected_of = cache(by_clang)
 
 
 @pytest.mark.parametrize("optimize", ["parts", slow("none"), slow("whole")])
-@pytest.mark.parametrize("case", PORTABLE_CASES, ids=lambda path: path.name)
+@pytest.mark.parametrize("case", every(2, PORTABLE_CASES), ids=lambda path: path.name)
 def test_a_hard_case_in_the_finest_parts(case, optimize, finest_parts):
     assert rabbet.build(case, "built", target=TRIPLE, optimize=optimize, std="c++20", debug=True).parts > 1
     assert emulated("built") == expected_of(case)
@@ -122,7 +122,7 @@ def test_rabbet_cc_cuts_a_large_file():
 
 
 @needs_own("ld.lld")
-@pytest.mark.parametrize("kind", ["-flto=full", "-flto=thin"])
+@pytest.mark.parametrize("kind", [slow("-flto=full"), "-flto=thin"])
 def test_lto_is_in_parts(kind):
     other = "#include <stdatomic.h>\n_Thread_local int mine; atomic_int all; int count(void) { return ++mine + ++all; }"
     extra = "int count(void); __attribute__((constructor)) void first(void) { state = count(); }"

@@ -81,7 +81,7 @@ def test_cxx(case):
     assert as_clang_does("-std=c++20", "-O2", "-pthread", case, "-o", "program", cxx=True)[0] == 0
 
 
-@pytest.mark.parametrize("flags", ["-O2", "-O0", slow("-Oz"), "-O2 -fno-pic -no-pie", slow("-O3 -fPIC -pthread")])
+@pytest.mark.parametrize("flags", ["-O2", "-O0", slow("-Oz"), slow("-O2 -fno-pic -no-pie"), slow("-O3 -fPIC -pthread")])
 def test_a_large_file_is_cut_and_cached(flags):
     flags = flags.split()
     llvm("clang", *flags, large(edited="step200"), "-o", "expected")

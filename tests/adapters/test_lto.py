@@ -207,6 +207,7 @@ def test_cases(case):
     assert behaviour("program") == behaviour("expected")
 
 
+@pytest.mark.slow
 @needs("cargo")
 def test_the_recipes_for_rust():
     write("Cargo.toml", '[package]\nname = "app"\nversion = "0.1.0"\nedition = "2021"\n')

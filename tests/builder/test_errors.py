@@ -79,6 +79,7 @@ def test_bad_bitcode(command, fault):
     assert not os.path.exists("output")
 
 
+@pytest.mark.slow
 def test_flipped_bits_never_crash_the_caller():
     bitcode, choose = emit_bitcode(write("program.c", many_functions(12)), "-g"), random.Random(7)
     refused = 0

@@ -170,7 +170,7 @@ def test_flatten_reaches_into_other_parts(finest_parts):
 
 
 @pytest.mark.parametrize("flags", [slow(()), ("-g",)])
-@pytest.mark.parametrize("shards", [False, True])
+@pytest.mark.parametrize("shards", [slow(False), True])
 def test_an_edit_reaches_the_parts_that_import_it_and_no_others(flags, shards, part_sizes):
     if shards:
         part_sizes(FINEST._replace(largest=400))

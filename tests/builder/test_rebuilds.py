@@ -44,7 +44,7 @@ def test_an_edit_recompiles_one_part(depth, flags):
     assert binary == build(edited, no_cache=True)[1]
 
 
-@pytest.mark.parametrize("optimize", ["none", "parts"])
+@pytest.mark.parametrize("optimize", [slow("none"), "parts"])
 @pytest.mark.parametrize("flags", [slow(()), ("-g",), ("-flto=thin",)])
 def test_edits_within_a_body_spare_the_other_cuts(optimize, flags):
     """Also those that change who calls whom, which the cache remembers too."""
@@ -85,7 +85,7 @@ def test_the_command_and_the_library_agree():
     assert build(source)[1] == Path("from-command").read_bytes()
 
 
-@pytest.mark.parametrize("damage", ["flip", "truncate", "empty", "swap", "delete one"])
+@pytest.mark.parametrize("damage", ["flip", slow("truncate"), slow("empty"), "swap", "delete one"])
 def test_a_damaged_entry_is_rebuilt(scratch, depth, damage):
     bitcode = module()
     _, expected = build(bitcode)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from emulation import NEEDS_QEMU, emulated
-from support import behaviour, needs, symbols, write
+from support import behaviour, needs, slow, symbols, write
 
 import programs.rust
 from rabbet.codegen.rustc import RustcBackend
@@ -81,9 +81,8 @@ def both_programs(**environment):
     return "target/release/my-app", "./stock"
 
 
-@pytest.mark.parametrize(
-    "debug", [pytest.param("1", marks=NEEDS_QEMU), pytest.param("0", marks=[*NEEDS_QEMU, pytest.mark.slow])]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("debug", [pytest.param(level, marks=NEEDS_QEMU) for level in "10"])
 def test_another_target(debug):
     target, settings = (
         "aarch64-unknown-linux-gnu",
@@ -186,7 +185,7 @@ def test_run_test_bench_and_install():
     assert behaviour("installed/bin/my-app")[0] == 3
 
 
-@pytest.mark.parametrize(("crate", "library"), [("for-c", "libfor_c.so"), ("for-c-static", "libfor_c_static.a")])
+@pytest.mark.parametrize(("crate", "library"), [("for-c", "libfor_c.so"), slow("for-c-static", "libfor_c_static.a")])
 def test_libraries_for_c(crate, library):
     def result():
         path = os.path.abspath(f"target/release/{library}")

@@ -9,7 +9,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from support import CASES, UNSELECTABLE, behaviour, emit_bitcode, link_natively, needs, write
+from support import CASES, UNSELECTABLE, behaviour, emit_bitcode, every, link_natively, needs, write
 
 PROGRAMS = Path(__file__).parent / "programs"
 IN_PYTHON = ("signal_handler.c", "small_stack.c", "through_libraries.cpp", "helpers.c", "far_apart.c")
@@ -27,7 +27,7 @@ def output_of(script):
     return done.stdout.decode()
 
 
-@pytest.mark.parametrize("case", [*CASES, *(PROGRAMS / name for name in IN_PYTHON)], ids=lambda path: path.name)
+@pytest.mark.parametrize("case", [*every(2, CASES), *(PROGRAMS / n for n in IN_PYTHON)], ids=lambda path: path.name)
 def test_a_program_behaves_as_built(case):
     """As IR for an executable, which is the furthest from what a running process can take."""
     write("case.bc", emit_bitcode(case))

@@ -21,6 +21,7 @@ from support import (
     cli,
     emit_bitcode,
     error_of,
+    every,  # fmt: skip
     link_natively,
     llvm,
     many_functions,
@@ -30,7 +31,7 @@ from support import (
     slow,
     wait_until,
     write,
-)  # fmt: skip
+)
 
 PROGRAMS = sorted((Path(__file__).parent / "programs").iterdir())
 NEVER_COMPILES = UNSELECTABLE.replace("@main", "@broken")
@@ -65,7 +66,9 @@ def as_case(program):
 
 
 @pytest.mark.parametrize(
-    "case", [*CASES, *(as_case(p) for p in PROGRAMS if p.stem != "surroundings")], ids=lambda p: p.name
+    "case",
+    [*every(2, CASES, start=1), *(as_case(p) for p in PROGRAMS if p.stem != "surroundings")],
+    ids=lambda p: p.name,
 )
 @pytest.mark.parametrize("modes", [[[], []], slow([[], ["--eager"]])], ids=["warm", "eager"])
 def test_a_program_behaves_as_built_when_cold_and_then(case, modes):
@@ -75,7 +78,7 @@ def test_a_program_behaves_as_built_when_cold_and_then(case, modes):
         assert run(case, "-std=c++20", *mode) == expected, mode
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case.suffix != ".ll"], ids=lambda path: path.name)
+@pytest.mark.parametrize("case", every(3, [c for c in CASES if c.suffix != ".ll"]), ids=lambda path: path.name)
 def test_unoptimized_code_with_debug_info_is_cut_from_a_shard(case):
     # Without PIC every symbol is marked as near, which no link can make a missing one.
     model = "-fPIE" if case.stem == "asm_weak" else "-fno-pic"
@@ -397,7 +400,7 @@ def test_the_kept_executable_follows_its_libraries():
         assert [run(main, "-Lahead", "-Lbehind", "-lv")[0] for _ in range(3)] == [value] * 3
 
 
-@pytest.mark.parametrize("optimize", ["none", "whole", "parts"])
+@pytest.mark.parametrize("optimize", ["none", slow("whole"), "parts"])
 def test_the_optimizer_runs_first(optimize):
     source = write("many.c", many_functions(150, extra="void gone(void); static void dead(void) { if (0) gone(); }"))
     assert run(source, "-g", "--optimize", optimize) == built(source)

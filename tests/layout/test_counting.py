@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from known_counts import BRANCHES, THROWING, calls, check_branches, check_throwing, entries, functions
-from support import CASES, behaviour, cli, error_of, link_natively, scrambled, slow, write
+from support import CASES, behaviour, cli, error_of, every, link_natively, scrambled, slow, write
 
 import rabbet
 
@@ -84,7 +84,7 @@ def test_a_file_that_is_no_profile_is_left_alone():
     assert Path("rabbet.profile").read_text() == "my notes"
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda path: path.name)
+@pytest.mark.parametrize("case", every(2, CASES), ids=lambda path: path.name)
 @pytest.mark.parametrize("seed", [slow(None), 1])
 def test_a_program_behaves_as_built_when_counted_and_laid_out(case, seed):
     language = ["-std=c++20"] if case.suffix == ".cpp" else ["-xc"] * (case.suffix == ".c")

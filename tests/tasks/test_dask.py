@@ -19,7 +19,7 @@ import psutil
 import pytest
 from distributed import Client
 from stock_tools import needs_own
-from support import RABBET, UNSELECTABLE, cli, error_of, many_functions, needs, wait_until, write
+from support import RABBET, UNSELECTABLE, cli, error_of, many_functions, needs, slow, wait_until, write
 
 import rabbet
 from rabbet.tasks.cluster.timeouts import Timeouts
@@ -156,7 +156,7 @@ def test_a_worker_with_other_software_is_refused_by_name(cluster, toolchain, oth
     assert ("cannot load this Rabbet" if other == "no Rabbet" else f"it has {other}") in message
 
 
-@pytest.mark.parametrize("listens", [False, True])
+@pytest.mark.parametrize("listens", [False, slow(True)])
 def test_an_unreachable_scheduler(listens):
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
@@ -175,6 +175,7 @@ def wait_less(monkeypatch, **seconds):
     )
 
 
+@pytest.mark.slow
 def test_a_scheduler_with_no_workers_and_one_that_dies(scratch, monkeypatch):
     wait_less(monkeypatch, without_workers=0.1)
     source = write("program.c", many_functions(600))
@@ -251,7 +252,7 @@ def freezing(processes, moment, monkeypatch):
 
 
 @pytest.mark.parametrize("moment", MOMENTS)
-@pytest.mark.parametrize("who", ["scheduler", "workers"])
+@pytest.mark.parametrize("who", [slow("scheduler"), "workers"])
 def test_a_frozen_cluster_ends_the_build(cluster, monkeypatch, who, moment):
     frozen = cluster.processes[:1] if who == "scheduler" else cluster.processes[1:3]
     complaint = "cannot reach the Dask scheduler" if who == "scheduler" else "worker '(ash|oak)' at .* has not answered"
@@ -261,6 +262,7 @@ def test_a_frozen_cluster_ends_the_build(cluster, monkeypatch, who, moment):
             rabbet.build(write("program.c", "int main() {}"), "program", scheduler=cluster.address, progress=freeze)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", MOMENTS)
 def test_the_build_goes_on_without_a_frozen_worker(cluster, monkeypatch, moment):
     source = write("program.c", many_functions())

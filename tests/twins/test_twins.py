@@ -7,7 +7,20 @@ from pathlib import Path
 
 import pytest
 from stock_tools import needs_lld
-from support import CASES, behaviour, cli, emit_bitcode, error_of, llc_and_link, llvm, reference, text_of, traced, write
+from support import (
+    CASES,
+    behaviour,
+    cli,
+    emit_bitcode,
+    error_of,
+    every,
+    llc_and_link,
+    llvm,
+    reference,
+    text_of,
+    traced,
+    write,
+)
 
 import rabbet
 from rabbet.runtimes import INCLUDE_DIRECTORY
@@ -88,7 +101,7 @@ def test_exceptions_cross_between_versions():
         assert (outcome, paths(trace)) == (expected, paths(wanted))
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda path: path.name)
+@pytest.mark.parametrize("case", every(2, CASES, start=1), ids=lambda path: path.name)
 @pytest.mark.filterwarnings("ignore:.*(is not traced|has no clone)")
 def test_a_case_behaves_the_same_off_on_toggled_and_cloned(case):
     module = emit_bitcode(case, "-g")
