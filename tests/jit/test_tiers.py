@@ -54,6 +54,15 @@ def test_deep_recursion_has_the_stack_that_optimized_code_needs(callee):
     assert run(bitcode_of(write("a.c", source)))[0] == 0
 
 
+@pytest.mark.parametrize("kilobytes, is_optimized", [(60, False), (200, True)])
+def test_a_call_from_below_a_large_frame_is_no_recursion(kilobytes, is_optimized):
+    source = f"""void *volatile place, *volatile kept;
+        __attribute__((noinline)) void leaf(char *room) {{ kept = room, place = here(); }}
+        __attribute__((noinline)) void deep(void) {{ char room[{kilobytes} << 10]; leaf(room), leaf(room); }}
+        int main(void) {{ leaf(0); void *first = place; deep(); return place != first; }}"""
+    assert run(bitcode_of(write("a.c", source))) == (is_optimized, b"")
+
+
 def test_a_recursion_starts_quick_and_keeps_one_address():
     source = """volatile long sink; void *volatile first, *volatile own;
         __attribute__((noinline)) long walk(long n) {

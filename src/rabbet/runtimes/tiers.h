@@ -5,13 +5,16 @@
 
 // Optimizing a function takes about as long as it loses in so many looks.
 enum { LOOKS_TO_BE_HOT = 32 };
-enum { MOST_STACK_GROWTH = 32 << 10, MONOTONIC_CLOCK = 1 };
+// A recursion is entered deeper again and again. Any function may be entered much deeper a few times.
+enum { GROWTH_OF_A_RECURSION = 32 << 10, DESCENTS_OF_A_RECURSION = 24, MOST_STACK_GROWTH = 128 << 10 };
+enum { MONOTONIC_CLOCK = 1 };
 // In milliseconds.
-enum { BETWEEN_POLLS = 4, BETWEEN_REMINDERS = 500, LONG_IN_ONE_FRAME = 20 };
+enum { BETWEEN_POLLS = 4, POLLING_AFTER_A_WISH = 1000, BETWEEN_REMINDERS = 500, LONG_IN_ONE_FRAME = 20 };
 // A continuation's address has its exit's number above these bits, so that one store sets both.
 enum { EXIT_SHIFT = 48 };
 
-static uint64_t next_poll, silent_until;
+// Each poll stops the program for a round trip, so there are none once nothing can be on its way.
+static uint64_t next_poll, polls_until, silent_until;
 
 static uint64_t milliseconds(void) {
   long now[2];
@@ -81,9 +84,9 @@ __attribute__((noinline)) static void look_up_from_work(struct chunk *quick, uin
     if (!tier->awaited_exit || tier->awaited_exit == tier->continuation >> EXIT_SHIFT) tier->awaited_exit = exit;
     tier->next_exit_reminder = now + LONG_IN_ONE_FRAME * ++tier->exit_reminders;
     want = WANTS_EXIT + tier->awaited_exit;
-  } else if (now >= next_poll) {
-    want = WANTS_NEWS;
   }
+  if (want) polls_until = now + POLLING_AFTER_A_WISH;
+  else if (now >= next_poll && now < polls_until) want = WANTS_NEWS;
   if (want) ask_for_upgrades(quick, want), next_poll = milliseconds() + BETWEEN_POLLS;
 }
 
@@ -96,8 +99,10 @@ static uintptr_t tick(const struct hook *hook, uint64_t *frame, uint32_t exit) {
     return continuation >> EXIT_SHIFT == exit ? continuation & ((1ul << EXIT_SHIFT) - 1) : 0;
   }
   uintptr_t depth = (uintptr_t)__builtin_frame_address(0);
-  if (depth > tier->shallowest) tier->shallowest = depth;
-  if (tier->shallowest - depth > MOST_STACK_GROWTH && !tier->is_upgraded) {
+  if (depth > tier->shallowest) tier->shallowest = tier->deepest = depth, tier->descents = 0;
+  if (depth < tier->deepest) tier->deepest = depth, tier->descents++;
+  uintptr_t allowed = tier->descents < DESCENTS_OF_A_RECURSION ? MOST_STACK_GROWTH : GROWTH_OF_A_RECURSION;
+  if (tier->shallowest - depth > allowed && !tier->is_upgraded) {
     tier->shallowest = depth;
     ask_for_upgrades(hook->chunk, WANTS_OPTIMIZED);
   }

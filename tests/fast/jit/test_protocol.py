@@ -27,8 +27,8 @@ def test_a_reply_gives_its_warnings_and_then_its_error():
 def test_a_chunk_is_laid_out_as_the_runtime_reads_it():
     chunk = Chunk(7, range(4096, 12288), b"code", range(8192, 12288), 4100, b"debug", [(96, 4160)])
     message = chunk.message(b"c" * 16)
-    assert message[160:176] == b"c" * 16
-    assert struct.unpack_from("<15Q", message, 176) == (
+    assert message[176:192] == b"c" * 16
+    assert struct.unpack_from("<15Q", message, 192) == (
         len(message),
         7,
         mmap.PAGESIZE,
@@ -45,7 +45,7 @@ def test_a_chunk_is_laid_out_as_the_runtime_reads_it():
         96,
         4160,
     )
-    assert message[296:] == b"debugcode"
+    assert message[312:] == b"debugcode"
 
 
 def test_an_error_is_a_chunk_without_pages_and_with_one_c_string():

@@ -24,7 +24,7 @@ LISTENER, LIFELINE = 3, 4
 """The descriptors that the server of a `rabbet.JIT` starts with. It ends when the lifeline, a pipe, is closed."""
 
 _UNIX_FAMILY = b"\1\0"
-_CHUNK = struct.Struct("<160x16s12Q2I")
+_CHUNK = struct.Struct("<176x16s12Q2I")
 
 
 HOOK = ".rabbet.hook"
