@@ -28,7 +28,7 @@ from rabbet.toolchain.target import BuildTarget
 
 if TYPE_CHECKING:
     from rabbet.jit.program.lazy_program import LazyProgram
-    from rabbet.jit.server.lazy_compiler import LazyModule
+    from rabbet.jit.server.lazy_module import LazyModule
 
 
 _POLL_MILLISECONDS = 100

@@ -11,7 +11,8 @@ from rabbet.jit.protocol.settings import JitSettings
 from rabbet.jit.protocol.summary import EAGER, ReadOptions
 from rabbet.jit.protocol.wire import Chunk, FirstCall
 from rabbet.jit.server.chunk_linker import ChunkLinker
-from rabbet.jit.server.lazy_compiler import LazyCompiler, LazyModule
+from rabbet.jit.server.lazy_compiler import LazyCompiler
+from rabbet.jit.server.lazy_module import LazyModule
 from rabbet.jit.server.upgrades import Upgrades
 from rabbet.jit.worker.part_codegen import warm_up
 from rabbet.linker.driver import Driver

@@ -9,7 +9,7 @@ from rabbet.cutter.promoted_names import SUFFIX, with_original_names
 from rabbet.jit.protocol.settings import JitSettings
 from rabbet.jit.protocol.summary import ITSELF
 from rabbet.jit.protocol.wire import HOOK, Chunk, FirstCall
-from rabbet.jit.server.lazy_compiler import LazyModule
+from rabbet.jit.server.lazy_module import LazyModule
 from rabbet.jit.worker.part_codegen import is_quick
 from rabbet.llvm.orc import Linked, ObjectLinker
 from rabbet.system import elf

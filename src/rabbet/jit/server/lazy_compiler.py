@@ -3,17 +3,16 @@
 import itertools
 import math
 import pickle
+import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 
-from rabbet import arch
 from rabbet.cutter.extract.hollow_module import Content, HollowModule, Renaming
-from rabbet.cutter.model import is_users
-from rabbet.cutter.promoted_names import SUFFIX
 from rabbet.jit.protocol.settings import JitSettings
 from rabbet.jit.protocol.summary import EAGER, Adaptation, Binding, ModuleSummary, ReadOptions
 from rabbet.jit.server.bundles import Bundle
+from rabbet.jit.server.lazy_module import LazyModule
 from rabbet.jit.server.speculation import Speculator
 from rabbet.jit.worker import part_codegen
 from rabbet.jit.worker.input_module import SummarizedInput, read_and_compile, read_input
@@ -24,15 +23,15 @@ from rabbet.tasks.cache.results import ResultCache
 from rabbet.tasks.cache.tiers import private
 from rabbet.tasks.flows import Flow, Promise
 from rabbet.tasks.session import Session
-from rabbet.tasks.task import Outcome, Resident, Task
+from rabbet.tasks.task import Outcome, Task
 
 # Below this many bytes, reading a module again costs less than caching its summary.
 _WORTH_KEEPING = 8 << 10
 # A module of so few bytes is a REPL's line or a single kernel, so its function is compiled as it is added.
 _SURE_TO_BE_CALLED = 4 << 10
-_WORTH_A_RESIDENT = 16 << 10
 _MOST_GUESSES_AT_ONCE = 8
 _HEAT_OF_A_CONTINUATION = 6
+_SECONDS_OF_STARTING = 0.02
 # A sandbox could forbid asking for upgrades, and a small stack may have no room for quick code's frames.
 _SANDBOXING = ("prctl", "seccomp_load")
 _CHOOSING_STACKS = ("pthread_attr_setstacksize", "pthread_attr_setstack", "makecontext", "sigaltstack", "clone")
@@ -41,35 +40,6 @@ _ANY_CALLEE_PROBABILITY = 0.3
 
 PartId = tuple[int, int]
 """A module's number, and a part's in it."""
-
-
-class LazyModule:
-    """A module in the server, with the objects of those parts that are compiled or being compiled."""
-
-    def __init__(self, number: int, name: str, key: bytes, read: SummarizedInput, options: ReadOptions) -> None:
-        self.number, self.name, self.key, self.options = number, name, key, options
-        self.summary, self.recipe, bitcode, _ = read
-        self.content = bitcode
-        self.make_hollow = self.recipe.hollow_maker(bitcode)
-        self.hollow = Resident(self.make_hollow) if len(bitcode) >= _WORTH_A_RESIDENT else None
-        self.is_new = False
-        """The cache has not seen it, and so has no shortcut to any of its parts."""
-        self.bundle: Bundle | None = None
-        self.shards: dict[int, Promise[bytes]] = {}
-        self.objects: dict[int, Promise[bytes]] = {}
-        """The first for each part, which may be quick."""
-        self.upgrades: dict[tuple[int, int], Promise[bytes]] = {}
-        """By part and version, for the quick ones."""
-
-    def part_behind(self, stub_offset: int) -> int:
-        return self.summary.definitions[self.summary.stubs[arch.host_stubs().number_at(stub_offset)]].part
-
-    def names_in(self, part: int) -> list[str]:
-        return [name.removesuffix(SUFFIX) for name in self.summary.parts[part].content if is_users(name)]
-
-    def subject(self, part: int) -> str:
-        """What an error calls the part."""
-        return self.name if part == EAGER else f"{self.name} (function '{self.names_in(part)[0]}')"
 
 
 class LazyCompiler:
@@ -91,6 +61,7 @@ class LazyCompiler:
         self._hot: dict[tuple[LazyModule, int, int], int] = {}
         """Upgrades that wait for a core, each with how often it has been asked for."""
         self._upgrading = 0
+        self._last_wait = -math.inf
 
     def add_module(self, name: str, content: bytes, options: ReadOptions, key: bytes) -> Flow[LazyModule]:
         """`key` stands for the content and the options."""
@@ -145,6 +116,7 @@ class LazyCompiler:
         if part not in module.objects or module.objects[part].has_failed:
             self._start(module, part)
         if part != EAGER and not module.objects[part].is_settled:
+            self._last_wait = time.monotonic()
             self.expect(module, module.summary.parts[part].uses, _ANY_CALLEE_PROBABILITY)
         self._speculate()
         return module.upgrades[part, OPTIMIZED] if self._is_upgraded(module, part) else module.objects[part]
@@ -289,13 +261,27 @@ class LazyCompiler:
         return found
 
     def _speculate(self) -> None:
-        # One core is kept free, so that a first call never queues behind speculation.
-        most = min(self.jobs - 1, _MOST_GUESSES_AT_ONCE)
-        while self._hot and self._upgrading < max(self.jobs - 1, 1):
+        # A program that keeps waiting for first calls gains more from guesses than from upgrades.
+        if time.monotonic() - self._last_wait < _SECONDS_OF_STARTING:
+            self._guess()
+        self._upgrade_hottest()
+        self._guess()
+
+    @property
+    def _idle_cores(self) -> int:
+        """One is kept free, so that a first call never queues behind other work."""
+        return self.jobs - 1 - len(self._being_guessed) - self._upgrading
+
+    def _upgrade_hottest(self) -> None:
+        while self._hot and (self._idle_cores > 0 or (self.jobs == 1 and not self._upgrading)):
             del self._hot[hot := max(self._hot, key=self._hot.__getitem__)]
             if hot[0].number in self.modules:
                 self._upgrade(*hot)
-        while len(self._being_guessed) + self._upgrading < most and (guess := self._speculator.take()):
+
+    def _guess(self) -> None:
+        while self._idle_cores > 0 and len(self._being_guessed) < _MOST_GUESSES_AT_ONCE:
+            if not (guess := self._speculator.take()):
+                return
             module, part = self.modules.get(guess[0]), guess[1]
             if module and part != EAGER and part not in module.objects:
                 promise = self._start(module, part)

@@ -12,7 +12,8 @@ from rabbet.jit.protocol.summary import EAGER, Instance
 from rabbet.jit.protocol.wire import LIFELINE, LISTENER, Chunk, FirstCall, Want
 from rabbet.jit.server.arena import Arena
 from rabbet.jit.server.chunk_linker import ChunkLinker, Resolve, chunk_of
-from rabbet.jit.server.lazy_compiler import LazyCompiler, LazyModule
+from rabbet.jit.server.lazy_compiler import LazyCompiler
+from rabbet.jit.server.lazy_module import LazyModule
 from rabbet.jit.server.loop import ServerLoop, server_process
 from rabbet.jit.server.upgrades import Upgrades
 from rabbet.llvm.context import load_library

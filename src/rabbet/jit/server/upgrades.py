@@ -6,7 +6,8 @@ from functools import partial
 from typing import NamedTuple
 
 from rabbet.jit.protocol.wire import Chunk, FirstCall, Want
-from rabbet.jit.server.lazy_compiler import LazyCompiler, LazyModule
+from rabbet.jit.server.lazy_compiler import LazyCompiler
+from rabbet.jit.server.lazy_module import LazyModule
 from rabbet.jit.server.packing import pack
 from rabbet.jit.worker.part_codegen import is_quick
 from rabbet.system.errors import RabbetError
