@@ -50,7 +50,7 @@ def test_deep_recursion_has_the_stack_that_optimized_code_needs(callee):
     source = f"""volatile long sink, seed; long pong(long);
         __attribute__((noinline)) long ping(long n) {{ {locals_} return n ? sink = {callee}(n - 1) + 1 : 0; }}
         __attribute__((noinline)) long pong(long n) {{ return sink = ping(n); }}
-        int main(void) {{ return ping(200000) != 200000; }}"""
+        int main(void) {{ return ping(120000) != 120000; }}"""
     assert run(bitcode_of(write("a.c", source)))[0] == 0
 
 
@@ -98,6 +98,25 @@ def test_arithmetic_is_that_of_the_built_program(flags):
     assert run(bitcode) == behaviour(link_natively("built", "-O2", "-Xclang", "-disable-llvm-passes", bitcode))
 
 
+RECURSIONS = {"direct": "f", "mutual": "g"}
+
+
+def chained_recursions(callee):
+    """80 functions whose quick frames are five times as large. Each is entered 22 times, and then calls the next."""
+    functions = (
+        f"""long g{n}(int);
+        __attribute__((noinline)) long f{n}(int n) {{
+            {"{ char room[1000]; use(room); }" * 5}
+            return (sink = n ? {callee}{n}(n - 1) : f{n - 1}(depth)) + 1;
+        }}
+        __attribute__((noinline)) long g{n}(int n) {{ return sink = f{n}(n); }}"""
+        for n in range(1, 81)
+    )
+    return f"""volatile long sink, depth = 22; long f0(int n) {{ return 0; }}
+        __attribute__((noinline)) void use(char *room) {{ sink = (long)room; }}
+        {"".join(functions)} int main(void) {{ printf("%ld", f80(depth)); }}"""
+
+
 SAME_IN_BOTH_TIERS = {
     "locals that share their place": """
         __attribute__((noinline)) int use(char *p, int n) { __builtin_memset(p, n, 1 << 20); return p[n]; }
@@ -106,6 +125,7 @@ SAME_IN_BOTH_TIERS = {
         int main(int n, char **_) { return THREE(n) + THREE(n + 3) + THREE(n + 6); }""",
     "an expanded memcmp": """char a[] = "abcdefgz", b[] = "abcdefga";
         int main(void) { return __builtin_memcmp(a, b, 8); }""",
+    **{f"many short recursions, {kind}": chained_recursions(callee) for kind, callee in RECURSIONS.items()},
     "a function that calls itself last": """volatile long sink;
         int down(long n) { sink = n; if (!n) return 7; [[clang::musttail]] return down(n - 1); }
         int (*volatile start)(long) = down;

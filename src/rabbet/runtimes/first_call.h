@@ -29,7 +29,8 @@ struct tier {
   int32_t ticks_left, is_upgraded;
   uint16_t awaited_exit, exit_reminders;
   uint32_t looks;
-  uintptr_t continuation, shallowest, deepest, descents;
+  uintptr_t continuation, shallowest, deepest;
+  uintptr_t stacked;  // The sum of its frames, over the calls that were deeper than any before.
   uint64_t next_reminder, next_exit_reminder;
 };
 static uintptr_t tick(const struct hook *, uint64_t *, uint32_t);

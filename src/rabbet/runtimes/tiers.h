@@ -5,8 +5,8 @@
 
 // Optimizing a function takes about as long as it loses in so many looks.
 enum { LOOKS_TO_BE_HOT = 32 };
-// A recursion is entered deeper again and again. Any function may be entered much deeper a few times.
-enum { GROWTH_OF_A_RECURSION = 32 << 10, DESCENTS_OF_A_RECURSION = 24, MOST_STACK_GROWTH = 128 << 10 };
+// A small function is often entered much deeper than before, with no recursion. Its own frames then take little.
+enum { GROWTH_OF_A_RECURSION = 32 << 10, FRAMES_OF_A_RECURSION = 4 << 10, MOST_STACK_GROWTH = 128 << 10 };
 enum { MONOTONIC_CLOCK = 1 };
 // In milliseconds.
 enum { BETWEEN_POLLS = 4, POLLING_AFTER_A_WISH = 1000, BETWEEN_REMINDERS = 500, LONG_IN_ONE_FRAME = 20 };
@@ -90,18 +90,19 @@ __attribute__((noinline)) static void look_up_from_work(struct chunk *quick, uin
   if (want) ask_for_upgrades(quick, want), next_poll = milliseconds() + BETWEEN_POLLS;
 }
 
-// Exit 0 is the function's entry. Returns the continuation for any other, if there is one.
+// Exit 0 is the function's entry, where `frame` is the top of its stack frame. For any other, this returns the
+// continuation, if there is one.
 static uintptr_t tick(const struct hook *hook, uint64_t *frame, uint32_t exit) {
   struct tier *tier = &hook->chunk->tier;
-  if (--tier->ticks_left < 0) look_up_from_work(hook->chunk, frame, exit);
+  if (--tier->ticks_left < 0) look_up_from_work(hook->chunk, exit ? frame : 0, exit);
   if (exit) {
     uintptr_t continuation = __atomic_load_n(&tier->continuation, __ATOMIC_ACQUIRE);
     return continuation >> EXIT_SHIFT == exit ? continuation & ((1ul << EXIT_SHIFT) - 1) : 0;
   }
   uintptr_t depth = (uintptr_t)__builtin_frame_address(0);
-  if (depth > tier->shallowest) tier->shallowest = tier->deepest = depth, tier->descents = 0;
-  if (depth < tier->deepest) tier->deepest = depth, tier->descents++;
-  uintptr_t allowed = tier->descents < DESCENTS_OF_A_RECURSION ? MOST_STACK_GROWTH : GROWTH_OF_A_RECURSION;
+  if (depth > tier->shallowest) tier->shallowest = tier->deepest = depth, tier->stacked = 0;
+  if (depth < tier->deepest) tier->deepest = depth, tier->stacked += (uintptr_t)frame - depth;
+  uintptr_t allowed = tier->stacked < FRAMES_OF_A_RECURSION ? MOST_STACK_GROWTH : GROWTH_OF_A_RECURSION;
   if (tier->shallowest - depth > allowed && !tier->is_upgraded) {
     tier->shallowest = depth;
     ask_for_upgrades(hook->chunk, WANTS_OPTIMIZED);

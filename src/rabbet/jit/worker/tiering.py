@@ -12,11 +12,12 @@ better code. For later calls it aims the stub at that. For a frame that stays in
 The quick frame stays below its continuation, so its allocas keep their addresses.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from itertools import chain
 from typing import NamedTuple
 
 from rabbet.arch.triples import may_fuse
+from rabbet.jit.protocol.summary import ITSELF
 from rabbet.jit.protocol.wire import HOOK
 from rabbet.jit.worker.label_tables import table_and_labels
 from rabbet.jit.worker.loop_plan import CannotTier, LoopPlan, phis_of, plan_loops
@@ -47,7 +48,7 @@ _OF_THE_STACK = (
     "llvm.write_register",
     "llvm.experimental.stackmap",
 )
-_WORD, _MOST_UNSHARED_BYTES = 8, 4 << 10
+_WORD, _MOST_UNSHARED_BYTES, _MOST_UNSHARED_IN_A_RECURSION = 8, 4 << 10, 256
 
 
 class _Frame(NamedTuple):
@@ -73,13 +74,16 @@ def make_quick(module: Module) -> None:
         def tick(place: Value, number: int) -> Value:
             return builder.call_through(builder.load(pointer, hook), pointer, hook, place, builder.integer(number))
 
+        def tick_at_entry() -> None:
+            tick(builder.call(builder.declare("llvm.frameaddress.p0", "ptr", "i32"), builder.integer(0)), 0)
+
         if not frame.plan.exits:
             builder.before(entry.first)
-            tick(builder.null(), 0)
+            tick_at_entry()
             return
         place = builder.local(function, builder.array_type("i64", frame.size // _WORD))
         builder.store(builder.integer(0, 64), place)
-        tick(builder.null(), 0)
+        tick_at_entry()
         heads = [_put_block_ahead(builder, block) for block in frame.plan.exits]
         for value, offset in frame.offsets.items():
             _behind_definition(builder, function, value).store(value, builder.offset(place, offset), 1)
@@ -134,7 +138,7 @@ def _study(module: Module) -> tuple[Function, _Frame]:
     if len(defined) != 1 or module.has_debug_info or module.aliases_and_ifuncs():
         raise CannotTier
     (function,), names = defined, {each: each.name for each in functions}
-    # Recursion passes no stub, and a quick frame is larger.
+    # A direct recursion could never leave the larger quick frames. `rabbet run` has sent its own through the stub.
     if function.has_attribute("optnone") or function.has_attribute("naked") or function.calls():
         raise CannotTier
     graph = flow_graph(function)
@@ -171,12 +175,15 @@ def _check_comparisons(names: dict[Function, str]) -> None:
             raise CannotTier
 
 
-def _check_locals(module: Module, graph: FlowGraph, names: Iterable[str]) -> None:
+def _check_locals(module: Module, graph: FlowGraph, names: Collection[str]) -> None:
     """Only optimized code lets locals with separate lifetimes share their place."""
     if any(name.startswith("llvm.lifetime.") for name in names):
         allocas = (each for each in map(Instruction, graph.instructions[0]) if each.is_static_alloca)
         sizes = [module.size_of(each.allocated_type) * each.operand(0).integer for each in allocas]
-        if sum(sizes) - max(sizes, default=0) > _MOST_UNSHARED_BYTES:
+        may_recurse = any(name.endswith(ITSELF) for name in names)
+        if sum(sizes) - max(sizes, default=0) > (
+            _MOST_UNSHARED_IN_A_RECURSION if may_recurse else _MOST_UNSHARED_BYTES
+        ):
             raise CannotTier
 
 
