@@ -19,7 +19,8 @@ from rabbet.arch import HOST_TRIPLE
 from rabbet.toolchain.discovery import find_toolchain
 
 SOURCES = Path(__file__).parent / "kernels"
-KERNELS = "gemm tiled_gemm jacobi heat convolution reduction matrix_vector broadcast axpy row_sums recurrences"
+KERNELS = ("gemm", "jacobi", "heat", "convolution", "reduction", "matrix_vector", "broadcast", "axpy", "row_sums")
+CUDA_KERNELS = (*KERNELS, "tiled_gemm", "recurrences")
 _PEER = "clang -O3"
 
 
@@ -71,7 +72,7 @@ class Offloading(Bench):
         for name, unit in zip(Code._fields, ("SASS instructions", "loads in inner loops", "registers"), strict=True):
             pairs = {
                 kernel: (getattr(code, name), getattr(theirs[symbol], name))
-                for kernel in KERNELS.split()
+                for kernel in CUDA_KERNELS
                 for symbol, code in ours.items()
                 if symbol.startswith(f"_Z{len(kernel)}{kernel}")
             }
@@ -91,7 +92,7 @@ class Offloading(Bench):
             "OpenMP", SOURCES / "suite.c", HOST_TRIPLE, [*stock, f"-Wl,-rpath,{find_toolchain().prefix}/lib"]
         )
         os.environ["OMP_TARGET_OFFLOAD"] = "MANDATORY"
-        for kernel in KERNELS.replace("tiled_gemm", "").replace("recurrences", "").split():
+        for kernel in KERNELS:
             runs = [
                 [run(each, kernel, "1000").split() for each in (self.ours, self.theirs)] for _ in range(5 * self.rounds)
             ]

@@ -2,6 +2,8 @@
 
 A walk over a function makes several such calls for each instruction. So LLVM compiles one thunk for us, as a builtin
 function of CPython's stable ABI, in a few milliseconds. A C helper would have to wait for clang.
+
+Unlike cffi, it holds the GIL, gives 0 for `void`, and wraps an integer that is out of range.
 """
 
 import ctypes
@@ -107,8 +109,10 @@ def _mapped_thunk() -> mmap.mmap:
         machine = TargetMachine.shared(context.read_text(text.encode()), level=2)
         machine.adopt_module()
         code = machine.emit_object()
+    instructions = elf.find_section(code, ".text")
+    assert instructions and not elf.find_section(code, ".rela.text"), "the thunk would have to be linked"
     with open(memory_file("rabbet-thunk"), "wb", buffering=0) as file:
-        file.write(code[elf.find_section(code, ".text") or slice(0)])
+        file.write(code[instructions])
         return mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_EXEC)
 
 

@@ -28,7 +28,7 @@ def start_compiling(name: str, target: BuildTarget, toolchain: Toolchain) -> Sta
 def output_of(started: Started, stdin: bytes = b"") -> bytes:
     status, output, messages = started.finish(stdin)
     if status:
-        advice = "are the C library's headers installed?"
+        advice = f"clang was ended by signal {-status}" if status < 0 else "are the C library's headers installed?"
         raise RabbetError(f"cannot compile Rabbet's runtime; {advice}\n{messages.decode(errors='replace')}")
     return output
 

@@ -22,6 +22,8 @@ _REGISTERS_IN_A_FULL_BLOCK, _MOST_REGISTERS = 64, 255
 _GRANULE = 8
 """A thread gets its registers in multiples of this."""
 _BOUND_TO_A_FULL_BLOCK = re.compile(rb"(\.entry ([\w$]+)\([^()]*\)\s*)\.maxntid 1024\b(?!,)")
+# The lines that `-v` adds.
+_STATISTICS = re.compile(r"(ptxas info *:)? +(\d+ bytes |Compil(ing entry|e time)|Function properties|Used \d+ )")
 _USAGE = re.compile(r"(?s)Compiling entry function '([^']+)'.*?Used (\d+) registers")
 
 
@@ -61,7 +63,7 @@ class Ptxas(NamedTuple):
         flags = ["-m64", "-v", f"-O{self.level.code_generation}", *(["-lineinfo"] if b"\n\t.loc" in ptx else [])]
         messages = self.toolkit.run("ptxas", [*flags, "--gpu-name", processor, "--output-file", output, source])
         registers = {name: int(count) for name, count in _USAGE.findall(messages)}
-        warnings = [line for line in messages.splitlines() if not line.startswith(("ptxas info", "    "))]
+        warnings = [line for line in messages.splitlines() if not _STATISTICS.match(line)]
         return read(output), registers, "\n".join(warnings)
 
 
