@@ -97,10 +97,13 @@ def test_a_hard_case_in_any_order(case):
         assert laid_out(case, scrambled("rabbet.profile", seed), debug=True, interleave=bool(seed)) == expected
 
 
-def test_tuning_without_that_machines_profile_runtime_only_lays_out():
+def test_tuning_needs_no_profile_runtime_of_that_machine():
     source = write("app.c", far_branches(2000))
-    with pytest.warns(rabbet.RabbetWarning, match="only laid out.*libclang-rt"):
-        result = rabbet.tune(source, "app", target=TRIPLE, train=f"{shlex.join(QEMU)} {{}}")
+    train = f"{shlex.join(QEMU)} {{}}"
+    assert rabbet.tune(source, "app", target=TRIPLE, train=train, measure=0).profile.ir_counts
+    assert emulated("app") == by_clang(source)
+    bitcode = emit_bitcode(source, TARGET)
+    result = rabbet.tune(bitcode, "app", train=train, optimize="none", measure=0)
     assert result.taken_branches[1] < result.taken_branches[0]
     assert emulated("app") == by_clang(source)
 

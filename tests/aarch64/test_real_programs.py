@@ -12,7 +12,6 @@ from support import llvm
 
 import programs
 import rabbet
-from programs import aarch64
 
 pytestmark = [*NEEDS_QEMU, pytest.mark.slow, pytest.mark.parametrize("name", ["lua", "sqlite"])]
 FILES = {"lua": programs.lua_files, "sqlite": programs.sqlite_files}
@@ -55,15 +54,10 @@ def test_lto(name):
     assert result("linked", name) == expected(name)
 
 
-def test_tuning(name, toolchain):
-    """That root has the profile runtime of the oldest LLVM alone."""
+def test_tuning(name):
     train = f"{shlex.join(QEMU)} {{}} {shlex.join(WORKLOADS[name])}"
-    if toolchain.is_whole:
-        tuned = rabbet.tune(module(name), "tuned", train=train, sysroot=aarch64.root())
-        assert tuned.profile.ir_counts
-    else:
-        with pytest.warns(rabbet.RabbetWarning, match="only laid out"):
-            tuned = rabbet.tune(module(name), "tuned", train=train)
+    tuned = rabbet.tune(module(name), "tuned", train=train, measure=0)
+    assert tuned.profile.ir_counts
     assert tuned.taken_branches[1] < tuned.taken_branches[0]
     assert result("tuned", name) == expected(name)
 

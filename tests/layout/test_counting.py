@@ -44,14 +44,14 @@ def test_a_jump_into_generated_code_is_not_counted():
     assert (behaviour("app")[0], behaviour("app", "two")[0]) == (0, 2)
 
 
-def test_runs_add_up_at_once_and_a_crash_loses_no_earlier_one(monkeypatch):
+def test_runs_add_up_at_once_and_a_crash_loses_nothing(monkeypatch):
     monkeypatch.setenv("RABBET_PROFILE", "a dir/p")
     os.mkdir("a dir")
     rabbet.build(write("app.c", BRANCHES), "app", instrument=True)
     assert [run.wait() for run in [subprocess.Popen(["./app"]) for _ in range(12)]] == [0] * 12
     size = os.path.getsize("a dir/p")
     assert behaviour("app", "crash")[0] < 0 == behaviour("app")[0]
-    assert (calls(functions("a dir/p")["main"], "left"), os.listdir("a dir")) == (13 * 400, ["p"])
+    assert (calls(functions("a dir/p")["main"], "left"), os.listdir("a dir")) == (14 * 400, ["p"])
     assert os.path.getsize("a dir/p") == size
 
 
@@ -103,7 +103,7 @@ def test_bad_profiles_and_options():
         (whole[:9], "truncated"),
         (whole[:-16], "truncated"),
         (whole[: len(whole) // 2], "truncated"),
-        (whole.replace(b"PROFILE 1", b"PROFILE 2"), "newer Rabbet"),
+        (whole.replace(b"PROFILE 2", b"PROFILE 3"), "newer Rabbet"),
         (b"PERFILE2" + bytes(50), "profile import"),
         (whole, "another program"),
     ]:
@@ -135,6 +135,22 @@ def test_merging_with_weights():
 def test_stored_profiles_still_open(sample):
     found = functions(sample)
     assert (entries(found["left"]), calls(found["main"], "right")) == (500, 200)
+
+
+@pytest.mark.parametrize("sample", sorted(Path(__file__).with_name("samples").glob("*")), ids=lambda path: path.name)
+def test_a_run_adds_to_a_stored_profile(sample):
+    write("rabbet.profile", sample.read_bytes())
+    counted("__attribute__((noinline, optnone)) void own(void) {} int main(void) { own(); }")
+    found = {counts.name: counts for counts in rabbet.Profile.load("rabbet.profile").hottest()}
+    assert (entries(found["left"]), entries(found["own"])) == (500, 1)
+
+
+def test_profiles_of_unrelated_programs_are_not_merged():
+    counted(BRANCHES)
+    os.rename("rabbet.profile", "first")
+    counted(THROWING, "app.cpp")
+    assert "profile 2 is of another program" in error_of(cli("profile", "merge", "first", "rabbet.profile", "-o", "x"))
+    assert not Path("x").exists()
 
 
 def test_sections_of_one_name_keep_their_own_counters():

@@ -100,7 +100,7 @@ def test_functions_interleave_where_the_score_says_so():
 def test_tune_and_its_saved_profile_make_the_same_program():
     write("app.c", MISLED)
     done = cli("tune", "app.c", "-o", "a b", "--train", "{} > out.txt", "--save-profile", "p")
-    assert re.search(rb"before +after.*\ntraining run.*\ntaken branches", done.stdout), done.stderr
+    assert re.search(rb"(?s)plain build.*tuned, in all.*before +after.*\ntaken branches", done.stdout), done.stderr
     assert behaviour("a b") == (0, Path("out.txt").read_bytes())
     assert rabbet.Profile.load("p").ir_counts
     rabbet.build("app.c", "again", profile="p", no_cache=True)

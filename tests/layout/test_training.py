@@ -60,3 +60,26 @@ def test_a_temporary_directory_whose_name_means_something_to_llvm_or_the_shell(m
     done = cli("tune", *flags, "app.o", "-o", "app", "--train", "cd / && {}")
     assert (done.returncode, done.stderr, behaviour("app")[0]) == (0, b"", 0)
     assert list(Path("top").absolute().rglob("*")) == [directory]
+
+
+def test_the_report_leads_with_time_and_warns_of_a_slower_result():
+    source = write("app.cpp", "[[gnu::noinline, clang::optnone]] int work(long) { return 0; } int main() { work(1); }")
+    # The first run is the plain build's.
+    train = "test -e plain || cp {} plain; {} && cmp -s {} plain || sleep 0.1"
+    done = cli("tune", source, "-o", "app", "--train", train, "--save-profile", "p")
+    assert b"the tuned program is slower than a plain build" in done.stderr
+    rows = [line.split("  ")[0] for line in done.stdout.decode().splitlines()[1:5]]
+    assert rows == ["plain build", "with PGO", "and then the layout", "tuned, in all"]
+    assert cli("profile", "show", "p", "--html", "page").returncode == 0
+    page = Path("page").read_text()
+    assert page.index("with PGO") < page.index("functions have run") < page.index("<code>work(long)</code>")
+
+
+def test_measuring_keeps_to_its_time_and_its_failure_loses_nothing():
+    source, counting = write("app.c", "int main(void) {}"), "{}; echo >> runs; test $(wc -l < runs) -le 4"
+    done = cli("tune", source, "-o", "app", "--train", counting, "--measure", "0")
+    assert (done.returncode, done.stderr, b"too few runs to tell" in done.stdout) == (0, b"", True)
+    os.unlink("runs"), os.unlink("app")
+    done = cli("tune", source, "-o", "app", "--train", counting, "--save-profile", "p")
+    assert (done.returncode, b"measuring has stopped in round 1" in done.stderr) == (0, True)
+    assert (behaviour("app")[0], Path("p").exists()) == (0, True)

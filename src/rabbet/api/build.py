@@ -76,6 +76,7 @@ def tune(
     *,
     train: str,
     save_profile: StrPath | None = None,
+    measure: float = 60,
     opt_level: int | str = 2,
     optimize: str = "parts",
     shared: bool = False,
@@ -104,7 +105,8 @@ def tune(
 ) -> "TuneResult":
     """Build with LLVM's profile-guided optimization, and lay the result's blocks out by a second profile.
 
-    `train` is a shell command, with `{}` for the program. It runs four times. The other options are those of `build`.
+    `train` is a shell command, with `{}` for the program. It runs four times, and then for up to `measure` seconds,
+    until the gain can be told from noise. The other options are those of `build`.
     """
     return run_tune(**locals())
 
@@ -140,14 +142,10 @@ def run_build(
 
 
 def run_tune(
-    inputs: "Source | Iterable[Source]",
-    output: StrPath,
-    train: str,
-    save_profile: StrPath | None = None,
-    **keywords: Any,
+    inputs: "Source | Iterable[Source]", output: StrPath, save_profile: StrPath | None = None, **keywords: Any
 ) -> "TuneResult":
     from rabbet.layout.options import LayoutTransforms
-    from rabbet.layout.tuning import tune_program
+    from rabbet.layout.tuning import Training, tune_program
 
     options, features = BuildOptions.from_keywords(**keywords), LayoutTransforms.from_keywords(**keywords)
     output = as_text("output", output)
@@ -157,7 +155,7 @@ def run_tune(
     _check_outputs([output, *profiles], line.paths)
 
     with Session(SessionOptions.from_keywords(line.origins(), **keywords)) as session:
-        result = tune_program(line, output, as_text("train", train), options, features, session)
+        result = tune_program(line, output, Training.from_keywords(**keywords), options, features, session)
     for path in profiles:
         result.profile.save(path)
     return result

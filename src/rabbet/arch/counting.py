@@ -214,11 +214,11 @@ class _CountedFunction:
         return counter
 
     def _count_jump(self, jump: AsmInstruction, position: int, index: int) -> Steps:
-        """Count an indirect jump in a table that parallels the function's code. A cell tells the runtime where."""
+        """Count an indirect jump in a table that parallels the function's code. A cell tells the reader where."""
         blocks = self._listing.blocks
         begin, table = blocks[0].label, f".Lrabbet_table{self._part.new_counter()}"
         end, counts = begin.replace("begin", "end"), JumpCounts(table, begin, f"{begin}_bounds")
-        self._part.tables += [".bss", f"{table}: .fill {end}-{begin}+{COUNTER_BYTES}"]
+        self._part.tables += ['.section rabbet_jumps,"awR",@nobits', f"{table}: .fill {end}-{begin}+{COUNTER_BYTES}"]
         self._bounds = [f"{counts.bounds}: .quad {begin}, {end}"]
         code = self._instructions.count_jump(jump.target, counts, partial(self._is_live, position, index))
         self._insert_before(jump, code)

@@ -66,7 +66,7 @@ Steps = list[list[Any]]
 
 
 class CountedPart:
-    """A part's assembly text, while counters are added to it. `runtimes/counters.c` reads its tables."""
+    """A part's assembly text, while counters are added to it. `layout/profile/counters.py` reads its tables."""
 
     def __init__(self, lines: list[str]) -> None:
         self.lines, self.counters = lines, 0

@@ -50,6 +50,8 @@ def _show(argv: Sequence[str]) -> None:
     summary, heat = summarize(profile, plan), sum(counts.heat for counts in hot)
     kinds = " and ".join([*profile.sources, *(["counts for the optimizer"] if profile.ir_counts else [])])
     print(f"{len(hot):,} of {len(profile.functions):,} functions have run, by {kinds}.\n")
+    if profile.times:
+        print(table(profile.times.rows()), end="\n\n")
     rows: list[Sequence[str]] = [("share", "entered", "hot blocks", "taken branches", "after layout", "function")]
     for counts in hot[: max(options.top, 0)]:
         numbers = f"{counts.runs[counts.blocks[0].id]:,}", f"{len(counts.runs)} of {len(counts.blocks)}"

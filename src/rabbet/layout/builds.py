@@ -29,12 +29,14 @@ def build_with_layout(
     if order and order.profile.ir_counts:
         # The profile fits only the code that was optimized with these.
         layout = layout._replace(pgo_counts=order.profile.ir_counts)
-    if layout.instrument:
-        line += yield from runtime("counters", options.target, session)
+    counting = LinkLine()
+    if layout.instrument or layout.pgo_instrument:
+        counting = yield from runtime("counters" if layout.instrument else "pgo_counters", options.target, session)
     if layout.wants_map and options.product is not Product.OBJECT:
         # perf knows a program by it, and not every clang asks for one.
         line = LinkLine.of_flags(["--build-id"]) + line
-    compile_step, last_flags = partial(_compile_line, layout, order), order.link_flags if order else LinkLine
+    # The runtime pads the sections of counters to whole pages, so it must come behind even what LTO generates.
+    compile_step, last_flags = partial(_compile_line, layout, order), order.link_flags if order else lambda: counting
     program = yield from build_program(line, name, options, session, compile_step, last_flags)
     if layout.wants_map and not session.statistics.modules:
         raise RabbetError(

@@ -11,12 +11,14 @@ from rabbet.layout.order.plan import ProgramPlan
 from rabbet.layout.order.summary import branches_of, summarize, text_section
 from rabbet.layout.profile.counts import FunctionCounts
 from rabbet.layout.profile.file import Profile
+from rabbet.system.demangling import printable
 
 _COLUMNS, _CELL, _MOST_ROWS = 64, 7, 64
 _ROW, _BOX, _ARCS, _MOST_BLOCKS = 18, 170, 130, 40
 _STYLE = """
 body { font: 15px/1.4 system-ui, sans-serif; max-width: 62em; margin: 2em auto; padding: 0 1em; color: #222 }
 h1, summary { overflow-wrap: anywhere } summary { cursor: pointer; padding: .3em 0; border-top: 1px solid #ddd }
+th, td { text-align: left; padding: .1em 2em .1em 0 } tr:last-child { font-weight: bold }
 .pair { display: flex; flex-wrap: wrap; gap: 1em 2em } figure { margin: 0 } figcaption, small { color: #666 }
 svg { max-width: 100%; height: auto } svg text { font: 11px monospace } path { fill: none; stroke-opacity: .6 }
 .forward { stroke: #2166ac } .back { stroke: #b2182b } .falls { stroke: #1a7f37; stroke-opacity: 1 }
@@ -39,6 +41,8 @@ def render_page(name: str, profile: Profile, plan: ProgramPlan, top: int) -> str
         [
             '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">',
             f"<title>{escape(name)}</title><style>{_STYLE}</style><h1>{escape(name)}</h1>",
+            _time(profile),
+            "<h2>The layout</h2>",
             f"<p>{len(hot):,} of {len(profile.functions):,} functions have run. The layout takes the branches within",
             "them from {:,} to {:,}.".format(*summary.taken_branches),
             "<h2>The text section</h2><p>Redder has run more often, on a logarithmic scale. Grey has not run.",
@@ -49,6 +53,17 @@ def render_page(name: str, profile: Profile, plan: ProgramPlan, top: int) -> str
             "</html>\n",
         ]
     )
+
+
+def _time(profile: Profile) -> str:
+    if not profile.times:
+        return "<h2>Time</h2><p>This profile has none. One from <code>rabbet tune --save-profile</code> has."
+    head, *rows = profile.times.rows()
+    cells = [
+        "".join(f"<th>{escape(cell)}" for cell in head),
+        *("".join(f"<td>{escape(c)}" for c in row) for row in rows),
+    ]
+    return f"<h2>Time</h2><table>{''.join(f'<tr>{row}' for row in cells)}</table>"
 
 
 def _captions(pattern: str, numbers: tuple[int, int]) -> list[str]:
@@ -69,7 +84,7 @@ def _heat_map(profile: Profile, plan: ProgramPlan, colour: Colour) -> str:
             cells[cell] = max(cells.get(cell, (0, "")), (counts.runs[block.id], counts.name))
     squares = (
         f'<rect x="{cell % _COLUMNS * _CELL}" y="{cell // _COLUMNS * _CELL}" width="{_CELL - 1}" height="{_CELL - 1}" '
-        f'fill="{colour(runs)}">{f"<title>{escape(name)}: {runs:,}</title>" if runs else ""}</rect>'
+        f'fill="{colour(runs)}">{f"<title>{escape(printable(name))}: {runs:,}</title>" if runs else ""}</rect>'
         for cell, (runs, name) in cells.items()
     )
     picture = _svg(_COLUMNS * _CELL, (max(cells, default=0) // _COLUMNS + 1) * _CELL, "".join(squares))
@@ -82,7 +97,7 @@ def _function(counts: FunctionCounts, plan: ProgramPlan, colour: Colour, total: 
     shown = {block for block, _ in Counter(counts.runs).most_common(_MOST_BLOCKS)}
     left_out = f"; the {len(shown)} hottest are shown" if len(shown) < len(counts.runs) else ""
     return (
-        f"<details{' open' if is_open else ''}><summary><code>{escape(counts.name)}</code> "
+        f"<details{' open' if is_open else ''}><summary><code>{escape(printable(counts.name))}</code> "
         f"<small>{counts.heat / total:.1%}, {len(counts.runs)} of {len(counts.blocks)} blocks have run{left_out}"
         f"</small></summary>{_pair([_graph(counts, order, shown, colour) for order in orders], captions)}</details>"
     )

@@ -137,8 +137,7 @@ def _is_stream(path: str) -> bool:
 def without_percent_signs(path: str) -> Iterator[str]:
     """Another name for a temporary file or directory, if its parent's has a `%`.
 
-    LLVM has no escape for one. Its tools put a random digit there when they stage an output, and its profile runtime
-    takes it for a pattern.
+    LLVM has no escape for one. Its tools put a random digit there when they stage an output.
     """
     parent, name = os.path.split(path)
     if "%" not in parent:

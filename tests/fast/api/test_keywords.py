@@ -15,6 +15,7 @@ from rabbet.cli.option_groups import parse_with_inputs
 from rabbet.cutter.splitting import SplitOptions
 from rabbet.inputs.source_options import SourceOptions
 from rabbet.layout.options import LayoutOptions, LayoutTransforms
+from rabbet.layout.tuning import Training
 from rabbet.linker.line import LinkLine
 from rabbet.linker.options import LinkOptions
 from rabbet.tasks.session import SessionOptions
@@ -27,7 +28,7 @@ BUILDING = [BuildOptions, SourceOptions, LinkOptions, LinkLine, LayoutTransforms
     ("public", "inner", "records"),
     [
         (rabbet.build, run_build, [*BUILDING, LayoutOptions]),
-        (rabbet.tune, run_tune, BUILDING),
+        (rabbet.tune, run_tune, [*BUILDING, Training]),
         (rabbet.split, run_split, [SplitOptions, SessionOptions]),
         (rabbet.link, run_link, []),
         (rabbet.twin, run_twin, [SourceOptions, BuildTarget]),

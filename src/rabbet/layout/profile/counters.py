@@ -5,21 +5,52 @@ import json
 import struct
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from rabbet.arch.machine_blocks import Step, Steps
+from rabbet.arch.machine_blocks import COUNTER_BYTES, Step, Steps
 from rabbet.layout.profile.counts import FunctionCounts, ProfiledBlock
+from rabbet.layout.profile.live import LiveProgram, Span
 
 
 def tally(payload: bytes) -> list[FunctionCounts]:
-    """Read one `counters` section. Raises ValueError or struct.error if it is damaged."""
+    """Read a `counters` section, of version 1. Raises ValueError or struct.error if it is damaged."""
     schema_size, count = struct.unpack_from("<2Q", payload)
     numbers = array.array("Q", payload[16 + schema_size :])
-    counters, pairs = numbers[:count], numbers[count:]
-    functions = list(_read_schemas(payload[16 : 16 + schema_size]))
+    pairs = zip(numbers[count::2], numbers[count + 1 :: 2], strict=True)
+    return _tally(payload[16 : 16 + schema_size], numbers[:count], pairs)
+
+
+def tally_live(program: LiveProgram) -> list[FunctionCounts]:
+    """Labels and cells hold distances from themselves, so that they need no dynamic relocation."""
+    (counted, jumps), (schemas, labels, cells) = program.regions, program.pieces
+    counters = array.array("Q", counted.content)
+
+    def counter_at(address: int) -> int:
+        return (address - counted.address) // COUNTER_BYTES
+
+    # A cell says where one target of an indirect jump is counted, in a table that parallels its function.
+    for table, target, function, counter in _followed(cells, fields=4):
+        counters[counter_at(counter)] += struct.unpack_from(
+            "<Q", jumps.content, table + target - function - jumps.address
+        )[0]
+    # A label gives an indirect call, or a function's entry, the number of a counter.
+    numbers = {address: counter_at(counter) for address, counter in _followed(labels, fields=2)}
+    calls = ((numbers.get(key >> 32), numbers.get(key & 0xFFFFFFFF), times) for key, times in program.pairs.items())
+    pairs = ((site << 32 | target, times) for site, target, times in calls if site is not None and target is not None)
+    return _tally(schemas.content, counters, pairs)
+
+
+def _followed(table: Span, *, fields: int) -> Iterator[list[int]]:
+    addresses = [table.address + 4 * at + distance for at, distance in enumerate(array.array("i", table.content))]
+    return (addresses[start : start + fields] for start in range(0, len(addresses), fields))
+
+
+def _tally(schemas: bytes, counters: Sequence[int], pairs: Iterable[tuple[int, int]]) -> list[FunctionCounts]:
+    """A pair's key has the counters' numbers of an indirect call and of its target."""
+    functions = list(_read_schemas(schemas))
     callees = {base + steps[0][0][1]: counts.name for counts, steps, base in functions if steps}
     indirect_calls: dict[int, list[tuple[str, int]]] = {}
-    for key, times in zip(pairs[::2], pairs[1::2], strict=True):
+    for key, times in pairs:
         if (callee := callees.get(key & 0xFFFFFFFF)) is not None:
             indirect_calls.setdefault(key >> 32, []).append((callee, times))
     for counts, steps, base in functions:

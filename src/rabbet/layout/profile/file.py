@@ -1,4 +1,4 @@
-"""A profile, and its file. `docs/tuning.md` has the format; `runtimes/counters.c` writes it too."""
+"""A profile, and its file. `docs/tuning.md` has the format; `runtimes/live_counts.h` writes it too."""
 
 import json
 import os
@@ -6,21 +6,30 @@ import struct
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
-from rabbet.layout.profile.counters import tally
+from rabbet.layout.profile.counters import tally, tally_live
 from rabbet.layout.profile.counts import FunctionCounts, Key, ProfiledBlock
+from rabbet.layout.profile.live import Counted, LiveProgram, read_live_programs
+from rabbet.layout.profile.times import Times
 from rabbet.system.arguments import as_text
 from rabbet.system.errors import RabbetError, UsageError, cannot
 from rabbet.system.files import write_file
 
-VERSION = 1
+VERSION = 2
 
 _MAGIC = b"RABBET PROFILE "
 _HEAD = _MAGIC + b"%d" % VERSION
 _SECTION = struct.Struct("<8sQ")
+_OLDER_HEAD = _MAGIC + b"1"
 _COUNTERS, _COUNTS, _IR, _END = (tag.ljust(8, b"\0") for tag in (b"counters", b"counts", b"ir", b"end"))
+_PROGRAM, _SLOT, _TIMES = (tag.ljust(8, b"\0") for tag in (b"program", b"slot", b"times"))
+_LEAST_SHARE_IN_COMMON = 0.1
 _MOST_WEIGHT = 1e12
+
+Sections = list[tuple[bytes, memoryview]]
+"""Each one's tag and payload."""
 
 
 class Profile:
@@ -35,19 +44,13 @@ class Profile:
         """What it was made from: `counters`, `branches` or `samples`."""
         self.ir_counts = ir_counts
         """LLVM's own profile, which the program was optimized with before it was counted."""
+        self.times: Times | None = None
+        """What `tune` has measured with it."""
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        name = as_text("path", path)
-        try:
-            with open(name, "rb") as file:
-                head = file.read(len(_HEAD))
-                _check_head(name, head)
-                return cls._parse(file.read())
-        except OSError as error:
-            raise cannot(f"read the profile '{name}'", error) from None
-        except (ValueError, LookupError, TypeError, OverflowError, struct.error, zlib.error):
-            raise RabbetError(f"{name}: the profile is truncated or damaged; record it again") from None
+        with _sections_of(as_text("path", path)) as sections:
+            return cls._parse(sections)
 
     @classmethod
     def from_perf(cls, records: str | os.PathLike[str], binary: str | os.PathLike[str]) -> Self:
@@ -70,6 +73,7 @@ class Profile:
                 "these profiles are of builds that were optimized with different counts, and so of different code; "
                 "tune once, with a training command that runs all the workloads"
             )
+        _check_related(profiles)
         pairs = zip(profiles, weights, strict=True)
         scaled = (each.cleared().plus(each, weight) for one, weight in pairs for each in one.functions.values())
         return cls(scaled, (source for profile in profiles for source in profile.sources), profiles[0].ir_counts)
@@ -79,6 +83,8 @@ class Profile:
         sections = [(_COUNTS, zlib.compress(json.dumps({"sources": self.sources, "functions": functions}).encode()))]
         if self.ir_counts:
             sections.append((_IR, self.ir_counts))
+        if self.times:
+            sections.append((_TIMES, json.dumps(self.times._asdict()).encode()))
         sections.append((_END, b""))
         packed = (_SECTION.pack(tag, len(body)) + body + bytes(-len(body) % 8) for tag, body in sections)
         write_file(as_text("path", path), b"".join([_HEAD, *packed]))
@@ -91,9 +97,12 @@ class Profile:
         return f"<Profile: {len(self.hottest())} of {len(self.functions)} functions have run>"
 
     @classmethod
-    def _parse(cls, content: bytes) -> Self:
-        functions, sources, ir_counts = [], [], b""
-        for tag, body in _sections(content):
+    def _parse(cls, sections: Sections) -> Self:
+        functions, sources, ir_counts, times = [], [], b"", None
+        for program in _live_programs(sections, Counted.BLOCKS):
+            functions += tally_live(program)
+            sources.append("counters")
+        for tag, body in ((tag, bytes(body)) for tag, body in sections if tag not in (_PROGRAM, _SLOT)):
             if tag == _COUNTERS:
                 functions += tally(body)
                 sources.append("counters")
@@ -103,21 +112,66 @@ class Profile:
                 sources += map(str, found["sources"])
             elif tag == _IR:
                 ir_counts = body
+            elif tag == _TIMES:
+                times = Times.from_json(json.loads(body))
             else:
                 raise ValueError
-        return cls(functions, sources, ir_counts)
+        profile = cls(functions, sources, ir_counts)
+        profile.times = times
+        return profile
+
+
+def read_ir_counters(path: str) -> list[LiveProgram]:
+    """What the programs and libraries with LLVM's counters have written to this file."""
+    with _sections_of(path) as sections:
+        return _live_programs(sections, Counted.IR)
+
+
+def _live_programs(sections: Sections, counted: Counted) -> list[LiveProgram]:
+    programs, slots = ([body for tag, body in sections if tag == wanted] for wanted in (_PROGRAM, _SLOT))
+    return [program for program in read_live_programs(programs, slots) if program.counted is counted]
+
+
+@contextmanager
+def _sections_of(name: str) -> Iterator[Sections]:
+    """Whatever the block finds wrong with them is reported as damage."""
+    try:
+        with open(name, "rb") as file:
+            _check_head(name, file.read(len(_HEAD)))
+            yield list(_sections(memoryview(file.read())))
+    except OSError as error:
+        raise cannot(f"read the profile '{name}'", error) from None
+    except (ValueError, LookupError, TypeError, OverflowError, struct.error, zlib.error):
+        raise RabbetError(f"{name}: the profile is truncated or damaged; record it again") from None
+
+
+def _check_related(profiles: Sequence[Profile]) -> None:
+    """Each must have some functions in common with another. A program and its library have, in a profile of both."""
+    known, apart = set(profiles[0].functions), [set(profile.functions) for profile in profiles[1:]]
+    while related := [
+        keys for keys in apart if len(keys & known) >= _LEAST_SHARE_IN_COMMON * min(len(keys), len(known))
+    ]:
+        known.update(*related)
+        apart = [keys for keys in apart if keys not in related]
+    if apart:
+        number = [set(profile.functions) for profile in profiles].index(apart[0]) + 1
+        raise RabbetError(
+            f"profile {number} is of another program than the first, or of other options: they have "
+            f"{len(apart[0] & known)} of its {len(apart[0])} functions in common; to train several programs together, "
+            "run them with the same RABBET_PROFILE"
+        )
 
 
 def _check_head(name: str, head: bytes) -> None:
     if not head:
-        raise RabbetError(f"{name}: the profile is empty; run the instrumented program until it exits")
-    if not _HEAD.startswith(head):
+        raise RabbetError(f"{name}: the profile is empty; run the instrumented program")
+    if not _HEAD.startswith(head) and head != _OLDER_HEAD:
         if head.startswith(_MAGIC):
             raise RabbetError(f"{name}: this profile is from a newer Rabbet; upgrade to read it")
         raise RabbetError(f"{name}: this is not a profile of Rabbet's; for perf's records, use `rabbet profile import`")
 
 
-def _sections(content: bytes) -> Iterator[tuple[bytes, bytes]]:
+def _sections(content: memoryview) -> Iterator[tuple[bytes, memoryview]]:
     position = 0
     while (header := _SECTION.unpack_from(content, position))[0] != _END:
         tag, size = header
