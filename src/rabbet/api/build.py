@@ -71,10 +71,11 @@ def build(
 
 
 def tune(
-    inputs: "Source | Iterable[Source]",
-    output: StrPath,
+    inputs: "Source | Iterable[Source] | None" = None,
+    output: StrPath | None = None,
     *,
     train: str,
+    build: str | None = None,
     save_profile: StrPath | None = None,
     measure: float = 60,
     opt_level: int | str = 2,
@@ -107,8 +108,19 @@ def tune(
 
     `train` is a shell command, with `{}` for the program. It runs four times, and then for up to `measure` seconds,
     until the gain can be told from noise. The other options are those of `build`.
+
+    `build`, in the place of inputs, an output and their options, is a command that links with `rabbet-cc -flto`.
     """
-    return run_tune(**locals())
+    keywords = dict(locals())
+    if build is None:
+        if inputs is None or output is None:
+            raise UsageError("give inputs and an output, or a command as `build`")
+        return run_tune(**keywords)
+    defaults = {"inputs": None, "output": None, **(tune.__kwdefaults__ or {})}
+    taken = {name: keywords.pop(name) for name in ("build", "train", "save_profile", "measure")}
+    if given := next((name for name, value in keywords.items() if value != defaults[name]), None):
+        raise UsageError(f"with `build`, that command decides how the program is built, so leave out `{given}`")
+    return run_tune_build(**taken)
 
 
 def run_build(
@@ -145,7 +157,8 @@ def run_tune(
     inputs: "Source | Iterable[Source]", output: StrPath, save_profile: StrPath | None = None, **keywords: Any
 ) -> "TuneResult":
     from rabbet.layout.options import LayoutTransforms
-    from rabbet.layout.tuning import Training, tune_program
+    from rabbet.layout.training import Training
+    from rabbet.layout.tuning import tune_program
 
     options, features = BuildOptions.from_keywords(**keywords), LayoutTransforms.from_keywords(**keywords)
     output = as_text("output", output)
@@ -156,6 +169,19 @@ def run_tune(
 
     with Session(SessionOptions.from_keywords(line.origins(), **keywords)) as session:
         result = tune_program(line, output, Training.from_keywords(**keywords), options, features, session)
+    for path in profiles:
+        result.profile.save(path)
+    return result
+
+
+def run_tune_build(build: str, train: str, save_profile: StrPath | None, measure: float) -> "TuneResult":
+    from rabbet.layout.own_build import tune_build
+    from rabbet.layout.training import Training
+    from rabbet.toolchain.discovery import find_toolchain
+
+    profiles = [] if save_profile is None else [as_text("save_profile", save_profile)]
+    check_outputs(profiles, [])
+    result = tune_build(as_text("build", build), Training.from_keywords(train=train, measure=measure), find_toolchain())
     for path in profiles:
         result.profile.save(path)
     return result

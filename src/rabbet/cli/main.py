@@ -51,6 +51,7 @@ environment:
   RABBET_NO_DOWNLOAD   set to 1 to forbid installing LLVM
   RABBET_OPTIMIZE      set to whole to keep rabbet-cc from optimizing in parts
   RABBET_STATS         a file for rabbet-cc's statistics
+  RABBET_USE_PROFILE   a profile for rabbet-cc -flto to apply
 
 `rabbet COMMAND --help` describes a command, and `rabbet --version` prints the version.\
 """

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from rabbet.cli.arguments import Parser, run_action
 from rabbet.cli.tables import changes, table
-from rabbet.layout.options import LayoutTransforms
-from rabbet.layout.order.plan import order_blocks, plan_program
+from rabbet.layout.order.plan import plan_for_all
 from rabbet.layout.order.summary import branches_of, summarize
 from rabbet.layout.profile.file import Profile
 from rabbet.system.demangling import printable
@@ -46,7 +45,7 @@ def _show(argv: Sequence[str]) -> None:
     check_outputs([] if options.html is None else [options.html], [options.file])
     profile = Profile.load(options.file)
     hot = profile.hottest()
-    plan = plan_program(hot, {counts.key: order_blocks(counts) for counts in hot}, LayoutTransforms())
+    plan = plan_for_all(hot)
     summary, heat = summarize(profile, plan), sum(counts.heat for counts in hot)
     kinds = " and ".join([*profile.sources, *(["counts for the optimizer"] if profile.ir_counts else [])])
     print(f"{len(hot):,} of {len(profile.functions):,} functions have run, by {kinds}.\n")

@@ -19,33 +19,49 @@ from rabbet.linker.options import Product
 from rabbet.system.errors import RabbetError
 from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session
+from rabbet.toolchain.target import BuildTarget
+
+
+class LayoutSteps:
+    """What one link does about profiles, whoever drives it: `build_program`, or `rabbet-cc`."""
+
+    def __init__(self, layout: LayoutOptions) -> None:
+        self.order = None if layout.profile is None else ProgramOrder(layout.profile, layout.features)
+        if self.order and self.order.profile.ir_counts:
+            # The profile fits only the code that was optimized with these.
+            layout = layout._replace(pgo_counts=self.order.profile.ir_counts)
+        self._layout, self._runtime = layout, LinkLine()
+        self.compile_line = partial(_compile_line, layout, self.order)
+
+    def prepare(self, target: BuildTarget, session: Session) -> Flow[None]:
+        if self._layout.instrument or self._layout.pgo_instrument:
+            self._runtime = yield from runtime(
+                "counters" if self._layout.instrument else "pgo_counters", target, session
+            )
+
+    def last_flags(self) -> LinkLine:
+        """A runtime pads the sections of counters to whole pages, so it must come behind even what LTO generates."""
+        return self.order.link_flags() if self.order else self._runtime
 
 
 def build_with_layout(
     line: LinkLine, name: str, options: BuildOptions, layout: LayoutOptions, session: Session
 ) -> Flow[tuple[bytes, ProgramPlan | None]]:
     """The content of the output and, with a profile, the planned layout."""
-    order = None if layout.profile is None else ProgramOrder(layout.profile, layout.features)
-    if order and order.profile.ir_counts:
-        # The profile fits only the code that was optimized with these.
-        layout = layout._replace(pgo_counts=order.profile.ir_counts)
-    counting = LinkLine()
-    if layout.instrument or layout.pgo_instrument:
-        counting = yield from runtime("counters" if layout.instrument else "pgo_counters", options.target, session)
+    steps = LayoutSteps(layout)
+    yield from steps.prepare(options.target, session)
     if layout.wants_map and options.product is not Product.OBJECT:
         # perf knows a program by it, and not every clang asks for one.
         line = LinkLine.of_flags(["--build-id"]) + line
-    # The runtime pads the sections of counters to whole pages, so it must come behind even what LTO generates.
-    compile_step, last_flags = partial(_compile_line, layout, order), order.link_flags if order else lambda: counting
-    program = yield from build_program(line, name, options, session, compile_step, last_flags)
+    program = yield from build_program(line, name, options, session, steps.compile_line, steps.last_flags)
     if layout.wants_map and not session.statistics.modules:
         raise RabbetError(
             "there is no code to profile: the inputs are native code, or lld has had to compile their bitcode "
             "itself (docs/compiler.md says when); give IR or sources, without -flto"
         )
-    if order:
-        order.check(program)
-    return program, order.plan if order else None
+    if steps.order:
+        steps.order.check(program)
+    return program, steps.order.plan if steps.order else None
 
 
 def _compile_line(

@@ -1,15 +1,11 @@
 """`rabbet tune`, step by step."""
 
 import os
-import re
 import shlex
-import statistics
 import tempfile
-import time
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from rabbet.builder.options import BuildOptions, Optimize
 from rabbet.layout import pgo
@@ -19,10 +15,10 @@ from rabbet.layout.order.plan import ProgramPlan
 from rabbet.layout.order.summary import summarize
 from rabbet.layout.profile.file import Profile, read_ir_counters
 from rabbet.layout.profile.live import with_default_path
-from rabbet.layout.profile.times import LOOKS, Times
+from rabbet.layout.profile.times import Times
+from rabbet.layout.training import Training, measure_gain, run_training
 from rabbet.linker.line import LinkLine
-from rabbet.system.arguments import as_text
-from rabbet.system.errors import RabbetError, UsageError, warn
+from rabbet.system.errors import RabbetError, UsageError
 from rabbet.system.files import write_file
 from rabbet.tasks.session import Session
 from rabbet.toolchain.shell import Shell
@@ -43,28 +39,14 @@ class TuneResult(NamedTuple):
     """The pages that hold the code which has run, likewise."""
 
 
-class Training(NamedTuple):
-    """The options of `tune` that `build` lacks."""
-
-    command: str
-    measure: float
-    """How many seconds may be spent on further runs, to tell the gain from noise."""
-
-    @classmethod
-    def from_keywords(cls, *, train: str, measure: float, **_: object) -> Self:
-        if PROGRAM not in as_text("train", train):
-            raise UsageError(
-                f"the training command must have {PROGRAM} where the program goes, as in '{PROGRAM} input.txt'"
-            )
-        if not isinstance(measure, int | float) or not measure >= 0:
-            raise UsageError(f"the time for measuring must be a number of seconds, not {measure!r}")
-        return cls(as_text("train", train), measure)
-
-
 def tune_program(
     line: LinkLine, output: str, training: Training, options: BuildOptions, features: LayoutTransforms, session: Session
 ) -> TuneResult:
     """Train a plain build, one with LLVM's counters, one with ours, and the result. Then measure the gain."""
+    if PROGRAM not in training.command:
+        raise UsageError(
+            f"the training command must have {PROGRAM} where the program goes, as in '{PROGRAM} input.txt'"
+        )
     with tempfile.TemporaryDirectory(prefix="rabbet-") as scratch, Shell() as shell:
         program = _place_like(output, os.path.join(scratch, "root"))
         train = partial(_train, shell, training.command, program)
@@ -96,33 +78,10 @@ def tune_program(
         # The output is replaced only by a program that has passed the training command.
         after = train(tuned)
         write_file(output, tuned, executable=True)
-        times = _measure(train, [plain, optimized, tuned], training.measure, guess=max(before, after))
-    profile.times = times = times or Times([before], [], [after])
-    if times.change.low > 0:
-        warn(f"the tuned program is slower than a plain build on its own training command: {times.change}")
+        runs = [partial(train, image) if image else None for image in (plain, optimized, tuned)]
+        profile.times = measure_gain(runs, training.measure, Times([before], [], [after]))
     assert plan
-    seconds = statistics.median(times.plain), statistics.median(times.tuned)
-    return TuneResult(output, profile, seconds, *summarize(profile, plan))
-
-
-def _measure(train: Callable[[bytes], float], images: list[bytes | None], seconds: float, guess: float) -> Times | None:
-    """Run the builds in turns, until the result is clear or the time is up. `guess` is the time of one run."""
-    times, deadline = Times([], [], []), time.monotonic() + seconds
-    turns = [(image, column) for image, column in zip(images, times, strict=True) if image]
-    for rounds in range(1, max(LOOKS) + 1):
-        if time.monotonic() + guess * len(turns) > deadline:
-            break
-        try:
-            taken = [train(image) for image, _ in turns]
-        except RabbetError as error:
-            warn(f"measuring has stopped in round {rounds}: {error}")
-            break
-        for (_, column), each in zip(turns, taken, strict=True):
-            column.append(each)
-        turns.append(turns.pop(0))  # No build always comes first, or behind the same other.
-        if rounds in LOOKS and times.change.is_settled:
-            break
-    return times if times.plain else None
+    return TuneResult(output, profile, profile.times.medians, *summarize(profile, plan))
 
 
 def _place_like(output: str, root: str) -> str:
@@ -140,11 +99,4 @@ def _place_like(output: str, root: str) -> str:
 def _train(shell: Shell, command: str, program: str, image: bytes, **settings: str) -> float:
     """Run the training command on this build, with these variables. Returns its seconds."""
     write_file(program, image, executable=True)
-    run = shell.run(command.replace(PROGRAM, shlex.quote(program)), os.environ | settings)
-    if run.status:
-        how = f"exit status {run.status}" if run.status > 0 else f"signal {-run.status}"
-        raise RabbetError("\n".join([f"the training command failed, with {how}", *run.messages.splitlines()[-10:]]))
-    # What only that process has run would be taken for cold.
-    if settings and (lost := re.search("this run's counts are lost: (.*)", run.messages)):
-        raise RabbetError(f"a process of the training command could not keep its counts: {lost[1]}")
-    return run.seconds
+    return run_training(shell, command.replace(PROGRAM, shlex.quote(program)), os.environ | settings)

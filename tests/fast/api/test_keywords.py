@@ -5,7 +5,7 @@ import inspect
 import pytest
 
 import rabbet
-from rabbet.api.build import run_build, run_tune
+from rabbet.api.build import run_build, run_tune, run_tune_build
 from rabbet.api.link import run_link
 from rabbet.api.split import run_split
 from rabbet.api.twin import run_clone, run_twin
@@ -15,7 +15,7 @@ from rabbet.cli.option_groups import parse_with_inputs
 from rabbet.cutter.splitting import SplitOptions
 from rabbet.inputs.source_options import SourceOptions
 from rabbet.layout.options import LayoutOptions, LayoutTransforms
-from rabbet.layout.tuning import Training
+from rabbet.layout.training import Training
 from rabbet.linker.line import LinkLine
 from rabbet.linker.options import LinkOptions
 from rabbet.tasks.session import SessionOptions
@@ -37,6 +37,7 @@ BUILDING = [BuildOptions, SourceOptions, LinkOptions, LinkLine, LayoutTransforms
 )
 def test_each_keyword_has_a_taker_with_the_same_default(public, inner, records):
     takers = [inspect.signature(each).parameters for each in (inner, *(record.from_keywords for record in records))]
+    takers += [inspect.signature(run_tune_build).parameters] if public is rabbet.tune else []
     for name, parameter in inspect.signature(public).parameters.items():
         defaults = [taker[name].default for taker in takers if name in taker]
         assert defaults, f"nothing takes `{name}`"

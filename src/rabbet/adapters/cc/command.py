@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from rabbet.adapters.cc import flags
 from rabbet.adapters.cc.flags import Route
@@ -19,6 +20,9 @@ from rabbet.toolchain.discovery import Origin, TooNew
 from rabbet.toolchain.jobs import Job, read_jobs, split_output
 from rabbet.toolchain.spawning import Started, become
 from rabbet.toolchain.tools import Toolchain
+
+if TYPE_CHECKING:
+    from rabbet.layout.link_requests import LinkRequest
 
 LARGE_BITCODE = 128 << 10
 """In bytes: about a second's work. Below that, cutting a file costs as much as it saves."""
@@ -45,14 +49,14 @@ def run_as_clang(toolchain: Toolchain, clang: list[str], arguments: list[str], o
     if joins_bitcode and not any(word.startswith(("-fuse-ld=", "--ld-path=")) and word != _LLD for word in seen):
         clang = [*clang, *_flags_for_our_lld(toolchain, seen, origins)]
     if flags.may_have_work(seen):
-        statistics = CommandStatistics(seen)
+        statistics, request = CommandStatistics(seen), _profile_request() if joins_bitcode else None
         try:
             if unseen := flags.hidden_side_effect(seen):
                 reason = f"the jobs that clang lists do not show what {unseen} does"
                 _give_notice(reason, seen if joins_bitcode else [])
                 raise HandOver(reason)
             with _scratch_directory() as scratch:
-                _Command(toolchain, scratch, joins_bitcode, statistics).run(clang, _colors(seen), arguments)
+                _Command(toolchain, scratch, joins_bitcode, statistics, request).run(clang, _colors(seen), arguments)
             statistics.write()
             return
         except HandOver as handed_over:
@@ -65,6 +69,14 @@ def run_as_clang(toolchain: Toolchain, clang: list[str], arguments: list[str], o
             statistics.start_over(str(error))
         statistics.write()
     become([*clang, *arguments], toolchain.tool("clang"))
+
+
+def _profile_request() -> "LinkRequest | None":
+    if not (os.environ.get("RABBET_TUNE") or os.environ.get("RABBET_USE_PROFILE")):
+        return None
+    from rabbet.layout.link_requests import LinkRequest
+
+    return LinkRequest.from_environment()
 
 
 def _flags_for_our_lld(toolchain: Toolchain, arguments: list[str], origins: list[Origin]) -> list[str]:
@@ -80,7 +92,15 @@ def _flags_for_our_lld(toolchain: Toolchain, arguments: list[str], origins: list
 class _Command:
     """A HandOver without a reason says that there is no work for Rabbet, and so is no fallback."""
 
-    def __init__(self, toolchain: Toolchain, scratch: str, joins_bitcode: bool, statistics: CommandStatistics) -> None:
+    def __init__(
+        self,
+        toolchain: Toolchain,
+        scratch: str,
+        joins_bitcode: bool,
+        statistics: CommandStatistics,
+        request: "LinkRequest | None",
+    ) -> None:
+        self._request = request
         self._toolchain, self._scratch, self._joins_bitcode, self._statistics = (
             toolchain,
             scratch,
@@ -166,16 +186,22 @@ class _Command:
         from rabbet.adapters.cc.in_parts import link_in_parts, new_session
 
         self._statistics.output, reason = split_output(job)[1], ""
-        if not flags.wants_parts():
+        output, request = self._statistics.output, self._request
+        layout = request.layout_for(output) if request else None
+        if request and not layout and not request.directory:
+            self._statistics.fall_back(output, "it is not among the programs that the profile has trained")
+        if not flags.wants_parts() and not request:
             self._statistics.fall_back(self._statistics.output, "RABBET_OPTIMIZE is `whole`")
         elif not (linker := os.path.basename(job[0])).startswith("ld.lld"):
             reason = f"the linker is {linker}, and not lld"
         else:
             try:
                 with new_session(self._toolchain) as session:
-                    run = link_in_parts(job, self._scratch, session)
+                    run = link_in_parts(job, self._scratch, session, layout)
                 self._statistics.add(session.statistics)
                 if run:
+                    if request:
+                        request.finish(output)
                     self._output += run.output
                     self._messages += os.fsencode(run.messages and f"{run.messages}\n")
                     return ""

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
 
 from rabbet.adapters.cc import flags
 from rabbet.adapters.cc.flags import Route
@@ -17,7 +19,7 @@ from rabbet.cutter.giants.limits import DEFAULT_LIMITS
 from rabbet.cutter.giants.step import divide_giant_functions
 from rabbet.inputs.sources import NamedModule
 from rabbet.linker.line import LinkLine, Object
-from rabbet.linker.lto.choosing import choose_bitcode
+from rabbet.linker.lto.choosing import ChosenBitcode, choose_bitcode
 from rabbet.linker.lto.joining import join_bitcode
 from rabbet.linker.lto.resolution import first_error
 from rabbet.linker.lto.second_link import SecondLink
@@ -29,6 +31,9 @@ from rabbet.tasks.session import Session, SessionOptions
 from rabbet.toolchain.jobs import Job, split_output
 from rabbet.toolchain.spawning import Started
 from rabbet.toolchain.tools import Toolchain, ToolRun
+
+if TYPE_CHECKING:
+    from rabbet.layout.options import LayoutOptions
 
 
 def new_session(toolchain: Toolchain) -> Session:
@@ -45,12 +50,16 @@ def compile_in_parts(job: Job, route: Route, bitcode: bytes, session: Session) -
     return link_object(LinkLine(objects), UniqueSections(*unique), session.toolchain)
 
 
-def link_in_parts(job: Job, scratch: str, session: Session) -> ToolRun | None:
+def link_in_parts(job: Job, scratch: str, session: Session, layout: "LayoutOptions | None" = None) -> ToolRun | None:
     """Do what a job of lld's does. None if it has no bitcode."""
     arguments, output = split_output(job)
     chosen = session.wait(choose_bitcode(arguments, scratch, LEVELS["2"], session))
     if chosen is None:
         return None
+    if layout:
+        from rabbet.adapters.cc.with_profile import link_with_layout
+
+        return link_with_layout(chosen, layout, partial(_link_objects, job, chosen), output, session)
     options = PartOptions(chosen.backend, Product.EXECUTABLE, optimize=chosen.backend.level.name != "0")
     giants = DEFAULT_LIMITS if options.optimize and flags.wants_division() else None
     codes: Sequence[bytes | bytearray] | None = session.wait(compile_apart(chosen.inputs, options, giants, session))
@@ -59,8 +68,14 @@ def link_in_parts(job: Job, scratch: str, session: Session) -> ToolRun | None:
         if giants:
             bitcode = session.wait(divide_giant_functions(name, bitcode, session))
         codes = [each.code for each in _compile(NamedModule(name, bitcode), options, session)]
-    link = SecondLink(chosen, codes)
-    with Started([job[0], *link.arguments, "-o", output]) as started:
+    return _link_objects(job, chosen, codes)
+
+
+def _link_objects(
+    job: Job, chosen: ChosenBitcode, codes: Sequence[bytes | bytearray], last: Sequence[str] = ()
+) -> ToolRun:
+    link, output = SecondLink(chosen, codes), split_output(job)[1]
+    with Started([job[0], *link.arguments, *last, "-o", output]) as started:
         status, printed, messages = started.finish()
     run = link.finish(ToolRun(status, printed, os.fsdecode(messages)), output)
     if status:

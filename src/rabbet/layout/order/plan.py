@@ -55,6 +55,11 @@ def order_blocks(counts: FunctionCounts) -> list[int]:
     return [hot[number].id for number in best_order(sizes, heats, edges, WITHIN_FUNCTIONS, is_function=True)]
 
 
+def plan_for_all(hot: list[FunctionCounts]) -> ProgramPlan:
+    """For a report, where there is no link to say which of them can move."""
+    return plan_program(hot, {counts.key: order_blocks(counts) for counts in hot}, LayoutTransforms())
+
+
 def taken_branches(counts: FunctionCounts, order: Sequence[int]) -> int:
     """The number taken within the function, in this order. Calls and returns are the same in any order."""
     following = dict(itertools.pairwise(order))

@@ -24,7 +24,7 @@ _HEAD = _MAGIC + b"%d" % VERSION
 _SECTION = struct.Struct("<8sQ")
 _OLDER_HEAD = _MAGIC + b"1"
 _COUNTERS, _COUNTS, _IR, _END = (tag.ljust(8, b"\0") for tag in (b"counters", b"counts", b"ir", b"end"))
-_PROGRAM, _SLOT, _TIMES = (tag.ljust(8, b"\0") for tag in (b"program", b"slot", b"times"))
+_PROGRAM, _SLOT, _TIMES, _NAMES = (tag.ljust(8, b"\0") for tag in (b"program", b"slot", b"times", b"names"))
 _LEAST_SHARE_IN_COMMON = 0.1
 _MOST_WEIGHT = 1e12
 
@@ -44,6 +44,8 @@ class Profile:
         """What it was made from: `counters`, `branches` or `samples`."""
         self.ir_counts = ir_counts
         """LLVM's own profile, which the program was optimized with before it was counted."""
+        self.programs: list[str] = []
+        """From `tune --build`: the names of the programs and libraries that have trained."""
         self.times: Times | None = None
         """What `tune` has measured with it."""
 
@@ -76,13 +78,17 @@ class Profile:
         _check_related(profiles)
         pairs = zip(profiles, weights, strict=True)
         scaled = (each.cleared().plus(each, weight) for one, weight in pairs for each in one.functions.values())
-        return cls(scaled, (source for profile in profiles for source in profile.sources), profiles[0].ir_counts)
+        merged = cls(scaled, (source for profile in profiles for source in profile.sources), profiles[0].ir_counts)
+        merged.programs = sorted({name for profile in profiles for name in profile.programs})
+        return merged
 
     def save(self, path: str | os.PathLike[str]) -> None:
         functions = [_as_json(counts) for counts in self.functions.values()]
         sections = [(_COUNTS, zlib.compress(json.dumps({"sources": self.sources, "functions": functions}).encode()))]
         if self.ir_counts:
             sections.append((_IR, self.ir_counts))
+        if self.programs:
+            sections.append((_NAMES, json.dumps(self.programs).encode()))
         if self.times:
             sections.append((_TIMES, json.dumps(self.times._asdict()).encode()))
         sections.append((_END, b""))
@@ -98,7 +104,7 @@ class Profile:
 
     @classmethod
     def _parse(cls, sections: Sections) -> Self:
-        functions, sources, ir_counts, times = [], [], b"", None
+        functions, sources, ir_counts, times, programs = [], [], b"", None, list[str]()
         for program in _live_programs(sections, Counted.BLOCKS):
             functions += tally_live(program)
             sources.append("counters")
@@ -114,10 +120,12 @@ class Profile:
                 ir_counts = body
             elif tag == _TIMES:
                 times = Times.from_json(json.loads(body))
+            elif tag == _NAMES:
+                programs += map(str, json.loads(body))
             else:
                 raise ValueError
         profile = cls(functions, sources, ir_counts)
-        profile.times = times
+        profile.times, profile.programs = times, programs
         return profile
 
 

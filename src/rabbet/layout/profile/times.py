@@ -68,6 +68,10 @@ class Times(NamedTuple):
     def change(self) -> Change:
         return Change.between(self.plain, self.tuned)
 
+    @property
+    def medians(self) -> tuple[float, float]:
+        return statistics.median(self.plain), statistics.median(self.tuned)
+
     def rows(self) -> list[tuple[str, str, str]]:
         """For each build its median time, and for each step its change."""
         steps = [("with PGO", self.plain, self.optimized), ("and then the layout", self.optimized, self.tuned)]
