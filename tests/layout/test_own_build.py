@@ -52,6 +52,7 @@ def test_a_build_is_tuned_and_its_profile_makes_the_same_again():
     tuned, profile = outputs(), rabbet.Profile.load("p")
     assert [name for name in OUTPUTS if tuned[name] == plain[name]] == ["unused"]
     assert behaviour("app") == (0, b"2997")
+    assert subprocess.run(["make", "--question"]).returncode == 0
     assert sorted((counts.name, entries(counts)) for counts in profile.hottest())[-1] == ("step", 1001)
     assert profile.ir_counts and profile.times.optimized
     assert made(RABBET_USE_PROFILE="p") == tuned
@@ -59,12 +60,25 @@ def test_a_build_is_tuned_and_its_profile_makes_the_same_again():
 
 def test_a_failure_leaves_the_plain_programs():
     plain = made()
-    with pytest.raises(rabbet.RabbetError, match="training command failed"):
-        rabbet.tune(build="make -B", train="./app && mkdir once")
+    with pytest.raises(rabbet.RabbetError, match="training command failed"), pytest.warns(match="plain again"):
+        rabbet.tune(build="make -B && chmod 700 app", train="./app && mkdir once")
+    assert (outputs(), os.stat("app").st_mode & 0o777) == (plain, 0o700)
+    with pytest.raises(rabbet.RabbetError, match="build command failed"):
+        rabbet.tune(build="rm app && mkdir twice && make", train="./app")
     assert outputs() == plain
+    assert "has moved 'app'" in error_of(cli("tune", "--build", "rm app; make app; mv app b", "--train", "./b"))
+    os.rename("b", "app")
+    assert "own paths" in error_of(cli("tune", "--build", "make", "--train", "{} input"), 2)
     assert "linked nothing through Rabbet" in error_of(cli("tune", "--build", "make", "--train", "./app"))
     with pytest.raises(rabbet.RabbetError, match="leave out `opt_level`"):
         rabbet.tune(build="make -B", train="./app", opt_level=3)
+
+
+def test_a_program_that_has_not_trained_is_still_kept_whole():
+    profile = rabbet.Profile.load(Path(__file__).with_name("samples") / "version-2-tuned.profile")
+    profile.programs = ["absent"]
+    profile.save("p")
+    assert made(RABBET_OPTIMIZE="whole", RABBET_USE_PROFILE="p") == made(RABBET_OPTIMIZE="whole")
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Both kinds of counts survive however a process ends, and add up over processes."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -69,3 +70,20 @@ def test_a_process_that_cannot_keep_its_counts_stops_the_tuning():
     done = cli("tune", SERVER, "-o", "server", "--train", "{} _exit; RABBET_PROFILE=/nowhere/p {} _exit")
     assert "could not keep its counts: cannot open '/nowhere/p'" in error_of(done)
     assert not Path("server").exists()
+
+
+def test_a_limit_on_the_size_of_files_ends_no_process():
+    source = """#include <sys/resource.h>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        __attribute__((noinline)) void in_child(void) { _exit(0); }
+        int main(void) {
+          int status;
+          setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, 0});
+          if (!fork()) in_child();
+          return wait(&status), status;
+        }"""
+    rabbet.build(write("app.c", source), "app", instrument=True)
+    done = subprocess.run("ulimit -f 8; ./app", shell=True, capture_output=True)
+    assert (done.returncode, b"counts are lost: cannot write" in done.stderr) == (0, True)
+    assert (behaviour("app")[0], entries(functions()["in_child"])) == (0, 1)

@@ -51,13 +51,15 @@ class StepDirectory(NamedTuple):
     def counts_of(self, output: str) -> str:
         return os.path.join(self.path, f"{_id_of(output)}.profile")
 
+    def status_of(self, output: str) -> str:
+        """An empty file with its mode and its times."""
+        return os.path.join(self.path, f"{_id_of(output)}.status")
+
     def note_link(self, output: str) -> None:
         write_file(os.path.join(self.path, "links", _id_of(output)), os.fsencode(os.path.abspath(output)))
 
     def outputs(self) -> list[str]:
-        """Those that are still there: a configure script removes its own."""
-        linked = (os.fsdecode(read_file(entry.path)) for entry in os.scandir(os.path.join(self.path, "links")))
-        return sorted(filter(os.path.isfile, linked))
+        return sorted(os.fsdecode(read_file(entry.path)) for entry in os.scandir(os.path.join(self.path, "links")))
 
 
 class LinkRequest(NamedTuple):

@@ -4,7 +4,9 @@
 """
 
 import os
+import shutil
 import tempfile
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
@@ -16,11 +18,13 @@ from rabbet.layout.order.summary import summarize
 from rabbet.layout.profile.file import Profile, read_ir_counters
 from rabbet.layout.profile.times import Times
 from rabbet.layout.training import Training, measure_gain, run_checked, run_training
-from rabbet.layout.tuning import TuneResult
-from rabbet.system.errors import RabbetError, warn
+from rabbet.layout.tuning import PROGRAM, TuneResult
+from rabbet.system.errors import RabbetError, UsageError, warn
 from rabbet.system.files import read_file, write_file
 from rabbet.toolchain.shell import Shell
 from rabbet.toolchain.tools import Toolchain
+
+_RUNS_TO_MEASURE = 4  # One to see that the builds can take turns, and a round of three.
 
 
 class _Build(NamedTuple):
@@ -30,10 +34,12 @@ class _Build(NamedTuple):
     images: dict[str, bytes]
     """By path."""
 
-    def put_in_place(self) -> None:
+    def put_in_place(self, latest: "_Build") -> None:
+        """With the modes and times that the latest build gave them, or `make` would link them again."""
         for path, image in self.images.items():
-            if os.path.isfile(path) and read_file(path) != image:
+            if os.path.isdir(os.path.dirname(path)) and not (os.path.isfile(path) and read_file(path) == image):
                 write_file(path, image, executable=True)
+                shutil.copystat((latest if path in latest.images else self).directory.status_of(path), path)
 
     def counted(self) -> dict[str, str]:
         """For each output that has run since `forget_counts`, its file of counts."""
@@ -46,12 +52,18 @@ class _Build(NamedTuple):
 
 def tune_build(command: str, training: Training, toolchain: Toolchain) -> TuneResult:
     """Leaves the tuned programs in place or, if it fails, the plain ones."""
+    if PROGRAM in training.command.split():
+        raise UsageError(f"with a build command, training runs the programs by their own paths, and not as {PROGRAM}")
     environment = {name: value for name, value in os.environ.items() if name != "RABBET_PROFILE"}
     with tempfile.TemporaryDirectory(prefix="rabbet-") as scratch, Shell() as shell:
-        build = partial(_build, shell, command, environment, scratch)
+        builds: list[_Build] = []
+
+        def build(step: Step, known: Profile) -> _Build:
+            builds.append(_build(shell, command, environment, StepDirectory.new(scratch, step, known)))
+            return builds[-1]
 
         def train(linked: _Build) -> float:
-            linked.put_in_place()
+            linked.put_in_place(builds[-1])
             return run_training(shell, training.command, environment)
 
         to_leave = plain = build(Step.PLAIN, Profile([], []))
@@ -68,26 +80,34 @@ def tune_build(command: str, training: Training, toolchain: Toolchain) -> TuneRe
 
             optimized, tuned = build(Step.OPTIMIZED, known), build(Step.TUNED, profile)
             profile.times, to_leave = Times([before], [], [train(tuned)]), tuned
-            if training.measure > 4 * before and _runs_the_outputs(counting, train):
+            deadline = time.monotonic() + training.measure
+            if training.measure > _RUNS_TO_MEASURE * before and _runs_the_outputs(counting, train):
                 runs = [partial(train, each) for each in (plain, optimized, tuned)]
-                profile.times = measure_gain(runs, training.measure, profile.times)
+                profile.times = measure_gain(runs, deadline - time.monotonic(), profile.times)
         finally:
-            to_leave.put_in_place()
+            to_leave.put_in_place(builds[-1])
+            if to_leave is plain and len(builds) > 1:
+                warn("the linked files are plain again; if the build has made copies of them, run it once more")
     summary = summarize(profile, plan_for_all(profile.hottest()))
     return TuneResult(next(iter(counted)), profile, profile.times.medians, *summary)
 
 
-def _build(
-    shell: Shell, command: str, environment: Mapping[str, str], scratch: str, step: Step, known: Profile
-) -> _Build:
-    directory = StepDirectory.new(scratch, step, known)
+def _build(shell: Shell, command: str, environment: Mapping[str, str], directory: StepDirectory) -> _Build:
     said = run_checked(shell, "build", command, {**environment, TUNE: directory.path}).messages.splitlines()
-    ours = list(dict.fromkeys(line for line in said if line.startswith("rabbet: ")))
-    if not (outputs := directory.outputs()):
+    ours, linked = list(dict.fromkeys(line for line in said if line.startswith("rabbet: "))), directory.outputs()
+    # A configure script removes its own.
+    if not (outputs := list(filter(os.path.isfile, linked))):
+        if ours:
+            raise RabbetError("\n".join(["the build cannot be tuned, since Rabbet has left its links to lld:", *ours]))
+        if linked:
+            raise RabbetError(f"the build has moved '{os.path.relpath(linked[0])}'; it must stay where it is linked")
         advice = "it must link with `rabbet-cc -flto`, and anew each time, as `make -B` does"
-        raise RabbetError("\n".join([f"the build command has linked nothing through Rabbet; {advice}", *ours]))
+        raise RabbetError(f"the build command has linked nothing through Rabbet; {advice}")
     for line in ours:
         warn(f"from the build: {line.split(': ', 2)[-1]}")
+    for path in outputs:
+        write_file(status := directory.status_of(path), b"")
+        shutil.copystat(path, status)
     return _Build(directory, {path: read_file(path) for path in outputs})
 
 

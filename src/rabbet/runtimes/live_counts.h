@@ -87,7 +87,15 @@ static long lock_byte(long file, uint64_t offset, int command, int type) {
   return status;
 }
 
+// Going past this limit would raise SIGXFSZ.
+static int is_within_limit(uint64_t file_size) {
+  enum { FILE_SIZE_LIMIT = 1 };
+  uint64_t limits[2];
+  return SYSTEM(prlimit64, 0, FILE_SIZE_LIMIT, 0, limits) || file_size <= limits[0];
+}
+
 static int write_at(long file, const void *start, uint64_t size, uint64_t offset) {
+  if (!is_within_limit(offset + size)) return 0;
   for (long done; size; start = (const char *)start + done, size -= done, offset += done)
     if ((done = SYSTEM(pwrite64, file, start, size, offset)) <= 0) return 0;
   return 1;
@@ -120,6 +128,7 @@ static uint64_t slot_bytes(void) {
 // Returns the offset of its counters, or 0.
 static uint64_t add_slot(long file, uint64_t end) {
   uint64_t start = rounded(end + HEADER_BYTES + 8, LARGEST_PAGE);
+  if (!is_within_limit(start + slot_bytes() + HEADER_BYTES)) return 0;
   // On a full disk, a store to a hole in the file would end the program.
   long status = SYSTEM(fallocate, file, 0, start, slot_bytes());
   if (status && status != -EOPNOTSUPP) return 0;

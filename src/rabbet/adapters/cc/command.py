@@ -190,7 +190,7 @@ class _Command:
         layout = request.layout_for(output) if request else None
         if request and not layout and not request.directory:
             self._statistics.fall_back(output, "it is not among the programs that the profile has trained")
-        if not flags.wants_parts() and not request:
+        if not flags.wants_parts() and not layout:
             self._statistics.fall_back(self._statistics.output, "RABBET_OPTIMIZE is `whole`")
         elif not (linker := os.path.basename(job[0])).startswith("ld.lld"):
             reason = f"the linker is {linker}, and not lld"
@@ -210,6 +210,8 @@ class _Command:
         if reason:
             self._statistics.fall_back(self._statistics.output, reason)
         self._output += self._run_job(job)
+        if request and not layout and not flags.wants_parts():
+            request.finish(output)
         return reason
 
     def _run_job(self, job: Job) -> bytes:

@@ -70,12 +70,12 @@ class Profile:
             raise UsageError("give at least one profile, and one weight for each")
         if not all(isinstance(weight, int | float) and 0 < weight <= _MOST_WEIGHT for weight in weights):
             raise UsageError(f"weights must be positive numbers up to {_MOST_WEIGHT:g}, not {list(weights)}")
+        _check_related(profiles)
         if len({profile.ir_counts for profile in profiles}) > 1:
             raise RabbetError(
                 "these profiles are of builds that were optimized with different counts, and so of different code; "
                 "tune once, with a training command that runs all the workloads"
             )
-        _check_related(profiles)
         pairs = zip(profiles, weights, strict=True)
         scaled = (each.cleared().plus(each, weight) for one, weight in pairs for each in one.functions.values())
         merged = cls(scaled, (source for profile in profiles for source in profile.sources), profiles[0].ir_counts)
@@ -164,7 +164,7 @@ def _check_related(profiles: Sequence[Profile]) -> None:
     if apart:
         number = [set(profile.functions) for profile in profiles].index(apart[0]) + 1
         raise RabbetError(
-            f"profile {number} is of another program than the first, or of other options: they have "
+            f"profile {number} is of another program than the first, of other options or of another tuning: they have "
             f"{len(apart[0] & known)} of its {len(apart[0])} functions in common; to train several programs together, "
             "run them with the same RABBET_PROFILE"
         )
