@@ -18,6 +18,9 @@ SUFFIX_PATTERN = r"\.(?:direct\.)?(?:input[0-9a-f]{8}\.)?rabbet\.\d{5}\.part"
 SUFFIX_WILDCARD = "*.rabbet.?????.part"
 MOST_MODULES = 100_000
 
+# A layout names the further pieces of a function after it.
+_TO_THE_END = SUFFIX_PATTERN.encode() + rb"((?:\.cold|\.__part\.\d+)?\0)"
+
 
 def suffixes_of_inputs(source_filenames: Iterable[bytes]) -> list[str]:
     """LTO's inputs share one number, and tell their locals apart by a tag that is the same in every program."""
@@ -51,8 +54,8 @@ def restore_names(linked: bytearray | mmap) -> None:
     """End promoted names before their suffix, now that they are local again, for profilers and backtraces."""
     # With `-ffunction-sections`, sections are named for symbols.
     for names in filter(None, (elf.find_section(linked, table) for table in (".strtab", ".shstrtab"))):
-        # Only the first byte changes: another name may share the suffix's tail.
-        linked[names] = re.sub(SUFFIX_PATTERN.encode() + b"\0", lambda found: b"\0" + found[0][1:], linked[names])
+        # Only the first bytes change: another name may share the suffix's tail.
+        linked[names] = re.sub(_TO_THE_END, lambda found: found[1] + found[0][len(found[1]) :], linked[names])
 
 
 def restore_names_in_file(path: str) -> None:
