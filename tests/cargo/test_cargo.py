@@ -1,15 +1,15 @@
-"""`cargo rabbet` against plain cargo, on `workspace/`. The tests share a cache, which spares them most of `std`."""
+"""`cargo rabbet` against plain cargo, on `workspace/`."""
 
 import json
 import os
 import re
 import shutil
 import subprocess
-import sys
 from functools import partial
 from pathlib import Path
 
 import pytest
+from cargo_workspace import APP, cargo, edit, workspace  # noqa: F401
 from emulation import NEEDS_QEMU, emulated
 from support import behaviour, needs, slow, symbols, write
 
@@ -22,7 +22,6 @@ from rabbet.toolchain.rust import ask_rustc
 
 pytestmark = needs("cargo")
 HOST = "x86_64-unknown-linux-gnu"
-APP = ("--release", "-p", "my-app")
 LIBRARY = """thread_local!(static SEEN: std::cell::RefCell<Vec<f32>> = Default::default());
 pub fn note(numbers: &mut [f32], at: usize) -> String {
     numbers.iter_mut().for_each(|number| *number = number.mul_add(2.0, 1.0));
@@ -35,22 +34,6 @@ int distinct_words(unsigned long);
 int main(void) { printf("%d\\n", distinct_words(3)); }"""
 
 
-@pytest.fixture(autouse=True)
-def workspace(tmp_path_factory, monkeypatch):
-    shutil.copytree(Path(__file__).with_name("workspace"), ".", dirs_exist_ok=True)
-    monkeypatch.setenv("RABBET_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "cargo cache"))
-    monkeypatch.setenv("RABBET_STATS", os.path.abspath("stats"))
-    monkeypatch.setenv("CARGO_NET_OFFLINE", "true")
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-
-
-def cargo(*arguments, status=0, **environment):
-    environment["RABBET_LLVM"] = "/nowhere"  # It needs no LLVM but Rust's.
-    done = subprocess.run(["cargo", *arguments], capture_output=True, text=True, env=os.environ | environment)
-    assert done.returncode == status, done.stderr
-    return done
-
-
 def in_parts(*arguments, **environment):
     """The statistics of the last link."""
     Path("stats").unlink(missing_ok=True)
@@ -59,12 +42,6 @@ def in_parts(*arguments, **environment):
     assert stats["parts"] > 1
     assert not stats["fallbacks"]
     return stats
-
-
-def edit(path, old, new):
-    text = Path(path).read_text()
-    assert old in text
-    write(path, text.replace(old, new, 1))
 
 
 def panic_of(program):

@@ -1,6 +1,7 @@
 """`rabbet tune --build` and `RABBET_USE_PROFILE`, on a project with a library, two programs and a tool of its own."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -95,3 +96,11 @@ def test_a_profile_that_is_missing_is_an_error_and_one_that_does_not_fit_a_warni
     unrelated = str(Path(__file__).with_name("samples") / "version-1-counts.profile")
     done = subprocess.run(link, env=os.environ | {"RABBET_USE_PROFILE": unrelated}, capture_output=True)
     assert (done.returncode, b"is of another program" in done.stderr, behaviour("other")[0]) == (0, True, 0)
+
+
+def test_after_an_edit_only_that_program_warns_and_loses_nothing_to_the_others():
+    rabbet.tune(build="make -B app", train="./app", save_profile="p", measure=0)
+    write("app.c", FILES["app.c"].replace("sum += step(n);", "if ((sum += step(n)) < 0) return puts(0);"))
+    done = subprocess.run(["make", "-B"], env=os.environ | {"RABBET_USE_PROFILE": "p"}, capture_output=True, text=True)
+    assert re.findall(r"stale for \d+ of the \d+|\S+ lost", done.stderr) == ["stale for 1 of the 1", *["0.0% lost"] * 2]
+    assert behaviour("app") == (0, b"2997")

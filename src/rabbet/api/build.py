@@ -175,13 +175,15 @@ def run_tune(
 
 
 def run_tune_build(build: str, train: str, save_profile: StrPath | None, measure: float) -> "TuneResult":
-    from rabbet.layout.own_build import tune_build
+    from rabbet.layout.own_build import OwnBuild, tune_build
     from rabbet.layout.training import Training
     from rabbet.toolchain.discovery import find_toolchain
 
     profiles = [] if save_profile is None else [as_text("save_profile", save_profile)]
     check_outputs(profiles, [])
-    result = tune_build(as_text("build", build), Training.from_keywords(train=train, measure=measure), find_toolchain())
+    result = tune_build(
+        OwnBuild(as_text("build", build)), Training.from_keywords(train=train, measure=measure), find_toolchain()
+    )
     for path in profiles:
         result.profile.save(path)
     return result

@@ -1,10 +1,10 @@
 """Where a function's counters go in llc's text. Each architecture supplies the instructions, as an `InstructionSet`.
 
 Few places need one. A block's count is the sum of its incoming edges, unless one of those comes from further down or
-from nowhere, so only such blocks have a counter. A conditional jump has one just behind it, and what it took is the
-difference. A call has one behind it too, since it may return twice or never. An indirect call goes to a hash
-table, under its two addresses (`arch_counters.h`). An indirect jump has a table as long as its function, and counts
-at its target's offset.
+from nowhere, so only such blocks have a counter. A conditional jump has one on the side that the compiler thinks
+rarer, and the other side is the difference. A call has one behind it, since it may return twice or never. An indirect
+call goes to a hash table, under its two addresses (`arch_counters.h`). An indirect jump has a table as long as its
+function, and counts at its target's offset.
 """
 
 import enum
@@ -15,6 +15,8 @@ from typing import Any, NamedTuple, Protocol
 
 from rabbet.arch.machine_blocks import COUNTER_BYTES, LANDING_PAD, CountedPart, Listing, MappedBlock, Step, Steps
 
+# A detour costs a jump besides its counter, so a mere hunch of the compiler's is not enough.
+_RARE = 0.3
 _BLOCK_END = re.compile(r"\.LBB_END\d+_\d+:")
 
 
@@ -74,6 +76,8 @@ class InstructionSet(Protocol):
 
     def count_call(self, target: str, label: str) -> list[str]:
         """`label` must come to stand for the call in `arch_counters.h`."""
+
+    def jump(self, label: str) -> str: ...
 
     def padding(self, size: int) -> str: ...
 
@@ -175,6 +179,9 @@ class _CountedFunction:
             is_named = instruction.target and Flow.INDIRECT not in flow
             if Flow.JUMP in flow and Flow.CONDITIONAL not in flow:
                 return [*steps, self._leaving(instruction)] if is_named else steps
+            if instruction.stays_within and self._is_rare(instruction, position):
+                steps.append(self._count_on_the_way(instruction))
+                continue
             # `longjmp` comes back by an indirect jump.
             last = next((each for each in code[index + 1 : index + 2] if each.flow is Flow.LANDING), instruction)
             counter = self._count_after(last.last_line, position, index + 1)
@@ -212,6 +219,19 @@ class _CountedFunction:
         code = self._instructions.increment(self._part.address_of(counter), partial(self._is_live, position, index))
         self._part.lines[line] += "".join(f"\n\t{instruction}" for instruction in code)
         return counter
+
+    def _is_rare(self, jump: AsmInstruction, position: int) -> bool:
+        target = self._mapped[self._positions[jump.target]].id
+        return self._mapped[position].successors.get(target, 1) < _RARE
+
+    def _count_on_the_way(self, jump: AsmInstruction) -> list[Any]:
+        """Send a conditional jump through a counter. That lies behind the function, where an unwinder just stops."""
+        counter, target, lines = self._part.new_counter(), self._positions[jump.target], self._part.lines
+        code = self._instructions.increment(self._part.address_of(counter), partial(self._is_live, target, 0))
+        label = f".Lrabbet_way{counter}"
+        detour = [".subsection 1", f"{label}:", *code, self._instructions.jump(jump.target), ".subsection 0"]
+        lines[jump.first_line] = "\n\t".join([lines[jump.first_line].replace(jump.target, label), *detour])
+        return [Step.RARE_JUMP, self._mapped[target].id, counter]
 
     def _count_jump(self, jump: AsmInstruction, position: int, index: int) -> Steps:
         """Count an indirect jump in a table that parallels the function's code. A cell tells the reader where."""

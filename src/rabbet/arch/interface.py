@@ -49,6 +49,8 @@ class Profiling(Protocol):
     ASSEMBLER_FEATURES: str
     TIES_JUMP_TABLES: bool
     """Whether a jump through a table and all its targets must lie in the section of their function's entry."""
+    PROTECTS_ONLY_PAGES: bool
+    """Whether a read cannot fault in a page that has just been read."""
     LARGEST_ADDED_BLOCK: int
     """In bytes, of those that llc adds where a branch would not reach. -1 if it adds none."""
 

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 RETURNS, TAIL_CALLS, LANDING_PAD, FALLS_THROUGH, JUMPS_INDIRECTLY = (1 << bit for bit in range(5))
 """A block's flags in LLVM's address map."""
 
+OWN_OPCODES, NEIGHBOURS_OPCODES = 0xFFFF << 16, 0xFFFF << 48
+"""The bits of a block's hash that stay the same while the code does."""
+
 COUNTERS_LABEL, COUNTER_BYTES = ".Lrabbet_counters", 8
 
 
@@ -20,6 +23,8 @@ class MappedBlock(NamedTuple):
     """The return address of each call."""
     successors: dict[int, float]
     """The compiler's estimate of each one's probability, by its ID."""
+    hash: int = 0
+    """LLVM's: see `OWN_OPCODES`. The maps of Rabbet's first release have none."""
 
 
 class ListedBlock(NamedTuple):
@@ -59,6 +64,8 @@ class Step(enum.IntEnum):
     """[block, counter of the runs that went there], once for each target."""
     INDIRECT_CALL = 6
     """[counter]: the number that stands for this call's address in that table."""
+    RARE_JUMP = 7
+    """[block, counter of the runs that have jumped]."""
 
 
 Steps = list[list[Any]]

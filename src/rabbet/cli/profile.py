@@ -16,7 +16,7 @@ usage: rabbet profile show|merge|import ...
 
   show      the hottest functions, and what the layout changes
   merge     add profiles up
-  import    make a profile of perf's records
+  import    make a profile of perf's records, or of callgrind's cache misses
 
 `rabbet profile ACTION --help` describes each.\
 """
@@ -28,7 +28,13 @@ examples, for a program that was built with --address-map:
   rabbet profile import perf.data --binary app -o app.profile
 
 RECORDS may also be text, which for branch records needs the field `brstack` too:
-  perf script --show-mmap-events --show-task-events -G -F pid,ip > perf.txt\
+  perf script --show-mmap-events --show-task-events -G -F pid,ip > perf.txt
+
+cache misses, for prefetches; these may also be of a tuned program:
+  valgrind --tool=callgrind --cache-sim=yes --dump-instr=yes --callgrind-out-file=misses.out ./app
+  perf record -e cache-misses:upp -o misses.out ./app          either of the two
+  rabbet profile import --misses misses.out --binary app -o misses.profile
+  rabbet profile merge app.profile misses.profile -o app.profile\
 """
 
 
@@ -58,6 +64,9 @@ def _show(argv: Sequence[str]) -> None:
         rows.append((f"{counts.heat / heat:.1%}", *numbers, *map("{:,}".format, branches_of(counts, plan)), name))
     print(table(rows, text_column=5), end="\n\n")
     print(changes({"taken branches": summary.taken_branches, "pages of code that ran": summary.hot_pages}))
+    if profile.misses:
+        missed = [(f"{miss.times:,}", printable(miss.function)) for miss in profile.misses[: max(options.top, 0)]]
+        print(f"\n{table([('cache misses', 'of an instruction in'), *missed], text_column=1)}")
     if options.html:
         from rabbet.layout.html_report import render_page
 
@@ -78,10 +87,12 @@ def _import(argv: Sequence[str]) -> None:
     parser = Parser("profile import", "RECORDS --binary FILE -o OUT", "Make a profile of perf's records.", IMPORTING)
     parser.add_argument("records", metavar="RECORDS")
     parser.add_argument("--binary", metavar="FILE", required=True, help="the program or library that they are of")
+    parser.add_argument("--misses", action="store_true", help="they are cache misses: callgrind's, or perf's samples")
     parser.add_argument("-o", "--output", metavar="OUT", required=True)
     options = parser.parse_args(argv)
     check_outputs([options.output], [options.records, options.binary])
-    Profile.from_perf(options.records, options.binary).save(options.output)
+    read = Profile.from_misses if options.misses else Profile.from_perf
+    read(options.records, options.binary).save(options.output)
 
 
 def _weights(text: str) -> list[float]:

@@ -1,6 +1,8 @@
 """`rabbet tune`."""
 
+import os
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from rabbet.api.build import run_tune, run_tune_build
 from rabbet.builder.options import Optimize
@@ -9,6 +11,10 @@ from rabbet.cli.arguments import Parser
 from rabbet.cli.progress import progress_bar
 from rabbet.cli.tables import changes, table
 from rabbet.system.demangling import printable
+from rabbet.system.files import check_outputs
+
+if TYPE_CHECKING:
+    from rabbet.layout.tuning import TuneResult
 
 DESCRIPTION = """\
 Optimize a program with LLVM's profile-guided optimization, and then lay its basic blocks out by a second profile.
@@ -19,6 +25,17 @@ the result. Then the builds take turns at it, until the gain can be told from no
 OWN_BUILD = """\
 Tune the programs and libraries that your own build links with `rabbet-cc -flto`. The build runs five times, and leaves
 them tuned. `rabbet tune --help` has the form that takes inputs.\
+"""
+
+CARGO = """\
+Tune a Rust program. `cargo rabbet build --release` runs five times, and leaves it tuned. cargo's profile needs
+`lto = "fat"`.\
+"""
+
+CARGO_EPILOG = """\
+examples:
+  cargo rabbet tune --train '{} input' --save-profile app.profile --bin app
+  RABBET_USE_PROFILE=app.profile cargo rabbet build --release      the same program again, without training\
 """
 
 EPILOG = """\
@@ -39,6 +56,26 @@ def run(argv: Sequence[str]) -> None:
         options, inputs = groups.parse_with_inputs(new_parser(), argv)
         with progress_bar("tuning") as progress:
             result = run_tune(inputs, **vars(options), progress=progress, may_fork=True)
+    _report(result)
+
+
+def run_for_cargo(argv: Sequence[str], own_path: str) -> None:
+    from rabbet.adapters.cargo.tuning import tune_with_cargo
+    from rabbet.layout.training import Training
+
+    parser = Parser("tune", "--train 'COMMAND {}' [OPTION...] [cargo build's own arguments]", CARGO, CARGO_EPILOG)
+    parser.prog = f"cargo {parser.prog}"
+    _add_training_options(parser, "for the shell; {} is the program", "RABBET_USE_PROFILE")
+    options, arguments = parser.parse_known_args(argv)
+    check_outputs(profiles := [] if options.save_profile is None else [options.save_profile], [])
+    result = tune_with_cargo(arguments, Training.from_keywords(**vars(options)), own_path)
+    for path in profiles:
+        result.profile.save(path)
+    print(f"tuned: {printable(os.path.relpath(result.output))}\n")
+    _report(result)
+
+
+def _report(result: "TuneResult") -> None:
     assert result.profile.times
     print(table(result.profile.times.rows()), end="\n\n")
     print(changes({"taken branches *": result.taken_branches, "pages of code that ran *": result.hot_pages}))

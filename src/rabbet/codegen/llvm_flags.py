@@ -12,7 +12,7 @@ _IN_PARTS = """
 _OURS = """
     aarch64-enable-compress-jump-tables
     addrsig basic-block-address-map basic-block-sections bbsections-detect-source-drift code-model data-sections dwarf64
-    enable-no-trapping-fp-math enable-patchpoint-liveness filetype function-sections mattr mcpu
+    emit-bb-hash enable-no-trapping-fp-math enable-patchpoint-liveness filetype function-sections mattr mcpu
     nozero-initialized-in-bss pgo-analysis-map relocation-model separate-named-sections target-abi use-ctors
 """
 # Each use adds to what the process has been given before, and a reset does not undo that.

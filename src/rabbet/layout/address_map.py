@@ -5,7 +5,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rabbet.arch.machine_blocks import MappedBlock
@@ -15,6 +15,7 @@ from rabbet.system.errors import ModuleError
 from rabbet.toolchain.version import AddressMap
 
 _PROBABILITY_SCALE = 1 << 31
+_OPERANDS_IN_HASH = 4
 
 
 class MappedFunction(NamedTuple):
@@ -24,6 +25,8 @@ class MappedFunction(NamedTuple):
     section: str
     clusters: list[list[MappedBlock]]
     """Its contiguous runs of blocks. There is one, unless it has been split."""
+    expected_runs: Sequence[int] = ()
+    """Of each block, by the optimizer's counts. Empty if it had none, or they say that the function never runs."""
 
     @property
     def name(self) -> str:
@@ -64,14 +67,27 @@ def read_address_map(image: bytes) -> list[MappedFunction]:
         by_section.setdefault(index, []).append(name)
     functions = []
     for section in (section for section in sections if section.kind == AddressMap.SECTION_TYPE):
-        for clusters in _entries(image[section.place]):
+        for clusters, expected_runs in _entries(image[section.place]):
             waiting = by_section.get(section.link)
             name = waiting.pop(0) if waiting else names.get((0, clusters[0][0].address), "")
-            functions.append(MappedFunction(name, sections[section.link].name, clusters))
+            functions.append(MappedFunction(name, sections[section.link].name, clusters, expected_runs))
     return functions
 
 
-def _entries(data: bytes) -> Iterator[list[list[MappedBlock]]]:
+def with_stable_hashes(code: bytes) -> bytes:
+    """LLVM hashes an operand by its address in memory, so two bytes of each hash differ from run to run."""
+    image = bytearray(code)
+    for section in (section for section in elf.section_table(code) if section.kind == AddressMap.SECTION_TYPE):
+        places: list[int] = []
+        list(_entries(code[section.place], places))
+        for start in (section.place.start + place + _OPERANDS_IN_HASH for place in places):
+            image[start : start + 2] = bytes(2)
+    return bytes(image)
+
+
+def _entries(
+    data: bytes, places_of_hashes: list[int] | None = None
+) -> Iterator[tuple[list[list[MappedBlock]], list[int]]]:
     position = 0
 
     def fixed(size: int) -> int:
@@ -102,10 +118,16 @@ def _entries(data: bytes) -> Iterator[list[list[MappedBlock]]]:
                 start = end = end + uleb128()
                 calls = tuple(end := end + uleb128() for _ in range(uleb128() if features & AddressMap.CALLS else 0))
                 end += uleb128()
-                cluster.append(MappedBlock(identity, start, end - start, uleb128(), calls, {}))
+                flags, hash_ = uleb128(), fixed(8) if features & AddressMap.HASHES else 0
+                if hash_ and places_of_hashes is not None:
+                    places_of_hashes.append(position - 8)
+                cluster.append(MappedBlock(identity, start, end - start, flags, calls, {}, hash_))
             clusters.append(cluster)
+        entries, frequencies = uleb128() if features & AddressMap.ENTRIES else 0, []
         for block in (block for cluster in clusters for block in cluster) if features & AddressMap.SUCCESSORS else ():
+            if features & AddressMap.FREQUENCIES:
+                frequencies.append(uleb128())
             for _ in range(uleb128()):
                 successor = uleb128()
                 block.successors[successor] = block.successors.get(successor, 0) + uleb128() / _PROBABILITY_SCALE
-        yield clusters
+        yield clusters, [entries * each // max(frequencies[0], 1) for each in frequencies] if entries else []

@@ -7,15 +7,21 @@ step that it has reached. Each link leaves its output's path there, and gives it
 import enum
 import hashlib
 import os
+import re
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
+from rabbet.layout.builds import LayoutSteps
 from rabbet.layout.options import LayoutOptions
-from rabbet.layout.profile.file import Profile
+from rabbet.layout.profile import ir_graphs
+from rabbet.layout.profile.file import Profile, share_of
+from rabbet.layout.profile.ir_graphs import IrModule
 from rabbet.layout.profile.live import with_default_path
 from rabbet.system.errors import RabbetError
 from rabbet.system.files import read_file, write_file
 
 USE_PROFILE, TUNE = "RABBET_USE_PROFILE", "RABBET_TUNE"
+NOT_TRAINED = "it is not among the programs that the profile has trained"
 
 
 class Step(enum.Enum):
@@ -55,7 +61,11 @@ class StepDirectory(NamedTuple):
         """An empty file with its mode and its times."""
         return os.path.join(self.path, f"{_id_of(output)}.status")
 
-    def note_link(self, output: str) -> None:
+    def instrumented_in(self, output: str) -> list[IrModule]:
+        return ir_graphs.unpack(read_file(os.path.join(self.path, f"{_id_of(output)}.graphs")))
+
+    def note_link(self, output: str, instrumented: Sequence[IrModule]) -> None:
+        write_file(os.path.join(self.path, f"{_id_of(output)}.graphs"), ir_graphs.pack(instrumented))
         write_file(os.path.join(self.path, "links", _id_of(output)), os.fsencode(os.path.abspath(output)))
 
     def outputs(self) -> list[str]:
@@ -77,31 +87,31 @@ class LinkRequest(NamedTuple):
             raise RabbetError(f"{USE_PROFILE}: there is no '{path}' in '{os.getcwd()}'; give its whole path")
         return cls(path, Profile.load(path), directory)
 
-    def layout_for(self, output: str) -> LayoutOptions | None:
+    def steps_for(self, output: str) -> LayoutSteps | None:
         """None for a plain link. A program that has not trained gets one, since all its code would seem cold."""
         step, counts = self.directory.step if self.directory else Step.TUNED, self.profile.ir_counts
         if step is Step.PLAIN or (self.profile.programs and program_name(output) not in self.profile.programs):
             return None
-        return {
+        layouts = {
             Step.COUNTING_IR: LayoutOptions(pgo_instrument=True),
             Step.COUNTING_BLOCKS: LayoutOptions(wants_map=True, instrument=True, pgo_counts=counts),
             Step.OPTIMIZED: LayoutOptions(wants_map=True, pgo_counts=counts),
-            Step.TUNED: LayoutOptions(wants_map=True, profile=self.path),
-        }[step]
+            Step.TUNED: LayoutOptions(wants_map=True, profile=share_of(self.profile, program_name(output))),
+        }
+        return LayoutSteps(layouts[step], self.path)
 
-    def finish(self, output: str) -> None:
+    def finish(self, output: str, steps: LayoutSteps | None) -> None:
         """After the link has succeeded."""
         if self.directory and os.path.isfile(output):
             if self.directory.step in (Step.COUNTING_IR, Step.COUNTING_BLOCKS):
                 counts = os.fsencode(self.directory.counts_of(output))
                 write_file(output, with_default_path(read_file(output), counts), executable=True)
-            self.directory.note_link(output)
+            self.directory.note_link(output, steps.instrumented if steps else [])
 
 
 def program_name(output: str) -> str:
-    """What a profile knows it by: the same in another directory, and for a library's next version."""
-    stem, suffix, _ = os.path.basename(output).partition(".so.")
-    return stem + suffix.rstrip(".")
+    """What a profile knows it by: the same in another directory, in a library's next version, and with cargo's hash."""
+    return re.sub(r"-[0-9a-f]{16}(?=$|\.so)|(?<=\.so)\..*", "", os.path.basename(output))
 
 
 def _id_of(output: str) -> str:

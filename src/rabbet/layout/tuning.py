@@ -8,12 +8,11 @@ from functools import partial
 from typing import NamedTuple
 
 from rabbet.builder.options import BuildOptions, Optimize
-from rabbet.layout import pgo
-from rabbet.layout.builds import build_with_layout
+from rabbet.layout.builds import LayoutSteps, build_with_layout
 from rabbet.layout.options import LayoutOptions, LayoutTransforms
-from rabbet.layout.order.plan import ProgramPlan
 from rabbet.layout.order.summary import summarize
-from rabbet.layout.profile.file import Profile, read_ir_counters
+from rabbet.layout.pgo.optimizing import profile_for_optimizer
+from rabbet.layout.profile.file import Profile
 from rabbet.layout.profile.live import with_default_path
 from rabbet.layout.profile.times import Times
 from rabbet.layout.training import Training, measure_gain, run_training
@@ -51,7 +50,7 @@ def tune_program(
         program = _place_like(output, os.path.join(scratch, "root"))
         train = partial(_train, shell, training.command, program)
 
-        def build(layout: LayoutOptions) -> tuple[bytes, ProgramPlan | None]:
+        def build(layout: LayoutOptions) -> tuple[bytes, LayoutSteps]:
             session.statistics.start_over()
             return session.wait(build_with_layout(line, program, options, layout, session))
 
@@ -64,24 +63,24 @@ def tune_program(
         plain, _ = build(LayoutOptions())
         before = train(plain)
 
-        ir_counts = b""
+        known = Profile([], [])
         if options.optimize is not Optimize.NONE and options.level.name != "0":
-            counting, _ = build(LayoutOptions(pgo_instrument=True))
-            ir_counts = pgo.indexed_profile(read_ir_counters(count(counting, "ir.profile")), session.toolchain)
+            counting, steps = build(LayoutOptions(pgo_instrument=True))
+            known = profile_for_optimizer([count(counting, "ir.profile")], steps.instrumented, session.toolchain)
+        ir_counts = known.ir_counts
 
         counting, _ = build(LayoutOptions(wants_map=True, instrument=True, pgo_counts=ir_counts))
         profile = Profile.load(count(counting, "blocks.profile"))
-        profile.ir_counts = ir_counts
+        profile.ir_counts, profile.ir_modules = ir_counts, known.ir_modules
 
         optimized = build(LayoutOptions(wants_map=True, pgo_counts=ir_counts))[0] if ir_counts else None
-        tuned, plan = build(LayoutOptions(wants_map=True, profile=profile, features=features))
+        tuned, steps = build(LayoutOptions(wants_map=True, profile=profile, features=features))
         # The output is replaced only by a program that has passed the training command.
         after = train(tuned)
         write_file(output, tuned, executable=True)
         runs = [partial(train, image) if image else None for image in (plain, optimized, tuned)]
         profile.times = measure_gain(runs, training.measure, Times([before], [], [after]))
-    assert plan
-    return TuneResult(output, profile, profile.times.medians, *summarize(profile, plan))
+    return TuneResult(output, profile, profile.times.medians, *summarize(profile, steps.order.plan))
 
 
 def _place_like(output: str, root: str) -> str:

@@ -6,7 +6,7 @@ from rabbet.llvm import enums
 from rabbet.llvm.enums import FUNCTION_INDEX, LLVMOpcode
 from rabbet.llvm.hacks import c_api_gaps
 from rabbet.llvm.library import Field, counted_string, encode, lib, linked_list, sized_string
-from rabbet.llvm.types import Type
+from rabbet.llvm.types import Type, TypeKind
 from rabbet.llvm.values import Function, Kind, Value, attribute_kind, enum_attribute
 
 MONOTONIC = enums.MONOTONIC
@@ -27,6 +27,7 @@ class Instruction(Value):
     """Zero for any other value."""
     line = Field[int]("LLVMGetDebugLocLine")
     is_volatile = Field[bool]("LLVMGetVolatile", "LLVMSetVolatile")
+    predicate = Field[int]("LLVMGetICmpPredicate")
     argument_count = Field[int]("LLVMGetNumArgOperands")
 
     @property
@@ -90,6 +91,14 @@ class Instruction(Value):
     @property
     def allocated_type(self) -> Type:
         return Type(lib.LLVMGetAllocatedType(self))
+
+    def indexed_types(self) -> list[Type]:
+        """For each index of a `getelementptr`, the type that it steps over or chooses."""
+        types = [Type(lib.LLVMGetGEPSourceElementType(self))]
+        for index in list(self.operands())[2:]:
+            is_structure = types[-1].kind == TypeKind.STRUCTURE
+            types.append(types[-1].members()[index.integer] if is_structure else types[-1].element)
+        return types
 
     def arguments(self) -> list[Value]:
         return [self.operand(index) for index in range(self.argument_count)]

@@ -189,6 +189,15 @@ class Builder:
     def bitwise_and(self, first: Value, second: Value) -> Value:
         return Value(lib.LLVMBuildAnd(self._handle, first, second, b""))
 
+    def bitwise_or(self, first: Value, second: Value) -> Value:
+        return Value(lib.LLVMBuildOr(self._handle, first, second, b""))
+
+    def multiply(self, first: Value, second: Value) -> Value:
+        return Value(lib.LLVMBuildMul(self._handle, first, second, b""))
+
+    def as_integer(self, pointer: Value) -> Value:
+        return Value(lib.LLVMBuildPtrToInt(self._handle, pointer, self.type("i64"), b""))
+
     def bitwise_xor(self, first: Value, second: Value) -> Value:
         return Value(lib.LLVMBuildXor(self._handle, first, second, b""))
 

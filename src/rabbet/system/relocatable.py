@@ -178,6 +178,16 @@ class Relocatable:
         infos = (info for table in tables for (info,) in struct.iter_unpack(f"{self._order}8xQ8x", self.content(table)))
         return {info >> 32 for info in infos if info & 0xFFFFFFFF not in kinds}
 
+    def relocations_of(self, section: int) -> Iterator[tuple[int, int, int]]:
+        """Each one's offset, type and symbol. For `Elf64_Rela`."""
+        table = self._relocation_tables.get(section)
+        entries = struct.iter_unpack(f"{self._order}2Q8x", self.content(table)) if table else ()
+        return ((offset, info & 0xFFFFFFFF, info >> 32) for offset, info in entries)
+
+    @cached_property
+    def _relocation_tables(self) -> dict[int, SectionHeader]:
+        return {table.info: table for table in self.sections if table.kind == _RELOCATIONS[0]}
+
     def comdats(self) -> Iterator[Group]:
         for section in self.sections:
             if section.kind == _GROUP:

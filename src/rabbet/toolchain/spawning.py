@@ -35,9 +35,20 @@ class Started:
 
     def __exit__(self, *_: object) -> None:
         if self._pid:
-            with suppress(ProcessLookupError):
-                os.kill(self._pid, signal.SIGKILL)
-            self.finish()
+            self.kill()
+
+    @property
+    def is_running(self) -> bool:
+        try:
+            return not os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return False
+
+    def kill(self) -> bytes:
+        """Returns its messages so far."""
+        with suppress(ProcessLookupError):
+            os.kill(self._pid, signal.SIGKILL)
+        return self.finish()[2]
 
     def finish(self, stdin: bytes = b"") -> tuple[int, bytes, bytes]:
         """Feed it its input, and wait for its status, output and messages."""

@@ -2,13 +2,15 @@
 
 import mmap
 import os
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from rabbet.arch import HOST_TRIPLE
 from rabbet.system import elf
 from rabbet.system.errors import cannot
 from rabbet.toolchain import locations, tuned
+from rabbet.toolchain.spawning import Started
 from rabbet.toolchain.version import RELEASES, Release
 
 TOOLS = ("clang", "llc", "ld.lld", "llvm-objcopy")
@@ -80,6 +82,13 @@ class Toolchain(NamedTuple):
         # `-cc1` must come first, and needs nothing of the driver's.
         command = [self.tool(tool)] if arguments[0] == "-cc1" else self.command(tool)
         return run_command([*command, *arguments], stdin)
+
+    def run_until(self, tool: str, arguments: Sequence[str], is_enough: Callable[[], bool]) -> str:
+        """Kill the tool once it has done enough, unless it ends before. Returns its messages."""
+        with Started([*self.command(tool), *arguments]) as started:
+            while started.is_running and not is_enough():
+                time.sleep(0.005)
+            return os.fsdecode(started.kill())
 
     def run_for_output(self, tool: str, arguments: Sequence[str], printed: str) -> ToolRun:
         """Return what the tool writes to its `-o`, and send its standard output to the file `printed`.

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from rabbet.arch.machine_blocks import JUMPS_INDIRECTLY, LANDING_PAD
 from rabbet.layout.options import LayoutTransforms
-from rabbet.layout.order.ext_tsp import WITHIN_FUNCTIONS, Edge, best_order, score
+from rabbet.layout.order.ext_tsp import Edge, best_order, score
 from rabbet.layout.order.plan import order_blocks, plan_program, taken_branches
 from rabbet.layout.order.summary import summarize
 from rabbet.layout.profile.counts import FunctionCounts, ProfiledBlock
@@ -29,10 +29,10 @@ def plan_of(*functions, **features):
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5), st.integers(1, 100)), max_size=10))
 def test_the_order_is_a_permutation_and_near_the_best(triples):
     sizes, edges = [8, 16, 4, 40, 12, 20], [Edge(*triple) for triple in triples]
-    order = best_order(sizes, sizes, edges, WITHIN_FUNCTIONS, is_function=True)
+    order = best_order(sizes, sizes, edges)
     assert (order[0], sorted(order)) == (0, list(range(6)))
-    best = max(score([0, *rest], sizes, edges, WITHIN_FUNCTIONS) for rest in itertools.permutations(range(1, 6)))
-    assert score(order, sizes, edges, WITHIN_FUNCTIONS) >= best / 2
+    best = max(score([0, *rest], sizes, edges) for rest in itertools.permutations(range(1, 6)))
+    assert score(order, sizes, edges) >= best / 2
 
 
 def test_a_loops_test_is_cloned_for_the_arm_that_would_jump_to_it_and_its_head_aligned():
@@ -66,3 +66,10 @@ def test_a_callee_lies_beside_its_caller():
 def test_the_summary_counts_branches_and_pages_before_and_after():
     counts = function("f", [4, 0, 0, 0, 0, 0, 0, 0, 0, 4], {(0, 9): 4}, size=1000)
     assert summarize(Profile([counts], []), plan_of(counts)) == ((4, 0), (2, 1))
+
+
+def test_a_hot_stretch_is_aligned_where_nothing_falls_into_it():
+    edges = {(0, 1): 100, (1, 2): 70, (1, 3): 30, (3, 4): 30}
+    counts = function("f", [100, 100, 70, 30, 30], edges)
+    plan = plan_program([counts], {counts.key: [0, 1, 2, 3, 4]}, LayoutTransforms()).functions[counts.key]
+    assert plan.stretches == [(0, 30), (3, 20)]

@@ -10,6 +10,7 @@ import tomllib
 from collections.abc import Sequence
 from typing import NoReturn
 
+from rabbet.adapters.cargo.freshness import settings_for_profile, wants_profile
 from rabbet.adapters.cargo.shim import built_shim
 from rabbet.system.errors import HandOver, RabbetError, warn
 from rabbet.tasks.cache.sharing import SharedPlace
@@ -25,16 +26,19 @@ def run_cargo(arguments: Sequence[str], own_path: str) -> NoReturn:
         become(["cargo", arguments[0], "rabbet", *arguments[1:]], environment=environment)  # Only rustup knows these.
     SharedPlace.from_environment()  # A mistake in it is told now, and not after all libraries have been built.
     try:
-        settings = _settings(cargo, arguments, own_path)
-        environment |= {os.fsencode(name): os.fsencode(value) for name, value in settings.items()}
+        configured = _configured_tools(cargo, arguments)
+        settings = _settings(configured, arguments, own_path)
     except RabbetError as reason:
+        settings = {}
         if str(reason):
             warn(f"{reason}; running plain cargo")
+    if settings and wants_profile():
+        settings |= settings_for_profile(configured.get("rustc-workspace-wrapper", ""))
+    environment |= {os.fsencode(name): os.fsencode(value) for name, value in settings.items()}
     become([cargo, *arguments], environment=environment)
 
 
-def _settings(cargo: str, arguments: Sequence[str], own_path: str) -> dict[str, str]:
-    configured = _configured_tools(cargo, arguments)
+def _settings(configured: dict[str, str], arguments: Sequence[str], own_path: str) -> dict[str, str]:
     wrapper = os.environ.get("RUSTC_WRAPPER", configured.get("rustc-wrapper", ""))
     if "RABBET_CARGO" in os.environ and os.path.basename(os.path.dirname(wrapper)).startswith("cargo-"):
         return {}  # An outer `cargo rabbet` has seen to it all.
@@ -52,7 +56,7 @@ def _settings(cargo: str, arguments: Sequence[str], own_path: str) -> dict[str, 
 
 
 def _configured_tools(cargo: str, arguments: Sequence[str]) -> dict[str, str]:
-    """`build.rustc` and `build.rustc-wrapper`. Only cargo knows all the places that they may come from."""
+    """`build.rustc` and its two wrappers. Only cargo knows all the places that they may come from."""
     given = [word for value in _values_of("--config", arguments) for word in ("--config", _as_found_here(value))]
     directory = os.getcwd()
     if "install" in arguments[:1]:
@@ -66,11 +70,13 @@ def _configured_tools(cargo: str, arguments: Sequence[str]) -> dict[str, str]:
         is_unable = re.search(rb"no such command|unexpected argument|unstable", messages)
         raise HandOver("cargo cannot show its configuration" if is_unable else "")
     tools = {}
-    for name, spelled, origin in re.findall(r"(?m)^build\.(rustc|rustc-wrapper) = (.*?) # (.*)", os.fsdecode(listing)):
+    for name, spelled, origin in re.findall(
+        r"(?m)^build\.(rustc(?:[\w-]*-wrapper)?) = (.*?) # (.*)", os.fsdecode(listing)
+    ):
         # A path in `ROOT/.cargo/config.toml` starts from ROOT.
         root = os.path.dirname(os.path.dirname(origin)) if os.path.isabs(origin) else os.getcwd()
         tools[name] = _from_anywhere(tomllib.loads(f"path = {spelled}")["path"], root)
-    for name in {"rustc", "rustc-wrapper"} - tools.keys():
+    for name in {"rustc", "rustc-wrapper", "rustc-workspace-wrapper"} - tools.keys():
         if value := os.environ.get(f"CARGO_BUILD_{name.upper().replace('-', '_')}"):
             tools[name] = value
     return tools

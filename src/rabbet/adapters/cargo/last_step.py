@@ -12,8 +12,9 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
+from rabbet.adapters.cargo.freshness import wants_profile, watch_profile
 from rabbet.adapters.cargo.linker_line import LinkerLine
 from rabbet.adapters.cargo.lto import backend_for, compile_crates
 from rabbet.adapters.cargo.notices import CargoCommand
@@ -29,6 +30,10 @@ from rabbet.tasks.session import Session, SessionOptions
 from rabbet.tasks.statistics import Fallback, Statistics
 from rabbet.tasks.timeline import Timeline
 from rabbet.toolchain.rust import ask_rustc
+from rabbet.toolchain.tools import Toolchain
+
+if TYPE_CHECKING:
+    from rabbet.adapters.cargo.with_profile import ProfiledLink
 
 
 def run_last_step(
@@ -47,6 +52,8 @@ def run_last_step(
         # If it has failed too, its own message tells the cause.
         if not process.status:
             warn(f"rustc has done the LTO of `{line.name}` itself, without parts or cache: {reason}".replace("\n", " "))
+    if wants_profile() and not process.status:
+        watch_profile(line)
     if (path := os.environ.get("RABBET_STATS")) and not process.status:
         try:
             write_file(path, statistics.report(kind="link", output=line.name))
@@ -62,8 +69,11 @@ def _in_parts(
     rustc = ask_rustc(command[-1])
     line.check(rustc.host)
     linker, output = line.codegen.get("linker", "cc"), ""
+    profiled = _profiled_link(line, rustc.toolchain)
     with (
-        Session(cargo.adapted(SessionOptions.of_command(rustc.toolchain))) as session,
+        Session(
+            cargo.adapted(SessionOptions.of_command(profiled.toolchain if profiled else rustc.toolchain))
+        ) as session,
         # rustc takes only UTF-8 for an argument, which TMPDIR need not be.
         tempfile.TemporaryDirectory(prefix="rabbet-", dir=os.path.abspath(line.values("--out-dir")[-1])) as scratch,
         _standing_in_for(linker, cargo.shim, scratch) as (stand_in, listener),
@@ -82,18 +92,31 @@ def _in_parts(
         while connection := _next_call(listener, process, session):
             with connection, connection.makefile("rb") as request:
                 link = LinkerLine([os.fsdecode(word) for word in request.read().split(b"\0")[:-1]])
-                arguments = link.after_lto(compile_(link.crates()), scratch, folds=backend.merges_functions)
+                if profiled and profiled.steps:
+                    arguments = profiled.arguments_for(link, line, backend, scratch, session)
+                else:
+                    arguments = link.after_lto(compile_(link.crates()), scratch, folds=backend.merges_functions)
                 connection.sendall(b"".join(os.fsencode(word) + b"\0" for word in (linker, *arguments)))
             output = link.output
         if output and process.status:
             raise HandOver("the link of the compiled parts has failed")
         if output:
             tidy_symbols(output)
+            if profiled:
+                profiled.finish(output, session)
         elif not process.status:
             # Without a call of the linker, only a static library is as it should be.
             finish_static_library(line, compile_, rustc, scratch)
         process.finish()
     return process, session.statistics
+
+
+def _profiled_link(line: RustcLine, rusts: Toolchain) -> "ProfiledLink | None":
+    if not wants_profile() or line.kinds == {"staticlib"}:
+        return None
+    from rabbet.adapters.cargo.with_profile import ProfiledLink
+
+    return ProfiledLink(line, rusts)
 
 
 def _next_call(listener: socket.socket, process: RustcProcess, session: Session) -> socket.socket | None:

@@ -31,6 +31,10 @@ class LinkerLine:
             raise HandOver("rustc calls its linker in a way that Rabbet does not know")
         self.output = self._arguments[self._arguments.index("-o") + 1]
 
+    @property
+    def is_for_lld(self) -> bool:
+        return self._chosen_linker().endswith("lld")
+
     def crates(self) -> Crates:
         return Crates(
             [module_in(archives.Member(os.path.basename(path), read_file(path))) for path in self._objects],
@@ -39,7 +43,9 @@ class LinkerLine:
             self._redefined(),
         )
 
-    def after_lto(self, codes: Sequence[bytes | bytearray], scratch: str, *, folds: bool) -> list[str]:
+    def after_lto(
+        self, codes: Sequence[bytes | bytearray], scratch: str, *, folds: bool, last: Sequence[str] = ()
+    ) -> list[str]:
         """With these objects in the place of all modules. Of each library, only its native objects stay."""
         arguments = []
         for word in self._arguments:
@@ -52,6 +58,7 @@ class LinkerLine:
                 arguments.append(word)
         if folds and self._can_fold():
             arguments.append("-Wl,--icf=safe")
+        arguments += last
         if sum(map(len, arguments)) > _LONGEST_LINE:
             return ["@" + write_in(scratch, "arguments", response_file(arguments))]
         return arguments
@@ -69,6 +76,8 @@ class LinkerLine:
 
     def _can_fold(self) -> bool:
         """These linkers heed the compiler's list of the symbols whose addresses matter."""
-        chosen = [word for word in self._arguments if word.startswith(("-fuse-ld=", "--ld-path="))]
         has_chosen_folding = any(re.search(r"(^|,)--?icf\b", word) for word in self._arguments)
-        return bool(chosen) and chosen[-1].endswith(("lld", "mold")) and not has_chosen_folding
+        return self._chosen_linker().endswith(("lld", "mold")) and not has_chosen_folding
+
+    def _chosen_linker(self) -> str:
+        return next((word for word in reversed(self._arguments) if word.startswith(("-fuse-ld=", "--ld-path="))), "")

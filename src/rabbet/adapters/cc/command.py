@@ -187,9 +187,11 @@ class _Command:
 
         self._statistics.output, reason = split_output(job)[1], ""
         output, request = self._statistics.output, self._request
-        layout = request.layout_for(output) if request else None
+        layout = request.steps_for(output) if request else None
         if request and not layout and not request.directory:
-            self._statistics.fall_back(output, "it is not among the programs that the profile has trained")
+            from rabbet.layout.link_requests import NOT_TRAINED
+
+            self._statistics.fall_back(output, NOT_TRAINED)
         if not flags.wants_parts() and not layout:
             self._statistics.fall_back(self._statistics.output, "RABBET_OPTIMIZE is `whole`")
         elif not (linker := os.path.basename(job[0])).startswith("ld.lld"):
@@ -201,7 +203,7 @@ class _Command:
                 self._statistics.add(session.statistics)
                 if run:
                     if request:
-                        request.finish(output)
+                        request.finish(output, layout)
                     self._output += run.output
                     self._messages += os.fsencode(run.messages and f"{run.messages}\n")
                     return ""
@@ -211,7 +213,7 @@ class _Command:
             self._statistics.fall_back(self._statistics.output, reason)
         self._output += self._run_job(job)
         if request and not layout and not flags.wants_parts():
-            request.finish(output)
+            request.finish(output, None)
         return reason
 
     def _run_job(self, job: Job) -> bytes:

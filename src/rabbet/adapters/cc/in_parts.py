@@ -33,7 +33,7 @@ from rabbet.toolchain.spawning import Started
 from rabbet.toolchain.tools import Toolchain, ToolRun
 
 if TYPE_CHECKING:
-    from rabbet.layout.options import LayoutOptions
+    from rabbet.layout.builds import LayoutSteps
 
 
 def new_session(toolchain: Toolchain) -> Session:
@@ -50,7 +50,7 @@ def compile_in_parts(job: Job, route: Route, bitcode: bytes, session: Session) -
     return link_object(LinkLine(objects), UniqueSections(*unique), session.toolchain)
 
 
-def link_in_parts(job: Job, scratch: str, session: Session, layout: "LayoutOptions | None" = None) -> ToolRun | None:
+def link_in_parts(job: Job, scratch: str, session: Session, layout: "LayoutSteps | None" = None) -> ToolRun | None:
     """Do what a job of lld's does. None if it has no bitcode."""
     arguments, output = split_output(job)
     chosen = session.wait(choose_bitcode(arguments, scratch, LEVELS["2"], session))

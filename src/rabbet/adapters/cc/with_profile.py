@@ -6,7 +6,6 @@ from rabbet.builder.options import BuildOptions
 from rabbet.inputs.origins import other_machine_of
 from rabbet.inputs.sources import Format, Input
 from rabbet.layout.builds import LayoutSteps
-from rabbet.layout.options import LayoutOptions
 from rabbet.linker.line import LinkLine
 from rabbet.linker.lto.choosing import ChosenBitcode
 from rabbet.linker.lto.joining import join_bitcode
@@ -19,10 +18,8 @@ Link = Callable[[Sequence[bytes | bytearray], Sequence[str]], ToolRun]
 """Links these objects in the place of the bitcode, with these further arguments."""
 
 
-def link_with_layout(
-    chosen: ChosenBitcode, layout: LayoutOptions, link: Link, output: str, session: Session
-) -> ToolRun:
-    joined, steps = session.wait(join_bitcode(chosen, session)), LayoutSteps(layout)
+def link_with_layout(chosen: ChosenBitcode, steps: LayoutSteps, link: Link, output: str, session: Session) -> ToolRun:
+    joined = session.wait(join_bitcode(chosen, session))
     options = BuildOptions.from_keywords(
         opt_level=chosen.backend.level.name,
         shared=chosen.resolution.options.makes_library,
@@ -33,6 +30,5 @@ def link_with_layout(
     compiled = session.wait(steps.compile_line(LinkLine.of_modules([joined]), options, chosen.backend, session, 0))
     with link_scratch() as scratch:
         run = link([each.code for each in compiled.objects], scratch.arguments_for(steps.last_flags()))
-    if steps.order:
-        steps.order.check(read_file(output))
+    steps.check(read_file(output))
     return run

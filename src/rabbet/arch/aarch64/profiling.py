@@ -15,6 +15,7 @@ LLC_FLAGS = ("-aarch64-enable-compress-jump-tables=false",)
 # The text does not say which extensions each function has.
 ASSEMBLER_FEATURES = "+all"
 TIES_JUMP_TABLES = True
+PROTECTS_ONLY_PAGES = False  # Memory may be tagged, 16 bytes at a time.
 LARGEST_ADDED_BLOCK = 8
 
 _INSTRUCTION_BYTES = 4
@@ -96,6 +97,9 @@ class _Instructions:
         saving = [f"stp {target}, x30, [sp, #-32]!", "stp x16, x17, [sp, #16]"]
         restoring = ["ldp x16, x17, [sp, #16]", "ldr x30, [sp, #8]", "add sp, sp, #32"]
         return [*saving, "bl __rabbet_count_indirect", f"{label}:", *restoring]
+
+    def jump(self, label: str) -> str:
+        return f"b {label}"
 
     def padding(self, size: int) -> str:
         return "\n\t".join(["nop"] * (size // _INSTRUCTION_BYTES))

@@ -10,6 +10,7 @@ from rabbet.arch.machine_blocks import CountedPart, Listing, MappedBlock, Steps
 LLC_FLAGS = ()
 ASSEMBLER_FEATURES = ""
 TIES_JUMP_TABLES = False
+PROTECTS_ONLY_PAGES = True
 LARGEST_ADDED_BLOCK = -1
 
 _SHORT_JUMP = re.compile(r"\b(j[er]?cxz|loop\w*)\s+\$\{\d+:l\}")
@@ -87,6 +88,9 @@ class _Instructions:
     def count_call(self, target: str, label: str) -> list[str]:
         """Nothing below the stack pointer is in use at a call, and nor are the flags."""
         return [f"pushq {target}", "callq __rabbet_count_indirect", f"{label}:"]
+
+    def jump(self, label: str) -> str:
+        return f"jmp {label}"
 
     def padding(self, size: int) -> str:
         return f".nops {size}"

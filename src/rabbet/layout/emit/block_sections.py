@@ -12,6 +12,7 @@ from rabbet.layout.order.plan import FunctionPlan
 CLUSTER_LABEL = re.compile(r"(\S+)\.(?:cold|eh|__part\.\d+):")
 
 _LOOP_ALIGNMENT = "\t.p2align\t4"
+_LINE_BITS = 6
 
 
 def directives_for(plans: Iterable[tuple[str, FunctionPlan]]) -> str:
@@ -31,7 +32,7 @@ def directives_for(plans: Iterable[tuple[str, FunctionPlan]]) -> str:
 def with_planned_padding(assembly: str, plans: Mapping[str, FunctionPlan]) -> str:
     """`plans` are by symbol."""
     lines = assembly.split("\n")
-    _align_loops(lines, plans)
+    _align_blocks(lines, plans)
     _keep_landing_pads_off_zero(lines)
     return "\n".join(lines)
 
@@ -65,18 +66,29 @@ def _keeps_order(function: MappedFunction, plan: FunctionPlan, largest_added: in
     return len(function.clusters) >= sum(not original.isdisjoint(planned) for planned in plan.clusters)
 
 
-def _align_loops(lines: list[str], plans: Mapping[str, FunctionPlan]) -> None:
+def _align_blocks(lines: list[str], plans: Mapping[str, FunctionPlan]) -> None:
     """Replace the alignments that llc chose for its own order with the plan's."""
     for listing in read_listings(lines):
-        if plan := plans.get(_symbol_before(lines, listing.blocks[0].line)):
+        declaration, symbol = _declaration_before(lines, listing.blocks[0].line)
+        if plan := plans.get(symbol):
+            alignments = _alignments_of(plan)
+            if listing.blocks[0].id in dict(plan.stretches):
+                lines[declaration] = f"\t.p2align\t{_LINE_BITS}\n{lines[declaration]}"
             for block in listing.blocks[1:]:
                 line = block.line - 1
                 while lines[line].startswith((".Ltmp", " ")):
                     line -= 1
                 if lines[line].startswith("\t.p2align") and lines[line - 1].startswith(".LBB_END"):
                     lines[line] = ""
-                if block.id in plan.aligned and (lines[line].startswith(".LBB_END") or not lines[line]):
-                    lines[line] += f"\n{_LOOP_ALIGNMENT}"
+                if block.id in alignments and (lines[line].startswith(".LBB_END") or not lines[line]):
+                    lines[line] += f"\n{alignments[block.id]}"
+
+
+def _alignments_of(plan: FunctionPlan) -> dict[int, str]:
+    """A stretch moves to the start of a line of the cache only if it then takes one line fewer."""
+    most_padding = {block: (size - 1) % (1 << _LINE_BITS) for block, size in plan.stretches}
+    to_lines = {block: f"\t.p2align\t{_LINE_BITS}, , {most}" for block, most in most_padding.items() if most}
+    return dict.fromkeys(plan.aligned, _LOOP_ALIGNMENT) | to_lines
 
 
 def _keep_landing_pads_off_zero(lines: list[str]) -> None:
@@ -91,7 +103,8 @@ def _keep_landing_pads_off_zero(lines: list[str]) -> None:
             is_at_start = True
 
 
-def _symbol_before(lines: Sequence[str], line: int) -> str:
+def _declaration_before(lines: Sequence[str], line: int) -> tuple[int, str]:
+    """The line of the function's `.type`, and its symbol."""
     while not (found := re.fullmatch(r'\t\.type\t"?(.*?)"?,@function.*', lines[line])) or found[1].endswith("$local"):
         line -= 1
-    return found[1]
+    return line, found[1]

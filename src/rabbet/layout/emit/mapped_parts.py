@@ -1,25 +1,33 @@
 """Generating each optimized part: once with an address map, and from there with counters or in a planned order."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 from rabbet.builder.model import CompiledModule, part_name
 from rabbet.codegen.backend import LibraryBackend
+from rabbet.layout.address_map import MappedFunction, read_address_map
 from rabbet.layout.emit import tasks
+from rabbet.layout.profile.counts import Key
 from rabbet.tasks.flows import Flow, Promise
 from rabbet.tasks.session import Session
 from rabbet.tasks.task import Task
 
 
-class MappedPart(NamedTuple):
+@dataclass(frozen=True)
+class MappedPart:
     """A part's object, beside the bitcode from which it can be generated again."""
 
     module: CompiledModule
     """From the `DeferringBackend`, so its parts are still bitcode."""
     module_number: int
     position: int
+    bitcode: bytes
     code: bytes = b""
+
+    @cached_property
+    def functions(self) -> dict[Key, MappedFunction]:
+        return {function.key: function for function in read_address_map(self.code)}
 
 
 class PartGenerator:
@@ -30,7 +38,7 @@ class PartGenerator:
 
     def map_parts(self, modules: Sequence[CompiledModule], first_number: int) -> Promise[list[MappedPart]]:
         numbered = enumerate(modules, first_number)
-        parts = (MappedPart(module, number, at) for number, module in numbered for at in range(len(module.parts)))
+        parts = (MappedPart(module, number, *part) for number, module in numbered for part in enumerate(module.parts))
         return self._session.gather(self.generate(part, tasks.map_part) for part in parts)
 
     def add_counters(self, parts: Sequence[MappedPart]) -> Promise[list[MappedPart]]:
@@ -40,7 +48,7 @@ class PartGenerator:
         self, part: MappedPart, call: Callable[..., bytes], *arguments: object, names: tuple[str, ...] = ()
     ) -> Flow[MappedPart]:
         """The part, with the code that `call` makes of its bitcode. `names` are its functions, for the statistics."""
-        module, backend, bitcode = part.module, self._backend, part.module.parts[part.position]
+        module, backend, bitcode = part.module, self._backend, part.bitcode
         # No key covers the files that assembly text includes, and no other machine has them.
         if reads_files := part.position in module.reading_files:
             backend = backend.searching(self._include_dirs)
@@ -53,7 +61,7 @@ class PartGenerator:
             module.counts.recompiled.setdefault(part.position, names)
             return (yield from self._session.run(task._replace(key=key or b"")))
 
-        return part._replace(code=(yield from self._session.cached(key, generate_anew())))
+        return replace(part, code=(yield from self._session.cached(key, generate_anew())))
 
 
 def with_objects(modules: Sequence[CompiledModule], parts: Sequence[MappedPart]) -> list[CompiledModule]:

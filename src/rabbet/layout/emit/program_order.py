@@ -1,8 +1,8 @@
-"""Applying a profile to a program: planning the order of its hot code, generating that, and checking the link."""
+"""Laying a program out: planning the order of its hot code, generating that, and checking the link."""
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from rabbet import arch
@@ -12,20 +12,19 @@ from rabbet.cutter.promoted_names import numbered
 from rabbet.layout.address_map import MappedFunction, read_address_map
 from rabbet.layout.emit import tasks
 from rabbet.layout.emit.block_sections import follows
+from rabbet.layout.emit.hot_variables import hot_variables
 from rabbet.layout.emit.mapped_parts import MappedPart, PartGenerator
 from rabbet.layout.options import LayoutTransforms
 from rabbet.layout.order.plan import FunctionPlan, ProgramPlan, order_blocks, plan_program
 from rabbet.layout.profile.counts import FunctionCounts, Key
-from rabbet.layout.profile.file import Profile
 from rabbet.linker.line import LinkLine, Object
 from rabbet.llvm.module import UNORDERED_SECTIONS
 from rabbet.system import elf
-from rabbet.system.errors import RabbetError, UsageError, warn
+from rabbet.system.errors import warn
 from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session
 from rabbet.tasks.task import Task
 
-_LEAST_SHARE_KNOWN = 0.1
 _ORDERING_TASKS = 16
 _OWN_SECTION = re.compile(r"\.text\.(?:(?:hot|unlikely|startup|exit|unknown)\.)?(.+)")
 # The address that debug info has for a folded function. With lld's zero, they all overlap there. -1 is what LLVM's
@@ -36,63 +35,56 @@ _TOMBSTONES = {"info": -1, "addr": -1, "rnglists": -1, "loclists": -1, "ranges":
 class ProgramOrder:
     """The plan for one link. It grows with each `lay_out`, since bitcode from archives comes in a second round."""
 
-    def __init__(self, profile: Profile | str, features: LayoutTransforms) -> None:
-        if not isinstance(profile, Profile | str):
-            raise UsageError(f"profile takes a path or a rabbet.Profile, not {profile!r}")
-        self._name = profile if isinstance(profile, str) else "the profile"
-        self.profile = Profile.load(profile) if isinstance(profile, str) else profile
+    def __init__(self, features: LayoutTransforms) -> None:
         self.plan = ProgramPlan({}, [])
-        self._features = features
-        self._seen: list[Key] = []
-        """Every function that has been compiled, hot or not."""
+        self._features, self._variables = features, list[str]()
         self._symbols: dict[Key, list[str]] = {}
         """What the linker calls each planned function. Several modules may have a local one with the same key."""
 
     def lay_out(
-        self, parts: Sequence[MappedPart], generator: PartGenerator, session: Session
+        self,
+        parts: Sequence[MappedPart],
+        counts: Mapping[Key, FunctionCounts],
+        generator: PartGenerator,
+        session: Session,
     ) -> Flow[list[MappedPart]]:
         """The same parts. Those with hot functions are generated again, in the planned order."""
-        maps = [read_address_map(part.code) for part in parts]
-        functions = [function for in_part in maps for function in in_part]
-        keys = [function.key for function in functions]
-        self._seen += keys
-        self._check_blocks(functions, keys)
-        pinned = {name for part, in_part in zip(parts, maps, strict=True) for name in _pinned(in_part, part.code)}
-        movable = dict.fromkeys(key for key in keys if key[0] not in pinned and key not in self.plan.functions)
-        hot = [counts for counts in map(self.profile.functions.get, movable) if counts and counts.runs]
+        functions = {key: function for part in parts for key, function in part.functions.items()}
+        pinned = {name for part in parts for name in _pinned(part.functions.values(), part.code)}
+        movable = (key for key in functions if key[0] not in pinned and key not in self.plan.functions)
+        hot = [each for each in map(counts.get, movable) if each and each.runs]
         ties_tables = any(_profiling_of(part.code).TIES_JUMP_TABLES for part in parts[:1])
-        tied = {key: _around_jump_tables(each) for key, each in zip(keys, functions, strict=True) if ties_tables}
+        tied = {key: _around_jump_tables(function) for key, function in functions.items() if ties_tables}
         plan = plan_program(hot, (yield from _order_blocks(hot, session)), self._features, tied)
         self.plan = ProgramPlan(self.plan.functions | plan.functions, self.plan.order + plan.order)
 
-        hot_names = {
-            counts.name for counts in hot
-        }  # `function.key` hashes the control-flow graph, so filter by name first.
-
-        def generate(part: MappedPart, in_part: list[MappedFunction]) -> Flow[MappedPart]:
+        def generate(part: MappedPart) -> Flow[MappedPart]:
             plans: dict[str, FunctionPlan] = {}
-            for function in in_part:
-                if function.name in hot_names and (key := function.key) in plan.functions:
+            for key, function in part.functions.items():
+                if key in plan.functions:
                     plans[function.symbol] = plan.functions[key]
                     self._symbols.setdefault(key, []).append(numbered(function.symbol, part.module_number))
             if not plans:
                 return part
-            names = tuple(function.name for function in in_part)
+            names = tuple(name for name, _ in part.functions)
             return (yield from generator.generate(part, tasks.lay_out_part, plans, names=names))
 
-        return (yield from session.gather(map(generate, parts, maps)))
+        generating = session.gather(map(generate, parts))
+        self._variables += hot_variables(parts, counts)
+        return (yield from generating)
 
     def link_flags(self) -> LinkLine:
         """What makes lld fold identical code, and keep the planned order."""
         names = (_cluster_symbol(symbol, n) for key, n in self.plan.order for symbol in self._symbols[key])
-        listing = "".join(f"{name}\n" for name in dict.fromkeys(names)).encode("utf-8", "surrogateescape")
+        listing = "".join(f"{name}\n" for name in dict.fromkeys([*names, *self._variables])).encode(
+            "utf-8", "surrogateescape"
+        )
         tombstones = (f"-zdead-reloc-in-nonalloc=.debug_{name}={value % 2**64}" for name, value in _TOMBSTONES.items())
         flags = ("--icf=safe", *tombstones, "--no-warn-symbol-ordering", "--symbol-ordering-file")
         return LinkLine.of_flags(flags) + LinkLine([Object("the order of symbols", listing)])
 
     def check(self, linked: bytes) -> None:
-        """Refuse a profile that does not fit the program, and warn if the linker has not kept the planned order."""
-        self._check_fit()
+        """Warn if the linker has not kept the planned order."""
         # Functions that the linker has folded, or taken from elsewhere, are left out.
         found: dict[str, list[MappedFunction]] = {}
         for function in read_address_map(linked):
@@ -105,30 +97,6 @@ class ProgramOrder:
         if (misplaced := sum(a > b for a, b in itertools.pairwise(starts))) > len(starts) // 10 + 1:
             warn(f"the linker has not kept the planned order of functions in {misplaced} places; check the -Wl flags")
 
-    def _check_blocks(self, functions: Sequence[MappedFunction], keys: Sequence[Key]) -> None:
-        for function, key in zip(functions, keys, strict=True):
-            if (counts := self.profile.functions.get(key)) and counts.blocks != FunctionCounts.empty(function).blocks:
-                raise RabbetError(f"{self._name}: the profile is damaged at '{function.name}'; record it again")
-
-    def _check_fit(self) -> None:
-        keys, known, ran = self._seen, self.profile.functions, {counts.name for counts in self.profile.hottest()}
-        if not ran:
-            raise RabbetError(
-                f"{self._name}: the profile has no counts; record it again, with a workload (functions with patchable "
-                "entries, and some others, are never counted: see docs/tuning.md)"
-            )
-        fitting = [key for key in keys if key in known]
-        if len(fitting) < len(keys) * _LEAST_SHARE_KNOWN or not any(known[key].runs for key in fitting):
-            raise RabbetError(
-                f"{self._name}: the profile is of another program, of other options or another LLVM, or all that ran "
-                f"has changed: it fits {len(fitting)} of {len(keys)} functions; record it again"
-            )
-        if stale := {name for name, fingerprint in keys if name in ran and (name, fingerprint) not in known}:
-            warn(
-                f"{self._name}: the profile is stale for {len(stale)} of the {len(ran)} functions that ran, such as "
-                f"'{min(stale)}'; they have changed, and keep the compiler's order"
-            )
-
 
 def _order_blocks(hot: list[FunctionCounts], session: Session) -> Flow[dict[Key, list[int]]]:
     """In workers. The functions are dealt out by size, so that the tasks take about as long as each other."""
@@ -138,7 +106,7 @@ def _order_blocks(hot: list[FunctionCounts], session: Session) -> Flow[dict[Key,
     return {key: order for orders in found for key, order in orders.items()}
 
 
-def _pinned(functions: Sequence[MappedFunction], code: bytes) -> Iterator[str]:
+def _pinned(functions: Iterable[MappedFunction], code: bytes) -> Iterator[str]:
     """The names of an object's functions that must stay where they are."""
     symbols = {name for name, _, _ in elf.function_symbols(code)}
     for function in functions:

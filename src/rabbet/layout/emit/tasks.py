@@ -10,7 +10,7 @@ from rabbet import arch
 from rabbet.arch.interface import Architecture
 from rabbet.codegen import llc
 from rabbet.codegen.backend import LibraryBackend
-from rabbet.layout.address_map import read_address_map
+from rabbet.layout.address_map import read_address_map, with_stable_hashes
 from rabbet.layout.emit import line_tables
 from rabbet.layout.emit.assembler import NotAssembled, assemble
 from rabbet.layout.emit.block_sections import CLUSTER_LABEL, directives_for, follows, with_planned_padding
@@ -28,8 +28,8 @@ from rabbet.system import elf
 from rabbet.system.errors import ModuleError, warn
 from rabbet.toolchain.tools import Toolchain
 
-_MAPPED = ("-function-sections", "-basic-block-address-map", "-addrsig")
-_SUCCESSORS = "-pgo-analysis-map=br-prob"
+_MAPPED = ("-function-sections", "-basic-block-address-map", "-emit-bb-hash", "-addrsig")
+_SUCCESSORS = "-pgo-analysis-map=func-entry-count,bb-freq,br-prob"
 # With these attributes, a function's first bytes or its place mean something to the program.
 _FIXED_ENTRIES = {"patchable-function-entry", "patchable-function", "fentry-call", "split-stack"}
 _FIXED_ENTRIES |= {"function-instrument", "xray-instruction-threshold"}
@@ -85,12 +85,12 @@ def _architecture_for(triple: str) -> Architecture:
     raise ModuleError(f"it is for {triple}, and profiles are only for Linux on {arch.titles()}")
 
 
-def _architecture_of(bitcode: bytes) -> Architecture:
+def architecture_of(bitcode: bytes) -> Architecture:
     return _architecture_for(bitstream.triple_of(bitcode))
 
 
 def _flags_for(backend: LibraryBackend, bitcode: bytes) -> list[str]:
-    return [*backend.flags, *_architecture_of(bitcode).load_profiling().LLC_FLAGS]
+    return [*backend.flags, *architecture_of(bitcode).load_profiling().LLC_FLAGS]
 
 
 def _named_by_assembly(module: Module, bitcode: bytes) -> list[str]:
@@ -104,7 +104,7 @@ def map_part(backend: LibraryBackend, bitcode: bytes, toolchain: Toolchain) -> b
     """The part's object, with an address map."""
     try:
         flags = [*_flags_for(backend, bitcode), *_MAPPED, _SUCCESSORS, llc.OBJECT]
-        return llc.compile_bitcode(bitcode, backend.level.code_generation, flags, toolchain)
+        return with_stable_hashes(llc.compile_bitcode(bitcode, backend.level.code_generation, flags, toolchain))
     except ModuleError as error:
         if leaving := [each.name for each in _traits_of(bitcode).values() if _TO_TEXT.search(each.assembly)]:
             raise ModuleError(
@@ -116,13 +116,13 @@ def map_part(backend: LibraryBackend, bitcode: bytes, toolchain: Toolchain) -> b
 
 def instrument_part(backend: LibraryBackend, bitcode: bytes, mapped: bytes, toolchain: Toolchain) -> bytes:
     """The part's object, with counters. `mapped` is from `map_part`."""
-    text = _print_part(backend, bitcode, toolchain)
+    text = print_part(backend, bitcode, toolchain)
     if (holder := _holder_of_assembly(bitcode)) and not _survives_as_text(holder, text, mapped, toolchain):
         return mapped
     fixed = {symbol for symbol, function in _traits_of(bitcode).items() if function.is_fixed}
-    architecture = _architecture_of(bitcode)
+    architecture = architecture_of(bitcode)
     counted = add_counters(text, read_address_map(mapped), fixed, architecture.load_profiling())
-    return assemble(counted, architecture, toolchain)
+    return with_stable_hashes(assemble(counted, architecture, toolchain))
 
 
 def lay_out_part(
@@ -131,9 +131,9 @@ def lay_out_part(
     """The part's object, with the functions of these symbols laid out as planned."""
     if holder := _holder_of_assembly(bitcode):
         mapped = map_part(backend, bitcode, toolchain)
-        if not _survives_as_text(holder, _print_part(backend, bitcode, toolchain), mapped, toolchain):
+        if not _survives_as_text(holder, print_part(backend, bitcode, toolchain), mapped, toolchain):
             return mapped
-    functions, architecture = _traits_of(bitcode), _architecture_of(bitcode)
+    functions, architecture = _traits_of(bitcode), architecture_of(bitcode)
     plans = {
         # A copy of assembly text would define its labels twice.
         symbol: plan._replace(clones=[]) if functions[symbol].assembly else plan
@@ -158,10 +158,10 @@ def lay_out_part(
     for function in read_address_map(code):
         if (plan := plans.get(function.symbol)) and not follows(function, plan, architecture.load_profiling()):
             raise ModuleError(f"internal error (llc has not laid '{function.name}' out as planned); please report it")
-    return code
+    return with_stable_hashes(code)
 
 
-def _print_part(backend: LibraryBackend, bitcode: bytes, toolchain: Toolchain) -> str:
+def print_part(backend: LibraryBackend, bitcode: bytes, toolchain: Toolchain) -> str:
     """What `map_part` generates, as text."""
     return _as_text(backend, bitcode, [*_MAPPED, _SUCCESSORS], toolchain)
 

@@ -1,4 +1,4 @@
-"""Ordering pieces of code by the ext-TSP score, of Newell and Pupyrev. Plain data.
+"""Ordering a function's blocks by the ext-TSP score, of Newell and Pupyrev. Plain data.
 
 An edge earns its whole weight if its target follows its source directly, and a tenth of that, fading with distance, if
 the target is merely near. Each piece starts as a chain of its own. The two chains whose merging gains most are merged,
@@ -11,7 +11,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 _NEAR_SHARE = 0.1
-_LONGEST_CUT_ANYWHERE, _LONGEST_CUT = 12, 256
+# In bytes, beyond which nothing is near.
+_FORWARD, _BACKWARD = 1024, 640
+_LONGEST_CUT_ANYWHERE, _LONGEST_CUT = 4, 64
 
 
 class Edge(NamedTuple):
@@ -25,41 +27,29 @@ class Edge(NamedTuple):
     """The distance from the branch to the end of the source."""
 
 
-class Windows(NamedTuple):
-    """The distances in bytes, forwards and backwards, beyond which nothing is near."""
-
-    forward: int
-    backward: int
-
-
-WITHIN_FUNCTIONS, ACROSS_FUNCTIONS = Windows(1024, 640), Windows(4096, 4096)
-
-
-def score(order: Iterable[int], sizes: Sequence[int], edges: Iterable[Edge], windows: Windows) -> float:
+def score(order: Iterable[int], sizes: Sequence[int], edges: Iterable[Edge]) -> float:
     starts, address = {}, 0
     for piece in order:
         starts[piece] = address
         address += sizes[piece]
-    total, (forward, backward) = 0.0, windows
+    total = 0.0
     for source, target, weight, may_fall_through, offset in edges:
         distance = starts[target] - starts[source] - sizes[source] + offset
         if distance == 0 and may_fall_through:
             total += weight
-        elif -backward < distance < forward:
-            total += weight * _NEAR_SHARE * (1 - distance / (forward if distance > 0 else -backward))
+        elif -_BACKWARD < distance < _FORWARD:
+            total += weight * _NEAR_SHARE * (1 - distance / (_FORWARD if distance > 0 else -_BACKWARD))
     return total
 
 
-def best_order(
-    sizes: Sequence[int], heats: Sequence[float], edges: Sequence[Edge], windows: Windows, *, is_function: bool
-) -> list[int]:
-    """No size may be zero. In a function, piece 0 is the entry, and stays first."""
+def best_order(sizes: Sequence[int], heats: Sequence[float], edges: Sequence[Edge]) -> list[int]:
+    """No size may be zero. Piece 0 is the entry, and stays first."""
     without_loops = [edge for edge in edges if edge.source != edge.target]
-    chains = _Merger(sizes, without_loops, windows, is_function=is_function).merge_all()
+    chains = _Merger(sizes, without_loops).merge_all()
 
     def rank(chain: list[int]) -> tuple[bool, float, int]:
         density = sum(heats[piece] for piece in chain) / sum(sizes[piece] for piece in chain)
-        return not (is_function and chain[0] == 0), -density, chain[0]
+        return chain[0] != 0, -density, chain[0]
 
     return [piece for chain in sorted(chains, key=rank) for piece in chain]
 
@@ -67,8 +57,8 @@ def best_order(
 class _Merger:
     """Merges chains of pieces, always the two that gain the most. A merged chain gets a new number."""
 
-    def __init__(self, sizes: Sequence[int], edges: list[Edge], windows: Windows, *, is_function: bool) -> None:
-        self._sizes, self._windows, self._is_function = sizes, windows, is_function
+    def __init__(self, sizes: Sequence[int], edges: list[Edge]) -> None:
+        self._sizes = sizes
         self._chains = {piece: [piece] for piece in range(len(sizes))}
         self._inner: dict[int, list[Edge]] = {piece: [] for piece in self._chains}
         self._scores = dict.fromkeys(self._chains, 0.0)
@@ -117,19 +107,19 @@ class _Merger:
 
     def _best_merge(self, first: int, second: int) -> tuple[float, list[int]]:
         between, best = self._between[first][second], (0.0, list[int]())
-        has_entry = self._is_function and 0 in (self._chains[first][0], self._chains[second][0])
+        has_entry = 0 in (self._chains[first][0], self._chains[second][0])
         for cut, whole in ((first, second), (second, first)):
             for order, is_cut in self._arrangements(self._chains[cut], self._chains[whole], between):
                 if order[0] == 0 or not has_entry:
                     # Cutting a chain changes the score of its inner edges too.
                     edges, before = (between + self._inner[cut], self._scores[cut]) if is_cut else (between, 0.0)
-                    gain = score(order, self._sizes, edges, self._windows) - before
+                    gain = score(order, self._sizes, edges) - before
                     best = (gain, order) if gain > best[0] + 1e-9 else best
         return best
 
     def _arrangements(self, cut: list[int], whole: list[int], between: list[Edge]) -> Iterator[tuple[list[int], bool]]:
         yield cut + whole, False
-        if not self._is_function or len(cut) > _LONGEST_CUT:
+        if len(cut) > _LONGEST_CUT:
             return
         places = set(range(1, len(cut)) if len(cut) <= _LONGEST_CUT_ANYWHERE else ())
         places.update(cut.index(edge.source) + 1 for edge in between if edge.target == whole[0])

@@ -8,15 +8,19 @@ from typing import NamedTuple
 
 from rabbet.arch.machine_blocks import JUMPS_INDIRECTLY, LANDING_PAD, RETURNS, TAIL_CALLS
 from rabbet.layout.options import LayoutTransforms
-from rabbet.layout.order.ext_tsp import ACROSS_FUNCTIONS, WITHIN_FUNCTIONS, Edge, best_order
+from rabbet.layout.order.call_chains import order_by_calls
+from rabbet.layout.order.ext_tsp import Edge, best_order
 from rabbet.layout.profile.counts import FunctionCounts, Key
 
 # Every further cluster costs frame information, and long jumps to and from it.
 _SMALLEST_DIVIDED, _SMALLEST_PIECE = 2048, 512
 _LARGEST_CLONE = 48
 # As shares of all runs of all blocks.
-_WORTH_A_CLONE, _WORTH_ALIGNING = 2e-5, 1e-5
+_WORTH_A_CLONE, _WORTH_ALIGNING, _WORTH_A_LINE = 2e-5, 1e-5, 1e-6
 _TURNS_OF_A_LOOP = 4
+_WORTH_AN_INDIRECT_EDGE = 1e-3
+# Of the runs of a stretch's first block: the most that may come through its padding, and the fewest that must go on.
+_FALLING_IN, _GOING_ON = 1 / 20, 1 / 3
 
 
 class FunctionPlan(NamedTuple):
@@ -27,6 +31,9 @@ class FunctionPlan(NamedTuple):
     clones: list[tuple[int, int]]
     """Pairs of a block and the target of its jump. A copy of the target takes the jump's place."""
     aligned: list[int]
+    """The heads of its hot loops."""
+    stretches: Sequence[tuple[int, int]] = ()
+    """Hot blocks that are jumped to or called, each with the bytes that mostly run straight on from there."""
 
 
 class ProgramPlan(NamedTuple):
@@ -50,9 +57,12 @@ def order_blocks(counts: FunctionCounts) -> list[int]:
             weight = times * 1.05 if ways_out[source] == 1 else times
             may_fall_through = not hot[numbers[source]].flags & JUMPS_INDIRECTLY
             edges.append(Edge(numbers[source], numbers[target], weight, may_fall_through))
+    # An interpreter has thousands of indirect edges, and most are too light to be worth the time.
+    least = _WORTH_AN_INDIRECT_EDGE * sum(edge.weight for edge in edges if not edge.may_fall_through)
+    edges = [edge for edge in edges if edge.may_fall_through or edge.weight > least]
     sizes = [max(block.size, 1) for block in hot]
     heats = [counts.runs[block.id] * size for block, size in zip(hot, sizes, strict=True)]
-    return [hot[number].id for number in best_order(sizes, heats, edges, WITHIN_FUNCTIONS, is_function=True)]
+    return [hot[number].id for number in best_order(sizes, heats, edges)]
 
 
 def plan_for_all(hot: list[FunctionCounts]) -> ProgramPlan:
@@ -92,7 +102,11 @@ def plan_program(
     for counts in hot:
         own = clusters[counts.key]
         clones = _clones(counts, own, total * _WORTH_A_CLONE) if features.clone_paths else []
-        functions[counts.key] = FunctionPlan(own, clones, _loop_heads(counts, own, total * _WORTH_ALIGNING))
+        heads, stretches = (
+            _loop_heads(counts, own, total * _WORTH_ALIGNING),
+            _stretches(counts, own, total * _WORTH_A_LINE),
+        )
+        functions[counts.key] = FunctionPlan(own, clones, heads, stretches)
         placed_already = set(own[0])
         own[0] += (block for block in tied.get(counts.key, ()) if block not in placed_already)
     return ProgramPlan(functions, [(key, clusters[key].index(cluster)) for key, cluster in placed])
@@ -132,7 +146,7 @@ def _order_pieces(pieces: Sequence[tuple[FunctionCounts, list[int]]]) -> list[in
         for source, target, times in (*jumps, *calls):
             if (place := places.get((counts.key, source))) and target is not None:
                 edges.append(Edge(place[0], target, times, may_fall_through=False, offset=place[1]))
-    return best_order(sizes, heats, edges, ACROSS_FUNCTIONS, is_function=False)
+    return order_by_calls(sizes, heats, edges)
 
 
 def _clones(counts: FunctionCounts, clusters: list[list[int]], least: float) -> list[tuple[int, int]]:
@@ -164,3 +178,17 @@ def _loop_heads(counts: FunctionCounts, clusters: list[list[int]], least: float)
             if backwards[block] > max(least, _TURNS_OF_A_LOOP * counts.edges[previous, block]):
                 heads.append(block)
     return heads
+
+
+def _stretches(counts: FunctionCounts, clusters: list[list[int]], least: float) -> list[tuple[int, int]]:
+    sizes, found = {block.id: block.size for block in counts.blocks}, []
+    for cluster in clusters:
+        for at, head in enumerate(cluster):
+            if (runs := counts.runs[head]) > least and (
+                not at or counts.edges[cluster[at - 1], head] < runs * _FALLING_IN
+            ):
+                end = at + 1
+                while end < len(cluster) and counts.edges[cluster[end - 1], cluster[end]] > runs * _GOING_ON:
+                    end += 1
+                found.append((head, sum(sizes[block] for block in cluster[at:end])))
+    return found

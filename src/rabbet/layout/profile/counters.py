@@ -94,6 +94,10 @@ def _derive_counts(
             elif kind == Step.INDIRECT_CALL:
                 for callee, times in indirect_calls.get(base + subject, ()):
                     counts.calls[block.id, callee] += times
+            elif kind == Step.RARE_JUMP:
+                counts.edges[block.id, subject] += counters[base + behind[0]]
+                arriving[subject] += counters[base + behind[0]]
+                here = max(here - counters[base + behind[0]], 0)
             elif kind in (Step.JUMP, Step.CALL):
                 staying = counters[base + behind[0]] if behind else 0
                 leaving = max(here - staying, 0)  # Threads lose some counts.

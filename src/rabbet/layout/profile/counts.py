@@ -17,6 +17,12 @@ class ProfiledBlock(NamedTuple):
     id: int
     size: int
     flags: int
+    hash: int = 0
+    """Zero in a profile of version 1."""
+
+    @classmethod
+    def all_of(cls, function: MappedFunction) -> list[Self]:
+        return [cls(block.id, block.size, block.flags, block.hash) for block in function.blocks]
 
 
 class FunctionCounts(NamedTuple):
@@ -34,8 +40,7 @@ class FunctionCounts(NamedTuple):
 
     @classmethod
     def empty(cls, function: MappedFunction) -> Self:
-        blocks = [ProfiledBlock(block.id, block.size, block.flags) for block in function.blocks]
-        return cls(function.name, function.fingerprint, blocks, Counter(), Counter(), Counter())
+        return cls(function.name, function.fingerprint, ProfiledBlock.all_of(function), Counter(), Counter(), Counter())
 
     @property
     def key(self) -> Key:
@@ -45,6 +50,9 @@ class FunctionCounts(NamedTuple):
     def heat(self) -> int:
         """The bytes of its code that have been executed, repeats included."""
         return sum(self.runs[block.id] * max(block.size, 1) for block in self.blocks) if self.runs else 0
+
+    def has_blocks_of(self, function: MappedFunction) -> bool:
+        return [block[:3] for block in self.blocks] == [(each.id, each.size, each.flags) for each in function.blocks]
 
     def plus(self, other: Self, weight: float = 1) -> Self:
         def added(mine: Counter[T], theirs: Counter[T]) -> Counter[T]:

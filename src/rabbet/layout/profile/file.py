@@ -1,5 +1,6 @@
 """A profile, and its file. `docs/tuning.md` has the format; `runtimes/live_counts.h` writes it too."""
 
+import copy
 import json
 import os
 import struct
@@ -7,11 +8,13 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+from rabbet.layout.profile import ir_graphs
 from rabbet.layout.profile.counters import tally, tally_live
 from rabbet.layout.profile.counts import FunctionCounts, Key, ProfiledBlock
 from rabbet.layout.profile.live import Counted, LiveProgram, read_live_programs
+from rabbet.layout.profile.misses import Miss
 from rabbet.layout.profile.times import Times
 from rabbet.system.arguments import as_text
 from rabbet.system.errors import RabbetError, UsageError, cannot
@@ -25,11 +28,21 @@ _SECTION = struct.Struct("<8sQ")
 _OLDER_HEAD = _MAGIC + b"1"
 _COUNTERS, _COUNTS, _IR, _END = (tag.ljust(8, b"\0") for tag in (b"counters", b"counts", b"ir", b"end"))
 _PROGRAM, _SLOT, _TIMES, _NAMES = (tag.ljust(8, b"\0") for tag in (b"program", b"slot", b"times", b"names"))
+_GRAPHS, _OWNERS, _MISSES = (tag.ljust(8, b"\0") for tag in (b"graphs", b"owners", b"misses"))
 _LEAST_SHARE_IN_COMMON = 0.1
 _MOST_WEIGHT = 1e12
 
 Sections = list[tuple[bytes, memoryview]]
 """Each one's tag and payload."""
+
+
+class Owned(NamedTuple):
+    """The part of a profile that is of one program or library."""
+
+    modules: list[str]
+    """By their digests."""
+    functions: list[str]
+    """Those that have run, by their fingerprints."""
 
 
 class Profile:
@@ -44,6 +57,12 @@ class Profile:
         """What it was made from: `counters`, `branches` or `samples`."""
         self.ir_counts = ir_counts
         """LLVM's own profile, which the program was optimized with before it was counted."""
+        self.ir_modules: list[ir_graphs.IrModule] = []
+        """What those counts are of."""
+        self.misses: list[Miss] = []
+        """The instructions that have missed a cache."""
+        self.owners: dict[str, Owned] = {}
+        """By the names in `programs`."""
         self.programs: list[str] = []
         """From `tune --build`: the names of the programs and libraries that have trained."""
         self.times: Times | None = None
@@ -63,6 +82,15 @@ class Profile:
         return cls(functions, [source])
 
     @classmethod
+    def from_misses(cls, records: str | os.PathLike[str], binary: str | os.PathLike[str]) -> Self:
+        """`records` is callgrind's output, or perf's samples of cache misses. `binary` may also be a tuned one."""
+        from rabbet.layout.profile.miss_import import import_misses
+
+        profile = cls([], ["misses"])
+        profile.misses = import_misses(as_text("records", records), as_text("binary", binary))
+        return profile
+
+    @classmethod
     def merge(cls, profiles: Sequence["Profile"], weights: Sequence[float] | None = None) -> Self:
         """Add profiles up, each times its weight."""
         weights = [1] * len(profiles) if weights is None else weights
@@ -71,14 +99,17 @@ class Profile:
         if not all(isinstance(weight, int | float) and 0 < weight <= _MOST_WEIGHT for weight in weights):
             raise UsageError(f"weights must be positive numbers up to {_MOST_WEIGHT:g}, not {list(weights)}")
         _check_related(profiles)
-        if len({profile.ir_counts for profile in profiles}) > 1:
+        counted = [profile for profile in profiles if profile.functions] or profiles
+        if len({profile.ir_counts for profile in counted}) > 1:
             raise RabbetError(
                 "these profiles are of builds that were optimized with different counts, and so of different code; "
                 "tune once, with a training command that runs all the workloads"
             )
         pairs = zip(profiles, weights, strict=True)
         scaled = (each.cleared().plus(each, weight) for one, weight in pairs for each in one.functions.values())
-        merged = cls(scaled, (source for profile in profiles for source in profile.sources), profiles[0].ir_counts)
+        merged = cls(scaled, (source for profile in profiles for source in profile.sources), counted[0].ir_counts)
+        merged.ir_modules, merged.owners = counted[0].ir_modules, counted[0].owners
+        merged.misses = [miss for profile in profiles for miss in profile.misses]
         merged.programs = sorted({name for profile in profiles for name in profile.programs})
         return merged
 
@@ -87,6 +118,12 @@ class Profile:
         sections = [(_COUNTS, zlib.compress(json.dumps({"sources": self.sources, "functions": functions}).encode()))]
         if self.ir_counts:
             sections.append((_IR, self.ir_counts))
+        if self.ir_modules:
+            sections.append((_GRAPHS, ir_graphs.pack(self.ir_modules)))
+        if self.owners:
+            sections.append((_OWNERS, zlib.compress(json.dumps(self.owners).encode())))
+        if self.misses:
+            sections.append((_MISSES, json.dumps(self.misses).encode()))
         if self.programs:
             sections.append((_NAMES, json.dumps(self.programs).encode()))
         if self.times:
@@ -104,7 +141,7 @@ class Profile:
 
     @classmethod
     def _parse(cls, sections: Sections) -> Self:
-        functions, sources, ir_counts, times, programs = [], [], b"", None, list[str]()
+        functions, sources, others = [], [], {}
         for program in _live_programs(sections, Counted.BLOCKS):
             functions += tally_live(program)
             sources.append("counters")
@@ -116,17 +153,39 @@ class Profile:
                 found = json.loads(zlib.decompress(body))
                 functions += map(_from_json, found["functions"])
                 sources += map(str, found["sources"])
-            elif tag == _IR:
-                ir_counts = body
-            elif tag == _TIMES:
-                times = Times.from_json(json.loads(body))
-            elif tag == _NAMES:
-                programs += map(str, json.loads(body))
             else:
-                raise ValueError
-        profile = cls(functions, sources, ir_counts)
-        profile.times, profile.programs = times, programs
+                others[tag] = body
+        profile = cls(functions, sources)
+        for tag, body in others.items():
+            profile._take_section(tag, body)
         return profile
+
+    def _take_section(self, tag: bytes, body: bytes) -> None:
+        if tag == _IR:
+            self.ir_counts = body
+        elif tag == _GRAPHS:
+            self.ir_modules = ir_graphs.unpack(body)
+        elif tag == _TIMES:
+            self.times = Times.from_json(json.loads(body))
+        elif tag == _NAMES:
+            self.programs = list(map(str, json.loads(body)))
+        elif tag == _OWNERS:
+            found = dict(json.loads(zlib.decompress(body)))
+            self.owners = {name: Owned(*(list(map(str, each)) for each in lists)) for name, lists in found.items()}
+        elif tag == _MISSES:
+            self.misses = list(map(Miss.from_json, json.loads(body)))
+        else:
+            raise ValueError
+
+
+def share_of(profile: Profile, program: str) -> Profile:
+    """Without what has run only in other programs, which a link of this one would miss."""
+    narrowed = copy.copy(profile)
+    if owned := profile.owners.get(program):
+        fingerprints = set(owned.functions)
+        narrowed.ir_modules = [module for module in profile.ir_modules if module.digest in owned.modules]
+        narrowed.functions = {k: each for k, each in profile.functions.items() if not each.runs or k[1] in fingerprints}
+    return narrowed
 
 
 def read_ir_counters(path: str) -> list[LiveProgram]:
@@ -155,7 +214,7 @@ def _sections_of(name: str) -> Iterator[Sections]:
 
 def _check_related(profiles: Sequence[Profile]) -> None:
     """Each must have some functions in common with another. A program and its library have, in a profile of both."""
-    known, apart = set(profiles[0].functions), [set(profile.functions) for profile in profiles[1:]]
+    known, *apart = [set(profile.functions) for profile in profiles if profile.functions] or [set()]
     while related := [
         keys for keys in apart if len(keys & known) >= _LEAST_SHARE_IN_COMMON * min(len(keys), len(known))
     ]:
@@ -193,7 +252,8 @@ def _as_json(counts: FunctionCounts) -> dict[str, object]:
     return {
         "name": counts.name,
         "fingerprint": counts.fingerprint,
-        "blocks": [[*block, counts.runs[block.id]] for block in counts.blocks],
+        "blocks": [[block.id, block.size, block.flags, counts.runs[block.id]] for block in counts.blocks],
+        "hashes": [block.hash for block in counts.blocks] if counts.runs else [],
         "edges": [[*edge, times] for edge, times in sorted(counts.edges.items())],
         "calls": [[*call, times] for call, times in sorted(counts.calls.items())],
     }
@@ -202,7 +262,8 @@ def _as_json(counts: FunctionCounts) -> dict[str, object]:
 def _from_json(found: dict[str, Any]) -> FunctionCounts:
     if not all(0 <= row[-1] < 1 << 128 for table in ("blocks", "edges", "calls") for row in found[table]):
         raise ValueError
-    blocks = {int(id_): (ProfiledBlock(id_, int(size), int(flags)), int(n)) for id_, size, flags, n in found["blocks"]}
+    rows = zip(found["blocks"], found.get("hashes") or [0] * len(found["blocks"]), strict=True)
+    blocks = {int(row[0]): (ProfiledBlock(*map(int, [*row[:3], hash_])), int(row[3])) for row, hash_ in rows}
     return FunctionCounts(
         str(found["name"]),
         str(found["fingerprint"]),

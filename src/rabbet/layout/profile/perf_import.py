@@ -6,21 +6,20 @@ from collections import Counter
 
 from rabbet import arch
 from rabbet.arch.machine_blocks import MappedBlock
-from rabbet.layout.address_map import MappedFunction, read_address_map
+from rabbet.layout.address_map import MappedFunction
 from rabbet.layout.profile.counts import FunctionCounts
 from rabbet.layout.profile.inference import infer_flow
+from rabbet.layout.profile.mapped_binary import MappedBinary
 from rabbet.layout.profile.perf_records import SCRIPT_COMMAND, Records, read_records
-from rabbet.system import elf
-from rabbet.system.errors import ModuleError, RabbetError, cannot
+from rabbet.system.errors import RabbetError
 
 # The share of branches that may land in the middle of a block before the records are taken for another build's.
 _MOST_STRAYS = 0.2
-_NOTE_HEADER = 16
 
 
 def import_records(path: str, binary: str) -> tuple[list[FunctionCounts], str]:
     """The counts, and the kind of the records: `branches` or `samples`."""
-    program = _MappedBinary(binary)
+    program = _CountedBinary(binary)
     records = read_records(path, binary, program.build_id, program.address_of_offset)
     if records.branches:
         program.add_branches(records, path)
@@ -34,66 +33,43 @@ def import_records(path: str, binary: str) -> tuple[list[FunctionCounts], str]:
     return program.counts, "branches" if records.branches else "samples"
 
 
-class _MappedBinary:
-    """A program or library, and its counts so far. A `position` is a block's index in the order of addresses."""
+class _CountedBinary(MappedBinary):
+    """With its counts so far."""
 
     def __init__(self, path: str) -> None:
-        try:
-            with open(path, "rb") as file:
-                self._image = file.read()
-            mapped = read_address_map(self._image) if self._image.startswith(elf.MAGIC) else []
-        except OSError as error:
-            raise cannot(f"read '{path}'", error) from None
-        except ModuleError as error:
-            raise error.in_file(path) from None
-        if not mapped or elf.is_object(self._image) or any(len(function.clusters) > 1 for function in mapped):
-            raise RabbetError(f"'{path}' is not a program or library that was built with `rabbet build --address-map`")
-        self._path, self._functions = path, [function for function in mapped if function.symbol]
-        self.counts = [FunctionCounts.empty(function) for function in self._functions]
-        self._blocks = sorted(
-            ((block, number) for number, function in enumerate(self._functions) for block in function.blocks),
-            key=lambda found: (found[0].address, found[0].size),
-        )
-        self._starts = [block.address for block, _ in self._blocks]
-        self._entries = {function.blocks[0].address: function.name for function in self._functions}
-        note = elf.find_section(self._image, ".note.gnu.build-id")
-        self.build_id = self._image[note][_NOTE_HEADER:].hex() if note else ""
-        text = elf.find_section(self._image, ".text") or slice(0, 0)
-        # From an offset in the file to an address.
-        self._shift: int = elf.addresses_of(self._image, ".text").start - text.start
-        self._profiling = known.load_profiling() if (known := arch.of_elf(self._image)) else None
-
-    def address_of_offset(self, offset: int) -> int:
-        return offset + self._shift
+        super().__init__(path)
+        self.counts = [FunctionCounts.empty(function) for function in self.functions]
+        self._entries = {function.blocks[0].address: function.name for function in self.functions}
+        self._profiling = known.load_profiling() if (known := arch.of_elf(self.image)) else None
 
     def add_branches(self, records: Records, name: str) -> None:
         strays = ours = 0
         entered = Counter[int]()
         for (source, target), times in records.branches.items():
-            origin, destination = self._position(source), self._position(target)
+            origin, destination = self.position_of(source), self.position_of(target)
             if destination is None:
                 continue
             ours += times
             if target in self._entries:
-                entered[self._blocks[destination][1]] += times
+                entered[self.blocks[destination][1]] += times
             if origin is None:
                 continue
-            (block, function), (reached, other) = self._blocks[origin], self._blocks[destination]
+            (block, function), (reached, other) = self.blocks[origin], self.blocks[destination]
             if target in self._entries:
                 self.counts[function].calls[block.id, self._entries[target]] += times
             elif function == other and (first := self._first_at(target, block)) is not None:
                 self._run_through(first, destination, times)
-                self.counts[function].edges[block.id, self._blocks[first][0].id] += times
+                self.counts[function].edges[block.id, self.blocks[first][0].id] += times
             elif target != reached.address and target not in reached.call_ends:
                 strays += times
         if strays > ours * _MOST_STRAYS:
-            raise RabbetError(f"{name}: its branches do not fit the blocks of '{self._path}'; it is of another build")
+            raise RabbetError(f"{name}: its branches do not fit the blocks of '{self.path}'; it is of another build")
         for (start, end), times in records.stretches.items():
             # A return to the end of a block falls from there into the next.
-            before = self._position(start - 1)
-            is_return = before is not None and start in self._blocks[before][0].call_ends
-            first = before if is_return else self._position(start)
-            if first is not None and (last := self._position(end)) is not None:
+            before = self.position_of(start - 1)
+            is_return = before is not None and start in self.blocks[before][0].call_ends
+            first = before if is_return else self.position_of(start)
+            if first is not None and (last := self.position_of(end)) is not None:
                 self._run_through(first, last, times)
         for number, counts in enumerate(self.counts):
             arriving, leaving = Counter({counts.blocks[0].id: entered[number]}), Counter[int]()
@@ -105,11 +81,11 @@ class _MappedBinary:
     def add_samples(self, samples: Counter[int]) -> None:
         by_function: dict[int, Counter[int]] = {}
         for address, times in samples.items():
-            if (position := self._position(address)) is not None:
-                block, number = self._blocks[position]
+            if (position := self.position_of(address)) is not None:
+                block, number = self.blocks[position]
                 by_function.setdefault(number, Counter())[block.id] += times
         for number, found in by_function.items():
-            counts, function = self.counts[number], self._functions[number]
+            counts, function = self.counts[number], self.functions[number]
             runs, edges = infer_flow(function.blocks, found)
             counts.runs.update(runs)
             counts.edges.update(edges)
@@ -118,13 +94,13 @@ class _MappedBinary:
     def _add_direct_calls(self, function: MappedFunction, counts: FunctionCounts) -> None:
         for block in function.blocks:
             for end in block.call_ends if counts.runs[block.id] else ():
-                distance = self._profiling.call_distance(self._image, end - self._shift) if self._profiling else None
+                distance = self._profiling.call_distance(self.image, end - self.shift) if self._profiling else None
                 if distance is not None and (callee := self._entries.get(end + distance)):
                     counts.calls[block.id, callee] += counts.runs[block.id]
 
     def _run_through(self, first: int, last: int, times: int) -> None:
         """Count the fall-through edges from one position to another."""
-        stretch = self._blocks[first : last + 1]
+        stretch = self.blocks[first : last + 1]
         pairs = list(itertools.pairwise(stretch))
         # An interrupt leaves a gap in the records.
         if all(a[1] == b[1] and b[0].id in a[0].successors for a, b in pairs):
@@ -133,10 +109,5 @@ class _MappedBinary:
 
     def _first_at(self, address: int, source: MappedBlock) -> int | None:
         """The successor that starts here. Empty blocks share their address with the next."""
-        here = range(bisect.bisect_left(self._starts, address), bisect.bisect_right(self._starts, address))
-        return next((position for position in here if self._blocks[position][0].id in source.successors), None)
-
-    def _position(self, address: int) -> int | None:
-        position = bisect.bisect_right(self._starts, address) - 1
-        is_inside = position >= 0 and address < self._starts[position] + self._blocks[position][0].size
-        return position if is_inside else None
+        here = range(bisect.bisect_left(self.starts, address), bisect.bisect_right(self.starts, address))
+        return next((position for position in here if self.blocks[position][0].id in source.successors), None)

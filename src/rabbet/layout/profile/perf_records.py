@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from rabbet.layout.profile.callgrind_records import is_callgrinds
 from rabbet.layout.profile.perf_processes import FileMapping, Processes
 from rabbet.system.errors import RabbetError, cannot, warn
 from rabbet.toolchain.tools import run_command
@@ -45,6 +46,8 @@ def read_records(path: str, binary: str, build_id: str, address_of_offset: Calla
             content = file.read()
     except OSError as error:
         raise cannot(f"read '{path}'", error) from None
+    if is_callgrinds(content):
+        raise RabbetError(f"{path}: of callgrind's output, Rabbet reads only the cache misses; add --misses")
     files: set[str] = set()
     if content.startswith(_PERF_DATA):
         if (perf := shutil.which("perf")) is None:
