@@ -16,9 +16,12 @@ from benchmarks.giants import Giants
 from benchmarks.linking import Linking
 from benchmarks.offloading import Offloading
 from benchmarks.optimizing import Optimizing
+from benchmarks.prefetching import Prefetching
 from benchmarks.running import Running
 from benchmarks.sharing import Sharing
+from benchmarks.stale_profiles import StaleProfiles
 from benchmarks.tuning import Tuning
+from benchmarks.tuning_python import TuningPython
 from benchmarks.twinning import Twinning
 from benchmarks.under_numba import UnderNumba
 from programs.rust import RUST_PROGRAMS
@@ -58,6 +61,9 @@ BENCHMARKS = {
     "numba": (UnderNumba, UnderNumba.programs),
     "layout": (Tuning, Tuning.layout),
     "tune": (Tuning, Tuning.tune),
+    "tune-cpython": (TuningPython, TuningPython.tuned),
+    "stale": (StaleProfiles, StaleProfiles.after_changes),
+    "prefetch": (Prefetching, Prefetching.loops),
     "twins": (Twinning, Twinning.running),
     "twinning": (Twinning, Twinning.twinning),
     "cuda": (Offloading, Offloading.cuda),

@@ -1,5 +1,7 @@
 """Measuring commands: wall time, memory and instructions."""
 
+import math
+import random
 import re
 import resource
 import statistics
@@ -15,6 +17,8 @@ import psutil
 from programs import run, tool
 
 Command = Sequence[str | Path]
+
+_T_OF_30 = 2.05  # Student's.
 
 
 def seconds(*commands: Command) -> float:
@@ -35,6 +39,22 @@ def interleaved(contenders: Sequence[Callable[[], float]], rounds: int) -> list[
     """Each contender's median. They take turns, so that a slow spell of the machine hits all alike."""
     results = [[contender() for contender in contenders] for _ in range(rounds)]
     return [statistics.median(column) for column in zip(*results, strict=True)]
+
+
+def cpu_times(commands: Sequence[Command], rounds: int) -> list[list[float]]:
+    """For each command, its seconds in each round. They take turns, in an order that changes from round to round."""
+    times, shuffling = [list[float]() for _ in commands], random.Random(0)
+    for _ in range(rounds):
+        for at in shuffling.sample(range(len(commands)), len(commands)):
+            times[at].append(cpu_seconds(commands[at]))
+    return times
+
+
+def change_between(before: Sequence[float], after: Sequence[float]) -> str:
+    """The geometric mean of the rounds' ratios, with its 95% interval. That takes about 30 rounds or more."""
+    ratios = [math.log(later / earlier) for earlier, later in zip(before, after, strict=True)]
+    mean, error = statistics.fmean(ratios), statistics.stdev(ratios) / math.sqrt(len(ratios))
+    return "{:+.1%} ({:+.1%} to {:+.1%})".format(*(math.expm1(mean + k * error) for k in (0, -_T_OF_30, _T_OF_30)))
 
 
 def spread(times: Sequence[float]) -> float:

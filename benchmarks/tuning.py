@@ -14,7 +14,13 @@ from benchmarks.measure import Command, cpu_seconds, interleaved, seconds, sprea
 from programs import run, tool
 
 _LUA_TRAINING = Path(__file__).with_name("training.lua")
-_BOLT = ("-reorder-blocks=ext-tsp", "-reorder-functions=cdsort", "-split-functions", "-split-all-cold", "-icf=safe")
+BOLT_FLAGS = (
+    "-reorder-blocks=ext-tsp",
+    "-reorder-functions=cdsort",
+    "-split-functions",
+    "-split-all-cold",
+    "-icf=safe",
+)
 
 
 class Workloads(NamedTuple):
@@ -23,7 +29,7 @@ class Workloads(NamedTuple):
     timed: Command
 
 
-_WORKLOADS = {
+WORKLOADS = {
     "SQLite": Workloads(
         ["--size", "6", "--without-rowid", "--memdb"], ["--size", "5", "--memdb"], ["--size", "20", "--memdb"]
     ),
@@ -45,15 +51,25 @@ class Tuning(Bench):
     optimize = "none"
 
     def layout(self) -> Iterator[Row]:
-        for name, workloads in _WORKLOADS.items():
+        for name, workloads in WORKLOADS.items():
             yield from self._layout(name, _MODULES[name](), workloads)
             yield self._relink(name, _MODULES[name](optimized=False), workloads)
 
     def tune(self) -> Iterator[Row]:
-        for name, workloads in _WORKLOADS.items():
+        for name, workloads in WORKLOADS.items():
             module, pgo = _MODULES[name](optimized=False), self.scratch / "pgo"
             raw, counts = self.scratch / f"{name}.profraw", self.scratch / "profdata"
-            run(RABBET, "tune", module, "-o", self.ours, "--train", " ".join(["{}", *map(str, workloads.training)]))
+            run(
+                RABBET,
+                "tune",
+                module,
+                "-o",
+                self.ours,
+                "--train",
+                " ".join(["{}", *map(str, workloads.training)]),
+                "--measure",
+                "0",
+            )
             run(*tool("clang"), "-O2", "-fprofile-generate", module, *LINK_FLAGS, "-o", pgo)
             run("env", f"LLVM_PROFILE_FILE={raw}", pgo, *workloads.training)
             run(*tool("llvm-profdata"), "merge", raw, "-o", counts)
@@ -92,7 +108,7 @@ class Tuning(Bench):
         counting, counts = self.scratch / "bolt-counting", self.scratch / "fdata"
         run(*tool("llvm-bolt"), program, "-instrument", f"-instrumentation-file={counts}", "-o", counting)
         run(counting, *workloads.training)
-        run(*tool("llvm-bolt"), program, f"-data={counts}", *_BOLT, "-o", self.theirs)
+        run(*tool("llvm-bolt"), program, f"-data={counts}", *BOLT_FLAGS, "-o", self.theirs)
         return self.theirs
 
     def _compare(self, what: str, workloads: Workloads, peers: dict[str, Path]) -> Iterator[Row]:

@@ -1,5 +1,6 @@
 """SQLite, Lua and GoogleTest as whole-program IR. Their sources come from Debian, and are never committed."""
 
+import platform
 import re
 import shutil
 import subprocess
@@ -69,8 +70,8 @@ def rollout(statements: int) -> Path:
     return once(f"rollout-{statements}.c", partial(run, *command))
 
 
-def sqlite_files() -> Files:
-    sources = sqlite_sources()
+def sqlite_files(suite: str = "") -> Files:
+    sources = sqlite_sources(suite)
     return Files([sources / "sqlite3.c", sources / "test" / "speedtest1.c"], [f"-I{sources}"])
 
 
@@ -81,8 +82,8 @@ def sqlite_shell_files() -> Files:
     return Files([sources / "sqlite3.c", sources / "shell.c"], [f"-I{sources}"])
 
 
-def lua_files() -> Files:
-    sources = lua_sources() / "src"
+def lua_files(suite: str = "") -> Files:
+    sources = lua_sources(suite) / "src"
     # Left to itself, it seeds its hashes and its sorting from the clock, and instruction counts vary by a percent.
     flags = ["-DLUA_USE_POSIX", "-Dluai_makeseed(L)=0", "-Dl_randomizePivot()=0"]
     return Files(sorted(file for file in sources.glob("*.c") if file.name != "luac.c"), flags)
@@ -94,21 +95,21 @@ def googletest_files() -> Files:
     return Files(paths, [f"-I{root}", f"-I{root}/include"])
 
 
-def lua_sources() -> Path:
-    return once("lua-sources", partial(unpack, "lua5.4"))
+def lua_sources(suite: str = "") -> Path:
+    return once(f"lua-sources{suite and '-'}{suite}", partial(unpack, "lua5.4", suite=suite))
 
 
 def googletest_sources() -> Path:
     return once("googletest-sources", partial(unpack, "googletest"))
 
 
-def sqlite_sources() -> Path:
+def sqlite_sources(suite: str = "") -> Path:
     def configure(out: Path) -> None:
-        unpack("sqlite3", out)
+        unpack("sqlite3", out, suite)
         run("./configure", cwd=out)
         run("make", "sqlite3.c", cwd=out)
 
-    return once("sqlite-sources", configure)
+    return once(f"sqlite-sources{suite and '-'}{suite}", configure)
 
 
 def compile_edited_sqlite(amalgamation: Path, out: Path) -> None:
@@ -139,6 +140,25 @@ def reference(kind: str, module: Path) -> Path:
     output = module.with_suffix(f".{kind}.bc")
     run(sys.executable, "-m", "programs.twin_references", kind, module, output, cwd=Path(__file__).parent.parent)
     return output
+
+
+def lua_with_edits(edits: Sequence[tuple[str, str, str]], into: Path) -> Path:
+    """Unoptimized. Each edit is a file's name, a text that it has, and what replaces its first occurrence."""
+    paths, flags = lua_files()
+    for name, old, new in edits:
+        at = [path.name for path in paths].index(name)
+        text = paths[at].read_text()
+        assert old in text, old
+        paths[at] = into / name
+        paths[at].write_text(text.replace(old, new, 1))
+    _compile_and_join(paths, [*flags, f"-I{lua_sources() / 'src'}", *_UNOPTIMIZED], into / "edited.bc")
+    return into / "edited.bc"
+
+
+def of_next_debian(name: str) -> Path:
+    """The later release of `lua` or `sqlite` that Debian 13 has, unoptimized."""
+    files = partial({"lua": lua_files, "sqlite": sqlite_files}[name], "trixie")
+    return _whole_program(f"{name}-trixie", files, debug=False, optimized=False)
 
 
 def lua_with_control_points() -> Path:
@@ -182,9 +202,9 @@ def once(name: str, make: Callable[[Path], object]) -> Path:
     return path
 
 
-def unpack(package: str, into: Path) -> str:
+def unpack(package: str, into: Path, suite: str = "") -> str:
     """Unpacks the upstream archive of a Debian source package, and returns its name."""
-    with apt_for_sources() as (apt, scratch):
+    with apt_for_sources(suite) as (apt, scratch):
         run(*apt, "source", "--download-only", "--tar-only", package, cwd=scratch)
         into.mkdir()
         archive = next(scratch.glob("*.orig.tar.*z"))
@@ -192,8 +212,14 @@ def unpack(package: str, into: Path) -> str:
         return archive.name
 
 
-def apt_for_sources() -> AbstractContextManager[tuple[list[str], Path]]:
-    return private_apt(partial(re.sub, r"(?m)^(Types: |)deb(?: deb-src)?(?=\s)", r"\1deb-src"), {})
+def apt_for_sources(suite: str = "") -> AbstractContextManager[tuple[list[str], Path]]:
+    """Of this machine's release of Debian, unless another is named."""
+
+    def rewrite(listing: str) -> str:
+        listing = re.sub(r"(?m)^(Types: |)deb(?: deb-src)?(?=\s)", r"\1deb-src", listing)
+        return listing.replace(platform.freedesktop_os_release()["VERSION_CODENAME"], suite) if suite else listing
+
+    return private_apt(rewrite, {})
 
 
 @contextmanager

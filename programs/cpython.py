@@ -1,8 +1,10 @@
-"""CPython's objects for LTO, and the command line of its last link. The sources come from Debian."""
+"""CPython's objects, and the command line of its last link. The sources come from Debian."""
 
 import shlex
 import shutil
-from functools import partial
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
 from pathlib import Path
 
 from programs import once, run, tool, unpack
@@ -52,3 +54,47 @@ class CPython:
         quick_link = f"LDFLAGS={self.lto} -fuse-ld=lld -Wl,--lto-O0,--lto-CGO0,--strip-debug"
         archiver = f"AR={tool('llvm-ar')[0]}"
         run("make", "-j2", "python", self._optimizing, quick_link, archiver, cwd=tree)
+
+
+class WholeCPython:
+    """A tree with all extension modules. Any interpreter that is linked into it can run them, and the tests."""
+
+    PGO_TASK = ("-m", "test", "--pgo")
+
+    def __init__(self) -> None:
+        self.sources = once("cpython-sources", partial(unpack, "python3.11"))
+        self.tree = once("cpython-whole", self._build)
+
+    def link_arguments(self, name: str, flags: Sequence[str]) -> list[str]:
+        """Like `compile_into`, once for each name."""
+        return self._link_of(once(f"cpython-{name}-objects", partial(self.compile_into, flags=flags)))
+
+    def compile_into(self, directory: Path, flags: Sequence[str]) -> list[str]:
+        """The interpreter's objects, at `-O3` and with these flags. Returns the arguments of their link."""
+
+        def compile_(output: Path) -> None:
+            line = next(
+                each for each in self._commands if f"-o {output.relative_to(directory)}" in each and " -c " in each
+            )
+            output.parent.mkdir(parents=True, exist_ok=True)
+            run("sh", "-c", f"{line} {shlex.join(['-O3', '-w', *flags, '-o', str(output)])}", cwd=self.tree)
+
+        link = self._link_of(directory)
+        with ThreadPoolExecutor(2) as threads:
+            list(threads.map(compile_, (Path(word) for word in link if word.endswith(".o"))))
+        return link
+
+    @cached_property
+    def _commands(self) -> list[str]:
+        listing = run("make", "-n", "-W", self.sources / "Include/Python.h", "python", cwd=self.tree)
+        return listing.replace("\\\n", " ").splitlines()
+
+    def _link_of(self, directory: Path) -> list[str]:
+        words = shlex.split(next(line for line in self._commands if "-o python " in line))
+        objects = (str(directory / word) for word in words if word.endswith(".o"))
+        return ["-O3", "-rdynamic", *objects, *(word for word in words if word.startswith("-l"))]
+
+    def _build(self, tree: Path) -> None:
+        tree.mkdir()
+        run(self.sources / "configure", f"CC={shlex.join(tool('clang'))}", "OPT=-DNDEBUG -fwrapv -O2", cwd=tree)
+        run("make", "-j2", cwd=tree)
