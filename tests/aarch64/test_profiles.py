@@ -114,3 +114,15 @@ def test_symbols_that_are_named_like_registers(model):
         __attribute__((noinline)) int b1(void) { return d2(); } int main(void) { return b1() + 4; }"""
     assert counted(emit_bitcode(write("app.c", source), TARGET, f"-mcmodel={model}"), optimize="none")[0] == 7
     assert entries(functions()["d2"]) == 1
+
+
+def test_padding_puts_no_target_out_of_a_branchs_reach():
+    def step(n):
+        test = f"__builtin_expect(a[{n % 64}] & {1 << n % 5}, {n % 3 == 0:d})"
+        return f"if ({test}) a[{n * 7 % 64}] = x + {n}, x ^= a[{n % 64}];"
+
+    work = "volatile long a[64]; __attribute__((noinline)) long f(long x) {" + "".join(map(step, range(2500)))
+    main = "return x; } int main(void) { long x = 0; a[1] = 3, a[0] = 1;"
+    main += "for (int i = 0; i < 100; i++) x += f(i); return x & 63; }"
+    source = write("app.c", work + main)
+    assert counted(source) == laid_out(source, "rabbet.profile")

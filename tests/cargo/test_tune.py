@@ -50,6 +50,11 @@ def test_a_profile_serves_after_an_edit_and_a_new_one_is_noticed():
 
 
 def test_mistakes_are_named():
+    profile = str(Path(__file__).parent.parent / "layout/samples/version-2-tuned.profile")
+    done = cargo(
+        "rabbet", "build", *APP, "--target-dir=other", RABBET_USE_PROFILE=profile, CARGO_PROFILE_RELEASE_LTO="off"
+    )
+    assert "not applied without LTO" in done.stderr
     assert "there is no 'p'" in cargo("rabbet", "build", *APP, status=1, RABBET_USE_PROFILE="p").stderr
     assert "cargo rabbet tune --help" in cargo("rabbet", "tune", status=2).stderr
     done = cargo("rabbet", "tune", "--train", "{}", *APP, status=1, CARGO_PROFILE_RELEASE_LTO="off", **WITH_LLVM)

@@ -161,3 +161,19 @@ def test_sections_of_one_name_keep_their_own_counters():
     assert behaviour("app") == (0, b"once\nown\nown\n")
     rabbet.build(sources, "app", std="c++17", opt_level=0, profile="rabbet.profile")
     assert behaviour("app") == (0, b"once\nown\nown\n")
+
+
+def test_a_signal_can_unwind_from_every_counter_on_a_rare_side():
+    source = """#include <execinfo.h>
+        #include <signal.h>
+        #include <sys/time.h>
+        volatile int signals, fewest = 99, most, sink;
+        void look(int _) { void *frames[32]; int n = backtrace(frames, 32); signals++; if (n < fewest) fewest = n; }
+        __attribute__((noinline)) int work(void) {
+          setitimer(ITIMER_REAL, &(struct itimerval){{0, 200}, {0, 200}}, 0);
+          for (unsigned x = 1; signals < 1000; x = x * 1664525 + 1013904223)
+            if (__builtin_expect(x >> 28 != 0, 0)) sink += x; else most ^= 3;
+          return fewest;
+        }
+        int main(void) { void *frames[4]; backtrace(frames, 4); signal(SIGALRM, look); return work() < 6; }"""
+    assert "work" in counted(source)

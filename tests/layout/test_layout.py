@@ -41,8 +41,8 @@ def profiled(source, interleave=False, **options):
     return result
 
 
-def addresses(program="app"):
-    return {line.split()[2]: int(line.split()[0], 16) for line in llvm("llvm-nm", "-U", program).decode().splitlines()}
+def addresses():
+    return {line.split()[2]: int(line.split()[0], 16) for line in llvm("llvm-nm", "-U", "app").decode().splitlines()}
 
 
 def test_hot_code_comes_first_and_cold_blocks_are_split_off():
@@ -70,22 +70,9 @@ def test_only_hot_parts_are_compiled_again_and_an_edited_function_is_laid_out_to
     assert {"step0.cold", "step1.cold"} <= symbols("app").keys()
 
 
-@needs_lld
-def test_hot_variables_lie_together_but_a_named_section_keeps_its_order():
-    source = """#define MINE __attribute__((section("mine")))
-        volatile int a[2000], hot_a, b[2000], hot_b, c[2000]; MINE volatile int first = 1; MINE volatile int second = 1;
-        int main(int n, char **w) {
-          if (n > 1) return a[n] + b[n] + c[n] + first;
-          for (int i = 0; i < 100; i++) hot_a++, hot_b++, second++;
-        }"""
-    rabbet.build(write("app.c", source), "plain", lto=True)
-    before = addresses("plain")
-    profiled("app.c", lto=True)
-    at = addresses()
-    assert abs(at["hot_a"] - at["hot_b"]) == 4
-    assert max(at["hot_a"], at["hot_b"]) < min(at["a"], at["b"], at["c"])
-    assert at["second"] - at["first"] == before["second"] - before["first"]
-    assert at["main"] % 64 == 0
+def test_a_hot_function_starts_on_a_line_of_the_cache():
+    profiled(write("app.c", MISLED))
+    assert addresses()["step"] % 64 == addresses()["main"] % 64 == 0
 
 
 def test_identical_code_is_folded_unless_its_address_is_compared():

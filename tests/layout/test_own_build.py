@@ -104,3 +104,10 @@ def test_after_an_edit_only_that_program_warns_and_loses_nothing_to_the_others()
     done = subprocess.run(["make", "-B"], env=os.environ | {"RABBET_USE_PROFILE": "p"}, capture_output=True, text=True)
     assert re.findall(r"stale for \d+ of the \d+|\S+ lost", done.stderr) == ["stale for 1 of the 1", *["0.0% lost"] * 2]
     assert behaviour("app") == (0, b"2997")
+
+
+def test_a_link_that_is_handed_over_in_a_later_step_is_no_tuned_one():
+    odd = 'int odd(int) __asm__("12345"); __attribute__((noinline)) int odd(int n) { return step(n); } int main('
+    write("app.c", FILES["app.c"].replace("+= step(", "+= odd(").replace("int main(", odd))
+    with pytest.raises(rabbet.RabbetError, match=r"(?s)'app' cannot be tuned.*12345"), pytest.warns(match="plain"):
+        rabbet.tune(build="make -B app", train="./app", measure=0)

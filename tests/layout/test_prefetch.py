@@ -73,11 +73,21 @@ def test_misses_alone_serve_too_and_mistakes_are_named():
     assert (with_prefetches("app"), behaviour("app")) == ({"gather", "backwards", "probe"}, behaviour("mapped"))
     llvm("llvm-dwarfdump", "--verify", "app")
 
+    profile.misses = [miss for miss in profile.misses if miss.function != "main"]
+    twice = rabbet.Profile.merge([profile, profile], [1, 2])
+    assert sum(miss.times for miss in twice.misses) == 3 * sum(miss.times for miss in profile.misses)
+    assert len(twice.misses) <= len(profile.misses)
+    with pytest.raises(rabbet.RabbetError, match="misses of profile 2 are of another program"):
+        rabbet.Profile.merge(
+            [rabbet.Profile.load(Path(__file__).with_name("samples") / "version-1-counts.profile"), twice]
+        )
+
     profile.misses = [miss for miss in profile.misses if "stream" in miss.function]
     with pytest.warns(rabbet.RabbetWarning, match=r"none of its \d+ instructions .* 'stream\(int\)'"):
         rabbet.build("app.cpp", "app", profile=profile)
     importing = ("profile", "import", "simulated", "-o", "p", "--binary")
     assert "add --misses" in error_of(cli(*importing, "mapped"))
+    assert "it is empty" in error_of(cli("profile", "import", write("empty", ""), *importing[3:], "mapped", "--misses"))
     assert "none of its records" in error_of(cli(*importing, "app", "--misses"))
     rabbet.build("app.cpp", "mapped", address_map=True, opt_level=1)
     assert "another build" in error_of(cli(*importing, "mapped", "--misses"))

@@ -9,7 +9,7 @@ from support import behaviour, llvm, symbols, write
 
 import rabbet
 from rabbet.layout.pgo.records import read_records, write_records
-from rabbet.layout.pgo.refitting import refit
+from rabbet.layout.pgo.stale_records import refit
 
 MACHINE = """
     #include <stdio.h>

@@ -7,6 +7,7 @@ call goes to a hash table, under its two addresses (`arch_counters.h`). An indir
 function, and counts at its target's offset.
 """
 
+import bisect
 import enum
 import re
 from collections.abc import Callable, Sequence
@@ -46,6 +47,10 @@ class AsmInstruction(NamedTuple):
     @property
     def stays_within(self) -> bool:
         return Flow.JUMP in self.flow and Flow.CALL not in self.flow
+
+    @property
+    def never_falls_through(self) -> bool:
+        return self.mnemonic in ("ret", "retq") or self.flow & (Flow.JUMP | Flow.CONDITIONAL) is Flow.JUMP
 
 
 class JumpCounts(NamedTuple):
@@ -113,6 +118,11 @@ class _CountedFunction:
         self._labels: list[str] = []
         self._cells: list[str] = []
         self._bounds: list[str] = []
+        everything = [each for code in self._code for each in code]
+        span = range(listing.blocks[0].line, everything[-1].last_line if everything else 0)
+        self._frame_changes = [at for at in span if part.lines[at].startswith("\t.cfi_")]
+        has_handlers = any(part.lines[at].startswith("\t.cfi_lsda") for at in self._frame_changes)
+        self._gaps = [each.last_line for each in everything if each.never_falls_through and not has_handlers]
 
     def instrument(self) -> list[Steps] | None:
         blocks, lines = self._listing.blocks, self._part.lines
@@ -179,8 +189,12 @@ class _CountedFunction:
             is_named = instruction.target and Flow.INDIRECT not in flow
             if Flow.JUMP in flow and Flow.CONDITIONAL not in flow:
                 return [*steps, self._leaving(instruction)] if is_named else steps
-            if instruction.stays_within and self._is_rare(instruction, position):
-                steps.append(self._count_on_the_way(instruction))
+            if (
+                instruction.stays_within
+                and self._is_rare(instruction, position)
+                and (gap := self._gap_for(instruction))
+            ):
+                steps.append(self._count_on_the_way(instruction, gap))
                 continue
             # `longjmp` comes back by an indirect jump.
             last = next((each for each in code[index + 1 : index + 2] if each.flow is Flow.LANDING), instruction)
@@ -224,13 +238,19 @@ class _CountedFunction:
         target = self._mapped[self._positions[jump.target]].id
         return self._mapped[position].successors.get(target, 1) < _RARE
 
-    def _count_on_the_way(self, jump: AsmInstruction) -> list[Any]:
-        """Send a conditional jump through a counter. That lies behind the function, where an unwinder just stops."""
+    def _gap_for(self, jump: AsmInstruction) -> int:
+        """A line near it that nothing runs on from, and where an unwinder finds the same frame. Zero if none."""
+        at, frame = bisect.bisect(self._gaps, jump.first_line), bisect.bisect(self._frame_changes, jump.first_line)
+        nearest = reversed(self._gaps[max(at - 1, 0) : at + 1])
+        return next((line for line in nearest if bisect.bisect(self._frame_changes, line) == frame), 0)
+
+    def _count_on_the_way(self, jump: AsmInstruction, gap: int) -> list[Any]:
+        """Send a conditional jump through a counter behind that line."""
         counter, target, lines = self._part.new_counter(), self._positions[jump.target], self._part.lines
         code = self._instructions.increment(self._part.address_of(counter), partial(self._is_live, target, 0))
         label = f".Lrabbet_way{counter}"
-        detour = [".subsection 1", f"{label}:", *code, self._instructions.jump(jump.target), ".subsection 0"]
-        lines[jump.first_line] = "\n\t".join([lines[jump.first_line].replace(jump.target, label), *detour])
+        lines[jump.first_line] = lines[jump.first_line].replace(jump.target, label)
+        lines[gap] += "\n\t".join([f"\n{label}:", *code, self._instructions.jump(jump.target)])
         return [Step.RARE_JUMP, self._mapped[target].id, counter]
 
     def _count_jump(self, jump: AsmInstruction, position: int, index: int) -> Steps:

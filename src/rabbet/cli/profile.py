@@ -50,6 +50,8 @@ def _show(argv: Sequence[str]) -> None:
     options = parser.parse_args(argv)
     check_outputs([] if options.html is None else [options.html], [options.file])
     profile = Profile.load(options.file)
+    if not profile.functions and "misses" in profile.sources and not options.html:
+        return print(_misses_of(profile, options.top))
     hot = profile.hottest()
     plan = plan_for_all(hot)
     summary, heat = summarize(profile, plan), sum(counts.heat for counts in hot)
@@ -65,12 +67,17 @@ def _show(argv: Sequence[str]) -> None:
     print(table(rows, text_column=5), end="\n\n")
     print(changes({"taken branches": summary.taken_branches, "pages of code that ran": summary.hot_pages}))
     if profile.misses:
-        missed = [(f"{miss.times:,}", printable(miss.function)) for miss in profile.misses[: max(options.top, 0)]]
-        print(f"\n{table([('cache misses', 'of an instruction in'), *missed], text_column=1)}")
+        print(f"\n{_misses_of(profile, options.top)}")
     if options.html:
         from rabbet.layout.html_report import render_page
 
         write_file(options.html, render_page(options.file, profile, plan, options.top).encode(errors="replace"))
+    return None
+
+
+def _misses_of(profile: Profile, top: int) -> str:
+    missed = [(f"{miss.times:,}", printable(miss.function)) for miss in profile.misses[: max(top, 0)]]
+    return table([("cache misses", "of an instruction in"), *missed], text_column=1)
 
 
 def _merge(argv: Sequence[str]) -> None:
@@ -84,7 +91,9 @@ def _merge(argv: Sequence[str]) -> None:
 
 
 def _import(argv: Sequence[str]) -> None:
-    parser = Parser("profile import", "RECORDS --binary FILE -o OUT", "Make a profile of perf's records.", IMPORTING)
+    parser = Parser(
+        "profile import", "RECORDS --binary FILE -o OUT", "Make a profile of perf's or callgrind's records.", IMPORTING
+    )
     parser.add_argument("records", metavar="RECORDS")
     parser.add_argument("--binary", metavar="FILE", required=True, help="the program or library that they are of")
     parser.add_argument("--misses", action="store_true", help="they are cache misses: callgrind's, or perf's samples")

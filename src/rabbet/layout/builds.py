@@ -9,11 +9,11 @@ from rabbet.codegen.backend import LibraryBackend
 from rabbet.layout.emit.mapped_parts import MappedPart, PartGenerator, with_objects
 from rabbet.layout.emit.program_order import ProgramOrder
 from rabbet.layout.emit.tasks import DeferringBackend
-from rabbet.layout.fitting import ProfileInUse
 from rabbet.layout.options import LayoutOptions
 from rabbet.layout.pgo.optimizing import GuidedOptimizer
 from rabbet.layout.prefetch.parts import Prefetcher
 from rabbet.layout.profile.ir_graphs import IrModule
+from rabbet.layout.profile_in_use import ProfileInUse
 from rabbet.linker.line import LinkLine
 from rabbet.linker.options import Product
 from rabbet.system.errors import RabbetError, warn

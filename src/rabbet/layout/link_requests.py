@@ -87,6 +87,10 @@ class LinkRequest(NamedTuple):
             raise RabbetError(f"{USE_PROFILE}: there is no '{path}' in '{os.getcwd()}'; give its whole path")
         return cls(path, Profile.load(path), directory)
 
+    @property
+    def is_within_tune(self) -> bool:
+        return self.directory is not None
+
     def steps_for(self, output: str) -> LayoutSteps | None:
         """None for a plain link. A program that has not trained gets one, since all its code would seem cold."""
         step, counts = self.directory.step if self.directory else Step.TUNED, self.profile.ir_counts

@@ -27,6 +27,7 @@ from rabbet.toolchain.shell import Shell
 from rabbet.toolchain.tools import Toolchain
 
 _RUNS_TO_MEASURE = 4  # One to see that the builds can take turns, and a round of three.
+_LINES_OF_A_CAUSE = 12
 
 
 class OwnBuild(NamedTuple):
@@ -74,7 +75,8 @@ def tune_build(own: OwnBuild, training: Training, toolchain: Toolchain) -> TuneR
         builds: list[_Build] = []
 
         def build(step: Step, known: Profile) -> _Build:
-            builds.append(_build(shell, own, environment, StepDirectory.new(scratch, step, known)))
+            expected = set(builds[0].links.values()) if builds else set()
+            builds.append(_build(shell, own, environment, StepDirectory.new(scratch, step, known), expected))
             return builds[-1]
 
         def train(linked: _Build) -> float:
@@ -105,7 +107,10 @@ def tune_build(own: OwnBuild, training: Training, toolchain: Toolchain) -> TuneR
     return TuneResult(next(iter(counted)), profile, profile.times.medians, *summary)
 
 
-def _build(shell: Shell, own: OwnBuild, environment: Mapping[str, str], directory: StepDirectory) -> _Build:
+def _build(
+    shell: Shell, own: OwnBuild, environment: Mapping[str, str], directory: StepDirectory, expected: set[str]
+) -> _Build:
+    """`expected` is what the plain build has linked through us."""
     said = run_checked(shell, "build", own.command, {**environment, TUNE: directory.path}).messages.splitlines()
     ours, linked = list(dict.fromkeys(line for line in said if line.startswith("rabbet: "))), directory.outputs()
     # A configure script removes its own.
@@ -115,6 +120,9 @@ def _build(shell: Shell, own: OwnBuild, environment: Mapping[str, str], director
         if linked:
             raise RabbetError(f"the build has moved '{os.path.relpath(linked[0])}'; it must stay where it is linked")
         raise RabbetError(f"the build command has linked nothing through Rabbet; {own.advice}")
+    if ours and (left_out := sorted(expected - set(outputs))):
+        messages = "\n".join(said[said.index(ours[0]) :][:_LINES_OF_A_CAUSE])
+        raise RabbetError(f"'{os.path.relpath(left_out[0])}' cannot be tuned; the build says:\n{messages}")
     for line in ours:
         warn(f"from the build: {line.split(': ', 2)[-1]}")
     links = {path: path for path in outputs}

@@ -40,7 +40,7 @@ def prefetched(context, body, may_read_ahead=True, turns=8):
     return module if served else None
 
 
-def test_an_index_is_read_ahead_only_within_its_page(context):
+def test_an_index_is_read_ahead_only_within_its_page_and_before_that_can_be_unmapped(context):
     checks = """
         CHECK: [[I:%.+]] = add nuw i64 %i, 64
         CHECK: [[AT:%.+]] = getelementptr i64, ptr %b, i64 [[I]]
@@ -52,11 +52,40 @@ def test_an_index_is_read_ahead_only_within_its_page(context):
         CHECK: [[JOINED:%.+]] = or i64 [[PAGE]], [[OFFSET]]
         CHECK: [[SAFE:%.+]] = inttoptr i64 [[JOINED]]
         CHECK: load volatile i64, ptr [[SAFE]], align 1
+        CHECK: call i64 @opaque
         CHECK: call void @llvm.prefetch
         CHECK-NEXT: %missed = load
     """
-    check(prefetched(context, body := f"%k = load i64, ptr %at\n{INDEXED}"), checks)
+    check(prefetched(context, body := f"%k = load i64, ptr %at\ncall i64 @opaque(i64 0)\n{INDEXED}"), checks)
     assert not prefetched(context, body, may_read_ahead=False)
+
+
+def test_a_cycle_with_two_entries_has_no_first_access(context):
+    text = """
+        define void @f(ptr %a, ptr %b, i1 %c) {
+        entry:
+          br label %outer
+        outer:
+          %i = phi i64 [0, %entry], [%next, %again]
+          %next = add i64 %i, 1
+          br i1 %c, label %first, label %other
+        first:
+          %at = getelementptr i64, ptr %b, i64 %i
+          %k = load i64, ptr %at
+          br label %again
+        again:
+          %h = phi i64 [%k, %first], [7, %other]
+          %address = getelementptr i64, ptr %a, i64 %h
+          %missed = load i1, ptr %address
+          br i1 %missed, label %outer, label %other
+        other:
+          br label %again
+        }
+    """
+    for spelled in (text, text.replace("label %first, label %other", "label %other, label %first")):
+        module = parse(context, spelled)
+        loads = with_opcodes(blocks_of(module.defined_functions()[0]), [Op.LOAD])
+        assert not add_prefetches(loads[-1:], module, may_read_ahead=True)
 
 
 def test_a_short_loop_that_runs_long_is_left_to_the_processor(context):

@@ -12,6 +12,7 @@ from rabbet.system.errors import RabbetError
 from rabbet.system.files import read_file
 
 _WATCHED, _WRAPPER = "RABBET_CARGO_PROFILE", "RUSTC_WORKSPACE_WRAPPER"
+_WITHOUT_LTO = 'rabbet: warning: RABBET_USE_PROFILE is not applied without LTO; set `lto = "fat"` in cargo\'s profile'
 
 
 def wants_profile() -> bool:
@@ -22,8 +23,10 @@ def settings_for_profile(configured_wrapper: str) -> dict[str, str]:
     from rabbet.layout.link_requests import USE_PROFILE, LinkRequest
 
     request = LinkRequest.from_environment()  # A mistake in it is told now, and not after all libraries are built.
-    state = os.fsencode(request.path) if request.directory else read_file(request.path)
+    state = os.fsencode(request.path) if request.is_within_tune else read_file(request.path)
     settings = {_WATCHED: hashlib.sha256(state).hexdigest(), USE_PROFILE: os.path.abspath(request.path)}
+    if not request.is_within_tune:
+        settings["RABBET_CARGO_HINT"] = _WITHOUT_LTO
     # Its path goes into the names of symbols, and so must be the same everywhere.
     return settings if os.environ.get(_WRAPPER) or configured_wrapper else settings | {_WRAPPER: "/usr/bin/env"}
 

@@ -60,8 +60,11 @@ static int wrap_rustc(int count, char **arguments) {
       return become(command);
     }
   }
-  // Not through cargo, which would repeat it later, also without us.
-  if (*hint && is_optimized_program(arguments)) dprintf(open("/dev/tty", O_WRONLY | O_CLOEXEC), "\r\033[K%s\n", hint);
+  if (*hint && is_optimized_program(arguments)) {
+    // A mere note does not go through cargo, which would repeat it later, also without us.
+    if (starts_with(hint, "rabbet: warning")) dprintf(STDERR_FILENO, "%s\n", hint);
+    else dprintf(open("/dev/tty", O_WRONLY | O_CLOEXEC), "\r\033[K%s\n", hint);
+  }
   arguments[0] = users;
   return become(*users ? arguments : arguments + 1);
 }

@@ -10,6 +10,7 @@ from functools import partial
 from rabbet.layout.own_build import OwnBuild, tune_build
 from rabbet.layout.training import Training
 from rabbet.layout.tuning import TuneResult
+from rabbet.system.errors import UsageError
 from rabbet.system.files import read_file
 from rabbet.toolchain.discovery import Origin, find_toolchain
 from rabbet.toolchain.rust import ask_rustc
@@ -21,6 +22,8 @@ _ADVICE = (
 
 def tune_with_cargo(arguments: Sequence[str], training: Training, own_path: str) -> TuneResult:
     """The profile is `release`, unless the arguments choose one."""
+    if any(word.startswith("--message-format") for word in arguments):
+        raise UsageError("tune reads cargo's messages itself, so leave out --message-format")
     has_profile = any(word in ("-r", "--release") or word.startswith("--profile") for word in arguments)
     chosen = [*arguments, *([] if has_profile else ["--release"]), "--message-format=json-render-diagnostics"]
     toolchain = find_toolchain([Origin(ask_rustc(os.environ.get("RUSTC") or "rustc").toolchain.major, "Rust")])

@@ -71,7 +71,7 @@ class ProfiledLink:
     def finish(self, output: str, session: Session) -> None:
         if self.steps:
             self.steps.check(read_file(output))
-        elif not self._request.directory:
+        elif not self._request.is_within_tune:
             session.statistics.fallbacks.append(Fallback(output, NOT_TRAINED))
         self._request.finish(output, self.steps)
 

@@ -188,7 +188,7 @@ class _Command:
         self._statistics.output, reason = split_output(job)[1], ""
         output, request = self._statistics.output, self._request
         layout = request.steps_for(output) if request else None
-        if request and not layout and not request.directory:
+        if request and not layout and not request.is_within_tune:
             from rabbet.layout.link_requests import NOT_TRAINED
 
             self._statistics.fall_back(output, NOT_TRAINED)

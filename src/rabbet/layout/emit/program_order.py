@@ -12,7 +12,6 @@ from rabbet.cutter.promoted_names import numbered
 from rabbet.layout.address_map import MappedFunction, read_address_map
 from rabbet.layout.emit import tasks
 from rabbet.layout.emit.block_sections import follows
-from rabbet.layout.emit.hot_variables import hot_variables
 from rabbet.layout.emit.mapped_parts import MappedPart, PartGenerator
 from rabbet.layout.options import LayoutTransforms
 from rabbet.layout.order.plan import FunctionPlan, ProgramPlan, order_blocks, plan_program
@@ -37,7 +36,7 @@ class ProgramOrder:
 
     def __init__(self, features: LayoutTransforms) -> None:
         self.plan = ProgramPlan({}, [])
-        self._features, self._variables = features, list[str]()
+        self._features = features
         self._symbols: dict[Key, list[str]] = {}
         """What the linker calls each planned function. Several modules may have a local one with the same key."""
 
@@ -69,16 +68,12 @@ class ProgramOrder:
             names = tuple(name for name, _ in part.functions)
             return (yield from generator.generate(part, tasks.lay_out_part, plans, names=names))
 
-        generating = session.gather(map(generate, parts))
-        self._variables += hot_variables(parts, counts)
-        return (yield from generating)
+        return (yield from session.gather(map(generate, parts)))
 
     def link_flags(self) -> LinkLine:
         """What makes lld fold identical code, and keep the planned order."""
         names = (_cluster_symbol(symbol, n) for key, n in self.plan.order for symbol in self._symbols[key])
-        listing = "".join(f"{name}\n" for name in dict.fromkeys([*names, *self._variables])).encode(
-            "utf-8", "surrogateescape"
-        )
+        listing = "".join(f"{name}\n" for name in dict.fromkeys(names)).encode("utf-8", "surrogateescape")
         tombstones = (f"-zdead-reloc-in-nonalloc=.debug_{name}={value % 2**64}" for name, value in _TOMBSTONES.items())
         flags = ("--icf=safe", *tombstones, "--no-warn-symbol-ordering", "--symbol-ordering-file")
         return LinkLine.of_flags(flags) + LinkLine([Object("the order of symbols", listing)])

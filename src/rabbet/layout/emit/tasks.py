@@ -152,9 +152,14 @@ def lay_out_part(
     try:
         code = generate(plans)
     except NotAssembled:
-        # The distance between two block addresses is a constant only within one section.
-        plans = {symbol: plan for symbol, plan in plans.items() if not functions[symbol].has_block_addresses}
-        code = generate(plans)
+        # llc has chosen the reach of AArch64's branches before we padded the code.
+        plans = {symbol: plan._replace(aligned=[], stretches=()) for symbol, plan in plans.items()}
+        try:
+            code = generate(plans)
+        except NotAssembled:
+            # The distance between two block addresses is a constant only within one section.
+            plans = {symbol: plan for symbol, plan in plans.items() if not functions[symbol].has_block_addresses}
+            code = generate(plans)
     for function in read_address_map(code):
         if (plan := plans.get(function.symbol)) and not follows(function, plan, architecture.load_profiling()):
             raise ModuleError(f"internal error (llc has not laid '{function.name}' out as planned); please report it")

@@ -1,7 +1,6 @@
 """Optimizing the modules of one link with LLVM's counters or with their counts, which are refitted after an edit."""
 
 import hashlib
-import json
 from collections.abc import Sequence
 from functools import partial
 
@@ -13,10 +12,11 @@ from rabbet.inputs.sources import NamedModule
 from rabbet.layout.pgo.clang_runs import Optimizer, optimize
 from rabbet.layout.pgo.counter_places import survey_counters
 from rabbet.layout.pgo.records import indexed_profile, read_records, write_records
-from rabbet.layout.pgo.refitting import Fits, refit, that_have_run
+from rabbet.layout.pgo.stale_records import Fits, refit, that_have_run
 from rabbet.layout.profile import ir_graphs
 from rabbet.layout.profile.file import Profile, read_ir_counters
 from rabbet.layout.profile.ir_graphs import IrModule
+from rabbet.layout.reports import split_report, with_report
 from rabbet.layout.stale.graph import Fit
 from rabbet.layout.stale.report import Staleness
 from rabbet.linker.line import LinkLine
@@ -82,8 +82,8 @@ class GuidedOptimizer:
         return Staleness.of([(key[0], weights[key], fit) for key, fit in fits.items()])
 
     def _take_fits(self, refitted: bytes) -> bytes:
-        listed, _, counts = refitted.partition(b"\n")
-        for name, hash_, fit in json.loads(listed):
+        listed, counts = split_report(refitted)
+        for name, hash_, fit in listed:
             # Of several modules that have a function, the one that has it unchanged counts.
             is_changed = fit and self._fits.get((name, hash_), fit)
             self._fits[name, hash_] = Fit(*fit) if is_changed else None
@@ -91,9 +91,8 @@ class GuidedOptimizer:
 
 
 def _refitted(counts: bytes, trained: bytes, survey: bytes, toolchain: Toolchain) -> bytes:
-    """A line of JSON with the fits, and then the counts."""
+    """The counts, with the fits for a report."""
     old = [function for module in ir_graphs.unpack(trained) for function in module.functions]
     records = read_records(counts, toolchain)
     fitted, fits = refit(old, records, ir_graphs.unpack(survey)[0].functions)
-    listed = json.dumps([(*key, fit) for key, fit in fits.items()]).encode()
-    return listed + b"\n" + write_records(fitted, toolchain)
+    return with_report([(*key, fit) for key, fit in fits.items()], write_records(fitted, toolchain))

@@ -84,7 +84,8 @@ def _merge(profiles: Iterable[bytes], form: str, toolchain: Toolchain) -> bytes:
         run = toolchain.run("llvm-profdata", ["merge", form, "-o", merged := os.path.join(scratch, "merged"), *paths])
         check_version(run.status, run.messages, toolchain)
         if run.status:
-            raise RabbetError(f"cannot read the counts of the training run:\n{run.messages}")
+            cause = run.messages.replace(scratch + os.sep, "")
+            raise RabbetError(f"the profile's counts for the optimizer are damaged; record it again:\n{cause}")
         return read_file(merged)
 
 

@@ -57,7 +57,7 @@ def accesses_at(
             return [by_line[line] for _, line in reversed(listed[start:end]) if line and line in by_line]
 
         before = located(block, miss.offset + 1)
-        if miss.code_lines:
+        if miss.is_of_code:
             return [call for call in before[:1] if call.is_real_call]
         if before:
             return next(filter(None, (list(_accesses_in(each)) for each in before[:_LONGEST_SKID])), [])

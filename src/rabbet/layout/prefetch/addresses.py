@@ -7,6 +7,7 @@ p->next       neither
 
 from typing import NamedTuple
 
+from rabbet.cutter.giants.chain import immediate_dominators
 from rabbet.layout.stale.graph import forward_order
 from rabbet.llvm.instructions import Block, Instruction, Op, blocks_of
 from rabbet.llvm.module import Module
@@ -41,12 +42,15 @@ class Lookahead(NamedTuple):
 
 
 class Loops:
-    """Of one function. A block that dominates another has a lower rank, and an edge to no higher one closes a loop."""
+    """Of one function. A block that dominates another has a lower rank. A cycle with two entries is no loop."""
 
     def __init__(self, function: Function, module: Module) -> None:
         blocks, self._module = blocks_of(function), module
         numbers = {block: number for number, block in enumerate(blocks)}
-        order = forward_order([[numbers[target] for target in block.successors()] for block in blocks])
+        successors = [[numbers[target] for target in block.successors()] for block in blocks]
+        order = forward_order(successors)
+        dominators = immediate_dominators(successors, order[order.index(0) :])
+        self._above = {blocks[number]: blocks[above] for number, above in dominators.items() if number}
         self._ranks = {blocks[number]: rank for rank, number in enumerate(order)}
 
     def lookahead_for(self, address: Value) -> Lookahead | None:
@@ -64,7 +68,7 @@ class Loops:
                 return None
             if inputs:
                 depths[each] = max(inputs) + (each.opcode == Op.LOAD)
-        if depths.get(address, 2) > 1:
+        if address not in depths or depths[address] > 1:
             return None
         stride = None if depths[address] else self._stride_of(address, counters, depths)
         if stride is not None and abs(stride) < _SHORTEST_STRIDE:
@@ -157,7 +161,9 @@ class Loops:
         return [1 if opcode in (*_CASTS, Op.ADD, Op.OR, Op.AND, *_SHIFTS[1:]) else None] * len(operands)
 
     def _closes_a_loop(self, source: Block, target: Block) -> bool:
-        return self._ranks[source] >= self._ranks[target]
+        while source in self._above and self._ranks[source] > self._ranks[target]:
+            source = self._above[source]
+        return source == target
 
     def _rank_of(self, value: Value) -> int:
         return self._ranks[Instruction(value).block] if Instruction(value).opcode else -1

@@ -1,6 +1,5 @@
 """Adding the prefetches to a part. This runs in workers."""
 
-import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -9,6 +8,7 @@ from rabbet.layout.emit.tasks import architecture_of
 from rabbet.layout.prefetch.accesses import accesses_at
 from rabbet.layout.prefetch.addresses import Lookahead, Loops
 from rabbet.layout.profile.misses import LINE_BYTES, Miss
+from rabbet.layout.reports import with_report
 from rabbet.llvm.context import Context
 from rabbet.llvm.instructions import Block, Instruction, Op
 from rabbet.llvm.ir_builder import Builder
@@ -28,17 +28,17 @@ _INTO_LEVEL_1, _INTO_LEVEL_2 = 3, 2
 
 
 def prefetch_part(backend: LibraryBackend, bitcode: bytes, misses: Sequence[Miss], toolchain: Toolchain) -> bytes:
-    """A line of JSON that says for each miss whether it has got a prefetch, and then the new bitcode."""
+    """The new bitcode, with a report that says for each miss whether it has got a prefetch."""
     with Context() as context:
         module = context.read_bitcode(bitcode)
         found = accesses_at(misses, module, backend, bitcode, toolchain)
+        missing = {instruction: miss for miss, each in zip(misses, found, strict=True) for instruction in each}
+        accesses = [access for access, miss in missing.items() if not miss.is_of_code]
+        calls = {call: miss.code_lines for call, miss in missing.items() if miss.is_of_code}
         may_read_ahead = architecture_of(bitcode).load_profiling().PROTECTS_ONLY_PAGES
-        wanted = {
-            instruction: miss.code_lines for miss, each in zip(misses, found, strict=True) for instruction in each
-        }
-        accesses, calls = [each for each in wanted if not wanted[each]], {c: n for c, n in wanted.items() if n}
         served = add_prefetches(accesses, module, may_read_ahead=may_read_ahead) | add_code_prefetches(calls, module)
-        return json.dumps([not served.isdisjoint(each) for each in found]).encode() + b"\n" + module.to_bitcode()
+        module.verify()
+        return with_report([not served.isdisjoint(each) for each in found], module.to_bitcode())
 
 
 def add_prefetches(accesses: Sequence[Instruction], module: Module, *, may_read_ahead: bool) -> set[Instruction]:
@@ -61,8 +61,8 @@ def add_prefetches(accesses: Sequence[Instruction], module: Module, *, may_read_
         prefetch = _declare_prefetch(builder)
         for access, plan in plans.values():
             turns = max(_LINES_AHEAD // in_loop[plan.header], _FEWEST_TURNS)
-            later = _address_after(turns, plan, loops[access.function], builder.before(access))
-            _prefetch(later, _INTO_LEVEL_1, builder, prefetch)
+            later = _address_after(turns, plan, loops[access.function], builder)
+            _prefetch(builder.before(access).freeze(later), _INTO_LEVEL_1, builder, prefetch)
     return {access for access in accesses if _address_of(access) in plans}
 
 
@@ -121,6 +121,8 @@ def _address_after(turns: int, plan: Lookahead, loops: Loops, builder: Builder) 
     """Beyond the loop's end the copies may overflow, and so be poison. Each address is frozen before its use."""
     later: dict[Value, Value] = {}
     for original in plan.steps:
+        # Each copy stands right behind its original. Further on, a call may have unmapped what a load has read.
+        builder.before(original.block.start if original.opcode == Op.PHI else original.following)
         if step := plan.counters.get(original):
             by = step.operand(at := int(step.operand(0) == original))
             distance = builder.multiply(by, by.with_integer(turns))
@@ -134,7 +136,7 @@ def _address_after(turns: int, plan: Lookahead, loops: Loops, builder: Builder) 
             later[original] = builder.copy(original)
             for at, operand in enumerate(original.operands()):
                 later[original].set_operand(at, later.get(operand, operand))
-    return builder.freeze(later[plan.steps[-1]])
+    return later[plan.steps[-1]]
 
 
 def _load_within_page(load: Instruction, address: Value, builder: Builder) -> Value:

@@ -1,6 +1,5 @@
 """Giving the parts of a link the prefetches that its profile calls for."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,6 +7,7 @@ from rabbet.layout.emit import tasks
 from rabbet.layout.emit.mapped_parts import MappedPart, PartGenerator
 from rabbet.layout.prefetch.inserting import prefetch_part
 from rabbet.layout.profile.misses import Miss
+from rabbet.layout.reports import split_report
 from rabbet.system.demangling import printable
 from rabbet.tasks.flows import Flow, Promise
 from rabbet.tasks.session import Session
@@ -33,8 +33,8 @@ class Prefetcher:
             if not (misses := [miss for name in names for miss in self._by_function.get(name, ())]):
                 return part
             result = yield from generator.generate(part, prefetch_part, misses, names=names)
-            are_served, _, bitcode = result.code.partition(b"\n")
-            served = {miss for miss, is_served in zip(misses, json.loads(are_served), strict=True) if is_served}
+            are_served, bitcode = split_report(result.code)
+            served = {miss for miss, is_served in zip(misses, are_served, strict=True) if is_served}
             self._served |= served
             return (yield from generator.generate(replace(part, bitcode=bitcode), tasks.map_part)) if served else part
 

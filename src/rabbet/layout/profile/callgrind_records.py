@@ -28,7 +28,7 @@ class Simulation(NamedTuple):
 
 
 def is_callgrinds(content: bytes) -> bool:
-    return b"callgrind" in content[:200] and b"\nevents:" in content[:10_000]
+    return content.startswith(b"# callgrind format") or b"\ncreator: callgrind" in content[:200]
 
 
 def read_simulation(path: str, content: bytes, binary: str) -> tuple[Simulation, int]:

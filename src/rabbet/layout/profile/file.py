@@ -14,7 +14,7 @@ from rabbet.layout.profile import ir_graphs
 from rabbet.layout.profile.counters import tally, tally_live
 from rabbet.layout.profile.counts import FunctionCounts, Key, ProfiledBlock
 from rabbet.layout.profile.live import Counted, LiveProgram, read_live_programs
-from rabbet.layout.profile.misses import Miss
+from rabbet.layout.profile.misses import Miss, added_up
 from rabbet.layout.profile.times import Times
 from rabbet.system.arguments import as_text
 from rabbet.system.errors import RabbetError, UsageError, cannot
@@ -54,7 +54,7 @@ class Profile:
             known = self.functions.get(counts.key)
             self.functions[counts.key] = known.plus(counts) if known else counts
         self.sources = sorted(set(sources))
-        """What it was made from: `counters`, `branches` or `samples`."""
+        """What it was made from: `counters`, `branches`, `samples` or `misses`."""
         self.ir_counts = ir_counts
         """LLVM's own profile, which the program was optimized with before it was counted."""
         self.ir_modules: list[ir_graphs.IrModule] = []
@@ -109,7 +109,9 @@ class Profile:
         scaled = (each.cleared().plus(each, weight) for one, weight in pairs for each in one.functions.values())
         merged = cls(scaled, (source for profile in profiles for source in profile.sources), counted[0].ir_counts)
         merged.ir_modules, merged.owners = counted[0].ir_modules, counted[0].owners
-        merged.misses = [miss for profile in profiles for miss in profile.misses]
+        merged.misses = added_up(
+            (miss, weight) for one, weight in zip(profiles, weights, strict=True) for miss in one.misses
+        )
         merged.programs = sorted({name for profile in profiles for name in profile.programs})
         return merged
 
@@ -185,6 +187,8 @@ def share_of(profile: Profile, program: str) -> Profile:
         fingerprints = set(owned.functions)
         narrowed.ir_modules = [module for module in profile.ir_modules if module.digest in owned.modules]
         narrowed.functions = {k: each for k, each in profile.functions.items() if not each.runs or k[1] in fingerprints}
+        names = {counts.name for counts in narrowed.hottest()}
+        narrowed.misses = [miss for miss in profile.misses if miss.function in names]
     return narrowed
 
 
@@ -220,6 +224,12 @@ def _check_related(profiles: Sequence[Profile]) -> None:
     ]:
         known.update(*related)
         apart = [keys for keys in apart if keys not in related]
+    names = {name for name, _ in known}
+    for number, profile in enumerate(profiles, 1):
+        if names and profile.misses and names.isdisjoint(miss.function for miss in profile.misses):
+            raise RabbetError(
+                f"the misses of profile {number} are of another program, which has '{profile.misses[0].function}'"
+            )
     if apart:
         number = [set(profile.functions) for profile in profiles].index(apart[0]) + 1
         raise RabbetError(

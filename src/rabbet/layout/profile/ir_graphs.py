@@ -10,6 +10,8 @@ from rabbet.layout.stale.graph import Graph
 IN_BLOCK, ON_SELECT = -1, -2
 """The position of a counter that is not on one of its block's edges."""
 
+_SIGNATURES = 3
+
 
 class IrBlock(NamedTuple):
     """One of a function's blocks. A block that only jumps on counts as a piece of its edge."""
@@ -43,7 +45,9 @@ class IrFunction(NamedTuple):
         blocks = tuple(IrBlock(_numbers(a), _numbers(b), int(size), bool(dead)) for a, b, size, dead in listed)
         counters, sites = tuple(map(_numbers, counters)), tuple(map(_numbers, sites))
         named = [*(target for block in blocks for target in block.successors), *(b for each in sites for b in each)]
-        if not all(0 <= block < len(blocks) for block in named) or len({len(each.signatures) for each in blocks}) != 1:
+        if not all(0 <= block < len(blocks) for block in named) or {len(each.signatures) for each in blocks} != {
+            _SIGNATURES
+        }:
             raise ValueError
         if not all(block >= 0 and ON_SELECT <= at < len(blocks[block].successors) for block, at in counters):
             raise ValueError

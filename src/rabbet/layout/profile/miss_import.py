@@ -30,6 +30,13 @@ def import_misses(path: str, binary: str) -> list[Miss]:
             content = file.read()
     except OSError as error:
         raise cannot(f"read '{path}'", error) from None
+    if not content or content.startswith(b"RABBET"):
+        cause = (
+            "it is a profile already"
+            if content
+            else "it is empty. An older valgrind gives up on DWARF 5, so link with -Wl,--strip-debug"
+        )
+        raise RabbetError(f"{path}: these are no records of callgrind's or perf's; {cause}")
     if is_callgrinds(content):
         simulation, instructions = read_simulation(path, content, binary)
         _check_build(path, seen := simulation.runs, program)
@@ -43,9 +50,7 @@ def import_misses(path: str, binary: str) -> list[Miss]:
         least = seen.total() * _LEAST_SHARE_OF_SAMPLES
         found = {at: (times, 0) for at, times in seen.items() if times >= least}
     if all(program.position_of(address) is None for address in seen):
-        raise RabbetError(
-            f"{path}: none of its records is of '{binary}'; record that very file, with callgrind or perf"
-        )
+        raise RabbetError(f"{path}: none of its records is of '{binary}'; record that very file, under that name")
     misses = []
     for address, (times, code_lines) in sorted(found.items(), key=lambda each: -each[1][0]):
         if (position := program.position_of(address)) is not None:

@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeVar
 
 from rabbet.arch.machine_blocks import NEIGHBOURS_OPCODES, OWN_OPCODES, MappedBlock
 from rabbet.layout.address_map import MappedFunction
+from rabbet.layout.direct_calls import DirectCalls
 from rabbet.layout.profile.counts import FunctionCounts, Key, ProfiledBlock
-from rabbet.layout.references import References
 from rabbet.layout.stale.blocks import pair_blocks
 from rabbet.layout.stale.estimate import carry_over, estimate, settled
 from rabbet.layout.stale.functions import pair_functions
@@ -40,7 +40,7 @@ class FittedCounts:
         """Of those that have run: in a function that is unchanged, or by their content."""
         self._trained = {key: counts for key, counts in known.items() if counts.runs}
         self._fits: dict[Key, Fit | None] = {}
-        self._references_in = cache(References)
+        self._calls_in = cache(DirectCalls)
 
     @property
     def has_changes(self) -> bool:
@@ -115,7 +115,7 @@ class FittedCounts:
                 found.edges.update(
                     {(block.id, to): n for to, n in zip(sorted(block.successors), edges, strict=True) if n}
                 )
-        for call in self._references_in(placed.code).callees_of(placed.function, found.runs):
+        for call in self._calls_in(placed.code).of(placed.function, found.runs):
             found.calls[call] += found.runs[call[0]]
         return found
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from rabbet.layout.emit.mapped_parts import MappedPart
 from rabbet.layout.profile.counts import FunctionCounts, Key
 from rabbet.layout.profile.file import Profile
-from rabbet.layout.profile.refitting import FittedCounts, Placed
+from rabbet.layout.profile.stale_counts import FittedCounts, Placed
 from rabbet.layout.stale.report import Staleness, stale_warning
 from rabbet.system.errors import RabbetError, UsageError, warn
 
