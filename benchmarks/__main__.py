@@ -20,6 +20,7 @@ from benchmarks.prefetching import Prefetching
 from benchmarks.running import Running
 from benchmarks.sharing import Sharing
 from benchmarks.stale_profiles import StaleProfiles
+from benchmarks.tracing_jit import TracingJit
 from benchmarks.tuning import Tuning
 from benchmarks.tuning_python import TuningPython
 from benchmarks.twinning import Twinning
@@ -66,6 +67,8 @@ BENCHMARKS = {
     "prefetch": (Prefetching, Prefetching.loops),
     "twins": (Twinning, Twinning.running),
     "twinning": (Twinning, Twinning.twinning),
+    "tracing-jit": (TracingJit, TracingJit.programs),
+    "tracing-lua": (TracingJit, TracingJit.lua),
     "cuda": (Offloading, Offloading.cuda),
     "gpu": (Offloading, Offloading.gpu),
     "openmp": (Offloading, Offloading.openmp),

@@ -142,7 +142,7 @@ def reference(kind: str, module: Path) -> Path:
     return output
 
 
-def lua_with_edits(edits: Sequence[tuple[str, str, str]], into: Path) -> Path:
+def lua_with_edits(edits: Sequence[tuple[str, str, str]], into: Path, more_flags: Sequence[str] = ()) -> Path:
     """Unoptimized. Each edit is a file's name, a text that it has, and what replaces its first occurrence."""
     paths, flags = lua_files()
     for name, old, new in edits:
@@ -151,7 +151,7 @@ def lua_with_edits(edits: Sequence[tuple[str, str, str]], into: Path) -> Path:
         assert old in text, old
         paths[at] = into / name
         paths[at].write_text(text.replace(old, new, 1))
-    _compile_and_join(paths, [*flags, f"-I{lua_sources() / 'src'}", *_UNOPTIMIZED], into / "edited.bc")
+    _compile_and_join(paths, [*flags, *more_flags, f"-I{lua_sources() / 'src'}", *_UNOPTIMIZED], into / "edited.bc")
     return into / "edited.bc"
 
 

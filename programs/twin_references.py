@@ -12,7 +12,7 @@ from rabbet.llvm.context import Context, load_library
 from rabbet.llvm.instructions import blocks_of
 from rabbet.llvm.ir_builder import Builder
 from rabbet.toolchain.discovery import find_toolchain
-from rabbet.twins.trace.table import Table
+from rabbet.twins.table import Table
 from rabbet.twins.transform.block_table import describe_functions
 from rabbet.twins.transform.hooks import Hooks, ways_from
 from rabbet.twins.transform.pipeline import prepare, remove_scaffolding

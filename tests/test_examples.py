@@ -19,7 +19,7 @@ def test_the_demo_recompiles_only_what_was_edited():
     assert ("###" in cold, "###" in edited) == (False, True)
 
 
-@pytest.mark.parametrize("page", ["python.md", "jit.md", "twins.md", "offload.md"])
+@pytest.mark.parametrize("page", ["python.md", "jit.md", "twins.md", "tracing-jit.md", "offload.md"])
 def test_the_python_in_the_docs_runs(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     assert blocks

@@ -73,14 +73,15 @@ def test_what_is_no_trace():
     for content, complaint in [
         (b"", "empty"),
         (LOOPS, "not a trace"),
-        (sample.replace(b"TRACE 1", b"TRACE 2"), "newer Rabbet"),
+        (sample.replace(b"TRACE 1", b"TRACE 3"), "newer Rabbet"),
         (sample[:4200] + bytes(20) + sample[4220:], "damaged"),
     ]:
         assert complaint in error_of(cli("trace", write("file", content)))
     assert "No such file" in error_of(cli("trace", "missing"))
 
 
-def test_a_stored_trace_and_a_stored_twin_still_work():
-    check_loops(rabbet.Trace.load(SAMPLES / "version-1.trace"))
-    rabbet.build(SAMPLES / "version-1-twin.bc", "app")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_trace_and_a_stored_twin_still_work(version):
+    check_loops(rabbet.Trace.load(SAMPLES / f"version-{version}.trace"))
+    rabbet.build(SAMPLES / f"version-{version}-twin.bc", "app")
     check_loops(traced("app", RABBET_TRACE_START="1")[1])

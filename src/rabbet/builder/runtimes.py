@@ -14,7 +14,7 @@ from rabbet.tasks.session import Session
 from rabbet.tasks.task import Task
 from rabbet.toolchain.target import BuildTarget
 
-_TRACE_SYMBOLS = (b"rabbet_trace_", b"rabbet_control_point")
+_TRACE_SYMBOLS = (b"rabbet_trace_", b"rabbet_control_point", b"rabbet_promote")
 _TRACE_DEFINED = b"__rabbet_trace_handle"
 # Export the runtime's symbols, so that libraries share it even after `dlopen`. `--undefined-glob` takes the user's
 # callbacks from an archive, which the runtime's weak references would not.

@@ -7,8 +7,8 @@ from rabbet.cli.arguments import Parser
 from rabbet.cli.tables import table
 from rabbet.runtimes import INCLUDE_DIRECTORY
 from rabbet.system.demangling import printable
+from rabbet.twins.table import Block
 from rabbet.twins.trace.reader import Trace
-from rabbet.twins.trace.table import Block
 
 DESCRIPTION = "Show a trace: its first blocks, its hottest loops, and the IR along one iteration of a loop."
 

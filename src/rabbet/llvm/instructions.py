@@ -28,6 +28,7 @@ class Instruction(Value):
     line = Field[int]("LLVMGetDebugLocLine")
     is_volatile = Field[bool]("LLVMGetVolatile", "LLVMSetVolatile")
     predicate = Field[int]("LLVMGetICmpPredicate")
+    is_marked_tail = Field[bool]("LLVMIsTailCall", "LLVMSetTailCall")
     argument_count = Field[int]("LLVMGetNumArgOperands")
 
     @property
@@ -60,6 +61,10 @@ class Instruction(Value):
     @property
     def callee(self) -> Value:
         return Value(lib.LLVMGetCalledValue(self))
+
+    @property
+    def called_type(self) -> Type:
+        return Type(lib.LLVMGetCalledFunctionType(self))
 
     @property
     def callee_name(self) -> str:
@@ -169,6 +174,9 @@ class Block(Value):
 
     def predecessors(self) -> list["Block"]:
         return [Instruction(user).block for user in self.users() if Instruction(user).opcode]
+
+    def move_behind(self, other: "Block") -> None:
+        lib.LLVMMoveBasicBlockAfter(self, other)
 
     def move_to_front(self) -> None:
         """It becomes the entry."""

@@ -65,10 +65,13 @@ class Builder:
 
     def declare(self, name: str, result: str, *parameters: str) -> Function:
         """The last parameter may be `...`. If the module has a global of that name, that is returned unchanged."""
+        return self.declare_returning(name, self.type(result), *parameters)
+
+    def declare_returning(self, name: str, result: Type, *parameters: str) -> Function:
         if found := self.module.find_all([name]):
             return Function(found[0])
         types = [self.type(each) for each in parameters if each != "..."]
-        signature = lib.LLVMFunctionType(self.type(result), types, len(types), "..." in parameters)
+        signature = lib.LLVMFunctionType(result, types, len(types), "..." in parameters)
         return Function(lib.LLVMAddFunction(self.module.handle, encode(name), signature))
 
     def declare_variable(self, name: str, spelled: str) -> Global:
@@ -84,6 +87,10 @@ class Builder:
             table.delete_variable()
         self.module.add_variable("llvm.global_ctors", self.array(rows), Linkage.APPENDING)
         return self.at_end(append_block(function)).give_back(None)
+
+    @property
+    def block(self) -> Block:
+        return Block(lib.LLVMGetInsertBlock(self._handle))
 
     def before(self, instruction: Instruction) -> Self:
         """Insert before an instruction, with its debug location."""
@@ -180,7 +187,8 @@ class Builder:
         """A number's bits in a wider integer. A value that has that type already stays as it is."""
         if value.type == word:
             return value
-        bits = lib.LLVMBuildBitCast(self._handle, value, self.type(f"i{8 * self.module.size_of(value.type)}"), b"")
+        width = value.type.bits if value.type.kind == TypeKind.INTEGER else 8 * self.module.size_of(value.type)
+        bits = lib.LLVMBuildBitCast(self._handle, value, self.type(f"i{width}"), b"")
         return Value(lib.LLVMBuildZExt(self._handle, bits, word, b""))
 
     def truncate(self, value: Value, spelled: str) -> Value:
@@ -191,6 +199,12 @@ class Builder:
 
     def bitwise_or(self, first: Value, second: Value) -> Value:
         return Value(lib.LLVMBuildOr(self._handle, first, second, b""))
+
+    def add(self, first: Value, second: Value) -> Value:
+        return Value(lib.LLVMBuildAdd(self._handle, first, second, b""))
+
+    def is_negative(self, value: Value) -> Value:
+        return Value(lib.LLVMBuildICmp(self._handle, enums.INT_SLT, value, value.with_integer(0), b""))
 
     def multiply(self, first: Value, second: Value) -> Value:
         return Value(lib.LLVMBuildMul(self._handle, first, second, b""))

@@ -263,9 +263,13 @@ class Module:
         if rows:
             self.add_variable(name, Value(lib.LLVMConstArray2(row_type, list(rows), len(rows))), Linkage.APPENDING)
 
+    def add_alias(self, name: str, target: Global) -> Global:
+        return Global(
+            lib.LLVMAddAlias2(self.handle, target.value_type, target.type.address_space, target, encode(name))
+        )
+
     def add_hidden_alias(self, name: str, target: Global) -> None:
-        space = target.type.address_space
-        alias = Global(lib.LLVMAddAlias2(self.handle, target.value_type, space, target, encode(name)))
+        alias = self.add_alias(name, target)
         alias.visibility, alias.thread_local_mode = Visibility.HIDDEN, target.thread_local_mode
 
     def add_declaration(self, name: str, like: Global) -> Global:

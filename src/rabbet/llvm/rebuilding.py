@@ -1,7 +1,7 @@
 """Building new functions out of the instructions of an old one."""
 
 from collections import deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import repeat
 
 from rabbet.llvm.enums import FUNCTION_INDEX
@@ -60,6 +60,11 @@ class Rebuilder(Builder):
         """Go to the target of this number."""
         switch = lib.LLVMBuildSwitch(self._handle, number, targets[0], len(targets))
         for case, target in enumerate(targets[1:], 1):
+            lib.LLVMAddCase(switch, number.with_integer(case), target)
+
+    def switch_on(self, number: Value, cases: Mapping[int, Block], default: Block) -> None:
+        switch = lib.LLVMBuildSwitch(self._handle, number, default, len(cases))
+        for case, target in cases.items():
             lib.LLVMAddCase(switch, number.with_integer(case), target)
 
     def unreachable(self) -> Instruction:

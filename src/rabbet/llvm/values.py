@@ -15,6 +15,9 @@ from rabbet.llvm.types import Type
 
 Visibility = enums.LLVMVisibility
 
+# Two bits for each kind of memory, by `IRMemLocation` in LLVM's `ModRef.h`.
+_INACCESSIBLE_MEMORY = 0b11 << 2
+
 
 class Kind(LLVMValueKind):
     """The kinds of values."""
@@ -315,6 +318,11 @@ class Function(Global):
     def remove_attributes(self, names: Iterable[str]) -> None:
         for name in names:
             lib.LLVMRemoveEnumAttributeAtIndex(self, FUNCTION_INDEX, attribute_kind(name))
+
+    def touch_only_inaccessible_memory(self) -> None:
+        """As `memory(inaccessiblemem: readwrite)`: its calls stay where they are, but hinder no load or store."""
+        lib.LLVMAddAttributeAtIndex(self, FUNCTION_INDEX, enum_attribute(self, "memory", _INACCESSIBLE_MEMORY))
+        self.add_attribute("willreturn")
 
     def delete(self) -> None:
         lib.LLVMDeleteFunction(self)

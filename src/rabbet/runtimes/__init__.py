@@ -48,3 +48,14 @@ def compile_library(name: str, toolchain: Toolchain) -> bytes:
         flags = ["-shared", "-Bsymbolic", "-znow", "--eh-frame-hdr", "/dev/stdin", file.name, "-o", "-"]
         with Started([*toolchain.command("ld.lld"), *flags]) as linking:
             return output_of(linking, output_of(main))
+
+
+def compile_shared(name: str, toolchain: Toolchain) -> bytes:
+    """As a shared library for this machine, which uses its C library."""
+    import tempfile
+
+    with tempfile.NamedTemporaryFile(prefix="rabbet-", suffix=".o", buffering=0) as file:
+        file.write(compile_object(name, BuildTarget(), toolchain))
+        flags = ["-shared", f"--ld-path={toolchain.tool('ld.lld')}", "-fuse-ld=lld", "-Wl,-Bsymbolic,-znow"]
+        with Started([*toolchain.command("clang"), *flags, file.name, "-o", "-"]) as linking:
+            return output_of(linking)

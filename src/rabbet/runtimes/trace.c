@@ -1,6 +1,7 @@
 // Decides which threads trace, and records their blocks. `twins/transform/hooks.py` writes the calls that lead here.
 //
 // Each program and library has a copy. All that is not static can be interposed, so a process uses only the first.
+#include <errno.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -12,7 +13,7 @@
 #pragma weak rabbet_tracer
 extern char **environ;
 
-enum { TABLE_VERSION = 1, GAP = 1, USUAL_STACK = 8 << 20 };
+enum { TABLE_VERSION = 2, GAP = 1, USUAL_STACK = 8 << 20 };
 
 struct module {
   uint32_t version, function_count, table_size;
@@ -24,19 +25,31 @@ struct module {
 
 // A thread traces if the signal has come an odd number of times, and the reverse if its own flag is FLIPPED.
 static volatile uint32_t toggles = 2;
-enum { FLIPPED = 1, IN_CALLBACK = 2 };
+enum { FLIPPED = 1, IN_CALLBACK = 2, PAUSED = 4 };
+// One that goes to memory, for the program's compiler. It has only the records of this module.
+struct recording {
+  uint32_t *first, *next, *end;
+  struct rabbet_location *location;
+  struct module *module;
+  uint32_t point, points_left;
+};
 static __thread __attribute__((tls_model("initial-exec"))) struct thread {
   int64_t cursor;
   uint32_t recording_since;  // Equal to `toggles` while records can go straight to the cursor.
+  uint32_t paused_since;
   volatile uint8_t flag;
   uint8_t deferrals;
   uint32_t number, chunk_size, chunk_count;
   char *window, *callback_frame;
+  struct recording recording;
 } self;
 // Twinned code reads these. The first is twice the number of flipped threads, plus one after an odd number of signals,
 // and so zero while no thread traces. The second is the offset of `self.flag` from the thread pointer.
 WEAK uint32_t __rabbet_trace_wanted;
 WEAK int64_t __rabbet_trace_flag_offset;
+// `rabbet.JIT` sets it, since this library cannot see what its units define.
+WEAK void (*__rabbet_trace_tracer)(uint32_t, uint32_t) = rabbet_tracer;
+#define tracer __rabbet_trace_tracer
 static pthread_key_t thread_key;
 static bool has_begun;
 static int toggling_signal;
@@ -55,23 +68,40 @@ static void forget_abandoned_callback(char *frame) {
   if (self.flag & IN_CALLBACK && (uintptr_t)(frame - self.callback_frame) < USUAL_STACK) self.flag &= ~IN_CALLBACK;
 }
 
-__attribute__((preserve_most, noinline)) static bool record_slowly(uint32_t function, uint32_t block, struct module *module) {
+static bool is_on(void) { return (self.flag ^ (toggles & 1)) == 1; }
+
+static void end_pause(void) {
+  if (self.flag & PAUSED) self.flag &= ~PAUSED, self.recording_since = self.paused_since;
+}
+
+// A block's record counts from its table's first, which is known only once that is in the file.
+static void put_slowly(uint32_t record, bool is_block, struct module *module) {
   uint32_t now = toggles;
-  forget_abandoned_callback(__builtin_frame_address(0));
-  if ((self.flag ^ (now & 1)) != 1) return false;
-  if (rabbet_tracer) {
-    if (!module->function_base) __rabbet_trace_add(module);  // A library's constructor may call it before its own.
-    enter_callback(__builtin_frame_address(0));
-    rabbet_tracer(module->function_base - 1 + function, block);
-    self.flag &= ~IN_CALLBACK;
+  if (self.recording.first) {
+    if (module != self.recording.module) return;
+    if (self.recording.next < self.recording.end) *self.recording.next++ = record + is_block * (GAP + 1);
+    else rabbet_trace_stop(), self.recording.location->countdown = 0;
   } else if (!has_failed) {
     uint64_t mask = block_signals();
-    if (add_table(module) && (self.recording_since == now || append(GAP)) &&
-        append(module->first_record + module->first_blocks[function] + block))
+    if (add_table(module) && (self.recording_since == now || append(GAP)) && append(record + is_block * module->first_record))
       self.recording_since = now;
     restore_signals(mask);
   } else {
     self.recording_since = 0;
+  }
+}
+
+__attribute__((preserve_most, noinline)) static bool record_slowly(uint32_t function, uint32_t block, struct module *module) {
+  forget_abandoned_callback(__builtin_frame_address(0));
+  end_pause();
+  if (!is_on()) return false;
+  if (tracer && !self.recording.first) {
+    if (!module->function_base) __rabbet_trace_add(module);  // A library's constructor may call it before its own.
+    enter_callback(__builtin_frame_address(0));
+    tracer(module->function_base - 1 + function, block);
+    self.flag &= ~IN_CALLBACK;
+  } else {
+    put_slowly(module->first_blocks[function] + block, true, module);
   }
   return true;
 }
@@ -89,6 +119,7 @@ static void publish_flag(void) { __rabbet_trace_flag_offset = (char *)&self.flag
 
 static void set_flipped(bool is_flipped) {
   forget_abandoned_callback(__builtin_frame_address(0));
+  end_pause();
   if ((self.flag & FLIPPED) == is_flipped) return;
   publish_flag();
   self.flag ^= FLIPPED, self.recording_since = 0;
@@ -100,6 +131,9 @@ WEAK void rabbet_trace_start(void) { set_flipped(!(toggles & 1)); }
 WEAK void rabbet_trace_stop(void) { set_flipped(toggles & 1); }
 WEAK void rabbet_control_point(void) {}
 
+#include "trace_values.h"
+#include "trace_hot.h"
+
 static void toggle(int signal) {
   __atomic_add_fetch(&toggles, 1, __ATOMIC_SEQ_CST);
   __atomic_xor_fetch(&__rabbet_trace_wanted, 1, __ATOMIC_SEQ_CST);
@@ -109,6 +143,7 @@ static void end_thread(void *unused) {
   // Go last, so that the program's own thread destructors are traced: pthreads runs up to four rounds of them.
   if (self.deferrals++ < 2 && !pthread_setspecific(thread_key, &self)) return;
   if (!(toggles & 1)) set_flipped(false);
+  if (self.recording.first) SYSTEM(munmap, self.recording.first, MOST_RECORDS * sizeof(uint32_t)), self.recording.first = 0;
   release_window();
 }
 
@@ -161,11 +196,11 @@ static void begin(void) {
 // Each twinned module's constructor calls this, so it runs under the loader's lock.
 WEAK void __rabbet_trace_add(struct module *module) {
   static uint32_t function_count, module_count;
-  if (module->version != TABLE_VERSION) complain("upgrade Rabbet: a module was twinned by a newer one", 0), __builtin_trap();
+  if (module->version > TABLE_VERSION) complain("upgrade Rabbet: a module was twinned by a newer one", 0), __builtin_trap();
   if (module->function_base) return;
   if (!module_count++) begin();
   module->function_base = function_count + 1, function_count += module->function_count;
-  if (setting("RABBET_TRACE=") && !rabbet_tracer) add_table(module);
+  if (setting("RABBET_TRACE=") && !tracer) add_table(module);
 }
 
 WEAK void __rabbet_trace_handle(const struct rabbet_patchpoint *point) {
@@ -176,6 +211,15 @@ WEAK void __rabbet_trace_handle(const struct rabbet_patchpoint *point) {
   enter_callback(__builtin_frame_address(0)), self.recording_since = 0;
   rabbet_patchpoint_handler(point);
   self.flag &= ~IN_CALLBACK, self.recording_since = self.flag == flag ? since : 0;
+}
+
+// For a JIT that closes, while its process goes on. Its trace is whole then, and the next may take the file.
+WEAK void __rabbet_trace_close(void) {
+  release_window();
+  if (!head) return;
+  if (owner == SYSTEM(getpid, 0)) head->has_exited = !has_failed, head->creator = 0;
+  SYSTEM(munmap, head, PAGE);
+  head = 0, has_failed = true;
 }
 
 // After the program's own destructors, whose priorities start at 101. If this is a library, it may now be unloaded.

@@ -123,7 +123,7 @@ static bool map_head(bool is_new) {
   if (mapped < 0) return fail("nothing is traced: cannot write the regular file");
   head = (void *)mapped, inode = status.st_ino, owner = SYSTEM(getpid, 0), head->has_exited = 0;
   if (is_new) {
-    append_text(head->magic, "RABBET TRACE 1\n", head->magic);
+    append_text(head->magic, "RABBET TRACE 2\n", head->magic);
     head->size = PAGE, head->records = GAP + 1, head->creator = identity;
   }
   return true;

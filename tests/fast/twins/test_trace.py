@@ -3,7 +3,7 @@
 import struct
 
 from rabbet import Trace
-from rabbet.twins.trace.table import Block, Table
+from rabbet.twins.table import Block, Table
 
 PAGE, FIRST_RECORD = 4096, 2
 ENTRY = Block("f", "entry", 0, 0, "", 0, "br label %loop", ())

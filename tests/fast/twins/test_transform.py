@@ -6,10 +6,11 @@ from filecheck import assemble, check, parse
 from rabbet import RabbetError, RabbetWarning
 from rabbet.llvm.instructions import blocks_of
 from rabbet.llvm.ir_builder import Builder
-from rabbet.twins.trace.table import Table
+from rabbet.twins.marks.calls import MARKER
+from rabbet.twins.table import Table
 from rabbet.twins.transform.block_table import describe_functions
 from rabbet.twins.transform.clones import clone_functions
-from rabbet.twins.transform.control_points import MARKER, Mode, Point, back_edges, find_points
+from rabbet.twins.transform.control_points import Mode, Point, back_edges, find_points
 from rabbet.twins.transform.pipeline import TwinOptions, prepare, twin_module
 from rabbet.twins.transform.tail_calls import return_after_tail_calls
 
@@ -170,3 +171,24 @@ def test_clones_call_clones_unless_the_address_is_taken(context):
     """
     clone_functions(module := parse(context, text), "c_", set())
     check(module, text)
+
+
+def test_an_invokes_result_survives_a_phi_of_one_value():
+    text = """
+        ; CHECK-NOT: undef
+        declare i32 @work()
+        declare i32 @personality(...)
+        define i32 @f() personality ptr @personality {
+        entry:
+          br label %loop
+        loop:
+          %result = invoke i32 @work() to label %done unwind label %pad
+        done:
+          %only = phi i32 [%result, %loop]
+          ret i32 %only
+        pad:
+          %caught = landingpad {ptr, i32} catch ptr null
+          br label %loop
+        }
+    """
+    check(twinned(text)[0], text)

@@ -16,6 +16,7 @@ from rabbet.jit.client.placement import JitContext
 from rabbet.jit.client.reachability import Reachability
 from rabbet.jit.client.structors import check_shared_objects, closed_library_guards, run_constructors, run_destructors
 from rabbet.jit.client.symbols import JitModule, JitSymbol
+from rabbet.jit.client.tracing import TraceRuntime
 from rabbet.jit.protocol.summary import EAGER, ReadOptions
 from rabbet.llvm.library_calls import library_calls_here
 from rabbet.system.errors import RabbetError
@@ -33,6 +34,7 @@ class Engine:
         self.has_other_callers = False
         """Code may run without a call from Python: some function's address has been given out."""
         self._archives: list[Archive] = []
+        self._tracing = TraceRuntime(context.settings.session)
         self.calls: set[object] = set()
         """A token for each call from Python that is running."""
         self.removals: list[tuple[set[object], JitModule | None]] = []
@@ -86,6 +88,12 @@ class Engine:
                     self._relink(symbol)
             self._drop_obsolete(dict.fromkeys(old for override in overrides for old in override.definers))
         return module
+
+    def find_in_libraries(self, name: str) -> int:
+        return self.context.libraries.find(name) or self._tracing.find(name)
+
+    def set_tracer(self, address: int) -> None:
+        self._tracing.set_tracer(address)
 
     def add_archive(self, archive: Archive) -> None:
         with self.opened():
@@ -220,6 +228,7 @@ class Engine:
                 self.context.libraries.abandon(guards)
             self.loader.unload(list(self.loader.loaded))
             self.loader.shut_down()
+            self._tracing.close()
             return
         self.loader.cut_off(self.namespace.symbols_of(module), module)
         self.loader.unload([module])
@@ -249,7 +258,9 @@ class Engine:
     def _find_outside(self, name: str, is_weak: bool) -> int:
         if not is_weak and (needed := self._member_for(name)):
             raise needed
-        return self.context.runtime.thread_atexit if name in _THREAD_ATEXIT else self.context.libraries.find(name)
+        if name in _THREAD_ATEXIT:
+            return self.context.runtime.thread_atexit
+        return self.find_in_libraries(name)
 
     def _run_waiting_constructors(self, newcomer: JitModule | None = None) -> None:
         """Constructors run as soon as all that they can reach is defined."""

@@ -54,7 +54,7 @@ def look_up(engine: Engine, name: str) -> Found:
         address = symbol.given.address_for(declared) if isinstance(symbol.given, Callback) else symbol.given
         return Found(address, declared, symbol, None)
     is_internal = any(name in module.summary.internals for module in engine.namespace.modules)
-    if symbol or is_internal or not (address := engine.context.libraries.find(name)):
+    if symbol or is_internal or not (address := engine.find_in_libraries(name)):
         raise engine.namespace.undefined(name)
     return Found(address, declared, None, None)
 

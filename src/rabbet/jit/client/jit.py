@@ -6,17 +6,18 @@ import itertools
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing, suppress
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from rabbet import arch
 from rabbet.arch import HOST_TRIPLE
 from rabbet.builder.options import BuildOptions
 from rabbet.codegen.levels import LEVELS
 from rabbet.inputs.origins import origins_of
-from rabbet.inputs.sources import Format, Input, Source, open_input
+from rabbet.inputs.sources import IR, Format, Input, Source, open_input
 from rabbet.jit import addresses
+from rabbet.jit.client import tracing
 from rabbet.jit.client.archives import Archive
 from rabbet.jit.client.engine import Engine
 from rabbet.jit.client.ffi.callbacks import Callback
@@ -35,6 +36,9 @@ from rabbet.system.errors import RabbetError, UsageError
 from rabbet.system.files import read_file
 from rabbet.tasks.session import Session, SessionOptions
 from rabbet.toolchain.discovery import UNKNOWN
+
+if TYPE_CHECKING:
+    from rabbet.twins.trace.reader import Trace
 
 StrPath = str | os.PathLike[str]
 
@@ -79,6 +83,7 @@ class JIT:
         found = Libraries(as_texts("libraries", libraries), as_texts("library_dirs", library_dirs))
         self._engine = Engine(JitContext(settings, found, addresses.arena(next(_arena_numbers))), eager=eager)
         self._inputs = itertools.count(1)
+        self._watches: Unit | None = None
         _engines.add(self._engine)
 
     def __del__(self) -> None:
@@ -115,7 +120,9 @@ class JIT:
             # Even unoptimized, a source needs its `always_inline` calls inlined and its coroutines lowered.
             options = options._replace(optimize=LEVELS["0"])
         content = self._compile_source(opened) if is_source else opened.content
-        return Unit(self, self._engine, self._engine.add(opened.name, content, options, replace=bool(replace)))
+        unit = Unit(self, self._engine, self._engine.add(opened.name, content, options, replace=bool(replace)))
+        self._offer_tracer()
+        return unit
 
     def define(self, name: str, value: Any) -> None:
         """Give a name to a Python function, or to an address: an int, a ctypes value or an array. Repeat at will."""
@@ -128,6 +135,29 @@ class JIT:
                 self._engine.context.keep(value)
         if isinstance(value, Function | Variable):
             pin(value)
+        self._offer_tracer()
+
+    def on_trace(
+        self, compile: "Callable[[Trace], int | Function | None]", *, hot: int = 1000, length: int = 1000
+    ) -> None:
+        """Have a twinned interpreter record from each location that it has reached `hot` times, for `length` more.
+
+        `compile` gets that trace on the same thread, one at a time. It returns the first location's code, or None.
+        """
+        from rabbet.twins.trace.reader import Trace
+
+        if not callable(compile) or not all(isinstance(each, int) and 0 < each < 1 << 31 for each in (hot, length)):
+            raise UsageError("on_trace takes a function, and positive integers for hot and length")
+        one_at_a_time = threading.RLock()
+
+        def compile_recording(address: int) -> int | Function | None:
+            with one_at_a_time:
+                return compile(Trace.from_recording(address))
+
+        self.define(tracing.COMPILER, compile_recording)
+        if not self._watches:
+            self._watches = self.add(IR(tracing.WATCHING))
+        self.function(tracing.WATCH)(hot, length)
 
     def function(self, name: str, *, signature: Any = None, elements: Any = None) -> Function:
         """Its signature is read from the IR, unless one from `ctypes.CFUNCTYPE` is given.
@@ -155,6 +185,13 @@ class JIT:
             compiled, cached = self._engine.context.server.call(requests.GetCounts())
             parts = sum(len(module.summary.parts) for module in self._engine.namespace.modules)
         return {"parts": parts, "compiled": compiled, "cached": cached}
+
+    def _offer_tracer(self) -> None:
+        """The runtime of twins cannot see a unit's definition. One that lacks a symbol is offered again later."""
+        symbol = self._engine.namespace.symbols.get(tracing.TRACER)
+        if symbol and (symbol.definition or symbol.given is not None):
+            with suppress(RabbetError):
+                self._engine.set_tracer(self.address(tracing.TRACER))
 
     def _add_native(self, native: Input, *, replace: bool) -> Unit:
         content = native.content or read_file(native.path or "")

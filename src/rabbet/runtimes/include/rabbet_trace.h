@@ -20,6 +20,31 @@ __attribute__((nothrow)) void rabbet_control_point(void);
 /* If the program defines it, it gets each block in the place of the trace file. What it calls is not traced. */
 void rabbet_tracer(uint32_t function, uint32_t block);
 
+/* For a tracing JIT: see docs/tracing-jit.md. In a program that is not twinned, these marks do nothing. */
+typedef int32_t (*rabbet_compiled)(void *frame);
+
+/* One for each place of the interpreted program where a loop may begin. It starts as zeros, and belongs to the runtime. */
+struct rabbet_location { int32_t countdown; uint32_t wait, entries, point; const void *module; rabbet_compiled code; };
+
+/* A control point that counts, and enters compiled code. The location may be null. */
+__attribute__((nothrow)) void rabbet_control_point_at(struct rabbet_location *location);
+
+/* They return their argument. A trace records it, and compiled code takes it for a constant, behind a guard. */
+__attribute__((nothrow)) uint64_t rabbet_promote(uint64_t value);
+__attribute__((nothrow)) void *rabbet_promote_pointer(const void *pointer);
+
+/* Nothing is traced within such a function. A pure one also promises the same result whenever its arguments are the same. */
+#define RABBET_OPAQUE __attribute__((annotate("rabbet-opaque"), noinline))
+#define RABBET_PURE __attribute__((annotate("rabbet-pure"), noinline))
+
+/* It lasts until the compiler returns. In Python, `rabbet.Trace.from_recording` takes its address. */
+struct rabbet_recording { const uint32_t *records; size_t count; const void *table; size_t table_size; };
+typedef rabbet_compiled (*rabbet_compiler)(const struct rabbet_recording *recording);
+
+/* Once a location has been reached `hot` times, the thread records until it has passed `length` more, and calls `compile`.
+   That returns the code for the first location, or null. Each further recording there waits eight times as long. */
+__attribute__((nothrow)) void rabbet_trace_on_hot(rabbet_compiler compile, uint32_t hot, uint32_t length);
+
 /* With --stackmaps. */
 struct rabbet_patchpoint {
   uint64_t id;               /* Odd in the traced version. */

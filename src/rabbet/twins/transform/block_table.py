@@ -6,12 +6,29 @@ from collections.abc import Mapping
 from rabbet.llvm import instructions
 from rabbet.llvm.module import Module
 from rabbet.llvm.values import Function
-from rabbet.twins.trace.table import Block
+from rabbet.twins.table import Block, Table
 from rabbet.twins.transform.control_points import back_edges
+from rabbet.twins.transform.marks import Marks
 
 _BODY = re.compile(r"^define .*\n((?:[^}].*\n|\n)*)}$", re.MULTILINE)
 # These are cut from the table's IR, since they refer to metadata that it does not have.
 _ATTACHMENT, _DEBUG_RECORD = re.compile(r", ![\w.]+ !\d+"), re.compile(r"\n    #dbg_.*")
+
+
+def describe_module(module: Module, indices: Mapping[Function, int], marks: Marks, outline: Table) -> Table:
+    """This runs in a process of its own, and so may change the module."""
+    functions = describe_functions(module, indices)
+    module.strip_debug_info()
+    return outline._replace(
+        functions=functions,
+        module=module.to_bitcode(),
+        symbols=[function.name for function in indices],
+        points=[
+            (indices[function], number) for function, calls in marks.points.items() for number in range(len(calls))
+        ],
+        followed=sorted(marks.followed),
+        pure=[function.name for function in marks.pure],
+    )
 
 
 def describe_functions(module: Module, indices: Mapping[Function, int]) -> list[list[Block]]:
@@ -26,6 +43,9 @@ def _describe(function: Function, index: int, body: str) -> list[Block]:
     latches: dict[int, list[int]] = {}
     for latch, head in back_edges({numbers[block]: [numbers[s] for s in block.successors()] for block in blocks}):
         latches.setdefault(head, []).append(latch)
+    if not blocks[0].name:
+        # The table calls it `entry`, so its phis must too.
+        body = body.replace(f", %{sum(not each.name for each in function.parameters())} ]", ", %entry ]")
     texts = _ATTACHMENT.sub("", _DEBUG_RECORD.sub("", "\n" + body)).removeprefix("\n").split("\n\n")
     has_lines = ", !dbg !" in body
     name, described = function.name.removeprefix("\1"), list[Block]()

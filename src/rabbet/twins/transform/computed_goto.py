@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from rabbet.llvm.instructions import Block, Instruction, Op, with_labels
 from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.values import Function, Global, Kind, Linkage, Value
-from rabbet.twins.transform.hooks import PREFIX
+from rabbet.twins.table import PREFIX
 
 _HARMLESS_CALLS = ("llvm.lifetime.", "llvm.assume")
 _WRITES = (Op.RETURN, Op.COMPARE_EXCHANGE, Op.READ_MODIFY_WRITE, *Op.CALLS)

@@ -6,8 +6,6 @@ from typing import TypeVar
 
 from rabbet.llvm.instructions import Block, Instruction, Op
 
-MARKER = "rabbet_control_point"
-
 T = TypeVar("T")
 
 

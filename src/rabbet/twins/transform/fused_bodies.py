@@ -29,8 +29,11 @@ class FusedFunction:
         self._function, self._builder, self._hooks, self._maps = function, builder, hooks, maps
         self._blocks = blocks_of(function)
 
-    def fuse(self, index: int, markers: Sequence[Instruction], mode: Mode) -> None:
-        """`index` is the function's in the table, and `markers` are its calls that mark control points."""
+    def fuse(self, index: int, markers: Sequence[Instruction], mode: Mode, notes: Sequence[Instruction]) -> None:
+        """`index` is the function's in the table, and `markers` are its calls that mark control points.
+
+        `notes` are instructions that only the traced body is to keep.
+        """
         run_passes = self._builder.module.run_passes_on
         if self._maps:
             self._maps.name_values(self._function, index)
@@ -54,27 +57,16 @@ class FusedFunction:
 
         run_passes(self._function, "lower-guard-intrinsic")
         if points:
-            self._sink_addresses()
+            sink_addresses(self._function, self._builder)
         run_passes(self._function, "reg2mem")
         copies = self._duplicate({entry: Point.ENTRY} | polls)
         if sites:
             sites.number_copies(copies)
-        for instruction in only_traced:
+        for instruction in (*only_traced, *notes):
             instruction.erase()
-        run_passes(self._function, "mem2reg")
+        run_passes(self._function, "mem2reg,sccp" if self._hooks.settle_bodies(copies) else "mem2reg")
         for pin in pins:
             pin.erase()
-
-    def _sink_addresses(self) -> None:
-        """Copy each constant getelementptr to its users in other blocks.
-
-        The code generator folds a field's address into its users, but could not once it has passed through a phi.
-        """
-        for address in reversed(with_opcodes(blocks_of(self._function), (Op.ELEMENT_POINTER,))):
-            users = [user for user in map(Instruction, address.users()) if user.block != address.block]
-            if users and all(index.kind == Kind.INTEGER for index in list(address.operands())[1:]):
-                for user in (user for user in dict.fromkeys(users) if user.opcode != Op.PHI):
-                    user.replace_operand(address, self._builder.before(user).copy(address))
 
     def _record(self, start: Instruction, function: int, block: int) -> tuple[Instruction, Instruction]:
         """Call the tracer, and keep its answer. Returns both instructions, the user first."""
@@ -126,3 +118,15 @@ def hoist_slots(function: Function, builder: Builder) -> tuple[list[Instruction]
     for slot in slots[instructions.index(first) :]:
         builder.before(first).move(slot)
     return slots, first
+
+
+def sink_addresses(function: Function, builder: Builder) -> None:
+    """Copy each constant getelementptr to its users in other blocks.
+
+    The code generator folds a field's address into its users, but could not once it has passed through a phi.
+    """
+    for address in reversed(with_opcodes(blocks_of(function), (Op.ELEMENT_POINTER,))):
+        users = [user for user in map(Instruction, address.users()) if user.block != address.block]
+        if users and all(index.kind == Kind.INTEGER for index in list(address.operands())[1:]):
+            for user in (user for user in dict.fromkeys(users) if user.opcode != Op.PHI):
+                user.replace_operand(address, builder.before(user).copy(address))

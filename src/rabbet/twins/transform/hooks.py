@@ -1,17 +1,18 @@
 """The IR by which a twinned module uses its runtime. `runtimes/trace.c` is the other side."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rabbet.arch.interface import Architecture
 from rabbet.llvm.enums import LLVMCallConv
 from rabbet.llvm.instructions import Block, Instruction
 from rabbet.llvm.ir_builder import Builder
-from rabbet.llvm.values import Global, Linkage, Value
-from rabbet.twins.trace.table import VERSION
+from rabbet.llvm.values import Function, Global, Linkage, Value
+from rabbet.twins.table import PREFIX, VERSION
 
-PREFIX = "__rabbet_trace_"
 CALLBACKS = ("rabbet_tracer", "rabbet_patchpoint_handler")
+
+_WHICH_BODY = f"{PREFIX}is_traced_body"
 
 
 class Hooks:
@@ -32,6 +33,33 @@ class Hooks:
         """Call the tracer with a block's indices. The call's result says whether the thread is still tracing."""
         builder = self._builder
         return builder.call(self._block, builder.integer(function), builder.integer(block), self._module)
+
+    def note(self, builder: Builder, kind: int, value: Value | int) -> Instruction:
+        """Record something other than a block: see `records.py`."""
+        word = value if isinstance(value, Value) else builder.integer(value, 64)
+        return builder.call(self._light_call("note", "i32", "i64", "ptr"), builder.integer(kind), word, self._module)
+
+    def pause(self, builder: Builder, *, always: bool) -> Instruction:
+        return builder.call(self._light_call("pause", "i32"), builder.integer(always))
+
+    def ask_for_code(self, builder: Builder, location: Value, point: int) -> Instruction:
+        hot = builder.declare(f"{PREFIX}hot", "ptr", "ptr", "i32", "ptr", "i32")
+        hot.add_attribute("cold")
+        is_traced = builder.as_word(self.is_traced_body(), builder.type("i32"))
+        return builder.call(hot, location, builder.integer(point), self._module, is_traced)
+
+    def is_traced_body(self) -> Instruction:
+        """A stand-in, until the body has been copied."""
+        return self._builder.call(self._builder.declare(_WHICH_BODY, "i1"))
+
+    def settle_bodies(self, copies: Mapping[int, int]) -> bool:
+        """Replace those stand-ins. False if there are none."""
+        for stand_in in (found := self._builder.module.find_all([_WHICH_BODY])):
+            for call in stand_in.calls():
+                call.replace_uses_with(self._builder.integer(call not in copies, 1))
+                Instruction(call).erase()
+            Function(stand_in).delete()
+        return bool(found)
 
     def is_on(self) -> Value:
         """Test whether this thread is tracing. It makes no call, which would cost a leaf function a frame."""
@@ -65,6 +93,13 @@ class Hooks:
         end = builder.add_constructor(f"{PREFIX}constructor", priority=1)
         builder.before(end).call(builder.declare(f"{PREFIX}add", "void", "ptr"), description)
         return end
+
+    def _light_call(self, name: str, *parameters: str) -> Function:
+        function = self._builder.declare(PREFIX + name, "void", *parameters)
+        function.calling_convention = LLVMCallConv.PRESERVE_MOST
+        for attribute in ("nounwind", "nonlazybind"):
+            function.add_attribute(attribute)
+        return function
 
     def _from_thread_pointer(self, offset: Value) -> Value:
         builder = self._builder

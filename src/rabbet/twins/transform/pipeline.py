@@ -1,6 +1,6 @@
 """`rabbet twin`: `twin_module` lists the steps."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from rabbet import arch
@@ -12,18 +12,23 @@ from rabbet.llvm.instructions import Instruction, Op, blocks_of, calls_in
 from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.module import COMPILER_USED, Module
 from rabbet.llvm.reading import read_module
+from rabbet.llvm.rebuilding import Rebuilder
 from rabbet.llvm.target import effective_triple
 from rabbet.llvm.values import Function, Kind
 from rabbet.system.errors import ModuleError, warn
 from rabbet.tasks.workers.forking import in_background
 from rabbet.toolchain.tools import Toolchain
-from rabbet.twins.trace.table import Table
-from rabbet.twins.transform.block_table import describe_functions
+from rabbet.twins.marks.calls import LOCATED_MARKER, MARKER, PROMOTIONS
+from rabbet.twins.table import PREFIX, Table
+from rabbet.twins.transform.block_table import describe_module
 from rabbet.twins.transform.clones import clone_functions
-from rabbet.twins.transform.control_points import MARKER, Mode, find_points
+from rabbet.twins.transform.control_points import Mode, find_points
 from rabbet.twins.transform.eligibility import GUARDS, STACK_MAPS, assembly_in, obstacle_to_twinning
 from rabbet.twins.transform.fused_bodies import FusedFunction
-from rabbet.twins.transform.hooks import CALLBACKS, PREFIX, Hooks
+from rabbet.twins.transform.hooks import CALLBACKS, Hooks
+from rabbet.twins.transform.hot_points import lower_points
+from rabbet.twins.transform.link_names import add_link_names, name_all, needing_link_names, prefix_for
+from rabbet.twins.transform.marks import Marks
 from rabbet.twins.transform.stack_maps import StackMaps
 from rabbet.twins.transform.tail_calls import return_after_tail_calls
 from rabbet.twins.transform.traced_copies import can_be_paired, pair_with_copy, traced_copies
@@ -50,6 +55,8 @@ def optimize_source(bitcode: bytes, marker: str, toolchain: Toolchain) -> bytes:
                 function.remove_attributes(["alwaysinline", "optsize", "minsize"])
                 function.add_attribute("noinline")
                 function.add_attribute("optnone")
+        for mark in (Function(found) for found in module.find_all(PROMOTIONS) if found.is_declaration):
+            mark.touch_only_inaccessible_memory()
         return LibraryBackend(LEVELS["2"]).optimize(module, toolchain).to_bitcode()
 
 
@@ -63,21 +70,35 @@ def clone_module(bitcode: bytes, prefix: str, *, as_text: bool) -> bytes:
 def twin_module(bitcode: bytes, options: TwinOptions, *, as_text: bool) -> tuple[bytes, bytes]:
     """Returns the twinned module, and its packed table."""
     mode = options.mode
-    with Context() as context, Builder(module := read_module(context, bitcode)) as builder:
+    with Context() as context, Rebuilder(module := read_module(context, bitcode)) as builder:
         architecture = _architecture_of(module)
         _check_input(module, options)
-        indices, skipped = prepare(builder)
+        marks = _marks_of(builder, options)
+        indices, skipped = prepare(builder, {*marks.pure, *marks.opaque})
+        marks.prepare(indices)
+        name_all(module)
+        linked, prefix = needing_link_names(module) if marks.are_there or options.stackmaps else [], prefix_for(bitcode)
         block_counts = [len(blocks_of(function)) for function in indices]
-        table = in_background(lambda: Table(mode.value, describe_functions(module, indices), skipped, []).pack())
-        markers, hooks = _marker_calls(module, options), Hooks(builder, architecture)
+        outline = Table(mode.value, [], skipped, [], link_prefix=prefix, link_names=[symbol.name for symbol in linked])
+        table = in_background(lambda: describe_module(module, indices, marks, outline).pack())
+        markers, hooks = _marker_calls(module, options, marks), Hooks(builder, architecture)
         maps = StackMaps(builder, architecture) if options.stackmaps else None
-        plain = (f for f in indices if not find_points(blocks_of(f), markers.get(f, []), mode))
+        plain = (
+            f for f in indices if f not in marks.points and not find_points(blocks_of(f), markers.get(f, []), mode)
+        )
         copies = traced_copies(module, filter(can_be_paired, plain))
+        points = 0
         for function, index in indices.items():
+            notes = marks.add_records(function, copies.get(function, function), hooks)
             if function in copies:
                 pair_with_copy(function, copies[function], index, builder, hooks, maps)
             else:
-                FusedFunction(function, builder, hooks, maps).fuse(index, markers.get(function, []), mode)
+                fused, marked = FusedFunction(function, builder, hooks, maps), markers.get(function, [])
+                if located := marks.points.get(function):
+                    marked, points = marked + lower_points(located, points, builder, hooks), points + len(located)
+                fused.fuse(index, marked, mode, notes)
+        add_link_names(linked, prefix, module)
+        marks.remove()
         remove_scaffolding(module)
         packed = Table.unpack(table())._replace(sites=maps.sites).pack() if maps else table()
         constructor_end = hooks.describe_module(packed, block_counts)
@@ -88,7 +109,7 @@ def twin_module(bitcode: bytes, options: TwinOptions, *, as_text: bool) -> tuple
         return _checked(module, as_text=as_text), packed
 
 
-def prepare(builder: Builder) -> tuple[dict[Function, int], dict[str, str]]:
+def prepare(builder: Builder, opaque: Container[Function] = ()) -> tuple[dict[Function, int], dict[str, str]]:
     """Choose the functions to twin, and bring them into the form that the table describes.
 
     Returns the index of each, and the reason for each that is skipped.
@@ -102,6 +123,8 @@ def prepare(builder: Builder) -> tuple[dict[Function, int], dict[str, str]]:
         function.remove_attributes(_PURITY_ATTRIBUTES)
         if function.name in CALLBACKS:
             skipped[function.name] = "the runtime calls it"
+        elif function in opaque:
+            skipped[function.name] = "it is marked as pure or opaque"
         elif reason := obstacle_to_twinning(function, calls, assembly):
             skipped[function.name] = reason
             warn(f"'{function.name}' is not traced: {reason}")
@@ -109,6 +132,7 @@ def prepare(builder: Builder) -> tuple[dict[Function, int], dict[str, str]]:
             indices[function] = len(indices)
             _forget_dynamic_lifetimes(function, calls)
             return_after_tail_calls(function, builder)
+            _fold_phis_behind_calls(function)
     return indices, skipped
 
 
@@ -132,9 +156,17 @@ def _check_input(module: Module, options: TwinOptions) -> None:
             raise ModuleError("it has stack maps of its own, whose IDs ours could repeat; twin it without --stackmaps")
 
 
-def _marker_calls(module: Module, options: TwinOptions) -> dict[Function, list[Instruction]]:
+def _marks_of(builder: Rebuilder, options: TwinOptions) -> Marks:
+    if options.stackmaps and any(marker.calls() for marker in builder.module.find_all([LOCATED_MARKER])):
+        raise ModuleError(
+            f"it calls {LOCATED_MARKER}, which takes the place of stack maps; twin it without --stackmaps"
+        )
+    return Marks(builder)
+
+
+def _marker_calls(module: Module, options: TwinOptions, marks: Marks) -> dict[Function, list[Instruction]]:
     """Each function's calls of the marker and of `rabbet_trace_start`."""
-    is_expected = options.mode is Mode.MARKED or options.marker != MARKER
+    is_expected = (options.mode is Mode.MARKED and not marks.points) or options.marker != MARKER
     if is_expected and not any(marker.calls() for marker in module.find_all([options.marker])):
         cure = "give its symbol, mangled if it is C++, and if it was inlined, make it noinline"
         warn(f"nothing calls '{options.marker}', so no control point is marked; {cure}")
@@ -152,6 +184,15 @@ def _forget_dynamic_lifetimes(function: Function, calls: Sequence[Instruction]) 
             slot = Instruction(call.operand(0))
             if not slot.is_static_alloca or slot.block != function.entry:
                 call.erase()
+
+
+def _fold_phis_behind_calls(function: Function) -> None:
+    """For a phi whose one value is that of an `invoke` or a `callbr`, `reg2mem` would load it ahead of the call."""
+    for block in blocks_of(function):
+        for target in block.successors() if block.terminator.opcode in Op.CALLS else ():
+            while (phi := target.first).opcode == Op.PHI and len(phi.incoming()) == 1 and phi.operand(0) != phi:
+                phi.replace_uses_with(phi.operand(0))
+                phi.erase()
 
 
 def remove_scaffolding(module: Module) -> None:

@@ -4,13 +4,13 @@ import zlib
 from collections.abc import Iterable, Mapping
 
 from rabbet.arch.interface import Architecture
-from rabbet.llvm.instructions import Block, Instruction, Op, blocks_of
+from rabbet.llvm.instructions import Instruction, Op, blocks_of
 from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.types import Type, TypeKind
 from rabbet.llvm.values import Function, Kind, Linkage, Value, Visibility
-from rabbet.twins.trace.table import MapSite
+from rabbet.twins.marks.liveness import Liveness
+from rabbet.twins.table import PREFIX, MapSite
 from rabbet.twins.transform.control_points import Point
-from rabbet.twins.transform.hooks import PREFIX
 
 # An ID is four times a number, plus one of these.
 _UNTRACED, _TRACED, _MAP = range(3)
@@ -60,7 +60,8 @@ class FunctionMaps:
     def __init__(self, maps: StackMaps, function: Function, points: Iterable[Instruction]) -> None:
         self._maps, self._builder, self._blocks = maps, maps.builder, blocks_of(function)
         self._mapped = [each for block in self._blocks for each in block.instructions() if _is_mapped(each)]
-        self._live = _live_before({*points, *self._mapped}, self._blocks, maps.names)
+        liveness = Liveness(function)
+        self._live = {at: [v for v in liveness.before(at) if v in maps.names] for at in (*points, *self._mapped)}
         self._patchpoints: list[Instruction] = []
         self._slots: dict[Value, Value] = {}
 
@@ -135,37 +136,3 @@ def _may_be_recomputed(value: Value) -> bool:
 def _fits_a_register(type_: Type) -> bool:
     is_word = type_.kind == TypeKind.INTEGER and type_.bits <= 64
     return is_word or type_.kind in (TypeKind.POINTER, TypeKind.FLOAT, TypeKind.DOUBLE)
-
-
-def _live_before(
-    anchors: set[Instruction], blocks: list[Block], values: Mapping[int, object]
-) -> dict[Instruction, list[Value]]:
-    """Which of `values` are live just before each anchor, in the order of their definitions."""
-    live_out: dict[Block, set[Value]] = {block: set() for block in blocks}
-    local = {value: rank for rank, value in enumerate(values) if value not in live_out}
-    predecessors = {block: block.predecessors() for block in blocks}
-    uses: list[tuple[Value, Block]] = []
-    for block in blocks:
-        for instruction in block.instructions():
-            if instruction.opcode == Op.PHI:
-                uses += instruction.incoming()
-            else:
-                outside = (v for v in instruction.operands() if v in local and not _is_defined_in(v, block))
-                uses += ((value, source) for value in outside for source in predecessors[block])
-    while uses:
-        value, block = uses.pop()
-        if value in local and value not in live_out[block]:
-            live_out[block].add(value)
-            uses += () if _is_defined_in(value, block) else ((value, source) for source in predecessors[block])
-    found = {}
-    for block, live in live_out.items():
-        for instruction in reversed(block.instructions()):
-            live.discard(instruction)
-            live.update(value for value in instruction.operands() if value in local)
-            if instruction in anchors:
-                found[instruction] = sorted(live, key=local.__getitem__)
-    return found
-
-
-def _is_defined_in(value: Value, block: Block) -> bool:
-    return bool(Instruction(value).opcode) and Instruction(value).block == block

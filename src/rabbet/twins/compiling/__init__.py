@@ -1,0 +1,1 @@
+"""From a trace to an IR function with guards. `pipeline.py` lists the steps."""
