@@ -85,3 +85,36 @@ def test_a_stored_trace_and_a_stored_twin_still_work(version):
     check_loops(rabbet.Trace.load(SAMPLES / f"version-{version}.trace"))
     rabbet.build(SAMPLES / f"version-{version}-twin.bc", "app")
     check_loops(traced("app", RABBET_TRACE_START="1")[1])
+
+
+THREADED = """#include <pthread.h>
+#include <rabbet_trace.h>
+#include <signal.h>
+char code[] = {0, 1, 0, 2};
+__attribute__((noinline)) void switch_by(int how) { if (how == 1) rabbet_trace_start(); else if (how) raise(SIGUSR1); }
+__attribute__((noinline)) void *run(void *how) {
+  static void *const labels[] = {&&add, &&mix, &&loop};
+  long sum = 0, turns = 0, at = 0;
+  goto *labels[code[at++]];
+add: sum += turns; goto *labels[code[at++]];
+mix: sum = sum * 3 % 1009; goto *labels[code[at++]];
+loop:
+  if (turns == 90) switch_by((long)how);
+  if (++turns == 100) return (void *)sum;
+  at = 0; goto *labels[code[at++]];
+}
+int main(int count, char **words) {
+  pthread_t other; void *first = run((void *)(long)(count - 1)), *second;
+  pthread_create(&other, 0, run, 0), pthread_join(other, &second);
+  return first != second;
+}"""
+
+
+def test_a_dispatch_loop_has_no_test_and_still_follows_a_start_or_a_signal():
+    twin = rabbet.twin(write("app.c", THREADED))
+    assert b"run.labels.diverted" in twin
+    rabbet.build(twin, "app", optimize="none")
+    for arguments, threads in ((["start"], 1), (["a", "signal"], 2)):
+        outcome, trace = traced("app", *arguments, RABBET_TRACE_SIGNAL="USR1")
+        mixes = [block for block in trace.blocks(0) if "srem" in block.ir]
+        assert (outcome[0], len(mixes), len(trace.threads)) == (0, 9, threads)

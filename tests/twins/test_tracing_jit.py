@@ -1,5 +1,6 @@
 """Interpreters that gain a tracing JIT must compute what they did without, wherever a guard fails."""
 
+import ctypes
 import itertools
 import random
 import subprocess
@@ -278,3 +279,66 @@ def test_a_twin_in_a_jit_calls_its_own_tracer_and_one_with_stack_maps_is_refused
         assert (jit.variable("blocks").value > 10, Path("rabbet.trace").exists()) == (True, False)
     with rabbet.JIT() as jit, pytest.raises(rabbet.RabbetError, match="stack maps"):
         jit.add(rabbet.twin("app.c", stackmaps=True))
+
+
+# Each is some definitions, and the body of a loop over `i` that adds to `sum`.
+EASILY_CHANGED = {
+    "a tail call that is given a slot": (
+        """struct Six { long at[6]; } from; volatile long size = sizeof from;
+        APART void copy(Six *to, long n) { memcpy(to, &from, n); }
+        APART long through(long i) { Six s; s.at[2] = -1, from.at[2] = i; return copy(&s, size), s.at[2]; }""",
+        "sum += through(i);",
+    ),
+    "a structure by value": (
+        "struct Five { long at[5]; } five; RABBET_PURE long first(Five given) { return given.at[0]; }",
+        "five.at[0] = i / 500, sum += first(five);",
+    ),
+    "a product and a sum": (
+        "double known[] = {0.1, 10, -1}; RABBET_PURE double get(int at) { return known[at]; } volatile double last;",
+        "last = get(0) * get(1) + get(2), sum += last != 0;",
+    ),
+    "a catch": (
+        "APART long risky(long i) { if (i % 7 == 0) throw i; if (i % 11 == 0) throw 'c'; return i; }",
+        "try { sum += risky(i); } catch (char) { sum ^= 5; } catch (long thrown) { sum -= thrown; }",
+    ),
+    "an ifunc": (
+        """static long chosen(long i) { return i * 3; } extern "C" void *choose() { return (void *)chosen; }
+        static long picked(long) __attribute__((ifunc("choose")));
+        APART long helper(long i) { return picked(i) + 1; }""",
+        "sum += helper(i);",
+    ),
+    "flags and errno": (
+        "",
+        "if (!i) errno = 0, feclearexcept(FE_ALL_EXCEPT); sum += errno + fetestexcept(FE_INEXACT);",
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*resolves an ifunc")
+@pytest.mark.parametrize("name", EASILY_CHANGED)
+def test_what_compiled_code_must_not_change(name):
+    definitions, body = EASILY_CHANGED[name]
+    headers = "".join(f"#include <{header}.h>\n" for header in ("rabbet_trace", "string", "errno", "fenv"))
+    loop = f"for (long i = 0; i < 1000; i++) {{ rabbet_control_point_at(&location); {body} }}"
+    source = f"""{headers}#define APART __attribute__((noinline))
+        rabbet_location location; {definitions} extern "C" long run() {{ long sum = 0; {loop} return sum; }}"""
+    with rabbet.JIT() as plain, rabbet.JIT() as jit:
+        plain.add(write("app.cpp", source))
+        jit.add(rabbet.twin("app.cpp", control_points="marked"))
+        traces = with_compiler(jit)
+        assert jit.function("run")() == plain.function("run")()
+    assert traces
+
+
+def test_a_library_outlives_its_compiler_and_bitcode_is_no_address():
+    rabbet.build(rabbet.twin(write("app.c", COUNTING)), "libcount.so", shared=True)
+    count = ctypes.CDLL(Path("libcount.so").absolute()).count
+    with rabbet.JIT(libraries=["./libcount.so"]) as jit:
+        traces = with_compiler(jit)
+        assert (count(1, 1000), len(traces)) == (2000, 1)
+    assert count(1, 5000) == 10_000
+    with rabbet.JIT() as jit:
+        jit.add(rabbet.twin("app.c"))
+        jit.on_trace(lambda trace: trace.to_ir("compiled", also=trace))
+        with pytest.raises(rabbet.RabbetError, match=r"must return jit.address\(name\) or None, not a bytes"):
+            jit.function("count")(1, 5000)

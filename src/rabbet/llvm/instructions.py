@@ -111,6 +111,10 @@ class Instruction(Value):
     def successors(self) -> list["Block"]:
         return [Block(lib.LLVMGetSuccessor(self, index)) for index in range(lib.LLVMGetNumSuccessors(self))]
 
+    def add_destination(self, block: "Block") -> None:
+        """To an `indirectbr`."""
+        lib.LLVMAddDestination(self, block)
+
     def incoming(self) -> list[tuple[Value, "Block"]]:
         """A phi's values, each with its predecessor."""
         indices = range(lib.LLVMCountIncoming(self))

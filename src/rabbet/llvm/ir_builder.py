@@ -77,15 +77,15 @@ class Builder:
     def declare_variable(self, name: str, spelled: str) -> Global:
         return Global(lib.LLVMAddGlobal(self.module.handle, self.type(spelled), encode(name)))
 
-    def add_constructor(self, name: str, priority: int) -> Instruction:
-        """Add an empty constructor, which runs before all others of its priority. Returns its `ret`."""
+    def add_constructor(self, name: str, priority: int, list_name: str = "llvm.global_ctors") -> Instruction:
+        """Add an empty constructor or destructor, first in its list. Returns its `ret`."""
         function = self.declare(name, "void")
         function.linkage = Linkage.INTERNAL
         rows = [self.structure([self.integer(priority), function, self.null()])]
-        if table := self.module.variable("llvm.global_ctors"):
+        if table := self.module.variable(list_name):
             rows += table.initializer.elements()
             table.delete_variable()
-        self.module.add_variable("llvm.global_ctors", self.array(rows), Linkage.APPENDING)
+        self.module.add_variable(list_name, self.array(rows), Linkage.APPENDING)
         return self.at_end(append_block(function)).give_back(None)
 
     @property
@@ -202,6 +202,10 @@ class Builder:
 
     def add(self, first: Value, second: Value) -> Value:
         return Value(lib.LLVMBuildAdd(self._handle, first, second, b""))
+
+    def multiply_then_add(self, first: Value, second: Value, third: Value) -> Value:
+        """Of floating-point numbers, with two roundings."""
+        return Value(lib.LLVMBuildFAdd(self._handle, lib.LLVMBuildFMul(self._handle, first, second, b""), third, b""))
 
     def is_negative(self, value: Value) -> Value:
         return Value(lib.LLVMBuildICmp(self._handle, enums.INT_SLT, value, value.with_integer(0), b""))

@@ -26,7 +26,7 @@ struct module {
 // A thread traces if the signal has come an odd number of times, and the reverse if its own flag is FLIPPED.
 static volatile uint32_t toggles = 2;
 enum { FLIPPED = 1, IN_CALLBACK = 2, PAUSED = 4 };
-// One that goes to memory, for the program's compiler. It has only the records of this module.
+// A trace that goes to memory, for the program's compiler. It has only the records of one module.
 struct recording {
   uint32_t *first, *next, *end;
   struct rabbet_location *location;
@@ -58,6 +58,7 @@ static int toggling_signal;
 #include "arch_trace_patching.h"
 #include "trace_file.h"
 #include "trace_patching.h"
+#include "trace_dispatch.h"
 
 WEAK void __rabbet_trace_add(struct module *module);
 
@@ -124,6 +125,7 @@ static void set_flipped(bool is_flipped) {
   publish_flag();
   self.flag ^= FLIPPED, self.recording_since = 0;
   __atomic_add_fetch(&__rabbet_trace_wanted, is_flipped ? 2 : -2, __ATOMIC_SEQ_CST);
+  update_dispatch(0, 0);
   if (has_begun) pthread_setspecific(thread_key, &self);
 }
 
@@ -137,6 +139,7 @@ WEAK void rabbet_control_point(void) {}
 static void toggle(int signal) {
   __atomic_add_fetch(&toggles, 1, __ATOMIC_SEQ_CST);
   __atomic_xor_fetch(&__rabbet_trace_wanted, 1, __ATOMIC_SEQ_CST);
+  update_dispatch(0, 0);
 }
 
 static void end_thread(void *unused) {
@@ -150,6 +153,7 @@ static void end_thread(void *unused) {
 static void begin_child(void) {
   release_window();
   self.number = self.chunk_size = 0;
+  mend_dispatch_in_child();
 }
 
 static const char *after(const char *prefix, const char *text) {

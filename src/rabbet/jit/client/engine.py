@@ -34,7 +34,7 @@ class Engine:
         self.has_other_callers = False
         """Code may run without a call from Python: some function's address has been given out."""
         self._archives: list[Archive] = []
-        self._tracing = TraceRuntime(context.settings.session)
+        self.tracing = TraceRuntime(context.settings.session)
         self.calls: set[object] = set()
         """A token for each call from Python that is running."""
         self.removals: list[tuple[set[object], JitModule | None]] = []
@@ -90,10 +90,7 @@ class Engine:
         return module
 
     def find_in_libraries(self, name: str) -> int:
-        return self.context.libraries.find(name) or self._tracing.find(name)
-
-    def set_tracer(self, address: int) -> None:
-        self._tracing.set_tracer(address)
+        return self.context.libraries.find(name) or self.tracing.find(name)
 
     def add_archive(self, archive: Archive) -> None:
         with self.opened():
@@ -228,7 +225,7 @@ class Engine:
                 self.context.libraries.abandon(guards)
             self.loader.unload(list(self.loader.loaded))
             self.loader.shut_down()
-            self._tracing.close()
+            self.tracing.close()
             return
         self.loader.cut_off(self.namespace.symbols_of(module), module)
         self.loader.unload([module])

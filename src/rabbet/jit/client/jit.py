@@ -151,13 +151,19 @@ class JIT:
         one_at_a_time = threading.RLock()
 
         def compile_recording(address: int) -> int | Function | None:
-            with one_at_a_time:
-                return compile(Trace.from_recording(address))
+            with one_at_a_time, tracing.own_floating_point_state():
+                code = compile(Trace.from_recording(address))
+            if isinstance(code, bool) or not isinstance(code, int | Function | None):
+                raise UsageError(
+                    f"on_trace's function must return jit.address(name) or None, not a {type(code).__name__}"
+                )
+            return code
 
         self.define(tracing.COMPILER, compile_recording)
         if not self._watches:
             self._watches = self.add(IR(tracing.WATCHING))
         self.function(tracing.WATCH)(hot, length)
+        self._engine.tracing.on_hot = self._engine.context.libraries.find(tracing.ON_HOT)
 
     def function(self, name: str, *, signature: Any = None, elements: Any = None) -> Function:
         """Its signature is read from the IR, unless one from `ctypes.CFUNCTYPE` is given.
@@ -191,7 +197,7 @@ class JIT:
         symbol = self._engine.namespace.symbols.get(tracing.TRACER)
         if symbol and (symbol.definition or symbol.given is not None):
             with suppress(RabbetError):
-                self._engine.set_tracer(self.address(tracing.TRACER))
+                self._engine.tracing.set_tracer(self.address(tracing.TRACER))
 
     def _add_native(self, native: Input, *, replace: bool) -> Unit:
         content = native.content or read_file(native.path or "")

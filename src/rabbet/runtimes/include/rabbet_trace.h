@@ -24,7 +24,7 @@ void rabbet_tracer(uint32_t function, uint32_t block);
 typedef int32_t (*rabbet_compiled)(void *frame);
 
 /* One for each place of the interpreted program where a loop may begin. It starts as zeros, and belongs to the runtime. */
-struct rabbet_location { int32_t countdown; uint32_t wait, entries, point; const void *module; rabbet_compiled code; };
+struct rabbet_location { int32_t countdown; uint32_t wait, entries, point, era; const void *module; rabbet_compiled code; };
 
 /* A control point that counts, and enters compiled code. The location may be null. */
 __attribute__((nothrow)) void rabbet_control_point_at(struct rabbet_location *location);
@@ -42,7 +42,8 @@ struct rabbet_recording { const uint32_t *records; size_t count; const void *tab
 typedef rabbet_compiled (*rabbet_compiler)(const struct rabbet_recording *recording);
 
 /* Once a location has been reached `hot` times, the thread records until it has passed `length` more, and calls `compile`.
-   That returns the code for the first location, or null. Each further recording there waits eight times as long. */
+   That returns the code for the first location, or null. Each further recording there waits eight times as long.
+   A null `compile` makes all locations forget their code, which may then be freed once no thread is in it. */
 __attribute__((nothrow)) void rabbet_trace_on_hot(rabbet_compiler compile, uint32_t hot, uint32_t length);
 
 /* With --stackmaps. */

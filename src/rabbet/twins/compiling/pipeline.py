@@ -50,8 +50,8 @@ def compile_trace(
 
 def _replayed(source: SourceModule, recordings: Recordings, name: str, fail_if: str) -> tuple[Module, dict[str, int]]:
     """Also gives the name of each way back that it declares, with its function's index."""
-    if taken := source.module.find_all([name]):
-        raise ModuleError(f"the program has a symbol '{taken[0].name}' already; give the trace another name")
+    if taken := source.module.find_all(filter(None, [name, fail_if])):
+        raise ModuleError(f"the program has a symbol '{taken[0].name}' already; choose another name")
     paths, points = paths_by_place(recordings), source.table.points
     index = points[next(iter(paths))[0]][0]
     own = {(points[point][1], at): each for (point, at), each in paths.items() if points[point][0] == index}

@@ -12,8 +12,9 @@ from rabbet.llvm.instructions import Block, Instruction, Op, append_block
 from rabbet.llvm.metadata import erase_from
 from rabbet.llvm.rebuilding import Rebuilder, set_successor
 from rabbet.llvm.types import Type, TypeKind
-from rabbet.llvm.values import Function, Global, Value, function_of
+from rabbet.llvm.values import Function, Value, function_of
 from rabbet.llvm.values import Kind as ValueKind
+from rabbet.twins.compiling.constants import FixedValues, constant_of, keep_roundings
 from rabbet.twins.compiling.exits import Exits, Frame
 from rabbet.twins.compiling.paths import Path, Place
 from rabbet.twins.compiling.source import SourceModule
@@ -27,11 +28,6 @@ _MOST_INSTRUCTIONS, _MOST_FRAMES, _MOST_VALUES = 12_000, 12, 8
 _LEFT_OUT = ("llvm.lifetime.", "llvm.assume", "llvm.experimental.noalias.scope.decl")
 # These hold within one run of a function or a loop, and not between two copies of it.
 _OF_ONE_RUN = ("alias.scope", "noalias", "llvm.access.group")
-_ARITHMETIC = frozenset((
-    Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.AND, Op.OR, Op.XOR, Op.SHIFT_LEFT, Op.SHIFT_RIGHT, Op.SIGNED_SHIFT_RIGHT,
-    Op.UNSIGNED_DIVIDE, Op.SIGNED_DIVIDE, Op.UNSIGNED_REMAINDER, Op.SIGNED_REMAINDER, Op.ELEMENT_POINTER, Op.COMPARE,
-    Op.SELECT, Op.TRUNCATE, Op.ZERO_EXTEND, Op.SIGN_EXTEND, Op.POINTER_TO_INTEGER, Op.INTEGER_TO_POINTER, Op.FREEZE,
-))  # fmt: skip
 
 
 class _Branch(NamedTuple):
@@ -68,8 +64,7 @@ class Replay:
         """Is asked ahead of each guard, with its number."""
         self._starts: dict[Place, Block] = {}
         self._slots: dict[Hashable, Instruction] = {}
-        self._fixed: set[Value] = set()
-        """What follows from constants and promoted values alone."""
+        self._fixed = FixedValues()
         self._copied = self._guards = 0
 
     def run(self, paths: Mapping[Place, Sequence[Path]]) -> None:
@@ -86,6 +81,7 @@ class Replay:
             while pending:
                 pending += reversed(self._follow(pending.pop()))
         self.exits.finish()
+        keep_roundings(self._function, builder)
         self._entry.terminator.erase()
         builder.at_end(self._entry).jump(start)
 
@@ -144,7 +140,7 @@ class Replay:
         call, groups = branch.at, branch.by_value(Kind.PROMOTED)
         ways = self._choose(branch, call.operand(0), dict(list(groups.items())[:_MOST_VALUES]))
         for bits, way in ways.items():
-            constant, values = self._constant(bits, call.type), way.frames[-1].values
+            constant, values = constant_of(bits, call.type, self._builder), way.frames[-1].values
             values.update(
                 {call: constant} if call.operand(0).is_constant else dict.fromkeys((call, call.operand(0)), constant)
             )
@@ -216,11 +212,10 @@ class Replay:
                 paths=[path for each in results.values() for path in each], position=branch.position + 1
             )
         behind = self._behind(branch)
-        if len(results) == 1 and behind.paths and all(self._is_fixed(frame.of(each)) for each in call.arguments()):
-            frame.values[call] = self._constant(next(iter(results)), call.type)
+        if len(results) == 1 and behind.paths and all(frame.of(each) in self._fixed for each in call.arguments()):
+            frame.values[call] = constant_of(next(iter(results)), call.type, self._builder)
         else:
-            # It may now be given a slot of this very function.
-            self._copy(call, frame, branch.block).is_marked_tail = False
+            self._copy(call, frame, branch.block)
         return [behind]
 
     def _behind(self, branch: _Branch) -> _Branch:
@@ -272,13 +267,11 @@ class Replay:
         if copy.opcode in (Op.LOAD, Op.STORE, Op.CALL):
             for kind in _OF_ONE_RUN:
                 erase_from([copy], kind)
-        if (copy.opcode in _ARITHMETIC or _reads_a_constant(copy)) and all(map(self._is_fixed, operands)):
-            self._fixed.add(copy)
+        if copy.opcode == Op.CALL:
+            copy.is_marked_tail = False  # It may now be given a slot of this very function.
+        self._fixed.note(copy)
         self._copied += 1
         return copy
-
-    def _is_fixed(self, value: Value) -> bool:
-        return value in self._fixed or (value.is_constant and value.kind not in (ValueKind.UNDEFINED, ValueKind.POISON))
 
     def _slot(self, key: Hashable, like: Type | Instruction) -> Instruction:
         """For a value of this type, or a copy of this `alloca`. This moves the builder."""
@@ -287,22 +280,8 @@ class Replay:
             self._slots[key] = builder.copy(like) if isinstance(like, Instruction) else builder.alloca(like)
         return self._slots[key]
 
-    def _constant(self, bits: int, type_: Type) -> Value:
-        if type_.kind == TypeKind.POINTER:
-            return self._builder.as_pointer(self._builder.integer(bits, 64), type_.address_space)
-        return self._builder.from_bits(bits, type_)
-
     def _live_at(self, number: int) -> list[Value]:
         return self._source.liveness_in(self._interpreter).before(self._points[number])
 
     def _block_of(self, event: Event) -> Block | None:
         return self._source.block(event[1]) if event[0] == Kind.BLOCK else None
-
-
-def _reads_a_constant(instruction: Instruction) -> bool:
-    if instruction.opcode != Op.LOAD or instruction.is_volatile:
-        return False
-    base = instruction.operand(0)
-    while Instruction(base).opcode == Op.ELEMENT_POINTER:
-        base = base.operand(0)
-    return base.kind == ValueKind.VARIABLE and Global(base).is_constant_variable

@@ -116,12 +116,16 @@ class Trace:
         """
         from rabbet.twins.compiling.pipeline import compile_in_worker
 
+        others = list(also) if isinstance(also, Iterable) and not isinstance(also, Trace) else [also]
+        if not all(isinstance(other, Trace) for other in others):
+            raise UsageError("`also` takes traces")
+        name, fail_if = as_text("name", name), fail_if and as_text("fail_if", fail_if)
         if not self._located:
             raise RabbetError(f"{self._name} has passed no call of rabbet_control_point_at with a location")
         table = self._located[0][0]
-        located = (each for trace in (self, *also) for each in trace._located)
+        located = (each for trace in (self, *others) for each in trace._located)
         recordings = [events for other, events in located if other.link_prefix == table.link_prefix]
-        return compile_in_worker(table, recordings, as_text("name", name), fail_if, optimize=optimize)
+        return compile_in_worker(table, recordings, name, fail_if, optimize=optimize)
 
     def counts(self, thread: int | None = None) -> Counter[Block]:
         counts = Counter[Block]()

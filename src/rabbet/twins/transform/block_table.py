@@ -8,7 +8,7 @@ from rabbet.llvm.module import Module
 from rabbet.llvm.values import Function
 from rabbet.twins.table import Block, Table
 from rabbet.twins.transform.control_points import back_edges
-from rabbet.twins.transform.marks import Marks
+from rabbet.twins.transform.module_marks import Marks
 
 _BODY = re.compile(r"^define .*\n((?:[^}].*\n|\n)*)}$", re.MULTILINE)
 # These are cut from the table's IR, since they refer to metadata that it does not have.
@@ -27,7 +27,7 @@ def describe_module(module: Module, indices: Mapping[Function, int], marks: Mark
             (indices[function], number) for function, calls in marks.points.items() for number in range(len(calls))
         ],
         followed=sorted(marks.followed),
-        pure=[function.name for function in marks.pure],
+        pure=[function.name for function in marks.folded],
     )
 
 

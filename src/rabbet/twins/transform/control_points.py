@@ -24,6 +24,7 @@ class Point(enum.Enum):
     MARKED = "marked"
     LOOP = "loop"
     CALL = "call"
+    DISPATCH = "dispatch"
 
 
 def back_edges(successors: Mapping[T, Sequence[T]]) -> Iterator[tuple[T, T]]:
@@ -43,11 +44,19 @@ def back_edges(successors: Mapping[T, Sequence[T]]) -> Iterator[tuple[T, T]]:
             del path[block]
 
 
-def find_points(blocks: Sequence[Block], markers: Sequence[Instruction], mode: Mode) -> dict[Instruction, Point]:
-    """The control points, each by the instruction that it precedes. Critical edges must have been split."""
+def find_points(
+    blocks: Sequence[Block], markers: Sequence[Instruction], mode: Mode, dispatching: Sequence[Block] = ()
+) -> dict[Instruction, Point]:
+    """The control points, each by the instruction that it precedes. Critical edges must have been split.
+
+    A point in one of the `dispatching` blocks is free, and serves all the loops through it.
+    """
     points: dict[Instruction, Point] = {}
     if mode is not Mode.MARKED:
         successors = {block: block.successors() for block in blocks}
+        for block in dispatching:
+            points[block.start] = Point.DISPATCH
+            successors[blocks[0]], successors[block] = successors[blocks[0]] + successors[block], []
         for latch, head in back_edges(successors):
             # The edge of a computed goto cannot be split.
             is_alone = latch.terminator.opcode == Op.BRANCH and len(successors[latch]) == 1

@@ -15,9 +15,11 @@ from collections.abc import Mapping, Sequence
 
 from rabbet.llvm.instructions import Block, Instruction, Op, blocks_of, with_opcodes
 from rabbet.llvm.ir_builder import Builder
+from rabbet.llvm.metadata import erase_from
 from rabbet.llvm.values import Function, Kind, Value
 from rabbet.twins.transform.computed_goto import GotoTranslator
 from rabbet.twins.transform.control_points import Mode, Point, find_points
+from rabbet.twins.transform.dispatch_tables import dispatching_blocks, divert
 from rabbet.twins.transform.hooks import Hooks, ways_from
 from rabbet.twins.transform.stack_maps import FunctionMaps, StackMaps
 
@@ -39,7 +41,9 @@ class FusedFunction:
             self._maps.name_values(self._function, index)
         slots, first = hoist_slots(self._function, self._builder)
         run_passes(self._function, "break-crit-edges")
-        points = find_points(blocks_of(self._function), markers, mode)
+        blocks = blocks_of(self._function)
+        dispatching = [] if self._maps else dispatching_blocks(self._function, blocks)
+        points = find_points(blocks, markers, mode, dispatching)
         starts = [first, *(block.start for block in self._blocks[1:])]
         sites = FunctionMaps(self._maps, self._function, points) if self._maps else None
 
@@ -89,6 +93,9 @@ class FusedFunction:
         for block in body:
             if block.terminator.opcode == Op.INDIRECT_BRANCH:
                 translator.translate(block.terminator)
+        for poll, (onward, _) in ways.items():
+            if polls[poll] is Point.DISPATCH:
+                divert(poll, onward, Block(copies[onward]), builder, self._hooks)
         for instruction in entry.instructions():
             if instruction.name == "reg2mem alloca point":
                 instruction.erase()
@@ -101,6 +108,8 @@ class FusedFunction:
         stopped tracing since, the tracer records nothing for the next block, and returns false then.
         """
         count, builder = Instruction(poll.operand(0)), self._builder.before(poll)
+        # With the guard's weights, the traced body would seem to run as long as the other, and compete for registers.
+        erase_from(poll.users(), "prof")
         is_exact = point is Point.MARKED or self._maps is not None
         poll.replace_uses_with(self._hooks.is_on() if is_exact else builder.load(poll.type, self._still_on))
         poll.erase()

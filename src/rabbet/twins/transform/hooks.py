@@ -28,6 +28,8 @@ class Hooks:
         self._wanted, self._flag_offset = self._variable("wanted", "i32"), self._variable("flag_offset", "i64")
         self._guard = builder.declare("llvm.experimental.guard", "void", "i1", "...")
         self._module = builder.declare_variable(f"{PREFIX}unfinished", "i8")
+        self.dispatch_tables: list[Global] = []
+        """Each is a `struct dispatch` of the runtime."""
 
     def record(self, function: int, block: int) -> Instruction:
         """Call the tracer with a block's indices. The call's result says whether the thread is still tracing."""
@@ -92,6 +94,11 @@ class Hooks:
         self._module.delete_variable()
         end = builder.add_constructor(f"{PREFIX}constructor", priority=1)
         builder.before(end).call(builder.declare(f"{PREFIX}add", "void", "ptr"), description)
+        if self.dispatch_tables:
+            leaving = builder.add_constructor(f"{PREFIX}destructor", priority=1, list_name="llvm.global_dtors")
+            for labels in self.dispatch_tables:
+                builder.before(end).call(builder.declare(f"{PREFIX}add_dispatch", "void", "ptr"), labels)
+                builder.before(leaving).call(builder.declare(f"{PREFIX}remove_dispatch", "void", "ptr"), labels)
         return end
 
     def _light_call(self, name: str, *parameters: str) -> Function:

@@ -28,7 +28,7 @@ from rabbet.twins.transform.fused_bodies import FusedFunction
 from rabbet.twins.transform.hooks import CALLBACKS, Hooks
 from rabbet.twins.transform.hot_points import lower_points
 from rabbet.twins.transform.link_names import add_link_names, name_all, needing_link_names, prefix_for
-from rabbet.twins.transform.marks import Marks
+from rabbet.twins.transform.module_marks import Marks
 from rabbet.twins.transform.stack_maps import StackMaps
 from rabbet.twins.transform.tail_calls import return_after_tail_calls
 from rabbet.twins.transform.traced_copies import can_be_paired, pair_with_copy, traced_copies
@@ -81,7 +81,7 @@ def twin_module(bitcode: bytes, options: TwinOptions, *, as_text: bool) -> tuple
         block_counts = [len(blocks_of(function)) for function in indices]
         outline = Table(mode.value, [], skipped, [], link_prefix=prefix, link_names=[symbol.name for symbol in linked])
         table = in_background(lambda: describe_module(module, indices, marks, outline).pack())
-        markers, hooks = _marker_calls(module, options, marks), Hooks(builder, architecture)
+        markers, hooks = _marker_calls(module, options), Hooks(builder, architecture)
         maps = StackMaps(builder, architecture) if options.stackmaps else None
         plain = (
             f for f in indices if f not in marks.points and not find_points(blocks_of(f), markers.get(f, []), mode)
@@ -164,9 +164,10 @@ def _marks_of(builder: Rebuilder, options: TwinOptions) -> Marks:
     return Marks(builder)
 
 
-def _marker_calls(module: Module, options: TwinOptions, marks: Marks) -> dict[Function, list[Instruction]]:
+def _marker_calls(module: Module, options: TwinOptions) -> dict[Function, list[Instruction]]:
     """Each function's calls of the marker and of `rabbet_trace_start`."""
-    is_expected = (options.mode is Mode.MARKED and not marks.points) or options.marker != MARKER
+    has_located = any(marker.calls() for marker in module.find_all([LOCATED_MARKER]))
+    is_expected = (options.mode is Mode.MARKED and not has_located) or options.marker != MARKER
     if is_expected and not any(marker.calls() for marker in module.find_all([options.marker])):
         cure = "give its symbol, mangled if it is C++, and if it was inlined, make it noinline"
         warn(f"nothing calls '{options.marker}', so no control point is marked; {cure}")

@@ -16,17 +16,18 @@ from rabbet.twins.marks.calls import (
     is_programs_own,
     located_points,
 )
-from rabbet.twins.transform.fused_bodies import hoist_slots, sink_addresses
-from rabbet.twins.transform.hooks import Hooks
-from rabbet.twins.transform.hot_points import number_labels
-from rabbet.twins.transform.marked_functions import (
+from rabbet.twins.transform.function_kinds import (
+    IN_THE_FRAME,
     OPAQUE,
     PURE,
     can_be_inlined,
     marked_as,
     obstacle_to_moving,
-    using_thread_locals,
+    using_unlinkable_symbols,
 )
+from rabbet.twins.transform.fused_bodies import hoist_slots, sink_addresses
+from rabbet.twins.transform.hooks import Hooks
+from rabbet.twins.transform.hot_points import number_labels
 
 _LARGEST_INLINED = 40
 
@@ -37,6 +38,10 @@ class Marks:
     def __init__(self, builder: Rebuilder) -> None:
         self._builder, module = builder, builder.module
         self.pure, self.opaque = marked_as(PURE, module), marked_as(OPAQUE, module)
+        # A structure that is passed by value has the same address, whatever is in it.
+        self.folded = [
+            function for function in self.pure if not any(map(function.has_parameter_attribute, IN_THE_FRAME))
+        ]
         self._marks = [mark for mark in module.find_all([LOCATED_MARKER, *PROMOTIONS]) if mark.is_declaration]
         self.are_there = bool(self.pure or self.opaque or any(mark.calls() for mark in self._marks))
         self.points: dict[Function, list[Instruction]] = {}
@@ -46,16 +51,17 @@ class Marks:
 
     def prepare(self, indices: Mapping[Function, int]) -> None:
         """Before the table describes these functions."""
-        with_thread_locals = using_thread_locals(self._builder.module) if self.are_there else ()
-        for function in indices if self.are_there else ():
+        if not self.are_there:
+            return
+        unlinkable = using_unlinkable_symbols(self._builder.module)
+        for function, index in indices.items():
             if not (points := located_points(function)):
-                self.followed |= {function.name} if can_be_inlined(function, with_thread_locals) else set()
-            elif reason := obstacle_to_moving(function, with_thread_locals):
+                self.followed |= {function.name} if can_be_inlined(function, unlinkable) else set()
+            elif reason := obstacle_to_moving(function, unlinkable):
                 warn(f"the control points of '{function.name}' will never enter compiled code: {reason}")
             else:
                 self.points[function] = points
                 self._prepare_for_reentry(function)
-        for function, index in indices.items() if self.are_there else ():
             self._numbers |= call_numbers(function, index)
 
     def add_records(self, original: Function, traced: Function, hooks: Hooks) -> list[Instruction]:
@@ -69,7 +75,7 @@ class Marks:
                 added.append(hooks.pause(self._builder.before(call), always=callee in (*self.pure, *self.opaque)))
             if model in self._numbers:
                 following = call.following
-                if callee in self.pure and is_recordable(call):
+                if callee in self.folded and is_recordable(call):
                     added += self._record(records.Kind.RESULT, call, following, hooks)
                 added.append(hooks.note(self._builder.before(following), records.Kind.RETURNED, self._numbers[model]))
         return added

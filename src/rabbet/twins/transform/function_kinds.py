@@ -10,9 +10,9 @@ from rabbet.llvm.values import Function, Global, Kind, Linkage, holders_of
 PURE, OPAQUE = "rabbet-pure", "rabbet-opaque"
 
 _OF_ITS_FRAME = re.compile(
-    r"llvm\.(va_start|stacksave|returnaddress|addressofreturnaddress|frameaddress|sponentry|eh\.|read_register)"
+    r"llvm\.(va_start|stacksave|returnaddress|addressofreturnaddress|frameaddress|sponentry|eh\.(?!typeid)|read_register)"
 )
-_IN_THE_FRAME = ("byval", "inalloca", "preallocated", "swifterror")
+IN_THE_FRAME = ("byval", "inalloca", "preallocated", "swifterror")
 
 
 def marked_as(mark: str, module: Module) -> list[Function]:
@@ -23,15 +23,17 @@ def marked_as(mark: str, module: Module) -> list[Function]:
     return [each for each in module.defined_functions() if each in annotated or mark in each.string_attribute_names()]
 
 
-def using_thread_locals(module: Module) -> set[Global]:
-    return holders_of(variable for variable in module.variables() if variable.is_thread_local)
+def using_unlinkable_symbols(module: Module) -> set[Global]:
+    """Another unit can link to neither a thread-local nor a local ifunc."""
+    ifuncs = (each for each in module.aliases_and_ifuncs() if each.kind == Kind.IFUNC and each.linkage in Linkage.LOCAL)
+    return holders_of([*ifuncs, *(variable for variable in module.variables() if variable.is_thread_local)])
 
 
-def obstacle_to_moving(function: Function, with_thread_locals: Collection[Global]) -> str:
+def obstacle_to_moving(function: Function, unlinkable: Collection[Global]) -> str:
     """Why some of it cannot run in another function's frame, in another unit. Empty if it can."""
     calls, blocks = calls_in(function), blocks_of(function)
-    if function in with_thread_locals:
-        return "it uses a thread-local variable"
+    if function in unlinkable:
+        return "it uses a thread-local variable, or a static function that is chosen at load time"
     if any(map(_returns_twice, calls)):
         return "it calls setjmp or the like"
     if any(call.must_be_last for call in calls if call.opcode == Op.CALL):
@@ -45,14 +47,14 @@ def obstacle_to_moving(function: Function, with_thread_locals: Collection[Global
     return "it is `strictfp`" if function.has_attribute("strictfp") else ""
 
 
-def can_be_inlined(function: Function, with_thread_locals: Collection[Global]) -> bool:
+def can_be_inlined(function: Function, unlinkable: Collection[Global]) -> bool:
     return not (
         function.linkage in Linkage.INTERPOSABLE
         or function.value_type.is_variadic
         or function.has_collector
         or function.block_addresses()
-        or any(map(function.has_parameter_attribute, _IN_THE_FRAME))
-        or obstacle_to_moving(function, with_thread_locals)
+        or any(map(function.has_parameter_attribute, IN_THE_FRAME))
+        or obstacle_to_moving(function, unlinkable)
     )
 
 
