@@ -88,7 +88,8 @@ class Upgrades:
         about = request._replace(instance=wish.instance, stub=wish.stub, want=Want.EXIT + wish.exit)
         if wish.exit or packed:
             return self._link(about, code.result(), packed)._replace(exit=wish.exit)
-        if not wishes and (coming := self._pack_with(module, module.part_behind(wish.stub), code.result())):
+        is_last = all(other.exit or coming.packed for other, coming in wishes.items())  # Those never start a pack.
+        if is_last and (coming := self._pack_with(module, module.part_behind(wish.stub), code.result())):
             wishes[wish] = coming
             return None
         return self._linked(module, about, code.result())
