@@ -1,6 +1,6 @@
 """What a trace's function may take for constant, and keeping the optimizer from folding it to another result."""
 
-from rabbet import arch
+from rabbet.arch.triples import feature_for_fusing
 from rabbet.llvm.instructions import Instruction, Op, calls_in
 from rabbet.llvm.rebuilding import Rebuilder
 from rabbet.llvm.target import effective_triple
@@ -36,8 +36,7 @@ def constant_of(bits: int, type_: Type, builder: Rebuilder) -> Value:
 
 def keep_roundings(function: Function, builder: Rebuilder) -> None:
     """The optimizer folds `llvm.fmuladd` with one rounding, also for a processor that has given the interpreter two."""
-    features, known = function.string_attribute("target-features").split(","), arch.of(effective_triple(builder.module))
-    can_fuse = not known or known.name != "x86_64" or "+fma" in features or "+fma4" in features
+    can_fuse = feature_for_fusing(effective_triple(builder.module)) in function.string_attribute("target-features")
     for call in (call for call in calls_in(function) if call.callee_name.startswith("llvm.fmuladd.")):
         if not can_fuse or call.type.kind in (TypeKind.X86_FP80, TypeKind.FP128):
             call.replace_uses_with(builder.before(call).multiply_then_add(*call.arguments()))
