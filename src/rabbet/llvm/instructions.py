@@ -209,6 +209,10 @@ def parent_of(parameter: Value) -> Function:
     return Function(lib.LLVMGetParamParent(parameter))
 
 
+def instructions_in(function: Function) -> list[Instruction]:
+    return [each for block in blocks_of(function) for each in block.instructions()]
+
+
 def calls_in(function: Function) -> list[Instruction]:
     return with_opcodes(blocks_of(function), Op.CALLS)
 

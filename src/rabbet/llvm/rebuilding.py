@@ -58,9 +58,7 @@ class Rebuilder(Builder):
 
     def switch(self, number: Value, targets: Sequence[Block]) -> None:
         """Go to the target of this number."""
-        switch = lib.LLVMBuildSwitch(self._handle, number, targets[0], len(targets))
-        for case, target in enumerate(targets[1:], 1):
-            lib.LLVMAddCase(switch, number.with_integer(case), target)
+        self.switch_on(number, dict(enumerate(targets[1:], 1)), targets[0])
 
     def switch_on(self, number: Value, cases: Mapping[int, Block], default: Block) -> None:
         switch = lib.LLVMBuildSwitch(self._handle, number, default, len(cases))

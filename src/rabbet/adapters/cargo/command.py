@@ -10,8 +10,9 @@ import tomllib
 from collections.abc import Sequence
 from typing import NoReturn
 
-from rabbet.adapters.cargo.freshness import settings_for_profile, wants_profile
+from rabbet.adapters.cargo.freshness import settings_for_profile
 from rabbet.adapters.cargo.shim import built_shim
+from rabbet.adapters.profiles import wants_profile
 from rabbet.system.errors import HandOver, RabbetError, warn
 from rabbet.tasks.cache.sharing import SharedPlace
 from rabbet.toolchain.rust import ask_rustc

@@ -15,10 +15,6 @@ _WATCHED, _WRAPPER = "RABBET_CARGO_PROFILE", "RUSTC_WORKSPACE_WRAPPER"
 _WITHOUT_LTO = 'rabbet: warning: RABBET_USE_PROFILE is not applied without LTO; set `lto = "fat"` in cargo\'s profile'
 
 
-def wants_profile() -> bool:
-    return bool(os.environ.get("RABBET_TUNE") or os.environ.get("RABBET_USE_PROFILE"))
-
-
 def settings_for_profile(configured_wrapper: str) -> dict[str, str]:
     from rabbet.layout.link_requests import USE_PROFILE, LinkRequest
 

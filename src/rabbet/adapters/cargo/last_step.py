@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NoReturn
 
-from rabbet.adapters.cargo.freshness import wants_profile, watch_profile
+from rabbet.adapters.cargo.freshness import watch_profile
 from rabbet.adapters.cargo.linker_line import LinkerLine
 from rabbet.adapters.cargo.lto import backend_for, compile_crates
 from rabbet.adapters.cargo.notices import CargoCommand
@@ -23,6 +23,7 @@ from rabbet.adapters.cargo.rustc_line import RustcLine
 from rabbet.adapters.cargo.rustc_process import RustcProcess
 from rabbet.adapters.cargo.static_library import finish_static_library
 from rabbet.adapters.cargo.symbols import tidy_symbols
+from rabbet.adapters.profiles import wants_profile
 from rabbet.builder.debug_values import bitcode_helper
 from rabbet.system.errors import HandOver, RabbetError, warn
 from rabbet.system.files import write_file

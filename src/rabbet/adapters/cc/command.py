@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from rabbet.adapters.cc import flags
 from rabbet.adapters.cc.flags import Route
 from rabbet.adapters.cc.statistics import CommandStatistics
+from rabbet.adapters.profiles import wants_profile
 from rabbet.inputs.bitcode_files import files_on_line, origins_of_files
 from rabbet.system.errors import HandOver, RabbetError, cannot, warn
 from rabbet.system.files import without_percent_signs, write_file
@@ -72,7 +73,7 @@ def run_as_clang(toolchain: Toolchain, clang: list[str], arguments: list[str], o
 
 
 def _profile_request() -> "LinkRequest | None":
-    if not (os.environ.get("RABBET_TUNE") or os.environ.get("RABBET_USE_PROFILE")):
+    if not wants_profile():
         return None
     from rabbet.layout.link_requests import LinkRequest
 

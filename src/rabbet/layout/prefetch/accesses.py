@@ -15,7 +15,7 @@ from rabbet.layout.emit import tasks
 from rabbet.layout.emit.assembler import assemble
 from rabbet.layout.profile.misses import Miss
 from rabbet.llvm.context import Context
-from rabbet.llvm.instructions import Instruction, Op, blocks_of
+from rabbet.llvm.instructions import Instruction, Op, instructions_in
 from rabbet.llvm.module import Module
 from rabbet.llvm.values import Function, Linkage
 from rabbet.system.relocatable import Relocatable
@@ -84,7 +84,7 @@ def _with_a_line_each(bitcode: bytes) -> tuple[bytes, list[int]]:
 
 
 def _instructions_of(functions: Sequence[Function]) -> Iterator[Instruction]:
-    return (each for function in functions for block in blocks_of(function) for each in block.instructions())
+    return (each for function in functions for each in instructions_in(function))
 
 
 def _accesses_in(instruction: Instruction) -> Iterator[Instruction]:

@@ -5,6 +5,7 @@ import bisect
 from rabbet.layout.address_map import read_address_map
 from rabbet.system import elf
 from rabbet.system.errors import ModuleError, RabbetError, cannot
+from rabbet.system.files import read_file
 
 _NOTE_HEADER = 16
 
@@ -14,8 +15,7 @@ class MappedBinary:
 
     def __init__(self, path: str, *, may_be_laid_out: bool = False) -> None:
         try:
-            with open(path, "rb") as file:
-                self.image = file.read()
+            self.image = read_file(path)
             mapped = read_address_map(self.image) if self.image.startswith(elf.MAGIC) else []
         except OSError as error:
             raise cannot(f"read '{path}'", error) from None

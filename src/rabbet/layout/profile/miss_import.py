@@ -7,6 +7,7 @@ from rabbet.layout.profile.mapped_binary import MappedBinary
 from rabbet.layout.profile.misses import LINE_BYTES, MOST_CODE_LINES, Miss
 from rabbet.layout.profile.perf_records import read_records
 from rabbet.system.errors import RabbetError, cannot, warn
+from rabbet.system.files import read_file
 
 # A prefetch costs a few instructions each time, and a miss about a hundred.
 _LEAST_RATE = 0.05
@@ -26,8 +27,7 @@ def import_misses(path: str, binary: str) -> list[Miss]:
             f"'{binary}' is from an older Rabbet, whose address map lacks the blocks' hashes; build it again"
         )
     try:
-        with open(path, "rb") as file:
-            content = file.read()
+        content = read_file(path)
     except OSError as error:
         raise cannot(f"read '{path}'", error) from None
     if not content or content.startswith(b"RABBET"):

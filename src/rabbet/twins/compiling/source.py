@@ -3,7 +3,7 @@
 from functools import cache
 
 from rabbet.llvm.context import Context
-from rabbet.llvm.instructions import Block, Instruction, blocks_of
+from rabbet.llvm.instructions import Block, Instruction, blocks_of, instructions_in
 from rabbet.llvm.values import Function, Global, Kind, Linkage
 from rabbet.twins.marks.calls import call_numbers
 from rabbet.twins.marks.liveness import Liveness
@@ -66,10 +66,6 @@ class SourceModule:
         (function,) = self.module.find_all([self.table.symbols[index]])
         self.module.materialize([function])
         return Function(function)
-
-
-def instructions_in(function: Function) -> list[Instruction]:
-    return [each for block in blocks_of(function) for each in block.instructions()]
 
 
 def _can_be_copied(symbol: Global, *, has_link_name: bool) -> bool:

@@ -7,10 +7,9 @@ rest of one instruction of the bytecode is left in it, and there it hands its li
 from collections.abc import Collection
 
 from rabbet.llvm.copying import move_body
-from rabbet.llvm.instructions import Instruction, Op, append_block, blocks_of, calls_in, with_opcodes
+from rabbet.llvm.instructions import Instruction, Op, append_block, blocks_of, calls_in, instructions_in, with_opcodes
 from rabbet.llvm.rebuilding import Rebuilder, poison, result_type
 from rabbet.llvm.values import Function, Linkage, Value
-from rabbet.twins.compiling.source import instructions_in
 from rabbet.twins.marks.calls import HAS_RETURNED, MARKER, PROMOTIONS, located_points
 from rabbet.twins.marks.liveness import Liveness, load_from_frame, store_in_frame
 from rabbet.twins.marks.reentry import demote, split_before

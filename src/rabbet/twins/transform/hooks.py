@@ -20,11 +20,7 @@ class Hooks:
 
     def __init__(self, builder: Builder, architecture: Architecture) -> None:
         self._builder, self._thread_space = builder, architecture.thread_address_space
-        self._block = builder.declare(f"{PREFIX}block", "i1", "i32", "i32", "ptr")
-        # So the untraced body keeps its values in registers. The loader's lazy binding would not preserve them.
-        self._block.calling_convention = LLVMCallConv.PRESERVE_MOST
-        for attribute in ("nounwind", "nonlazybind"):
-            self._block.add_attribute(attribute)
+        self._block = self._light_call("block", "i1", "i32", "i32", "ptr")
         self._wanted, self._flag_offset = self._variable("wanted", "i32"), self._variable("flag_offset", "i64")
         self._guard = builder.declare("llvm.experimental.guard", "void", "i1", "...")
         self._module = builder.declare_variable(f"{PREFIX}unfinished", "i8")
@@ -39,10 +35,11 @@ class Hooks:
     def note(self, builder: Builder, kind: int, value: Value | int) -> Instruction:
         """Record something other than a block: see `records.py`."""
         word = value if isinstance(value, Value) else builder.integer(value, 64)
-        return builder.call(self._light_call("note", "i32", "i64", "ptr"), builder.integer(kind), word, self._module)
+        note = self._light_call("note", "void", "i32", "i64", "ptr")
+        return builder.call(note, builder.integer(kind), word, self._module)
 
     def pause(self, builder: Builder, *, always: bool) -> Instruction:
-        return builder.call(self._light_call("pause", "i32"), builder.integer(always))
+        return builder.call(self._light_call("pause", "void", "i32"), builder.integer(always))
 
     def ask_for_code(self, builder: Builder, location: Value, point: int) -> Instruction:
         hot = builder.declare(f"{PREFIX}hot", "ptr", "ptr", "i32", "ptr", "i32")
@@ -101,8 +98,9 @@ class Hooks:
                 builder.before(leaving).call(builder.declare(f"{PREFIX}remove_dispatch", "void", "ptr"), labels)
         return end
 
-    def _light_call(self, name: str, *parameters: str) -> Function:
-        function = self._builder.declare(PREFIX + name, "void", *parameters)
+    def _light_call(self, name: str, result: str, *parameters: str) -> Function:
+        function = self._builder.declare(PREFIX + name, result, *parameters)
+        # So the untraced body keeps its values in registers. The loader's lazy binding would not preserve them.
         function.calling_convention = LLVMCallConv.PRESERVE_MOST
         for attribute in ("nounwind", "nonlazybind"):
             function.add_attribute(attribute)
