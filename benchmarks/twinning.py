@@ -8,7 +8,7 @@ from pathlib import Path
 
 import programs
 from benchmarks.bench import RABBET, Bench, Row
-from benchmarks.measure import cpu_seconds, instructions, interleaved, seconds
+from benchmarks.measure import Command, cpu_seconds, instructions, interleaved, seconds
 from programs import run, tool
 
 
@@ -31,12 +31,27 @@ class Twinning(Bench):
 
     def twinning(self) -> Iterator[Row]:
         for name, module in (("Lua", programs.lua()), ("SQLite", programs.sqlite())):
-            commands = (
-                [RABBET, "twin", module, "-o", self.ours],
-                [*tool("llc"), "-O2", "-filetype=obj", module, "-o", self.theirs],
-            )
-            ours, theirs = interleaved([partial(seconds, command) for command in commands], self.rounds)
-            yield Row(f"{name} ({module.stat().st_size / 1e6:.1f} MB): twinning", ours, "llc", theirs)
+            llc = partial(seconds, [*tool("llc"), "-O2", "-filetype=obj", module, "-o", self.theirs])
+            twin = [RABBET, "twin", "-o", self.ours]
+            ways = {
+                "cold": partial(self._from_empty_cache, [*twin, module]),
+                "nothing changed": partial(seconds, [*twin, module]),
+                "a function added": partial(seconds, [*twin, self._with_new_function(module)]),
+            }
+            theirs, *times = interleaved([llc, *ways.values()], self.rounds)
+            for way, time in zip(ways, times, strict=True):
+                yield Row(f"Twinning {name} ({module.stat().st_size / 1e6:.1f} MB), {way}", time, "llc", theirs)
+
+    def _from_empty_cache(self, command: Command) -> float:
+        shutil.rmtree(self.cache, ignore_errors=True)
+        return seconds(command)
+
+    def _with_new_function(self, module: Path) -> Path:
+        """It comes first, and so changes every other's index."""
+        run(*tool("llvm-dis"), module, "-o", text := self.scratch / "edited.ll")
+        text.write_text(text.read_text().replace("\ndefine ", "\ndefine void @added() { ret void }\ndefine ", 1))
+        run(*tool("llvm-as"), text, "-o", edited := self.scratch / "edited.bc")
+        return edited
 
     def _twin(self, module: Path, mode: str) -> Path:
         run(RABBET, "twin", module, "--control-points", mode, "-o", twin := self.scratch / f"{mode}.bc")

@@ -15,7 +15,8 @@ from rabbet.toolchain.discovery import find_toolchain
 from rabbet.twins.table import Table
 from rabbet.twins.transform.block_table import describe_functions
 from rabbet.twins.transform.hooks import Hooks, ways_from
-from rabbet.twins.transform.pipeline import prepare, remove_scaffolding
+from rabbet.twins.transform.pipeline import remove_scaffolding
+from rabbet.twins.transform.preparation import prepare
 
 
 def reference(bitcode: bytes, tests_flag: bool) -> bytes:

@@ -24,9 +24,9 @@ examples:
 
 def run(argv: Sequence[str]) -> None:
     parser = _parser()
-    options = {name: value for name, value in vars(parser.parse_args(argv)).items() if value not in (None, False, [])}
+    options = {name: value for name, value in vars(parser.parse_args(argv)).items() if _is_given(value)}
     source, output = options.pop("input"), options.pop("output")
-    check_outputs([output, *filter(None, [options.get("table")])], [source])
+    check_outputs([output, *filter(None, [options.get("table"), options.get("stats")])], [source])
     as_text = options.pop("emit_text", output.endswith(".ll"))
     if options.pop("clone_only", False):
         if options.keys() - {"prefix", "include_dirs", "defines", "std", "debug", "target", "sysroot"}:
@@ -36,6 +36,10 @@ def run(argv: Sequence[str]) -> None:
         if options.pop("prefix", None):
             warn("--prefix names only the clones of --clone-only; a twin's two versions keep their function's name")
         write_file(output, run_twin(source, **options, emit_text=as_text, may_fork=True))
+
+
+def _is_given(value: object) -> bool:
+    return value is not None and value is not False and value != []
 
 
 def _parser() -> Parser:
@@ -51,6 +55,9 @@ def _parser() -> Parser:
     parser.add_argument("--marker", metavar="NAME", help="the function that marks one (default: rabbet_control_point)")
     parser.add_argument("--stackmaps", action="store_true", help="add patchpoints and stack maps, with live values")
     parser.add_argument("--table", metavar="FILE", help="also write the table of indices, as JSON")
+    parser.add_jobs()
+    parser.add_argument("--no-cache", action="store_true", help="neither read nor write the cache")
+    parser.add_argument("--stats", metavar="FILE", help="write JSON: parts, compiled, cached, and more")
     cloning = parser.add_argument_group("cloning")
     cloning.add_argument("--clone-only", action="store_true", help="only clone functions whose address is not taken")
     cloning.add_argument("--prefix", metavar="P", help="for the clones' names (default: __rabbet_clone_)")

@@ -31,7 +31,7 @@ BUILDING = [BuildOptions, SourceOptions, LinkOptions, LinkLine, LayoutTransforms
         (rabbet.tune, run_tune, [*BUILDING, Training]),
         (rabbet.split, run_split, [SplitOptions, SessionOptions]),
         (rabbet.link, run_link, []),
-        (rabbet.twin, run_twin, [SourceOptions, BuildTarget]),
+        (rabbet.twin, run_twin, [SourceOptions, BuildTarget, SessionOptions]),
         (rabbet.clone, run_clone, [SourceOptions, BuildTarget]),
     ],
 )

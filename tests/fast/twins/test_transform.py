@@ -4,14 +4,17 @@ import pytest
 from filecheck import assemble, check, parse
 
 from rabbet import RabbetError, RabbetWarning
+from rabbet.llvm.context import Context
 from rabbet.llvm.instructions import blocks_of
 from rabbet.llvm.ir_builder import Builder
+from rabbet.llvm.rebuilding import Rebuilder
 from rabbet.twins.marks.calls import MARKER
 from rabbet.twins.table import Table
 from rabbet.twins.transform.block_table import describe_functions
 from rabbet.twins.transform.clones import clone_functions
 from rabbet.twins.transform.control_points import Mode, Point, back_edges, find_points
-from rabbet.twins.transform.pipeline import TwinOptions, prepare, twin_module
+from rabbet.twins.transform.pipeline import twin_prepared
+from rabbet.twins.transform.preparation import TwinOptions, prepare, prepare_module
 from rabbet.twins.transform.tail_calls import return_after_tail_calls
 
 LOOP = """
@@ -35,7 +38,9 @@ LOOP = """
 
 def twinned(text, *, stackmaps=False, triple="x86_64-pc-linux-gnu"):
     bitcode = assemble(f'target triple = "{triple}"\n{text}')
-    return twin_module(bitcode, TwinOptions(Mode.LOOPS, MARKER, stackmaps), as_text=False)
+    options = TwinOptions(Mode.LOOPS, MARKER, stackmaps)
+    with Context() as context, Rebuilder(context.read_bitcode(bitcode)) as builder:
+        return twin_prepared(builder, prepare_module(builder, options), options, "prefix.", as_text=False)
 
 
 def test_a_cycle_with_two_entries_has_a_back_edge():

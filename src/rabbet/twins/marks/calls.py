@@ -24,7 +24,11 @@ def call_numbers(function: Function, index: int) -> dict[Instruction, int]:
     """For the calls whose return is recorded. A record behind a tail call would make it none."""
     calls = (call for call in calls_in(function) if call.opcode == Op.CALL and is_programs_own(call))
     recorded = (call for call in calls if not (call.is_tail_call and call.following.opcode == Op.RETURN))
-    return {call: (index * _CALLS_APART + at) % (1 << NUMBER_BITS) for at, call in enumerate(recorded)}
+    return {call: call_number(index, at) for at, call in enumerate(recorded)}
+
+
+def call_number(index: int, position: int) -> int:
+    return (index * _CALLS_APART + position) % (1 << NUMBER_BITS)
 
 
 def is_programs_own(call: Instruction) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from rabbet.llvm import instructions
 from rabbet.llvm.module import Module
 from rabbet.llvm.values import Function
+from rabbet.twins.marks.calls import located_points
 from rabbet.twins.table import Block, Table
 from rabbet.twins.transform.control_points import back_edges
 from rabbet.twins.transform.module_marks import Marks
@@ -19,15 +20,14 @@ def describe_module(module: Module, indices: Mapping[Function, int], marks: Mark
     """This runs in a process of its own, and so may change the module."""
     functions = describe_functions(module, indices)
     module.strip_debug_info()
+    with_points = map(Function, module.find_all(marks.with_points))
     return outline._replace(
         functions=functions,
         module=module.to_bitcode(),
         symbols=[function.name for function in indices],
-        points=[
-            (indices[function], number) for function, calls in marks.points.items() for number in range(len(calls))
-        ],
+        points=[(indices[f], number) for f in with_points for number, _ in enumerate(located_points(f))],
         followed=sorted(marks.followed),
-        pure=[function.name for function in marks.folded],
+        pure=marks.folded,
     )
 
 

@@ -8,11 +8,13 @@ from rabbet.llvm.enums import LLVMCallConv
 from rabbet.llvm.instructions import Block, Instruction
 from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.values import Function, Global, Linkage, Value
+from rabbet.twins import records
+from rabbet.twins.marks.calls import call_number
 from rabbet.twins.table import PREFIX, VERSION
 
 CALLBACKS = ("rabbet_tracer", "rabbet_patchpoint_handler")
 
-_WHICH_BODY = f"{PREFIX}is_traced_body"
+_WHICH_BODY, _NOTE = f"{PREFIX}is_traced_body", "note"
 
 
 class Hooks:
@@ -35,7 +37,7 @@ class Hooks:
     def note(self, builder: Builder, kind: int, value: Value | int) -> Instruction:
         """Record something other than a block: see `records.py`."""
         word = value if isinstance(value, Value) else builder.integer(value, 64)
-        note = self._light_call("note", "void", "i32", "i64", "ptr")
+        note = self._light_call(_NOTE, "void", "i32", "i64", "ptr")
         return builder.call(note, builder.integer(kind), word, self._module)
 
     def pause(self, builder: Builder, *, always: bool) -> Instruction:
@@ -97,6 +99,16 @@ class Hooks:
                 builder.before(end).call(builder.declare(f"{PREFIX}add_dispatch", "void", "ptr"), labels)
                 builder.before(leaving).call(builder.declare(f"{PREFIX}remove_dispatch", "void", "ptr"), labels)
         return end
+
+    def renumber(self, indices: Mapping[Function, int]) -> None:
+        """All records so far were made with the index 0. Give them that of their function."""
+        numbers = {function: self._builder.integer(index) for function, index in indices.items()}
+        for call in self._block.calls():
+            call.set_operand(0, numbers[call.function])
+        for call in (call for note in self._builder.module.find_all([PREFIX + _NOTE]) for call in note.calls()):
+            if call.operand(0).integer == records.Kind.RETURNED:
+                position = call.operand(1)
+                call.set_operand(1, position.with_integer(call_number(indices[call.function], position.integer)))
 
     def _light_call(self, name: str, result: str, *parameters: str) -> Function:
         function = self._builder.declare(PREFIX + name, result, *parameters)
