@@ -93,6 +93,23 @@ def test_structure_types_of_one_layout_stay_apart():
     assert (statistics.parts > 1, text_of(twinned.module).count("musttail call")) == (True, 64)
 
 
+def test_metadata_still_names_its_globals():
+    text = "".join(f"define void @f{n}(ptr %p) {{ call void %p(), !callees !0\nret void }}\n" for n in range(16))
+    twinned, statistics = twin(f"{text}!0 = !{{ptr @f0, ptr @f15}}".encode(), 1)
+    assert (statistics.parts > 2, "null" in text_of(twinned.module).partition("\n!0 = ")[2]) == (True, False)
+
+
+def test_a_new_string_renames_the_others_but_changes_only_its_part():
+    def source(added):
+        body = "".join(f"if (p[{n}]) p[{n + 1}] = 0;" for n in range(60))
+        functions = (f'void f{n}(volatile int *p) {{ {added * (n == 1)} puts("{n}"); {body} }}\n' for n in range(80))
+        return write("app.c", "int puts(const char *);\n" + "".join(functions))
+
+    assert stats_of(source(""), "-o", "twin.bc")["parts"] > 3
+    assert stats_of(source('puts("new");'), "-o", "twin.bc")["compiled"] == 1
+    assert Path("twin.bc").read_bytes() == rabbet.twin("app.c", no_cache=True)
+
+
 def many_functions(constant, added=""):
     blocks = "".join(f"b{n}: br label %b{n + 1}\n" for n in range(99))
     bodies = (f"define i32 @f{n}() {{ {blocks} b99: ret i32 {constant if n == 70 else n} }}\n" for n in range(150))
@@ -107,7 +124,7 @@ def stats_of(*arguments):
 def test_an_edit_twins_only_its_part_again():
     cold = stats_of(many_functions(1), "-o", "first.bc")
     assert (cold["parts"] > 6, cold["cached"]) == (True, 0)
-    assert stats_of("app.ll", "-o", "again.bc")["compiled"] == 0
+    assert stats_of("app.ll", "-o", "again.bc")["cached"] == cold["parts"]
     assert Path("again.bc").read_bytes() == Path("first.bc").read_bytes()
 
     # The new function gives every other a new index.
@@ -118,5 +135,6 @@ def test_an_edit_twins_only_its_part_again():
 
 
 def test_stack_maps_say_why_they_are_not_cut():
-    (fallback,) = stats_of(many_functions(1), "-o", "twin.bc", "--stackmaps")["fallbacks"]
-    assert "stack maps are numbered" in fallback["reason"]
+    for _ in ("cold", "from the cache"):
+        (fallback,) = stats_of(many_functions(1), "-o", "twin.bc", "--stackmaps")["fallbacks"]
+        assert "stack maps are numbered" in fallback["reason"]

@@ -518,3 +518,29 @@ def test_more_live_addresses_than_registers():
           return all[3];
         }}"""
     assert behaviour(built(module_of(source), stackmaps=True))[0] == 2
+
+
+def test_the_runtime_compiles_with_the_documented_flags_alone():
+    llvm("clang", "-ffreestanding", "-mgeneral-regs-only", "-fPIC", "-c", f"{INCLUDE_DIRECTORY}/../trace.c")
+    twin = write("twin.bc", rabbet.twin(module_of("int main(void) { rabbet_trace_start(); while (sink++ < 9); }")))
+    llvm("clang", twin, "trace.o", "-o", "app")
+    assert len(traced("app")[1]) >= 10
+
+
+def test_a_thread_local_table_of_labels_is_not_diverted():
+    text = """
+        @labels = internal thread_local constant [2 x ptr]
+          [ptr blockaddress(@main, %more), ptr blockaddress(@main, %end)]
+        define i32 @main() {
+          br label %dispatch
+        dispatch:
+          %at = phi i64 [0, %0], [1, %more]
+          %slot = getelementptr ptr, ptr @labels, i64 %at
+          %label = load ptr, ptr %slot
+          indirectbr ptr %label, [label %more, label %end]
+        more:
+          br label %dispatch
+        end:
+          ret i32 7
+        }"""
+    assert behaviour(built(rabbet.IR(text)))[0] == 7

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 
 from rabbet.llvm.copying import attachments, move_body
 from rabbet.llvm.enums import RETURN_STATUS
-from rabbet.llvm.library import encode, ffi, lib, linked_list
-from rabbet.llvm.metadata import Node
+from rabbet.llvm.library import encode, lib
+from rabbet.llvm.metadata_globals import MetadataGlobals
 from rabbet.llvm.module import Module
-from rabbet.llvm.values import Function, Global, Kind
+from rabbet.llvm.values import Function, Global
 from rabbet.system.errors import ModuleError
 
 _FLAGS = "llvm.module.flags"
@@ -24,11 +24,8 @@ class BodyMover:
 
     def __init__(self, module: Module) -> None:
         self._module = module
-        self._count = ffi.new("size_t *")
-        self._globals_of: dict[int, list[Global]] = {}
-        self._without_globals: set[Node] = {Node(0)}
-        """Metadata nodes that are known to reach no global."""
-        self._flags = [flag for flag in module.named_metadata(_FLAGS) if not self._globals_in(flag)]
+        self._in_metadata = MetadataGlobals(module)
+        self._flags = [flag for flag in module.named_metadata(_FLAGS) if not self._in_metadata.of_node(flag)]
 
     @contextmanager
     def moved_out(
@@ -45,7 +42,7 @@ class BodyMover:
         for flag in self._flags:
             lib.LLVMAddNamedMetadataOperand(temporary.handle, encode(_FLAGS), flag)
         copy = self._bodiless_copy(function, temporary)
-        originals = dict.fromkeys([*used, *self._named_in_metadata(function)])
+        originals = dict.fromkeys([*used, *self._in_metadata.of_function(function)])
         move_body(function, copy)
         recursion = [call for call in function.calls() if call.function == copy] if function in originals else []
         declarations = {original: declare(temporary, original) for original in originals}
@@ -72,35 +69,3 @@ class BodyMover:
         for kind, node in attachments(function):
             lib.LLVMGlobalSetMetadata(copy, kind, node)
         return copy
-
-    def _named_in_metadata(self, function: Function) -> list[Global]:
-        """The globals in its metadata, such as `!callees`. No use list shows these."""
-        nodes = {node: None for _, node in attachments(function)}
-        # This visits every instruction, so the loop is inlined for speed.
-        following, has_metadata = lib.LLVMGetNextInstruction, lib.LLVMHasMetadata
-        attached = lib.LLVMInstructionGetAllMetadataOtherThanDebugLoc
-        for block in linked_list(lib.LLVMGetFirstBasicBlock(function), lib.LLVMGetNextBasicBlock):
-            instruction = lib.LLVMGetFirstInstruction(block)
-            while instruction:
-                if has_metadata(instruction):
-                    entries = attached(instruction, self._count)
-                    for index in range(self._count[0]):
-                        nodes[lib.LLVMValueMetadataEntriesGetMetadata(entries, index)] = None
-                    lib.LLVMDisposeValueMetadataEntries(entries)
-                instruction = following(instruction)
-        for node in nodes.keys() - self._globals_of.keys():
-            self._globals_of[node] = self._globals_in(Node(lib.LLVMMetadataAsValue(self._module.context.handle, node)))
-        return [symbol for node in nodes for symbol in self._globals_of[node]]
-
-    def _globals_in(self, root: Node) -> list[Global]:
-        found, nodes, seen = [], [root], {root}
-        for node in nodes:
-            if node.kind != Kind.METADATA:
-                found += node.globals_within()
-            elif lib.LLVMIsAMDNode(node):
-                fresh = [m for m in dict.fromkeys(node.members()) if m not in self._without_globals and m not in seen]
-                seen.update(fresh)
-                nodes += fresh
-        if not found:
-            self._without_globals |= seen
-        return found

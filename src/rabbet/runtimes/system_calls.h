@@ -4,7 +4,8 @@
 #include <stdint.h>
 #include <sys/syscall.h>
 
-#include "arch_system_calls.h"
+#include "architecture.h"
+#include OF_ARCHITECTURE(arch_system_calls.h)
 
 #define FIRST_SEVEN(n, a, b, c, d, e, f, ...) n, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f)
 #define SYSTEM(name, ...) system_call(FIRST_SEVEN(SYS_##name, __VA_ARGS__, 0, 0, 0, 0, 0, 0))

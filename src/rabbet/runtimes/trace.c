@@ -55,7 +55,7 @@ static bool has_begun;
 static int toggling_signal;
 
 #include "stack_maps.h"
-#include "arch_trace_patching.h"
+#include OF_ARCHITECTURE(arch_trace_patching.h)
 #include "trace_file.h"
 #include "trace_patching.h"
 #include "trace_dispatch.h"

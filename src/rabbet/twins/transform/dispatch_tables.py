@@ -70,7 +70,7 @@ def _table_of(jump: Instruction) -> Global | None:
     table = Global(element.operand(0))
     if not (table.kind == Kind.VARIABLE and table.is_constant_variable and table.linkage in Linkage.LOCAL):
         return None
-    labels = table.initializer.elements()
+    labels = [] if table.is_thread_local else table.initializer.elements()
     return table if labels and all(label.kind in (Kind.BLOCK_ADDRESS, Kind.NULL) for label in labels) else None
 
 

@@ -4,6 +4,7 @@ A part is a run of function bodies. It is twinned as if each had the index 0, so
 does not change it. The task that joins the parts numbers them, twins what could not leave, and writes the table.
 """
 
+import json
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -30,7 +31,8 @@ from rabbet.twins.transform.preparation import Chosen, TwinOptions, architecture
 PART_BLOCKS = 1 << 11
 """A part has up to this many blocks, unless that would give far more than `_ENOUGH_PARTS`."""
 _FEWEST_PARTS, _ENOUGH_PARTS = 4, 32
-_SIZE_BYTES = 8
+# A fork is cheapest while its worker's heap is small, so all cuts go first.
+_AHEAD_OF_TWINNING = 1 << 40
 
 
 class _Prepared(NamedTuple):
@@ -48,32 +50,44 @@ class _Whole(NamedTuple):
     reason: str
 
 
+class _Part(NamedTuple):
+    """Twinned bodies, and the real names of the constants that they use."""
+
+    bitcode: bytes
+    real_names: dict[str, str]
+
+
 def twin_module(
     name: str, bitcode: bytes, options: TwinOptions, session: Session, *, as_text: bool, part_blocks: int = PART_BLOCKS
 ) -> Flow[Twinned]:
-    counts = session.statistics.add_module()
+    counts, key = session.statistics.add_module(), session.cache.key("twinned", bitcode, options, as_text, part_blocks)
 
     def afresh() -> Flow[bytes]:
         start = partial(_prepare, bitcode, options, part_blocks, as_text=as_text)
         prepared = yield from session.run(Task(start, "twin", name))
         if isinstance(prepared, _Whole):
-            session.statistics.fallbacks += [Fallback(name, prepared.reason)] if prepared.reason else []
-            counts.total, counts.recompiled = 1, {0: ()}
-            return _packed(prepared.twinned)
-        counts.total, source = len(prepared.parts), Resident(partial(BodySource, prepared.bitcode))
-        flows = (_twin_part(name, prepared, at, source, options, counts, session) for at in range(counts.total))
-        parts = yield from session.gather(flows)
+            counts.recompiled = {0: ()}
+            return _packed(prepared.twinned, 1, prepared.reason)
+        source, numbers = Resident(partial(BodySource, prepared.bitcode)), range(len(prepared.parts))
+        parts = yield from session.gather(
+            _twin_part(name, prepared, n, source, options, counts, session) for n in numbers
+        )
         join = partial(_join, prepared, parts, options, prefix_for(bitcode), as_text=as_text)
-        return _packed((yield from session.run(Task(join, "join", name))))
+        return _packed((yield from session.run(Task(join, "join", name))), len(parts), "")
 
-    packed = yield from session.cached(session.cache.key("twinned", bitcode, options, as_text, part_blocks), afresh())
-    counts.total = counts.total or 1
-    middle = _SIZE_BYTES + int.from_bytes(packed[:_SIZE_BYTES], "little")
-    return Twinned(packed[_SIZE_BYTES:middle], packed[middle:])
+    twinned, counts.total, reason = _unpacked((yield from session.cached(key, afresh())))
+    session.statistics.fallbacks += [Fallback(name, reason)] if reason else []
+    return twinned
 
 
-def _packed(twinned: Twinned) -> bytes:
-    return b"".join((len(twinned.module).to_bytes(_SIZE_BYTES, "little"), *twinned))
+def _packed(twinned: Twinned, parts: int, reason: str) -> bytes:
+    return b"".join((json.dumps([len(twinned.module), parts, reason]).encode(), b"\n", *twinned))
+
+
+def _unpacked(packed: bytes) -> tuple[Twinned, int, str]:
+    head, _, rest = packed.partition(b"\n")
+    size, parts, reason = json.loads(head)
+    return Twinned(rest[:size], rest[size:]), parts, reason
 
 
 def _prepare(bitcode: bytes, options: TwinOptions, part_blocks: int, *, as_text: bool) -> _Prepared | _Whole:
@@ -113,7 +127,7 @@ def _twin_part(
     options: TwinOptions,
     counts: PartCounts,
     session: Session,
-) -> Flow[bytes]:
+) -> Flow[_Part]:
     names = prepared.parts[at]
     size = sum(prepared.chosen.block_counts[each] for each in names)
 
@@ -121,16 +135,16 @@ def _twin_part(
         counts.recompiled[at] = tuple(names)
         return (yield from session.run(Task(call, "twin", name, priority=size)))
 
-    # A fork is cheapest while its worker's heap is small, so all cuts go first.
-    cut = Task(partial(_cut, names, prepared.chosen.marks), "cut", name, size + (1 << 40), source)
-    call = partial(_twin_bodies, *(yield from session.run(cut)), names, options)
-    return (yield from session.cached(session.cache.key_of_call(call), afresh()))
+    cut = Task(partial(_cut, names, prepared.chosen.marks), "cut", name, size + _AHEAD_OF_TWINNING, source)
+    bodies, marks, real_names = yield from session.run(cut)
+    call = partial(_twin_bodies, bodies, marks, names, options)
+    return _Part((yield from session.cached(session.cache.key_of_call(call), afresh())), real_names)
 
 
-def _cut(names: Sequence[str], marks: Marks, source: BodySource) -> tuple[bytes, Marks]:
-    def cut() -> tuple[bytes, Marks]:
-        part = source.reduce_to(names)
-        return part.to_bitcode(), marks.among({symbol.name for symbol in part.functions()})
+def _cut(names: Sequence[str], marks: Marks, source: BodySource) -> tuple[bytes, Marks, dict[str, str]]:
+    def cut() -> tuple[bytes, Marks, dict[str, str]]:
+        part, real_names = source.reduce_to(names)
+        return part.to_bitcode(), marks.among({symbol.name for symbol in part.functions()}), real_names
 
     return in_fork(cut)
 
@@ -143,11 +157,11 @@ def _twin_bodies(part: bytes, marks: Marks, names: Sequence[str], options: TwinO
         return module.to_bitcode()
 
 
-def _join(prepared: _Prepared, parts: Sequence[bytes], options: TwinOptions, prefix: str, *, as_text: bool) -> Twinned:
+def _join(prepared: _Prepared, parts: Sequence[_Part], options: TwinOptions, prefix: str, *, as_text: bool) -> Twinned:
     def adopt_parts(indices: Mapping[Function, int], hooks: Hooks) -> set[Function]:
         of_copies = {}
-        for copy in (copy for part in parts for copy in put_back(module, part)):
-            original = copy.calls()[0].function
+        for copy in (copy for part in parts for copy in put_back(module, *part)):
+            original = copy.calls()[0].function  # A part's only locals are traced copies, each with one caller.
             copy.comdat, of_copies[copy] = original.comdat, indices[original]
         hooks.renumber({**indices, **of_copies})
         return {Function(function) for names in prepared.parts for function in module.find_all(names)}
