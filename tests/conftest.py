@@ -59,3 +59,8 @@ def part_sizes(monkeypatch):
 def finest_parts(part_sizes):
     """Have `rabbet.build` cut even a tiny program wherever it can be cut."""
     part_sizes(FINEST)
+
+
+@pytest.fixture
+def mandatory_offloading(monkeypatch):
+    monkeypatch.setenv("OMP_TARGET_OFFLOAD", "MANDATORY")

@@ -23,6 +23,19 @@ FLAGS = {
 }
 UNOPTIMIZED = ("-O2", "-Xclang", "-disable-llvm-passes")
 
+OPENMP_HEADER = """
+#include <omp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#define LOOP _Pragma("omp target teams distribute parallel for map(out[0:n]) map(to: in[0:n])")
+static inline int *filled(int seed) {
+    int *values = (int *)malloc(256 * sizeof(int));
+    for (int i = 0; i < 256; i++) values[i] = (i * 7 + seed) % 23;
+    return values;
+}
+static inline void show(const int *v) { for (int i = 0; i < 40; i++) printf("%d%c", v[i], i < 39 ? ' ' : '\\n'); }
+"""
+
 needs_openmp = pytest.mark.skipif(
     not Path(find_toolchain().prefix, "lib/libomptarget.so").exists() and not os.environ.get("CI"),
     reason="liboffload is not installed",
@@ -41,25 +54,32 @@ def emit(name, source, *flags, number=0, registered=True):
     return host, llvm("clang", *command, "--offload-device-only")
 
 
-def on_cpu(host, devices):
-    """What a CUDA program does, with its device code retargeted as it stands."""
-    for number, device in enumerate(devices):
-        write(f"device-{number}.ll", _retargeted(text_of(device)))
-        llvm(
-            "clang",
-            "-w",
-            "-shared",
-            "-fPIC",
-            "-fuse-ld=lld",
-            "-Wl,-Bsymbolic",
-            f"device-{number}.ll",
-            "-o",
-            f"device-{number}.so",
-        )
+def stand_in():
+    """What a program links with in the place of CUDA's runtime and driver."""
     if not Path("runtime.o").exists():
-        llvm("clang", "-c", HERE / "cpu_runtime.c", "-o", "runtime.o")
-    llvm("clang++", "-w", "-fuse-ld=lld", "-rdynamic", write("host.bc", host), "runtime.o", "-o", "program")
+        llvm("clang", "-c", "-fPIC", HERE / "cpu_runtime.c", "-o", "runtime.o")
+        llvm("clang", "-shared", "-fPIC", HERE / "cpu_driver.c", "-Wl,-soname,libcuda.so.1", "-o", "libcuda.so.1")
+    return ["runtime.o", "libcuda.so.1", "-Wl,-rpath=.", "-Wl,--export-dynamic-symbol=cpu.*"]
+
+
+def retarget(devices):
+    """Make the stand-in's libraries of these device modules, as they stand."""
+    for number, device in enumerate(devices):
+        source = write(f"device-{number}.ll", _retargeted(device if isinstance(device, str) else text_of(device)))
+        flags = ["-w", "-shared", "-fPIC", "-fuse-ld=lld", "-Wl,-Bsymbolic", "-lm"]
+        llvm("clang", *flags, source, "-o", f"device-{number}.so")
+
+
+def on_cpu(host, devices):
+    """What a CUDA program does, with its device code retargeted."""
+    retarget(devices)
+    llvm("clang++", "-w", "-fuse-ld=lld", write("host.bc", host), *stand_in(), "-o", "program")
     return behaviour("program")
+
+
+def launched():
+    """The kernels that the last program on the stand-in has run."""
+    return Path("launched").read_text().split()
 
 
 def optimized(*sources, flags=(), **options):
@@ -73,6 +93,18 @@ def optimized(*sources, flags=(), **options):
     if gpu_architecture():
         _compare_on_gpu([f"{number}.cu" for number in range(len(sources))], merged)
     return merged.report, "".join(map(text_of, after.devices))
+
+
+def like_stock(toolchain, *sources, suffix="c", **options):
+    """The report of an OpenMP program, once it has been seen to do what clang's build of it does."""
+    paths = [write(f"{number}.{suffix}", OPENMP_HEADER + source) for number, source in enumerate(sources)]
+    flags = ["-O3", "-fopenmp", f"-fopenmp-targets={HOST_TRIPLE}", f"-Wl,-rpath,{toolchain.prefix}/lib", "-lm"]
+    llvm("clang" if suffix == "c" else "clang++", *paths, *flags, "-o", "stock")
+    report = rabbet.offload.build(paths, "ours", offload_arch=HOST_TRIPLE, **options).report
+    status, output = behaviour("stock")
+    assert (status, bool(output)) == (0, True)
+    assert behaviour("ours") == (status, output)
+    return report
 
 
 def kernels_in(text):

@@ -1,5 +1,6 @@
 // A stand-in for cudart, which runs kernels on the CPU: blocks in turn, with a thread for each of their threads.
 // Device module N is the library ./device-N.so, where `launch.NAME` calls the kernel NAME with a list of arguments.
+// The file `launched` gets the name of each kernel that runs.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
@@ -10,7 +11,7 @@
 typedef struct { unsigned x, y, z; } dim3;
 typedef struct { dim3 grid, block; size_t shared; void *stream; } Configuration;
 
-static struct { const void *handle; void *address; } symbols[256];
+static struct { const void *handle; void *address; const char *name; } symbols[1024];
 static int symbol_count, depth;
 static Configuration stack[8], running;
 static void (*kernel)(void **);
@@ -32,26 +33,38 @@ static void fail(const char *what) {
     exit(99);
 }
 
-static void add(const void *handle, void *library, const char *prefix, const char *name) {
-    char *symbol;
-    if (asprintf(&symbol, "%s%s", prefix, name) < 0) fail("out of memory");
-    symbols[symbol_count].handle = handle;
-    if (!(symbols[symbol_count++].address = dlsym(library, symbol))) fail(dlerror());
+static void *open_device(int number) {
+    char path[32];
+    snprintf(path, sizeof path, "./device-%d.so", number);
+    void *library = dlopen(path, RTLD_NOW);
+    if (!library) fail(dlerror());
+    return library;
 }
 
-static void *find(const void *handle) {
+// A real binary does not say which module it is, so each symbol is taken from the first that has it.
+static char any_device;
+
+static void add(const void *handle, void *library, const char *prefix, const char *name) {
+    char *symbol;
+    void *address = library == &any_device ? 0 : library;
+    if (asprintf(&symbol, "%s%s", prefix, name) < 0) fail("out of memory");
+    if (address && !(address = dlsym(library, symbol))) fail(dlerror());
+    for (int number = 0; !address; number++) address = dlsym(open_device(number), symbol);
+    symbols[symbol_count].handle = handle, symbols[symbol_count].name = name;
+    symbols[symbol_count++].address = address;
+}
+
+static int number_of(const void *handle) {
     for (int i = 0; i < symbol_count; i++)
-        if (symbols[i].handle == handle) return symbols[i].address;
+        if (symbols[i].handle == handle) return i;
     fail("a handle is not registered");
     return 0;
 }
 
+static void *find(const void *handle) { return symbols[number_of(handle)].address; }
+
 void *__cudaRegisterFatBinary(const char *const *wrapper) {
-    char path[32];
-    snprintf(path, sizeof path, "./device-%d.so", atoi(strchr(wrapper[1], '(') + 1));
-    void *library = dlopen(path, RTLD_NOW);
-    if (!library) fail(dlerror());
-    return library;
+    return strncmp(wrapper[1], "rabbet", 6) ? &any_device : open_device(atoi(strchr(wrapper[1], '(') + 1));
 }
 void __cudaRegisterFatBinaryEnd(void *library) {}
 void __cudaUnregisterFatBinary(void *library) {}
@@ -87,6 +100,8 @@ int cudaLaunchKernel(const void *handle, dim3 grid, dim3 block, void **given, si
     unsigned long count = block.x * block.y * block.z;
     pthread_t threads[1024];
     if (!count || count > 1024) return 9;
+    static FILE *log;
+    fprintf(log = log ? log : fopen("launched", "w"), "%s\n", symbols[number_of(handle)].name);
     running = (Configuration){grid, block}, kernel = find(handle), arguments = given;
     pthread_barrier_init(&barrier, 0, count);
     for (unsigned long i = 0; i < count; i++) pthread_create(&threads[i], 0, run_thread, (void *)i);
@@ -94,8 +109,15 @@ int cudaLaunchKernel(const void *handle, dim3 grid, dim3 block, void **given, si
     return pthread_barrier_destroy(&barrier);
 }
 
-int cudaMalloc(void **pointer, size_t size) { return !(*pointer = calloc(1, size)); }
-int cudaFree(void *pointer) { return free(pointer), 0; }
+void *allocate(size_t);
+int cudaMalloc(void **pointer, size_t size) { return !(*pointer = allocate(size)); }
+int cudaMemcpy(void *to, const void *from, size_t size) { return !memcpy(to, from, size); }
+int cudaEventElapsedTime(float *time) { return *time = 1000, 0; }
+const char *cudaGetErrorString(void) { return "an error"; }
+#define SUCCEEDS(name) int name(void) { return 0; }
+SUCCEEDS(cudaFree) SUCCEEDS(cudaEventCreate) SUCCEEDS(cudaEventRecord) SUCCEEDS(cudaEventSynchronize)
+SUCCEEDS(cudaGetLastError) SUCCEEDS(cudaDeviceSynchronize) SUCCEEDS(__cudaRegisterManagedVar)
+SUCCEEDS(__cudaRegisterSurface) SUCCEEDS(__cudaRegisterTexture)
 int cudaMemcpyToSymbol(const void *handle, const void *from, size_t size) { return !memcpy(find(handle), from, size); }
 int cudaFuncSetAttribute(const void *handle, int attribute, int value) { return !find(handle); }
 int cudaGraphKernelNodeGetParams(void *node, void *parameters) { return 0; }

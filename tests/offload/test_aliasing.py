@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from offloading import kernels_in, optimized
+from offloading import kernels_in, launched, optimized
 
 # With a wrong `noalias`, LLVM keeps `*in` in a register.
 ADD = "__global__ void add(int *out, const int *in) { for (int i = 0; i < 8; i++) out[i] += in[2]; }"
@@ -22,9 +22,9 @@ def run_all(cases, kernels):
     for number in range(len(cases)):
         mark = f"_ZN{len(str(number)) + 1}c{number}"
         launches = [launch for launch in report.launches if launch.kernel.startswith(mark)]
-        marked = sum(
-            "noalias" in each for name, listed in kernels_in(device).items() if name.startswith(mark) for each in listed
-        )
+        fast = {launch.fast_version for launch in launches}
+        usual = (listed for name, listed in kernels_in(device).items() if name.startswith(mark) and name not in fast)
+        marked = sum("noalias" in each for listed in usual for each in listed)
         assert launches
         assert bool(marked) == any(launch.noalias for launch in launches)
         results.append(
@@ -38,10 +38,14 @@ POINTERS = {
     "for (int i = 0; i < argc + 2; i++) { add<<<1, 1>>>(a, b); int *t = a; a = b; b = t; }": (["in", "out"], ""),
     "add<<<1, 1>>>(argc ? a : b, argc ? b : a)": (["in", "out"], ""),
     "static int *x, *y; x = a; hidden(0); y = b; hidden(0); add<<<1, 1>>>(x, y)": (["in", "out"], ""),
-    "add<<<1, 1>>>(a, b + 1)": (["out"], "offset"),
+    "add<<<1, 1>>>(a, b + 1)": (["in", "out"], ""),
+    "for (int i = 0; i < argc + 2; i++) add<<<1, 1>>>(a + i * 8 * argc, b + i * 8 * argc)": (["in", "out"], ""),
+    "for (int i = 0; i < argc + 2; i++) add<<<1, 1>>>(a + i * argc, a + i)": ([], "same allocation"),
+    "add<<<1, 1>>>(a, b + (a - b) / argc)": ([], "may point anywhere"),
+    "add<<<1, 1>>>((int *)((char *)a + ((char *)hidden(b) - (char *)a)), b)": ([], "distance between pointers"),
     "add<<<1, 1>>>(a, a)": ([], "same allocation"),
     "add<<<1, 1>>>(a, a + 1)": ([], "same allocation"),
-    "add<<<1, 1>>>(a + argc, b + 2)": ([], "offset"),
+    "add<<<1, 1>>>(a + argc, b + 2)": (["in", "out"], ""),
     "add<<<1, 1>>>(a, argc ? a : b)": ([], "same allocation"),
     "add<<<1, 1>>>(argc ? a : b, argc < 2 ? a : b)": ([], "same allocation"),
     "add<<<1, 1>>>(a, (int *)hidden(a))": ([], "may point anywhere"),
@@ -85,6 +89,12 @@ BODIES = {
         "threads synchronize",
     ),
     "{ __shared__ volatile int s[4]; s[THREAD] = in[THREAD]; __syncthreads(); out[THREAD] = s[3 - THREAD]; }": (
+        ["in", "out"],
+        "",
+    ),
+    "{ out[THREAD] = in[THREAD]; __syncthreads(); }": (["in", "out"], ""),
+    "{ for (int i = 0; i < 4; i++) { if (THREAD == i) out[0] += in[i]; __syncthreads(); } }": (["in"], "synchronize"),
+    "{ if (THREAD) { __syncthreads(); out[THREAD] = *out; } else { *out = *in; __syncthreads(); } }": (
         ["in"],
         "threads synchronize",
     ),
@@ -130,3 +140,54 @@ def test_random_programs_that_shuffle_pointers(seed):
     results = run_all(cases, kernels)
     assert any(found for found, _ in results)
     assert any("same allocation" in obstacles for _, obstacles in results)
+
+
+def test_pointers_that_are_only_read_may_be_the_same():
+    kernel = "__global__ void k(int *out, int *x, int *y) { for (int i = 0; i < 8; i++) out[i] += x[2] * y[i]; }"
+    (same, _), (written, _) = run_all(["k<<<1, 1>>>(a, b, b)", "k<<<1, 1>>>(a, a, b)"], kernel)
+    assert (same, written) == (["out", "x", "y"], ["y"])
+
+
+LIBRARY = """
+    __global__ void add(int *out, const int *in, int at) { for (int i = 0; i < 8; i++) out[i] += in[at]; }
+    __global__ void back(int *out, const int *in, int at) { for (int i = 248; i < 256; i++) out[i] += in[at - 6]; }
+    void run(bool is_back, int *out, int *in, int at) {
+        is_back ? back<<<1, 1>>>(out, in, at) : add<<<1, 1>>>(out, in, at);
+    }
+    static void (*volatile through)(bool, int *, int *, int) = run;
+"""
+# The stand-in puts a, b and c back to back. Whether the fast version runs:
+CALLS = {
+    "false, a, b, 2": True,
+    "false, b, a, 2": True,
+    "false, a + 9, c, 2": False,  # That could be from ahead of c.
+    "false, c + 9, a, 2": True,
+    "false, a, a, 2": False,
+    "false, a, a + 1, 2": False,
+    "false, a + 248, a + 256, -6": False,
+    "true, a, a + 256, 0": False,
+    "true, a, c, 8": True,
+    "false, b, b - 1, 3": False,
+    "false, outside, outside, 2": False,
+    "false, a, outside, 2": False,
+}
+
+
+@pytest.mark.parametrize("whole_program", [True, False])
+def test_a_check_at_the_launch_chooses_the_fast_version(whole_program, monkeypatch):
+    monkeypatch.setattr("offloading.gpu_architecture", lambda: None)  # A GPU lays its memory out otherwise.
+    calls = "".join(f"through({call}); show(a, 256), show(b, 12), show(c, 20), show(outside, 9);" for call in CALLS)
+    main = f"int outside[9] = {{1, 2, 3}}; int main() {{ int *a = filled(1), *b = filled(2), *c = filled(3); {calls} }}"
+    report, device = optimized(LIBRARY + main, whole_program=whole_program)
+    assert [(each.noalias, each.noalias_if_checked) for each in report.launches] == [([], ["out", "in"])] * 2
+    fast = {launch.fast_version for launch in report.launches}
+    assert {name for name, listed in kernels_in(device).items() if "noalias" in str(listed)} == fast
+    assert dict(zip(CALLS, (name in fast for name in launched()), strict=True)) == CALLS
+
+
+def test_no_check_for_a_kernel_that_names_a_variable():
+    kernel = "__device__ int known[9]; __global__ void k(int *out, int *in) { *out = *in + known[0]; }"
+    report, _ = optimized(
+        f"{kernel} int main() {{ int *a = filled(1); k<<<1, 1>>>(a, (int *)hidden(a)); show(a, 1); }}"
+    )
+    assert report.launches[0].fast_version is None

@@ -3,7 +3,7 @@ import re
 from pathlib import Path
 
 import pytest
-from offloading import ARCHITECTURE, HERE, emit, kernels_in, needs_openmp
+from offloading import ARCHITECTURE, HERE, OPENMP_HEADER, emit, kernels_in, like_stock, needs_openmp
 from support import behaviour, cli, error_of, llvm, symbols, text_of, write
 
 import rabbet
@@ -13,18 +13,6 @@ from rabbet.offload import MergedModule, build, merge
 from rabbet.toolchain.cuda import find_cuda
 from rabbet.toolchain.tools import TOOLS
 
-HEADER = """
-#include <omp.h>
-#include <stdio.h>
-#include <stdlib.h>
-#define LOOP _Pragma("omp target teams distribute parallel for map(out[0:n]) map(to: in[0:n])")
-static inline int *filled(int seed) {
-    int *values = (int *)malloc(256 * sizeof(int));
-    for (int i = 0; i < 256; i++) values[i] = (i * 7 + seed) % 23;
-    return values;
-}
-static inline void show(const int *v) { for (int i = 0; i < 40; i++) printf("%d%c", v[i], i < 39 ? ' ' : '\\n'); }
-"""
 ADD = """
 void add(int *out, const int *in, int n) {
 #pragma omp target
@@ -33,21 +21,7 @@ void add(int *out, const int *in, int n) {
 """
 
 
-@pytest.fixture(autouse=True)
-def mandatory(monkeypatch):
-    monkeypatch.setenv("OMP_TARGET_OFFLOAD", "MANDATORY")
-
-
-def like_stock(toolchain, *sources, suffix="c", **options):
-    """The report of an OpenMP program, once it has been seen to do what clang's build of it does."""
-    paths = [write(f"{number}.{suffix}", HEADER + source) for number, source in enumerate(sources)]
-    flags = ["-O3", "-fopenmp", f"-fopenmp-targets={HOST_TRIPLE}", f"-Wl,-rpath,{toolchain.prefix}/lib", "-lm"]
-    llvm("clang" if suffix == "c" else "clang++", *paths, *flags, "-o", "stock")
-    report = build(paths, "ours", offload_arch=HOST_TRIPLE, **options).report
-    status, output = behaviour("stock")
-    assert (status, bool(output)) == (0, True)
-    assert behaviour("ours") == (status, output)
-    return report
+pytestmark = pytest.mark.usefixtures("mandatory_offloading")
 
 
 @needs_openmp
@@ -177,8 +151,10 @@ def test_the_rest_of_openmp_is_left_working(toolchain):
 
 @needs_openmp
 def test_what_an_object_or_a_library_calls_stays_general():
-    source = write("a.c", HEADER + ADD + "void other(void); int main(void) { int a[9], b[9]; add(a, b, 3); other(); }")
-    other = HEADER + "void add(int *, int *, int); void other(void) { int *a = filled(1);\n"
+    source = write(
+        "a.c", OPENMP_HEADER + ADD + "void other(void); int main(void) { int a[9], b[9]; add(a, b, 3); other(); }"
+    )
+    other = OPENMP_HEADER + "void add(int *, int *, int); void other(void) { int *a = filled(1);\n"
     other += "#pragma omp target data map(a[0:64])\nadd(a, a, 8);\nshow(a); }"
     llvm(
         "clang",
@@ -201,7 +177,7 @@ def test_what_an_object_or_a_library_calls_stays_general():
 def test_an_optimized_merged_module_builds():
     main = "int main(void) { int *a = filled(1), *b = filled(2);\n"
     main += "#pragma omp target data map(a[0:64], b[0:64])\nadd(a, b, 2);\nshow(a); }"
-    merge(*emit("a.c", HEADER + ADD + main, "-O2", "-fPIC")).optimize().save("m.bc")
+    merge(*emit("a.c", OPENMP_HEADER + ADD + main, "-O2", "-fPIC")).optimize().save("m.bc")
     build("m.bc", "a", offload_arch=HOST_TRIPLE)
     assert behaviour("a")[1].startswith(b"17 24 15 ")
     with pytest.raises(rabbet.RabbetError, match=f"only for {HOST_TRIPLE}"):

@@ -252,3 +252,7 @@ def with_labels(constant: Value, blocks: Mapping[int, int]) -> Value | None:
 def assembly_of(call: Instruction) -> str:
     """The text of a call of inline assembly."""
     return sized_string(lib.LLVMGetInlineAsmAsmString, call.callee)
+
+
+def constraints_of(call: Instruction) -> str:
+    return sized_string(lib.LLVMGetInlineAsmConstraintString, call.callee)

@@ -20,6 +20,7 @@ from rabbet.offload.analysis.report import Report
 from rabbet.offload.merged.compatibility import check_match
 from rabbet.offload.merged.format import Side, decode, encode, side_of, sides_of
 from rabbet.offload.platforms.embedded_binaries import discard_binaries
+from rabbet.offload.transform.launch_checks import add_checks, compile_checks
 from rabbet.offload.transform.pipeline import optimize_launches, optimize_side
 from rabbet.system.errors import ModuleError, UsageError
 from rabbet.tasks.flows import Flow, Promise
@@ -100,7 +101,12 @@ def optimize_together(
     if options.level.name == "0":
         return list(sides), Report([], {}, [], [], [])
     call = partial(_optimize_together, sides, external, options.clone_budget)
-    return (yield from session.run(Task(call, "optimize", sides[0].name)))
+    (host, *devices), report, triple = yield from session.run(Task(call, "optimize", sides[0].name))
+    if any(launch.fast_version for launch in report.launches):
+        compiling = Task(partial(compile_checks, triple), "prepare", "the launches' check", takes_toolchain=True)
+        joining = partial(add_checks, host.bitcode, (yield from session.cached_call(compiling)))
+        host = host._replace(bitcode=(yield from session.run(Task(joining, "link", host.name))))
+    return [host, *devices], report
 
 
 def optimize_apart(sides: Sequence[NamedModule], level: Level, session: Session) -> Flow[list[NamedModule]]:
@@ -138,13 +144,15 @@ def _contents_of(merged: bytes) -> Contents:
 
 def _optimize_together(
     sides: Sequence[NamedModule], external: ExternalUses, budget: int
-) -> tuple[list[NamedModule], Report]:
+) -> tuple[list[NamedModule], Report, str]:
+    """Also returns the host's triple."""
     with _opened(sides) as modules:
         for module in modules:
             module.triple = effective_triple(module)
         report = optimize_launches(modules[0], modules[1:], external, budget)
         discard_binaries(modules[0])
-        return [side._replace(bitcode=module.to_bitcode()) for side, module in zip(sides, modules, strict=True)], report
+        done = [side._replace(bitcode=module.to_bitcode()) for side, module in zip(sides, modules, strict=True)]
+        return done, report, modules[0].triple
 
 
 @contextmanager

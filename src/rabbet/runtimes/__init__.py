@@ -16,13 +16,16 @@ _CALLS = "calls"
 INCLUDE_DIRECTORY = os.path.join(os.path.dirname(os.path.abspath(__file__)), "include")
 
 
+def source_path(name: str) -> str:
+    return os.path.join(os.path.dirname(os.path.abspath(__file__)), f"{name}.c")
+
+
 def start_compiling(name: str, target: BuildTarget, toolchain: Toolchain) -> Started:
-    source = os.path.join(os.path.dirname(os.path.abspath(__file__)), f"{name}.c")
     architecture = target.architecture_for("profiles and twins work")
     flags = [*target.clang_flags, *_FLAGS, *architecture.runtime_flags, "-fasynchronous-unwind-tables"]
     flags += [] if name == _CALLS else [_WITHOUT_VECTORS]
     flags += ["-iquote", architecture.include_directory, f"-DLARGEST_PAGE={architecture.largest_page}"]
-    return Started([*toolchain.command("clang"), *flags, "-c", source, "-o", "-"])
+    return Started([*toolchain.command("clang"), *flags, "-c", source_path(name), "-o", "-"])
 
 
 def output_of(started: Started, stdin: bytes = b"") -> bytes:

@@ -24,6 +24,13 @@ BY_VALUE = """
 """
 
 
+BARRIER = "call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)"
+
+
+def assembly(text, clobbers=""):
+    return f'call i64 asm sideeffect "{text}", "=l,l{clobbers}"(i64 1)'
+
+
 def kernel_in(context, text):
     device = parse(context, f'target triple = "nvptx64-nvidia-cuda"\n{text}')
     return device, Function(device.find_all(["k"])[0])
@@ -49,7 +56,14 @@ def test_a_template_takes_the_fields_one_by_one(context):
     "code, obstacles",
     [
         ("", ["", ""]),
-        ("call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)", ["its threads synchronize", ""]),
+        (BARRIER, ["", ""]),
+        (f"store i8 0, ptr %out\n{BARRIER}", ["its threads synchronize", ""]),
+        (assembly("{ .reg .u32 t; mad.lo.cc.u32 t, 1, 2, 3; // ld\\0A @!p addc.u64 $0, $1, 0; }"), ["", ""]),
+        (f"store i8 0, ptr %out\n{assembly('shfl.sync.up.b32 $0|p, $1, 1, 0, -1;')}", ["its threads synchronize", ""]),
+        (assembly("mov.u64 $0, $1; st.u32 [$1], 0;"), ["inline assembly"] * 2),
+        (assembly("mov.u64 $0, $1; membar.gl;"), ["inline assembly"] * 2),
+        (assembly("mov.u64 $0, $1; again: call f;"), ["inline assembly"] * 2),
+        (assembly("mov.u64 $0, $1;", ",~{memory}"), ["inline assembly"] * 2),
         ("fence seq_cst", ["has a fence"] * 2),
         ("%q = load ptr, ptr %in\nstore i8 0, ptr %q", ["loads from memory"] * 2),
     ],

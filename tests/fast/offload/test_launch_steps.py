@@ -115,7 +115,7 @@ def test_the_facts_of_a_launch(host, device):
     (launch,) = kernel.launches
     finding = KernelSummary(kernel.definitions, kernel.arguments, 0).facts_at(launch, Allocations(host, WHOLE))
     block = {Fact(FactKind.BLOCK, axis, size) for axis, size in enumerate([32, 1, 1])}
-    assert finding == ({Fact(FactKind.NOALIAS, 0), Fact(FactKind.CONSTANT, 1, 5), *block}, [])
+    assert finding == ({Fact(FactKind.NOALIAS, 0), Fact(FactKind.CONSTANT, 1, 5), *block}, [], None)
 
 
 @pytest.mark.parametrize("next_out, are_distinct", [("%in", True), ("%out", False)])

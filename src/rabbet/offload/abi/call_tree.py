@@ -16,13 +16,20 @@ _DISPATCH_DATA = ("llvm.amdgcn.implicitarg.ptr", "llvm.amdgcn.dispatch.ptr")
 
 
 class Roots(NamedTuple):
-    """What a pointer may be derived from. If all are empty, it points to a local or to a block's shared memory."""
+    """What a pointer may be derived from."""
 
     parameters: set[int]
     """The kernel's, by number."""
     unknown: list[Instruction]
     """Loads, calls and casts from integers."""
     variables: list[Value]
+    steps: list[Value]
+    """The operations on the way that may move it."""
+
+    @property
+    def may_leave_block(self) -> bool:
+        """Otherwise it points to a local, or to a block's shared memory."""
+        return bool(self.parameters or self.unknown or self.variables)
 
 
 def callback_of(call: Instruction) -> Function | None:
@@ -91,7 +98,7 @@ class CallTree:
                     self._bind(callee, 0, call.arguments())
 
     def roots_of(self, pointer: Value, *, through_loads: bool = False) -> Roots:
-        roots, pending, seen = Roots(set(), [], []), [pointer], set()
+        roots, pending, seen = Roots(set(), [], [], []), [pointer], set()
         while pending:
             if (value := pending.pop()) in seen:
                 continue
@@ -106,7 +113,14 @@ class CallTree:
                 roots.unknown.append(Instruction(value))
             else:
                 pending += sources
+                if operation_of(value) == Op.ELEMENT_POINTER or Instruction(value).callee_name.startswith(
+                    "llvm.ptrmask"
+                ):
+                    roots.steps.append(value)
         return roots
+
+    def passed_as(self, parameter: Value) -> list[Value]:
+        return self._passed[parameter]
 
     def _bind(self, callee: Function, first: int, arguments: list[Value]) -> None:
         if callee not in self.functions:

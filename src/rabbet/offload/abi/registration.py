@@ -20,12 +20,13 @@ _VARIABLE_REGISTRATIONS = ("__cudaRegisterVar", "__hipRegisterVar")
 BINARY_REGISTRATIONS = ("__cudaRegisterFatBinary", "__hipRegisterFatBinary")
 ENTRY_SECTION = "llvm_offload_entries"
 _REGISTERED_HANDLE, _REGISTERED_NAMES = 1, (2, 3)
+_REQUIRES, _UNIFIED_MEMORY = 0x10, 0x8
 
 
 class _Entry:
     """The indices of the members of an offload entry, the structure that lists one symbol for the runtime."""
 
-    FLAGS, ADDRESS, NAME, SIZE, COUNT = 3, 4, 5, 6, 9
+    FLAGS, ADDRESS, NAME, SIZE, DATA, COUNT = 3, 4, 5, 6, 7, 9
 
 
 class Registered(NamedTuple):
@@ -72,6 +73,12 @@ def entries_of(module: Module) -> list[Global]:
     return [
         entry for entry in entries if not entry.is_declaration and len(entry.initializer.elements()) == _Entry.COUNT
     ]
+
+
+def shares_host_memory(host: Module) -> bool:
+    """Whether it has OpenMP's `requires unified_shared_memory`."""
+    rows = (entry.initializer.elements() for entry in entries_of(host))
+    return any(row[_Entry.FLAGS].integer == _REQUIRES and row[_Entry.DATA].integer & _UNIFIED_MEMORY for row in rows)
 
 
 def address_in(entry: Global) -> Global | None:

@@ -74,8 +74,8 @@ class Grid(NamedTuple):
 
 
 def arguments_operand(launch: Instruction) -> int:
-    """Which operand of a CUDA or HIP launch is the list of its arguments' addresses."""
-    return launch.argument_count - 3
+    """Which operand of a launch leads to its arguments. For CUDA and HIP, it is a list of their addresses."""
+    return OmpCall.ARGUMENTS if launch.callee_name == OPENMP_LAUNCH else launch.argument_count - 3
 
 
 class Fork:
@@ -87,7 +87,7 @@ class Fork:
 class OmpCall:
     """Where things are in the calls that launch an OpenMP kernel or transfer its data."""
 
-    HANDLE, ARGUMENTS = 4, 5
+    DEVICE, HANDLE, ARGUMENTS = 1, 4, 5
     """Operands of a launch."""
     BASES_AT, POINTERS_AT, MAP_TYPES_AT = 8, 16, 32
     """Offsets in its arguments."""
@@ -95,6 +95,8 @@ class OmpCall:
     """Operands of a transfer."""
     POINTER_AND_OBJECT, PARAMETER, LITERAL, ATTACH = 0x10, 0x20, 0x100, 0x4000
     """Bits of a map type."""
+    PLAIN_MAPPING = 0x222F
+    """Those of a mapping of one section: to, from, always, delete, parameter, implicit and hold."""
 
 
 def calls_of(module: Module, names: Iterable[str]) -> list[Instruction]:

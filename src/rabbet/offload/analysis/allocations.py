@@ -14,17 +14,18 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rabbet.llvm.attributes import passed_type
-from rabbet.llvm.instructions import Instruction, Op, parent_of
+from rabbet.llvm.instructions import Instruction, Op, operation_of, parent_of
 from rabbet.llvm.memory import is_plain_access, is_private_memory, place_of, uses_of_memory
 from rabbet.llvm.module import Module
 from rabbet.llvm.types import TypeKind
 from rabbet.llvm.values import Global, Kind, Linkage, Value
 from rabbet.offload.abi.call_tree import alternatives_of, body_called_by, returned_by
 from rabbet.offload.abi.kernels import Argument
-from rabbet.offload.abi.registration import entries_for
-from rabbet.offload.abi.runtime_calls import DEVICE_MARK, HOST_ALLOCATORS, HOST_MARK, OPENMP_ALLOCATOR
+from rabbet.offload.abi.registration import entries_for, shares_host_memory
+from rabbet.offload.abi.runtime_calls import DEVICE_MARK, HOST_ALLOCATORS, HOST_MARK, OPENMP_ALLOCATOR, OmpCall
 from rabbet.offload.analysis.external_uses import ExternalUses
 from rabbet.offload.analysis.launches import Launch
+from rabbet.offload.analysis.plan import CheckedPointer
 from rabbet.offload.analysis.report import listed
 
 _NOTHING = (Kind.NULL, Kind.UNDEFINED, Kind.POISON)
@@ -32,10 +33,10 @@ _POINTER_SIZE = 8
 
 
 class Origins(NamedTuple):
-    """The allocations that a pointer may point into, and whether it may point past their starts."""
+    """The allocations that a pointer may point into, and the offsets that are added to it on its way from them."""
 
     sites: frozenset[Value]
-    is_offset: bool
+    offsets: list[Value]
 
 
 class OriginFinder:
@@ -65,21 +66,42 @@ class OriginFinder:
                 pending += pairs
         return True
 
-    def _trace(self, pointer: Value) -> Origins | None:
-        sites, is_offset, pending, seen = set(), False, [pointer], set()
+    def may_leave(self, origins: Origins) -> bool:
+        """Whether an offset is computed from the allocation's own address, as in `a + (b - a)`.
+
+        C leaves it undefined to get into another allocation like that, but it works.
+        """
+        pending, seen = list(origins.offsets), set[Value]()
         while pending:
-            value, offset = place_of(self._host, pending.pop())
-            is_offset |= offset != 0
-            if value in seen or value.kind in _NOTHING:
+            if (value := pending.pop()) in seen:
                 continue
             seen.add(value)
-            if self._allocates(value):
+            if (operation := operation_of(value)) == Op.POINTER_TO_INTEGER:
+                if (other := self.origins_of(value.operand(0))) and other.sites & origins.sites:
+                    return True
+            elif value.kind == Kind.ARGUMENT:
+                pending += _passed_as(value) or []
+            elif operation and operation != Op.LOAD and value.type.kind == TypeKind.INTEGER:
+                pending += value.operands()
+        return False
+
+    def _trace(self, pointer: Value) -> Origins | None:
+        sites, offsets, pending, seen = set(), list[Value](), [pointer], set()
+        while pending:
+            if (value := pending.pop()) in seen or value.kind in _NOTHING:
+                continue
+            seen.add(value)
+            if operation_of(value) in (Op.ELEMENT_POINTER, Op.BIT_CAST, Op.ADDRESS_SPACE_CAST):
+                base, *indices = value.operands()
+                pending.append(base)
+                offsets += indices
+            elif self._allocates(value):
                 sites.add(value)
             elif (sources := self._sources_of(value)) is None:
                 return None
             else:
                 pending += sources
-        return Origins(frozenset(sites), is_offset)
+        return Origins(frozenset(sites), offsets)
 
     def _sources_of(self, value: Value) -> list[Value] | None:
         """The values that a pointer may directly be. None if they are unknown."""
@@ -144,23 +166,37 @@ class Allocations:
     """Decides whether the pointers that a launch passes may alias."""
 
     def __init__(self, host: Module, external: ExternalUses) -> None:
+        self._host, self._shares_host_memory = host, shares_host_memory(host)
         self._why_mappings_may_alias = _why_mappings_may_alias(host, external)
         self._on_device = OriginFinder(host, _allocates_on_device)
         self._anywhere = OriginFinder(host, lambda value: _allocates_on_device(value) or _allocates_on_host(value))
 
     def why_may_alias(self, launch: Launch, arguments: Sequence[Argument], index: int, rivals: Sequence[int]) -> str:
-        """Empty if this argument is the start of an allocation into which none of its rivals points."""
+        """Empty if this argument is in an allocation into which none of its rivals points."""
         tracer = self._anywhere if launch.map_types else self._on_device
         if (origins := tracer.origins_of(launch.values[index])) is None:
             return "it is not known to come from an allocation"
-        if origins.is_offset:
-            return "it is offset into its allocation"
+        if tracer.may_leave(origins):
+            return "its offset is a distance between pointers, and may lead into another allocation"
         for rival in rivals:
-            if tracer.origins_of(launch.values[rival]) is None:
+            if (theirs := tracer.origins_of(launch.values[rival])) is None or tracer.may_leave(theirs):
                 return f"{listed([arguments[rival].label])} may point anywhere"
             if not tracer.are_distinct(launch.values[index], launch.values[rival]):
                 return f"it may be in the same allocation as {listed([arguments[rival].label])}"
         return self._why_mappings_may_alias if any(launch.is_mapped(arguments[at]) for at in (index, *rivals)) else ""
+
+    def can_be_checked(self, launch: Launch, arguments: Sequence[Argument], pointers: Sequence[CheckedPointer]) -> bool:
+        """Whether the runtime can tell these apart, and it is not clear already that it would not.
+
+        HIP's cannot: to ask it whether memory is mapped twice would change what `hipGetLastError` returns.
+        """
+        bases = [place_of(self._host, launch.values[pointer.argument]).base for pointer in pointers]
+        if any(each.is_written and bases.count(base) > 1 for each, base in zip(pointers, bases, strict=True)):
+            return False
+        if not launch.map_types:
+            return launch.call.callee_name.startswith("cuda")
+        types = (launch.map_types[launch.parameter_entries[arguments[each.argument].position]] for each in pointers)
+        return not self._shares_host_memory and not any(bits & ~OmpCall.PLAIN_MAPPING for bits in types)
 
 
 def _allocates_on_device(value: Value) -> bool:

@@ -11,7 +11,7 @@ from rabbet.offload.abi.registration import Registered, is_used_on_device, kerne
 from rabbet.offload.abi.runtime_calls import LAUNCHES, OPENMP_LAUNCH, STUB, Grid, handle_operand, readable
 from rabbet.offload.analysis.external_uses import ExternalUses
 from rabbet.offload.analysis.launches import Launch, read_launches
-from rabbet.offload.analysis.plan import Version
+from rabbet.offload.analysis.plan import Check, Version
 from rabbet.offload.analysis.report import LaunchReport
 
 _SETTERS = ("FuncSet", "KernelSet")
@@ -40,6 +40,10 @@ class Kernel:
         """Why it cannot be specialized at all."""
         self.templates: list[Definition] = []
         self.versions: list[Version] = []
+        self.checks: dict[int, Check] = {}
+        """By the number of the launch."""
+        self.fast_versions: list[Version] = []
+        """A launch goes to one of these if its check passes, and otherwise to its usual version."""
 
 
 def find_kernels(host: Module, devices: Sequence[Module], external: ExternalUses, *, has_handles: bool) -> list[Kernel]:

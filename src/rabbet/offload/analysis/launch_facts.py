@@ -13,7 +13,7 @@ from rabbet.offload.abi.kernels import Argument, ArgumentKind, is_gpu
 from rabbet.offload.analysis.allocations import Allocations
 from rabbet.offload.analysis.launches import Launch
 from rabbet.offload.analysis.memory_accesses import Accesses
-from rabbet.offload.analysis.plan import Fact, FactKind, Facts
+from rabbet.offload.analysis.plan import Check, CheckedPointer, Fact, FactKind, Facts
 from rabbet.offload.analysis.report import listed
 
 _REGISTER = re.compile(r"llvm\.(?:nvvm\.read\.ptx\.sreg\.(n?)(ctaid|tid)|amdgcn\.(workgroup|workitem)\.id)\.([xyz])")
@@ -40,6 +40,7 @@ class Finding(NamedTuple):
 
     facts: Facts
     obstacles: list[str]
+    check: Check | None = None
 
 
 class KernelSummary:
@@ -52,6 +53,7 @@ class KernelSummary:
         self._arguments, self._first = arguments, first
         self._accesses = [Accesses(CallTree(template)) for _, template in templates]
         self._touched = sorted({n - first for accesses in self._accesses for n in accesses.touched if n >= first})
+        self._written = {n - first for accesses in self._accesses for n in accesses.written}
         self._used = {at for _, f in templates for at, each in enumerate(f.parameters()[first:]) if each.is_used}
         self._axes = {(read.about, read.axis) for each in templates for read in dimension_reads(*each)}
         if any(is_gpu(device) for device, _ in templates):
@@ -84,11 +86,34 @@ class KernelSummary:
                     facts.add(Fact(FactKind.NOALIAS, index))
         for reason, labels in refused.items():
             obstacles.append(f"no noalias for {listed(labels)}: {reason}")
-        return Finding(frozenset(facts), obstacles)
+        return Finding(frozenset(facts), obstacles, self._check_at(launch, frozenset(facts), allocations))
+
+    def _check_at(self, launch: Launch, facts: Facts, allocations: Allocations) -> Check | None:
+        """For the pointers of which only the host knows too little."""
+        touched = [index for index in self._touched if Fact(FactKind.CONSTANT, index) not in facts]
+        fit = (i for i in touched if not any(each.obstacle_for(self._first + i) for each in self._accesses))
+        gained = frozenset(Fact(FactKind.NOALIAS, index) for index in fit) - facts
+        if not gained or len(touched) < 2 or self._written.isdisjoint(touched):
+            return None
+        are_pointers = all(self._arguments[index].sort is ArgumentKind.POINTER for index in touched)
+        if not are_pointers or any(accesses.uses_variables for accesses in self._accesses):
+            return None
+        pointers = tuple(CheckedPointer(index, index in self._written, self._signs_for(index)) for index in touched)
+        return Check(pointers, gained) if allocations.can_be_checked(launch, self._arguments, pointers) else None
+
+    def _signs_for(self, index: int) -> tuple[int, ...] | None:
+        """Only CUDA's check needs them."""
+        found = [None] if self._first else [accesses.signs_for(index) for accesses in self._accesses]
+        numbers = sorted({number for each in found for number in each or ()})
+        are_integers = all(self._arguments[number].sort is ArgumentKind.INTEGER for number in numbers)
+        return tuple(numbers) if None not in found and are_integers else None
 
     def _why_may_alias(self, launch: Launch, index: int, allocations: Allocations) -> str:
         reasons = (accesses.obstacle_for(self._first + index) for accesses in self._accesses)
-        rivals = [rival for rival in self._touched if rival != index]
+        # Pointers that are only read may be the same.
+        rivals = [
+            rival for rival in (self._touched if index in self._written else sorted(self._written)) if rival != index
+        ]
         return next(filter(None, reasons), "") or allocations.why_may_alias(launch, self._arguments, index, rivals)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from rabbet.llvm.instructions import Instruction, Op, calls_in, operation_of
 from rabbet.llvm.ir_builder import Builder
@@ -30,6 +30,9 @@ class Launch(NamedTuple):
     """A call that launches a kernel, and what the host's IR shows of its arguments."""
 
     call: Instruction
+    handle: Value
+    arguments: Value
+    """The call's operands as it came: what it launches, and its list of arguments."""
     values: list[Value]
     """One for each argument: a pointer, or an integer of its size."""
     dimensions: list[Fact]
@@ -38,9 +41,12 @@ class Launch(NamedTuple):
     obstacle: str = ""
     """Why it must go on launching the general version."""
 
-    @property
-    def handle(self) -> Value:
-        return self.call.operand(handle_operand(self.call))
+    @classmethod
+    def of(
+        cls, call: Instruction, values: list[Value], dimensions: list[Fact], map_types: list[int], obstacle: str = ""
+    ) -> Self:
+        operands = call.operand(handle_operand(call)), call.operand(arguments_operand(call))
+        return cls(call, *operands, values, dimensions, map_types, obstacle)
 
     @property
     def parameter_entries(self) -> list[int]:
@@ -86,7 +92,7 @@ def read_launches(
     for call in _launches_in(host, kernels):
         wanted, found = arguments_at(call), answers.get(call, [])
         if wanted is None or (wanted and not found):
-            launches.append(Launch(call, [], [], [], "its arguments cannot be read"))
+            launches.append(Launch.of(call, [], [], [], "its arguments cannot be read"))
         elif call.callee_name == OPENMP_LAUNCH:
             launches.append(_openmp_launch(call, found, map_types.get(call, [])))
         else:
@@ -105,12 +111,13 @@ def _ask_grid(builder: Builder, call: Instruction, arguments: Sequence[Argument]
     assert grid
     for xy, z in grid.dimensions(builder):
         values += [builder.truncate(xy, "i32"), builder.truncate(builder.shift_right(xy, 32), "i32"), z]
-    return values + [_load(builder, argument, address_of(builder, call, argument)) for argument in arguments]
+    listed = call.operand(arguments_operand(call))
+    return values + [_load(builder, argument, address_of(builder, listed, argument)) for argument in arguments]
 
 
-def address_of(builder: Builder, launch: Instruction, argument: Argument) -> Value:
-    """Where the host has put an argument of a CUDA or HIP launch."""
-    slot = builder.offset(launch.operand(arguments_operand(launch)), 8 * argument.position)
+def address_of(builder: Builder, listed: Value, argument: Argument) -> Value:
+    """Where the host has put an argument of a CUDA or HIP launch that has this list."""
+    slot = builder.offset(listed, 8 * argument.position)
     return builder.offset(builder.load(builder.type("ptr"), slot), argument.offset or 0)
 
 
@@ -120,8 +127,8 @@ def _grid_launch(call: Instruction, answers: list[Value]) -> Launch:
     facts = [Fact(about, axis, size.integer) for (about, axis), size in sizes if size.kind == Kind.INTEGER]
     is_valid = all(0 < size <= _LARGEST_SIZES[about][axis] for about, axis, size in facts)
     if not is_valid or math.prod(size for about, _, size in facts if about is FactKind.BLOCK) > MOST_THREADS:
-        return Launch(call, [], [], [], "its dimensions are out of range")
-    return Launch(call, answers[len(axes) :], facts, [])
+        return Launch.of(call, [], [], [], "its dimensions are out of range")
+    return Launch.of(call, answers[len(axes) :], facts, [])
 
 
 def _parameter_entries(map_types: Sequence[int]) -> list[int]:
@@ -145,7 +152,7 @@ def _openmp_launch(call: Instruction, answers: list[Value], map_types: list[int]
     for entry, base, pointer in zip(_parameter_entries(map_types), answers[::2], answers[1::2], strict=False):
         is_plain = not map_types[entry] & OmpCall.POINTER_AND_OBJECT and _start_of(base) == _start_of(pointer)
         values.append(base if is_plain or map_types[entry] & OmpCall.LITERAL else call)
-    return Launch(call, values, [], map_types)
+    return Launch.of(call, values, [], map_types)
 
 
 def _start_of(pointer: Value) -> Value:

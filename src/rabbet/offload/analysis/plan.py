@@ -1,7 +1,7 @@
 """Choosing each kernel's versions. All here is plain data."""
 
 import enum
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 DEFAULT_BUDGET = 20_000
@@ -25,6 +25,22 @@ class Fact(NamedTuple):
 
 
 Facts = frozenset[Fact]
+
+
+class CheckedPointer(NamedTuple):
+    """An argument that a kernel reads or writes through."""
+
+    argument: int
+    is_written: bool
+    signs: tuple[int, ...] | None
+    """The kernel goes only forward from it, unless one of these arguments is negative. None if it may go back."""
+
+
+class Check(NamedTuple):
+    """What a launch can ask the runtime about its pointers, and the facts that hold if they are all apart."""
+
+    pointers: tuple[CheckedPointer, ...]
+    facts: Facts
 
 
 class Version(NamedTuple):
@@ -56,6 +72,14 @@ def plan_versions(launches: Sequence[Facts], size: int, budget: int, *, needs_ge
         versions = versions[: max(room - 1, 0)] + ([shared] if shared and (shared.facts or not needs_general) else [])
     versions = _merge_equal(versions)
     return VersionPlan(versions, size * max(len(versions) + general - 1, 0))
+
+
+def plan_fast_versions(wanted: Mapping[int, Facts], size: int, budget: int, room: int) -> VersionPlan:
+    """For the launches with these numbers, to choose as they run. The most wanted come first, while there is room."""
+    versions = _merge_equal(Version(facts, [number]) for number, facts in wanted.items())
+    versions.sort(key=lambda version: -len(version.launches))
+    chosen = versions[: max(min(room, budget // max(size, 1)), 0)]
+    return VersionPlan(chosen, size * len(chosen))
 
 
 def _share(versions: Sequence[Version]) -> Version:

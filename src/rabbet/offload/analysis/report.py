@@ -28,6 +28,9 @@ class LaunchReport(NamedTuple):
     noalias: list[str]
     removed_arguments: list[str]
     obstacles: list[str]
+    noalias_if_checked: Sequence[str] = ()
+    fast_version: str | None = None
+    """The kernel that it launches instead, if the runtime says that its pointers are in different allocations."""
 
     def lines(self) -> Iterator[str]:
         place = readable(self.caller) + (f" ({readable(self.location)})" if self.location else "")
@@ -39,7 +42,8 @@ class LaunchReport(NamedTuple):
         for name, sizes in (("grid", self.grid), ("block", self.block)):
             if any(sizes):
                 yield f"  {name}: " + " x ".join(str(size or "?") for size in sizes)
-        for name, labels in (("noalias", self.noalias), ("removed", self.removed_arguments)):
+        checked = ("noalias after a check at the launch", self.noalias_if_checked)
+        for name, labels in (("noalias", self.noalias), checked, ("removed", self.removed_arguments)):
             if labels:
                 yield f"  {name}: {listed(labels)}"
         yield from (f"  {obstacle}" for obstacle in self.obstacles)

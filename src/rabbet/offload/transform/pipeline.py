@@ -13,7 +13,7 @@ from rabbet.offload.analysis.allocations import Allocations
 from rabbet.offload.analysis.external_uses import ExternalUses
 from rabbet.offload.analysis.kernel_uses import Kernel, Reports, assign_launches, find_kernels
 from rabbet.offload.analysis.launch_facts import KernelSummary
-from rabbet.offload.analysis.plan import MOST_VERSIONS, plan_versions
+from rabbet.offload.analysis.plan import MOST_VERSIONS, plan_fast_versions, plan_versions
 from rabbet.offload.analysis.report import Report
 from rabbet.offload.transform.dead_symbols import exports_of, internalize_functions, missing_from, remove_unreached
 from rabbet.offload.transform.host_simplification import TIDY, expose_launches, internalize, remove_marks
@@ -44,7 +44,7 @@ def optimize_launches(host: Module, devices: Sequence[Module], given: ExternalUs
     reports = assign_launches(host, kernels, external)
     launched = [kernel for kernel in kernels if kernel.launches]
     _add_templates(devices, launched)
-    _plan(devices, launched, Allocations(host, given), reports, budget)
+    _plan(launched, Allocations(host, given), reports, budget)
     install_versions(host, devices, kernels, reports)
     remove_marks(host)
     remove_unreached(host, devices, external)
@@ -87,8 +87,9 @@ def _add_templates(devices: Sequence[Module], kernels: Sequence[Kernel]) -> None
             kernel.templates.append((device, template))
 
 
-def _plan(devices: Sequence[Module], kernels: list[Kernel], heap: Allocations, reports: Reports, budget: int) -> None:
+def _plan(kernels: list[Kernel], heap: Allocations, reports: Reports, budget: int) -> None:
     """Choose each kernel's versions, and add to the reports what stood in the way of more."""
+    sizes = {}
     for kernel in kernels:
         if is_openmp(kernel.name):
             # The template shows better which types its arguments hold.
@@ -96,9 +97,8 @@ def _plan(devices: Sequence[Module], kernels: list[Kernel], heap: Allocations, r
             kernel.arguments = [argument._replace(holds=seen.holds) for argument, seen in pairs]
         summary = KernelSummary(kernel.templates, kernel.arguments, first_parameter(kernel.name))
         findings = [summary.facts_at(launch, heap) for launch in kernel.launches]
-        # On a GPU, OpenMP's runtime finds further symbols by a kernel's name, and a clone would lack them.
-        has_companions = any(device.variable(f"{kernel.name}_kernel_environment") for device in devices)
-        facts, most = [finding.facts for finding in findings], 1 if has_companions else MOST_VERSIONS
+        kernel.checks = {number: finding.check for number, finding in enumerate(findings) if finding.check}
+        facts, most, sizes[kernel] = [finding.facts for finding in findings], _most_versions(kernel), summary.size
         plan = plan_versions(facts, summary.size, budget, needs_general=bool(kernel.why_general), most=most)
         kernel.versions, budget = plan.versions, budget - plan.cost
         granted = {number: version.facts for version in plan.versions for number in version.launches}
@@ -106,3 +106,16 @@ def _plan(devices: Sequence[Module], kernels: list[Kernel], heap: Allocations, r
             reports[launch.call].obstacles.extend(finding.obstacles)
             if granted.get(number, frozenset()) != finding.facts:
                 reports[launch.call].obstacles.append("no clone of its own: the budget for clones is spent")
+    # What is proved comes first.
+    for kernel in kernels:
+        granted = {number: version.facts for version in kernel.versions for number in version.launches}
+        wanted = {number: granted.get(number, frozenset()) | check.facts for number, check in kernel.checks.items()}
+        room = _most_versions(kernel) - len(kernel.versions) - bool(kernel.why_general)
+        plan = plan_fast_versions(wanted, sizes[kernel], budget, room)
+        kernel.fast_versions, budget = plan.versions, budget - plan.cost
+
+
+def _most_versions(kernel: Kernel) -> int:
+    """On a GPU, OpenMP's runtime finds further symbols by a kernel's name, and a clone would lack them."""
+    has_companions = any(device.variable(f"{kernel.name}_kernel_environment") for device, _ in kernel.definitions)
+    return 1 if has_companions else MOST_VERSIONS
