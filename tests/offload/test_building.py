@@ -237,7 +237,7 @@ def test_what_is_missing_is_named(monkeypatch, toolchain):
         ("a.hip", "gfx90a"): "install ROCm",
         ("a.c", "sm_80"): "no CUDA source",
         ("a.c", "nvptx64-nvidia-cuda"): "cannot build for",
-        ("a.cu", "sm_80,gfx90a"): "only CUDA takes several",
+        ("a.cu", "sm_80,gfx90a"): "only OpenMP takes",
     }
     for (source, architecture, *flags), message in failures.items():
         done = cli("offload", "build", source, "-o", "out", "--offload-arch", architecture, *flags)

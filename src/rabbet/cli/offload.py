@@ -1,5 +1,6 @@
 """`rabbet offload`."""
 
+import argparse
 import json
 import os
 import re
@@ -26,6 +27,8 @@ usage: rabbet offload build|merge|optimize|split ...
 examples:
   rabbet offload build app.cu -o app --offload-arch sm_80 --report
   rabbet offload build app.c -o app --offload-arch x86_64-pc-linux-gnu
+  rabbet offload build -c -fgpu-rdc a.cu -o a.o --offload-arch sm_80
+  rabbet offload build a.o libb.a -o app
   rabbet offload merge host.bc device.bc -o app.bc
   rabbet offload optimize app.bc -o fast.bc --whole-program
   rabbet offload split fast.bc -o sides
@@ -34,8 +37,9 @@ examples:
 """
 
 BUILDING = """\
-Build a CUDA or OpenMP program, or HIP's code object, optimizing across kernel launches. The inputs are sources or one
-merged module, and objects, libraries and -Wl flags as for `rabbet build`.\
+Build a CUDA, HIP or OpenMP program, optimizing across kernel launches. The inputs are sources or one merged module,
+and objects, libraries and -Wl flags as for `rabbet build`. Objects from -c carry their IR, and are optimized together
+at the link. HIP sources alone, for one GPU, give a code object; add -lamdhip64 for a program.\
 """
 
 
@@ -44,21 +48,25 @@ def run(argv: Sequence[str]) -> None:
 
 
 def _build(argv: Sequence[str]) -> None:
-    parser = Parser("offload build", "SOURCE... -o OUT --offload-arch ARCH [OPTION...]", BUILDING)
+    parser = Parser("offload build", "INPUT... -o OUT --offload-arch ARCH [OPTION...]", BUILDING)
     parser.add_argument("-o", "--output", metavar="OUT", required=True, help="the output; an executable by default")
     parser.add_argument(
         "--offload-arch",
         metavar="ARCH",
         action="append",
-        required=True,
-        help="like sm_80 for CUDA (may be repeated), like gfx90a for HIP, or the host's triple for OpenMP",
+        default=[],
+        help="like sm_80, like gfx90a, or the host's triple for OpenMP; may be repeated (default: that of the objects)",
     )
+    parser.add_argument("-c", dest="compile_only", action="store_true", help="compile one source to an object")
+    parser.add_argument("-fgpu-rdc", dest="gpu_rdc", action="store_true", help="let device code use other sources'")
+    parser.add_argument("-fno-gpu-rdc", dest="gpu_rdc", action="store_false", help=argparse.SUPPRESS)
     parser.add_argument("-shared", "--shared", action="store_true", help="make a shared library")
     parser.add_argument("--cuda-path", metavar="DIR", help="the CUDA toolkit")
     parser.add_argument("-march", "--march", metavar="CPU", help="compile CPU code for this processor, or `native`")
     _add_optimizer_options(parser)
     parser.add_argument("--report", action="store_true", help="print what was done for each launch")
     parser.add_argument("--save-merged", metavar="FILE", help="also write the specialized IR, as a merged module")
+    parser.add_argument("--save-temps", metavar="DIR", help="keep each side's IR, the PTX and the machine code")
     parser.add_argument("--no-cache", action="store_true", help="neither read nor write the cache")
     add_link_options(parser)
     add_source_options(parser)

@@ -3,36 +3,40 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from rabbet.arch import HOST_TRIPLE
-from rabbet.arch.triples import are_for_one_machine
 from rabbet.builder.options import BuildOptions
 from rabbet.builder.result import BuildResult, result_of
-from rabbet.inputs.sources import Format, Input, Source, open_any_input
+from rabbet.inputs.sources import Format, Input, NamedModule, Source, open_any_input
 from rabbet.linker.line import LinkLine
+from rabbet.linker.options import Product
+from rabbet.offload.analysis.external_uses import native_files
 from rabbet.offload.analysis.plan import DEFAULT_BUDGET
 from rabbet.offload.analysis.report import Report
 from rabbet.offload.merged_module import MergedModule
-from rabbet.offload.platforms.cuda import Cuda
-from rabbet.offload.platforms.hip import Hip
-from rabbet.offload.platforms.interface import GPU_SUFFIXES, Platform
-from rabbet.offload.platforms.openmp import OpenMP
-from rabbet.offload.program import build_offloaded
-from rabbet.offload.sides import LaunchOptions
+from rabbet.offload.objects import units_in_file
+from rabbet.offload.platforms.choosing import checked_targets, platform_for
+from rabbet.offload.platforms.interface import GPU_SUFFIXES, Setting
+from rabbet.offload.program import Built, build_from_objects, build_object, build_offloaded
+from rabbet.offload.sides import LaunchOptions, merge_sides, print_module
+from rabbet.offload.units import with_toolkit_of
 from rabbet.system.arguments import as_text, as_texts
 from rabbet.system.errors import UsageError
-from rabbet.system.files import Outputs, check_outputs
+from rabbet.system.files import Outputs, check_outputs, output_directory
+from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session, SessionOptions
 
 StrPath = str | os.PathLike[str]
 
 SOURCE_FLAGS = re.compile(
     r"-f(openmp|openmp-version=\d+|fp-contract=\w+|fast-math|wrapv|no-(exceptions|rtti|strict-aliasing|math-errno))"
-    r"|-w|-W[\w=+-]+"
+    r"|-fPIC|-fvisibility=\w+|-mcode-object-version=\d|-w|-W[\w=+-]+"
 )
 """The flags that may be passed on to clang: those whose whole effect is in the IR."""
+_PATHS = ("cuda_path", "save_merged", "save_temps", "stats")
 
 
 class OffloadResult(BuildResult):
@@ -47,8 +51,10 @@ def build(
     sources: "Source | Iterable[Source]",
     output: StrPath,
     *,
-    offload_arch: str | Iterable[str],
+    offload_arch: str | Iterable[str] = (),
     opt_level: int | str = 3,
+    compile_only: bool = False,
+    gpu_rdc: bool = False,
     shared: bool = False,
     whole_program: bool = False,
     clone_budget: int = DEFAULT_BUDGET,
@@ -65,9 +71,10 @@ def build(
     march: str | None = None,
     no_cache: bool = False,
     save_merged: StrPath | None = None,
+    save_temps: StrPath | None = None,
     stats: StrPath | None = None,
 ) -> OffloadResult:
-    """Build a CUDA or OpenMP program, or HIP's code object, optimizing across its launches.
+    """Build a CUDA, HIP or OpenMP program, or one of its objects, optimizing across its launches.
 
     The options are those of `rabbet offload build`.
     """
@@ -79,7 +86,7 @@ def run_build(
     output: StrPath,
     offload_arch: str | Iterable[str],
     source_flags: Iterable[str],
-    cuda_path: StrPath | None,
+    gpu_rdc: bool,
     **keywords: Any,
 ) -> OffloadResult:
     flags = as_texts("source_flags", source_flags)
@@ -87,26 +94,53 @@ def run_build(
         raise UsageError(f"'{other}' is not among the flags that can be passed to clang; see docs/offload.md")
     options, launch_options = BuildOptions.from_keywords(**keywords), LaunchOptions.from_keywords(**keywords)
     options = options._replace(sources=options.sources._replace(other_flags=tuple(flags)))
-    architectures = list(dict.fromkeys(",".join(as_texts("offload_arch", offload_arch)).split(",")))
-    toolkit = None if cuda_path is None else as_text("cuda_path", cuda_path)
-    output = as_text("output", output)
-    paths = {kind: as_text(kind, keywords[kind]) for kind in ("save_merged", "stats") if keywords[kind] is not None}
+    targets, output = checked_targets(as_texts("offload_arch", offload_arch)), as_text("output", output)
+    paths = {kind: as_text(kind, keywords[kind]) for kind in _PATHS if keywords[kind] is not None}
     line = LinkLine.from_keywords(sources, _open, **keywords)
-    check_outputs([output, *paths.values()], line.paths)
+    check_outputs([output, *(paths[kind] for kind in ("save_merged", "stats") if kind in paths)], line.paths)
+    temps: dict[str, bytes] | None = {} if "save_temps" in paths else None
 
     with (
         Session(SessionOptions.from_keywords(line.origins(), **keywords)) as session,
         tempfile.TemporaryDirectory(prefix="rabbet-") as scratch,
+        nullcontext() if temps is None else output_directory(paths["save_temps"]),
         Outputs() as outputs,
     ):
-        platform = _platform_for(architectures, toolkit, options, session, scratch)
-        linked, merged, report = session.wait(build_offloaded(line, platform, launch_options, paths.get("save_merged")))
-        if merged:
-            outputs.write(paths["save_merged"], merged)
-        outputs.write(output, linked, executable=True)
+        setting = Setting(targets, options, session, scratch, bool(gpu_rdc), paths.get("cuda_path"), temps)
+        built = session.wait(_build(line, setting, launch_options))
+        if path := paths.get("save_merged"):
+            outputs.write(path, session.wait(_merged(built.sides, path, session)))
+        for name, content in (temps or {}).items():
+            check_outputs([path := os.path.join(paths["save_temps"], name)], line.paths)
+            outputs.write(path, content)
+        outputs.write(output, built.content, executable=options.product is not Product.OBJECT)
         if "stats" in paths:
-            outputs.write(paths["stats"], session.statistics.report(**report.as_json()))
-    return OffloadResult(result_of(output, session.statistics), report)
+            outputs.write(paths["stats"], session.statistics.report(**built.report.as_json()))
+    return OffloadResult(result_of(output, session.statistics), built.report)
+
+
+def _build(line: LinkLine, setting: Setting, options: LaunchOptions) -> Flow[Built]:
+    is_object = setting.options.product is Product.OBJECT
+    if is_object and (len(line.inputs) > 1 or line.inputs[0].format is not Format.SOURCE or line.libraries):
+        raise UsageError("-c takes one source, and no object or library")
+    if is_object and options.whole_program:
+        raise UsageError("an object is no whole program; give --whole-program to the link")
+    files = filter(None, native_files(line, setting.session.toolchain))
+    units = [unit for path in files for unit in units_in_file(path)]
+    first = next((unit for unit in units if unit.devices), None)
+    if not setting.targets and (line.code_inputs or not first):
+        if not first:
+            raise UsageError("give --offload-arch, like sm_80, gfx90a or " + HOST_TRIPLE)
+        setting = setting._replace(targets=list(first.devices))
+    platform = platform_for(line, with_toolkit_of(first, setting), first.platform if first else "")
+    if is_object:
+        return build_object(line.inputs[0], platform, options)
+    return (build_from_objects if units else build_offloaded)(line, platform, options)
+
+
+def _merged(sides: Sequence[NamedModule], path: str, session: Session) -> Flow[bytes]:
+    merged = yield from merge_sides(sides, sides[0].name, session)
+    return (yield from print_module(NamedModule(path, merged), session)) if path.endswith(".ll") else merged
 
 
 def _open(source: Source, number: int) -> Input:
@@ -116,20 +150,3 @@ def _open(source: Source, number: int) -> Input:
     opened = open_any_input(source, number)
     is_source = opened.format is Format.TEXT and opened.name.endswith(GPU_SUFFIXES)
     return opened._replace(format=Format.SOURCE, content=b"") if is_source else opened
-
-
-def _platform_for(
-    names: list[str], cuda_path: str | None, options: BuildOptions, session: Session, scratch: str
-) -> Platform:
-    if all(re.fullmatch(r"sm_\d+[a-z]?", name) for name in names):
-        return Cuda(names, cuda_path, options, session, scratch)
-    if len(names) > 1:
-        raise UsageError("only CUDA takes several architectures, and all must then be like sm_80")
-    if re.fullmatch(r"gfx\w+(:\w+[+-])*", names[0]):
-        return Hip(names[0], options, session, scratch)
-    if are_for_one_machine(names[0], HOST_TRIPLE) and names[0].endswith("-gnu"):
-        return OpenMP(options, session, scratch)
-    raise UsageError(
-        f"cannot build for '{names[0]}': choose one like sm_80 for CUDA, one like gfx90a for HIP, or {HOST_TRIPLE} "
-        "for OpenMP (`merge`, `optimize` and `split` take OpenMP's IR for other devices too)"
-    )

@@ -16,7 +16,7 @@ from rabbet.llvm.module import Module
 from rabbet.llvm.reading import disassemble, read_module
 from rabbet.llvm.target import effective_triple
 from rabbet.offload.analysis.external_uses import ExternalUses
-from rabbet.offload.analysis.report import Report
+from rabbet.offload.analysis.report import NOTHING_DONE, Report
 from rabbet.offload.merged.compatibility import check_match
 from rabbet.offload.merged.format import Side, decode, encode, side_of, sides_of
 from rabbet.offload.platforms.embedded_binaries import discard_binaries
@@ -99,7 +99,7 @@ def optimize_together(
 ) -> Flow[tuple[list[NamedModule], Report]]:
     """Optimize across the launches. At -O0 this does nothing."""
     if options.level.name == "0":
-        return list(sides), Report([], {}, [], [], [])
+        return list(sides), NOTHING_DONE
     call = partial(_optimize_together, sides, external, options.clone_budget)
     (host, *devices), report, triple = yield from session.run(Task(call, "optimize", sides[0].name))
     if any(launch.fast_version for launch in report.launches):

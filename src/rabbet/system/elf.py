@@ -85,6 +85,10 @@ def exported_names(library: bytes) -> list[str]:
     return [name for name, _, _, _, section in _entries(library, ".dynsym", ".dynstr") if section]
 
 
+def imported_names(library: bytes) -> list[str]:
+    return [name for name, _, _, _, section in _entries(library, ".dynsym", ".dynstr") if name and not section]
+
+
 def defined_symbols(image: bytes, *, functions_only: bool = False) -> Iterator[tuple[str, int, int]]:
     """Name, address and size, in a linked file or an object whose sections have addresses. Locals come first."""
     # In a linked file, a symbol's value is its address already.

@@ -1,6 +1,7 @@
 """Finding the CUDA toolkit, and running its tools."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +12,8 @@ from rabbet.toolchain.tools import run_command
 
 _VARIABLES = ("CUDA_PATH", "CUDA_HOME")
 _SYSTEM_PREFIXES = ("/usr/local/cuda", "/opt/cuda", "/usr/lib/cuda")
-_FROM_PYPI = "nvidia/cu13"
+_FROM_PYPI, _CCCL = "nvidia/cu13", "include/cccl"
+_MISSING_HEADERS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "cuda_include")
 _NEEDED = ("bin/ptxas", "bin/fatbinary", "include/cuda_runtime.h", "nvvm/libdevice/libdevice.10.bc")
 _CURE = "install NVIDIA's CUDA toolkit or run `pip install 'rabbet[cuda]'`, or name a toolkit with --cuda-path"
 
@@ -29,6 +31,22 @@ class Toolkit(NamedTuple):
         wide = os.path.join(self.prefix, "lib64")
         return wide if os.path.isdir(wide) else os.path.join(self.prefix, "lib")
 
+    @property
+    def flags_for_host(self) -> list[str]:
+        """Clang's, for a C or C++ source that calls the runtime."""
+        return ["-isystem", os.path.join(self.prefix, "include"), "-isystem", os.path.join(self.prefix, _CCCL)]
+
+    @property
+    def flags_for_clang(self) -> list[str]:
+        """For a CUDA source. Left alone, clang misses pip's toolkit, and CUDA 13's Thrust and CUB."""
+        headers = ["-isystem", os.path.join(self.prefix, _CCCL), "-idirafter", _MISSING_HEADERS]
+        return [f"--cuda-path={self.prefix}", *headers, "-Wno-unknown-cuda-version"]
+
+    def oldest_target(self) -> int:
+        """The number in its `sm_75`."""
+        listed = re.findall(rb"'sm_(\d+)'", run_command([self.tool("ptxas"), "--help"]).output)
+        return min(map(int, listed), default=0)
+
     def run(self, tool: str, arguments: Sequence[str]) -> str:
         """Returns the tool's messages."""
         run = run_command([self.tool(tool), *arguments])
@@ -42,7 +60,7 @@ def find_cuda(named: str | None = None, candidates: Iterable[str] | None = None)
 
     They are prefixes, by default the usual ones.
     """
-    if named := named or next(filter(None, map(os.environ.get, _VARIABLES)), None):
+    if named := named or named_in_environment():
         if missing := _missing_from(named):
             raise RabbetError(f"'{named}' is no CUDA toolkit: it has no {missing}; {_CURE}")
         return Toolkit(os.path.abspath(named))
@@ -50,6 +68,14 @@ def find_cuda(named: str | None = None, candidates: Iterable[str] | None = None)
         if not _missing_from(prefix):
             return Toolkit(prefix)
     raise RabbetError(f"cannot find a CUDA toolkit; {_CURE}")
+
+
+def named_in_environment() -> str | None:
+    return next(filter(None, map(os.environ.get, _VARIABLES)), None)
+
+
+def is_toolkit(prefix: str) -> bool:
+    return bool(prefix) and not _missing_from(prefix)
 
 
 def _usual_prefixes() -> Iterator[str]:

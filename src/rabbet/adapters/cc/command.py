@@ -5,6 +5,7 @@ clang itself runs the command from the start. Its messages and its exit status a
 """
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,6 +30,7 @@ LARGE_BITCODE = 128 << 10
 """In bytes: about a second's work. Below that, cutting a file costs as much as it saves."""
 _DEBUG_INFO_INFLATION = 3
 _LLD = "-fuse-ld=lld"
+_HINTS_AT_A_GPU = re.compile(r"\.cu$|cuda|hip|offload|gpu-rdc")
 _COLOR_FLAGS = ("-fcolor-diagnostics", "-fno-color-diagnostics", "-fdiagnostics-color", "-fno-diagnostics-color")
 
 
@@ -46,6 +48,13 @@ def run_as_clang(toolchain: Toolchain, clang: list[str], arguments: list[str], o
     `clang` starts the command, with the name that clang is to take for its own.
     """
     seen = _with_response_files(arguments)
+    if any(map(_HINTS_AT_A_GPU.search, seen)):
+        from rabbet.adapters.cc.offload_flags import flags_for_toolkit
+
+        before, behind = flags_for_toolkit(seen)
+        clang, arguments, seen = [*clang, *before], [*arguments, *behind], [*seen, *behind]
+        if _has_offloaded(toolchain, clang, seen):
+            return
     joins_bitcode = flags.links_bitcode(seen)
     if joins_bitcode and not any(word.startswith(("-fuse-ld=", "--ld-path=")) and word != _LLD for word in seen):
         clang = [*clang, *_flags_for_our_lld(toolchain, seen, origins)]
@@ -70,6 +79,30 @@ def run_as_clang(toolchain: Toolchain, clang: list[str], arguments: list[str], o
             statistics.start_over(str(error))
         statistics.write()
     become([*clang, *arguments], toolchain.tool("clang"))
+
+
+def _has_offloaded(toolchain: Toolchain, clang: list[str], arguments: list[str]) -> bool:
+    """False if the command is not for CUDA or HIP, or is to be carried out as any other."""
+    from rabbet.adapters.cc.offload_flags import languages_in, may_link_devices
+
+    is_ours = languages_in(arguments) or may_link_devices(arguments)
+    if not is_ours or flags.makes_no_object(arguments) or flags.hidden_side_effect(arguments):
+        return False
+    from rabbet.adapters.cc.offloading import run_offloading
+
+    statistics = CommandStatistics(arguments)
+    try:
+        with _scratch_directory() as scratch:
+            run_offloading(toolchain, clang, arguments, scratch, statistics)
+    except (HandOver, RabbetError) as error:
+        if not str(error):
+            return False
+        warn(f"clang does this on its own, and nothing is optimized across its launches: {error}")
+        statistics.start_over(str(error))
+        statistics.write()
+        become([*clang, *arguments], toolchain.tool("clang"))
+    statistics.write()
+    return True
 
 
 def _profile_request() -> "LinkRequest | None":

@@ -65,9 +65,13 @@ class Route(enum.Enum):
     """For `-flto`: giant functions are divided before clang optimizes the file."""
 
 
+def makes_no_object(arguments: list[str]) -> bool:
+    return any(argument in _NO_OBJECT or argument.startswith(_QUERIES) for argument in arguments)
+
+
 def may_have_work(arguments: list[str]) -> bool:
     """False if clang can surely take over at once. This spares asking its driver."""
-    if any(argument in _NO_OBJECT or argument.startswith(_QUERIES) for argument in arguments):
+    if makes_no_object(arguments):
         return False
     if links_bitcode(arguments):
         return True
@@ -79,7 +83,7 @@ def may_have_work(arguments: list[str]) -> bool:
 
 def sources_for_lto(arguments: list[str]) -> list[str]:
     """Those that this very command compiles to bitcode, and then links."""
-    if not _uses_lto(arguments) or any(word in _NO_OBJECT or word.startswith(_QUERIES) for word in arguments):
+    if not _uses_lto(arguments) or makes_no_object(arguments):
         return []
     return [word for before, word in pairwise(["", *arguments]) if before != "-o" and word.endswith(_SOURCE_SUFFIXES)]
 

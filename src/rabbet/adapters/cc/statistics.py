@@ -15,6 +15,8 @@ class CommandStatistics:
         self.output = next((path for flag, path in itertools.pairwise(arguments) if flag == "-o"), "")
         self._kind = "compile" if "-c" in arguments else "link"
         self._statistics: Statistics | None = None
+        self.more: dict[str, object] = {}
+        """Further fields of the file."""
 
     def add(self, statistics: Statistics) -> None:
         if self._statistics:
@@ -30,8 +32,9 @@ class CommandStatistics:
         """clang runs the whole command, so no part of ours is in its output."""
         if self._statistics:
             self._statistics.start_over()
+        self.more = {}
         self.fall_back(self.output or "the command", reason)
 
     def write(self) -> None:
         if self._statistics and (path := os.environ.get("RABBET_STATS")):
-            write_file(path, self._statistics.report(kind=self._kind, output=self.output))
+            write_file(path, self._statistics.report(kind=self._kind, output=self.output, **self.more))

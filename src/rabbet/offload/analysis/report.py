@@ -70,6 +70,9 @@ class Report(NamedTuple):
         return "\n".join(lines)
 
 
+NOTHING_DONE = Report([], {}, [], [], [])
+
+
 def listed(labels: Sequence[str]) -> str:
     """Arguments' labels as a phrase: "a, b", or where the IR has no names, "arguments 1, 2"."""
     noun = "arguments " if len(labels) > 1 else "argument "

@@ -11,7 +11,7 @@ from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.module import Module
 from rabbet.llvm.values import Function, Global, Kind
 from rabbet.offload.abi.kernels import processor_of
-from rabbet.offload.abi.registration import BINARY_REGISTRATIONS, kernels_of, variables_of
+from rabbet.offload.abi.registration import BINARY_REGISTRATIONS, entries_of, kernels_of, variables_of
 from rabbet.offload.abi.runtime_calls import calls_of
 from rabbet.system.errors import ModuleError
 
@@ -43,16 +43,23 @@ def embed_binaries(host_bitcode: bytes, binaries: Mapping[bytes, bytes]) -> byte
         return host.to_bitcode()
 
 
-def pair_with_devices(host_bitcode: bytes, devices: Sequence[bytes]) -> tuple[bytes, list[list[int]]]:
+def with_own_placeholder(host_bitcode: bytes, number: int) -> bytes:
+    """For the host of one source, which has the first."""
+    return embed_binaries(host_bitcode, {placeholder(0): placeholder(number)})
+
+
+def pair_with_devices(host_bitcode: bytes, devices: Sequence[bytes]) -> tuple[bytes, list[list[int]]] | None:
     """For a merged module, which does not say from which source each device came.
 
     Returns the host with a new placeholder for each binary, and for each of those, the numbers of the devices that have
-    every symbol that is registered with it.
+    every symbol that is registered with it. None if the host is from -fgpu-rdc, and so has no binary.
     """
     with Context() as context:
         host = context.read_bitcode(host_bitcode)
         modules = [context.read_bitcode(each, lazily=True) for each in devices]
         if not (places := _embedded_in(host)):
+            if entries_of(host):
+                return None
             raise ModuleError(
                 "the host registers no kernels; emit it with -Xclang -fcuda-include-gpubinary -Xclang FILE"
             )

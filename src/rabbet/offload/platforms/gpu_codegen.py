@@ -6,6 +6,7 @@ from rabbet.codegen.levels import Level
 from rabbet.codegen.llc import run_llc
 from rabbet.llvm.context import Context
 from rabbet.offload.abi.kernels import processor_of
+from rabbet.offload.transform.dead_symbols import internalize_functions
 from rabbet.offload.transform.pipeline import optimize_side
 from rabbet.toolchain.tools import Toolchain
 
@@ -17,14 +18,21 @@ def describe_device(bitcode: bytes) -> tuple[str, str]:
         return module.triple, processor_of(module)[0]
 
 
-def compile_for_gpu(bitcode: bytes, level: Level, processor: str, toolchain: Toolchain) -> bytes:
-    """Optimize, and generate PTX or an AMDGPU object."""
+def compile_for_gpu(
+    bitcode: bytes, level: Level, processor: str, toolchain: Toolchain, *, as_text: bool = False
+) -> bytes:
+    """Optimize, and generate PTX, or an AMDGPU object or its assembly."""
     with Context() as context:
         module = context.read_bitcode(bitcode)
         (_, features), is_ptx = processor_of(module), module.triple.startswith("nvptx")
         # For CUDA, clang fuses even the operations that have no `contract` flag, unless fusing is off altogether.
         fuses = is_ptx and re.search(r" (contract|fast) ", module.to_text())
-    flags = [f"-mattr={features}"] if is_ptx else ["-filetype=obj"]
+        if not is_ptx:
+            # A code object exports only kernels and variables. As in clang, an unused function's calls need not link.
+            internalize_functions([module], ())
+            module.run_passes("globaldce")
+            bitcode = module.to_bitcode()
+    flags = [f"-mattr={features}"] if is_ptx else [f"-filetype={'asm' if as_text else 'obj'}"]
     flags += ["-relocation-model=pic", f"-mcpu={processor}", *(["-fp-contract=fast"] if fuses else [])]
     code = run_llc(optimize_side(bitcode, level), level.code_generation, flags, toolchain)
     # With `debug` in the `.target` directive, ptxas refuses to optimize.

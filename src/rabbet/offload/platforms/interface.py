@@ -1,23 +1,32 @@
 """What a platform is given, and what it must do."""
 
+import itertools
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import ClassVar, NamedTuple
 
+from rabbet.arch import HOST_TRIPLE
 from rabbet.builder.options import BuildOptions
-from rabbet.builder.program import build_program
+from rabbet.inputs.frontend import flags_for
 from rabbet.inputs.sources import Input, NamedModule
 from rabbet.linker.line import LinkLine
 from rabbet.linker.options import Product
 from rabbet.offload.analysis.external_uses import ExternalUses, uses_by_link
+from rabbet.offload.platforms.embedded_binaries import embed_binaries, placeholder
 from rabbet.system.errors import RabbetError, UsageError
-from rabbet.system.files import write_file
+from rabbet.system.files import read_file, write_in
+from rabbet.tasks.cache.keys import digest
 from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session
+from rabbet.tasks.task import Task
+from rabbet.toolchain.tools import Toolchain, as_operand
 
-HOST_ONLY, DEVICE_ONLY = "--offload-host-only", "--offload-device-only"
 GPU_SUFFIXES = (".cu", ".hip")
+LINKED = -1
+"""The number of the binary into which all relocatable device code is linked."""
 
 
 class SideFlags(NamedTuple):
@@ -28,72 +37,182 @@ class SideFlags(NamedTuple):
     language: str
 
 
+class Place(NamedTuple):
+    """Where a device module belongs: the number of its binary, and its target there."""
+
+    binary: int
+    target: str
+    has_ptx: bool = False
+    """CUDA's driver can then compile it for a later GPU."""
+
+
 class OffloadProgram(NamedTuple):
-    """A program as IR, and the rest of its link line."""
+    """A program as IR."""
 
     host: NamedModule
     devices: list[NamedModule]
-    sources: list[int]
-    """The number of each device module's source. Empty if they come from a merged module."""
-    before: LinkLine
-    after: LinkLine
-    """The objects, libraries and flags that stand before the first source, and those behind it."""
+    places: list[Place]
+    """For each of the devices."""
     unspecialized: Sequence[NamedModule] = ()
     """The devices as they came, once `devices` are optimized across launches."""
+    linker_flags: Sequence[str] = ()
+
+    @property
+    def stems(self) -> list[str]:
+        """How the names of each device's files begin."""
+        stems, seen = [], Counter[str]()
+        for device, (binary, target, _) in zip(self.devices, self.places, strict=True):
+            source = os.path.basename(device.name).rstrip(")").rpartition("(")[2]
+            stem = f"{source if binary != LINKED and '.' in source else 'device'}.{target}"
+            seen[stem] += 1
+            stems.append(stem if seen[stem] == 1 else f"{stem}-{seen[stem]}")
+        return stems
+
+
+class Device(NamedTuple):
+    """One module that is to become machine code."""
+
+    module: NamedModule
+    unspecialized: bytes
+    place: Place
+    stem: str
+
+
+class Setting(NamedTuple):
+    """What every platform is made with."""
+
+    targets: list[str]
+    """As `--offload-arch` names them. Empty for a link that takes those of each object."""
+    options: BuildOptions
+    session: Session
+    scratch: str
+    is_relocatable: bool = False
+    toolkit: str | None = None
+    temps: dict[str, bytes] | None = None
+    """Gets the files of `--save-temps`, by their names."""
+    takes_any_source: bool = False
+    """As with clang's `-x`, a source's suffix does not count."""
+    with_ptx: Sequence[str] = ()
 
 
 class Platform(ABC):
     """CUDA, HIP or OpenMP, for the length of one build."""
 
-    joins_devices = False
-    """Whether one source's device code may call another's."""
+    name: ClassVar[str]
+    leaves_out_host = False
+    """The output is `device_binary`."""
+    toolkit = ""
 
-    def __init__(self, options: BuildOptions, session: Session, scratch: str) -> None:
-        self.options, self.session, self.scratch = options, session, scratch
+    def __init__(self, setting: Setting) -> None:
+        self.targets, self.options, self.session, self.scratch, self.is_relocatable = setting[:5]
+        self.temps, self._takes_any_source = setting.temps, setting.takes_any_source
+        self.with_ptx = list(setting.with_ptx)
+        self._file_numbers = itertools.count()
 
     @abstractmethod
     def check_sources(self, sources: Sequence[Input]) -> None:
-        """Raise an error if they are for another platform."""
+        """Raise an error if they are not those of a program for this platform."""
 
     @abstractmethod
-    def flags_for(self, source: Input, number: int) -> SideFlags:
-        """`number` tells the sources of one program apart."""
+    def flags_for(self, source: Input) -> SideFlags: ...
 
     @abstractmethod
-    def takes(self, triple: str, processor: str) -> bool:
-        """Whether a merged module's device of this target belongs in the build."""
+    def flags_for_all_sides(self, source: Input) -> list[str]:
+        """Those with which clang compiles the source by itself."""
 
     @abstractmethod
-    def finish(self, program: OffloadProgram) -> Flow[bytes]:
-        """Optimize each side, generate its code, and link."""
+    def targets_like(self, triple: str, processor: str) -> list[str]:
+        """Those of this build that a merged module's device may be for."""
 
-    def external_uses(self, program: OffloadProgram, *, whole_program: bool) -> ExternalUses:
+    @abstractmethod
+    def compile_device(self, device: Device, linker_flags: Sequence[str]) -> Flow[dict[str, bytes]]:
+        """Optimize it, and make the images that the runtime loads, by their targets."""
+
+    @abstractmethod
+    def pack(self, images: Mapping[str, bytes]) -> list[bytes]:
+        """What the host embeds of one binary, which has an image for each target."""
+
+    @property
+    @abstractmethod
+    def runtime_flags(self) -> list[str]:
+        """For lld."""
+
+    def check_host(self, host: NamedModule) -> Flow[None]:
+        """Raise an error if its sources cannot be joined."""
+        yield from ()
+
+    def external_uses(self, rest: LinkLine, *, whole_program: bool) -> ExternalUses:
         """What the rest of the link, and the users of its output, may do with the kernels."""
         if self.options.product is not Product.SHARED_LIBRARY:
-            return uses_by_link(program.before + program.after, self.session.toolchain, is_sure=whole_program)
+            return uses_by_link(rest, self.session.toolchain, is_sure=whole_program)
         if whole_program:
             raise UsageError("a shared library is no whole program; leave out --whole-program, and make kernels static")
         return ExternalUses(whole_program=False)
 
-    def link(self, program: OffloadProgram, modules: Sequence[NamedModule], runtime: Sequence[str]) -> Flow[bytes]:
-        """Build the host's modules as any others, and link them with the platform's runtime."""
-        line = program.before + LinkLine.of_modules(modules) + program.after + LinkLine.of_flags(runtime)
-        return build_program(line, program.host.name, self.options, self.session)
+    def embed_devices(self, program: OffloadProgram) -> Flow[list[NamedModule]]:
+        """The host's modules, with the devices' machine code in them."""
+        host, binaries = program.host, (yield from self.compile_binaries(program))
+        wrappers = [self._wrap(self.pack(binaries.pop(LINKED)))] if LINKED in binaries else []
+        if packed := {placeholder(number): self.pack(images)[0] for number, images in binaries.items()}:
+            embedding = Task(partial(embed_binaries, host.bitcode, packed), "read", host.name)
+            host = host._replace(bitcode=(yield from self.session.run(embedding)))
+        return [*wrappers, host]
+
+    def device_binary(self, program: OffloadProgram) -> Flow[bytes]:
+        """A lone image stands by itself."""
+        (images,) = (yield from self.compile_binaries(program)).values()
+        return self.pack(images)[0] if len(images) > 1 else next(iter(images.values()))
+
+    def compile_binaries(self, program: OffloadProgram) -> Flow[dict[int, dict[str, bytes]]]:
+        devices = map(
+            Device, program.devices, (m.bitcode for m in program.unspecialized), program.places, program.stems
+        )
+        images = yield from self.session.gather(self.compile_device(each, program.linker_flags) for each in devices)
+        binaries: dict[int, dict[str, bytes]] = {}
+        for place, own in zip(program.places, images, strict=True):
+            binaries.setdefault(place.binary, {}).update(own)
+        return binaries
+
+    def compile_with_clang(self, source: Input) -> Flow[bytes]:
+        flags = flags_for(
+            self.flags_for(source).language, [*self.options.clang_flags, *self.flags_for_all_sides(source)]
+        )
+        # The messages would be those that we have had from the front end.
+        arguments = ["-c", "-w", *flags, as_operand(source.name)]
+        call = partial(run_for_file, "clang", arguments, os.path.join(self.scratch, "stock.o"))
+        return (yield from self.session.run(Task(call, "compile", source.name, takes_toolchain=True)))
+
+    def identity_flag(self, source: Input) -> str:
+        """Tells static symbols apart, and must be the same for all sides."""
+        return f"-cuid={digest(os.path.realpath(source.name), self.options.clang_flags).hex()[:16]}"
+
+    def placeholder_flags(self) -> list[str]:
+        """Clang emits the code that registers kernels only if it has a binary to embed."""
+        return ["-Xclang", "-fcuda-include-gpubinary", "-Xclang", self.write("placeholder", placeholder(0))]
+
+    def keep(self, name: str, content: bytes) -> None:
+        if self.temps is not None:
+            self.temps[name] = content
 
     def write(self, name: str, content: bytes) -> str:
-        """Write a scratch file, and return its path."""
-        write_file(path := os.path.join(self.scratch, name), content)
-        return path
+        """Write a new scratch file whose name ends like this, and return its path."""
+        return write_in(self.scratch, f"{next(self._file_numbers)}-{name}", content)
 
     def run(self, tool: str, *arguments: str) -> bytes:
-        """Run one of LLVM's tools, and return what it has written to its `-o`."""
-        output = os.path.join(self.scratch, f"{tool}.out")
-        run = self.session.toolchain.run(tool, [*arguments, "-o", output])
-        if run.status:
-            raise RabbetError(run.messages or f"{tool} ended with status {run.status}")
-        return read(output)
+        return run_for_file(tool, arguments, self.write("output", b""), self.session.toolchain)
+
+    def _wrap(self, packed: Sequence[bytes]) -> NamedModule:
+        """A module that embeds these, and registers the kernels and variables that the host lists."""
+        paths = [self.write("binary", each) for each in packed]
+        wrapper = self.run("llvm-offload-wrapper", f"--kind={self.name}", f"--triple={HOST_TRIPLE}", *paths)
+        return NamedModule("the device's image", wrapper)
 
 
-def read(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return file.read()
+def run_for_file(tool: str, arguments: Sequence[str], output: str, toolchain: Toolchain) -> bytes:
+    """Run one of LLVM's tools, and return what it has written."""
+    if not os.path.exists(toolchain.tool(tool)):
+        raise RabbetError(f"{toolchain.lack_of(tool, 'offloading')}; Debian has it in clang-tools-{toolchain.major}")
+    run = toolchain.run(tool, [*arguments, *([f"-output={output}"] if "bundler" in tool else ["-o", output])])
+    if run.status:
+        raise RabbetError(run.messages or f"{tool} ended with status {run.status}")
+    return read_file(output)

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from rabbet.codegen.levels import Level
 from rabbet.offload.abi.kernels import general_name_of
-from rabbet.offload.platforms.gpu_codegen import compile_for_gpu, describe_device
-from rabbet.offload.platforms.interface import read
-from rabbet.system.errors import warn
-from rabbet.system.files import write_file
+from rabbet.offload.abi.runtime_calls import readable
+from rabbet.offload.platforms.gpu_codegen import compile_for_gpu
+from rabbet.system.errors import ModuleError, RabbetError, warn
+from rabbet.system.files import read_file, write_file
 from rabbet.toolchain.cuda import Toolkit
 from rabbet.toolchain.tools import Toolchain
 
@@ -25,13 +25,10 @@ _BOUND_TO_A_FULL_BLOCK = re.compile(rb"(\.entry ([\w$]+)\([^()]*\)\s*)\.maxntid 
 # The lines that `-v` adds.
 _STATISTICS = re.compile(r"(ptxas info *:)? +(\d+ bytes |Compil(ing entry|e time)|Function properties|Used \d+ )")
 _USAGE = re.compile(r"(?s)Compiling entry function '([^']+)'.*?Used (\d+) registers")
-
-
-class Image(NamedTuple):
-    """Machine code for one processor."""
-
-    processor: str
-    cubin: bytes
+# What ptxas cannot resolve by itself.
+_EXTERNAL = re.compile(
+    rb"(?m)^\.extern \.(?:global|const|func(?!(?:\s*\([^)]*\))?\s+(?:vprintf|malloc|free|__assertfail)\b))"
+)
 
 
 class Ptxas(NamedTuple):
@@ -39,32 +36,58 @@ class Ptxas(NamedTuple):
 
     toolkit: Toolkit
     level: Level
+    processor: str
     stem: str
+    is_relocatable: bool
 
-    def compile(self, bitcode: bytes, unspecialized: bytes, fallback: str, toolchain: Toolchain) -> Image:
-        """`fallback` is the processor of a module that names none."""
-        processor = describe_device(bitcode)[1] or fallback
-        ptx = compile_for_gpu(bitcode, self.level, processor, toolchain)
-        cubin, registers, warnings = self._assemble(ptx, processor)
+    def compile(self, bitcode: bytes, unspecialized: bytes, toolchain: Toolchain) -> tuple[bytes, bytes]:
+        """Returns the PTX and the cubin."""
+        ptx = compile_for_gpu(bitcode, self.level, self.processor, toolchain)
+        cubin, registers, warnings = self._assemble(ptx)
         bound = (found[2].decode() for found in _BOUND_TO_A_FULL_BLOCK.finditer(ptx))
         if cramped := [name for name in bound if registers[name] > _REGISTERS_IN_A_FULL_BLOCK - _GRANULE]:
-            _, general, _ = self._assemble(compile_for_gpu(unspecialized, self.level, processor, toolchain), processor)
+            _, general, _ = self._assemble(compile_for_gpu(unspecialized, self.level, self.processor, toolchain))
             allowed = {name: general.get(general_name_of(name), 0) for name in cramped}
             if (relaxed := _with_register_limits(ptx, allowed)) != ptx:
-                cubin, _, warnings = self._assemble(relaxed, processor)
+                cubin, _, warnings = self._assemble(ptx := relaxed)
         if warnings:
             warn(warnings)
-        return Image(processor, cubin)
+        return ptx, self._link(cubin) if self._needs_link(ptx) else cubin
 
-    def _assemble(self, ptx: bytes, processor: str) -> tuple[bytes, dict[str, int], str]:
+    def _needs_link(self, ptx: bytes) -> bool:
+        """The sources are joined already, so what is left is the device's runtime, for launches from a kernel."""
+        return self.is_relocatable and bool(_EXTERNAL.search(ptx))
+
+    def _assemble(self, ptx: bytes) -> tuple[bytes, dict[str, int], str]:
         """The cubin, the number of registers of each kernel, and any warnings."""
         source, output = f"{self.stem}.ptx", f"{self.stem}.cubin"
         write_file(source, ptx)
         flags = ["-m64", "-v", f"-O{self.level.code_generation}", *(["-lineinfo"] if b"\n\t.loc" in ptx else [])]
-        messages = self.toolkit.run("ptxas", [*flags, "--gpu-name", processor, "--output-file", output, source])
+        flags += ["-c"] * self._needs_link(ptx)
+        try:
+            messages = self.toolkit.run("ptxas", [*flags, "--gpu-name", self.processor, "-o", output, source])
+        except RabbetError as error:
+            if undefined := re.search(r"Unresolved extern \w+ '([^']+)'", str(error)):
+                cure = "if another source defines it, compile both with -fgpu-rdc"
+                raise ModuleError(
+                    f"its device code uses {readable(undefined[1])}, which it does not define; {cure}"
+                ) from None
+            raise
         registers = {name: int(count) for name, count in _USAGE.findall(messages)}
         warnings = [line for line in messages.splitlines() if not _STATISTICS.match(line)]
-        return read(output), registers, "\n".join(warnings)
+        return read_file(output), registers, "\n".join(warnings)
+
+    def _link(self, cubin: bytes) -> bytes:
+        write_file(source := f"{self.stem}.cubin", cubin)
+        flags = [f"-arch={self.processor}", f"-L{self.toolkit.libraries}", "-lcudadevrt"]
+        try:
+            self.toolkit.run("nvlink", [source, *flags, "-o", output := f"{self.stem}.linked.cubin"])
+        except RabbetError as error:
+            if undefined := re.findall(r"Undefined reference to '([^']+)'", str(error)):
+                names = ", ".join(map(readable, undefined))
+                raise ModuleError(f"device code uses {names}, which no source with -fgpu-rdc defines") from None
+            raise
+        return read_file(output)
 
 
 def _with_register_limits(ptx: bytes, allowed: dict[str, int]) -> bytes:

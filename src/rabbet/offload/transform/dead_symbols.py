@@ -2,12 +2,30 @@
 
 from collections.abc import Collection, Sequence
 
+from rabbet.llvm.context import Context
 from rabbet.llvm.library_calls import all_library_calls
 from rabbet.llvm.module import Module
-from rabbet.llvm.values import Global, Kind, Linkage
+from rabbet.llvm.values import Global, Kind, Linkage, Value
 from rabbet.offload.abi.kernels import kernels_in
 from rabbet.offload.abi.registration import entries_for, is_used_on_device, unregister, variables_of
 from rabbet.offload.analysis.external_uses import ExternalUses
+
+# With -fgpu-rdc, clang lists here what the other side of a source uses, so that the link takes it from an archive.
+_REQUESTS = "__clang_gpu_used_external"
+
+
+def without_requests(bitcode: bytes) -> bytes:
+    """For a side that is linked. Those lists would keep every kernel in them general."""
+    if _REQUESTS.encode() not in bitcode:
+        return bitcode
+    with Context() as context:
+        module = context.read_bitcode(bitcode)
+        requests = [variable for variable in module.variables() if variable.name.startswith(_REQUESTS)]
+        module.drop_from_used_lists(requests)
+        for variable in requests:
+            variable.initializer = Value(0)
+            variable.delete_variable()
+        return module.to_bitcode()
 
 
 def remove_from_device(device: Module, symbol: Global) -> None:

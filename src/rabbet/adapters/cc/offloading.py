@@ -1,0 +1,126 @@
+"""CUDA and HIP through `rabbet-cc`: objects that carry their IR, and the link that optimizes those together."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rabbet.adapters.cc.offload_flags import (
+    Compilation,
+    languages_in,
+    read_compilation,
+    toolkit_in,
+    without_device_link,
+)
+from rabbet.adapters.cc.statistics import CommandStatistics
+from rabbet.builder.options import BuildOptions
+from rabbet.codegen.levels import LEVELS
+from rabbet.inputs.bitcode_files import files_on_line
+from rabbet.inputs.sources import Format, Input
+from rabbet.linker.lto.resolution import first_error
+from rabbet.offload.analysis.plan import DEFAULT_BUDGET
+from rabbet.offload.objects import units_in_file
+from rabbet.offload.platforms.choosing import PLATFORMS, TARGETS, checked_targets
+from rabbet.offload.platforms.interface import Setting
+from rabbet.offload.program import build_object, join_selection
+from rabbet.offload.selection import Selection
+from rabbet.offload.sides import LaunchOptions
+from rabbet.offload.units import with_toolkit_of
+from rabbet.system.errors import HandOver, RabbetError, RabbetWarning
+from rabbet.system.files import write_file
+from rabbet.tasks.session import Session, SessionOptions
+from rabbet.toolchain.jobs import read_jobs, split_output
+from rabbet.toolchain.rocm import find_rocm, hip_runtime_in
+from rabbet.toolchain.spawning import Started
+from rabbet.toolchain.tools import Toolchain
+
+_LLD = "-fuse-ld=lld"
+
+
+def run_offloading(
+    toolchain: Toolchain, clang: list[str], arguments: list[str], scratch: str, statistics: CommandStatistics
+) -> None:
+    """Raises HandOver, with a reason unless there is nothing to gain."""
+    compilation = read_compilation(arguments) if languages_in(arguments) else None
+    if not compilation and not any(
+        unit.devices for path in files_on_line(arguments) if os.path.isfile(path) for unit in units_in_file(path)
+    ):
+        raise HandOver
+    with _clangs_messages(), Session(SessionOptions.of_command(toolchain)) as session:
+        if compilation:
+            objects = {
+                s: compilation.output or os.path.join(scratch, f"{n}.o") for n, s in enumerate(compilation.sources)
+            }
+            for source, path in objects.items():
+                write_file(path, _compile(source, compilation, scratch, session, statistics))
+            arguments = [objects.get(word, word) for word in compilation.link_arguments]
+            arguments += ["--hip-link"] if compilation.platform == "hip" else []
+        if not compilation or not compilation.output:
+            _link(clang, arguments, scratch, session, statistics)
+    statistics.add(session.statistics)
+
+
+def _compile(source: str, command: Compilation, scratch: str, session: Session, statistics: CommandStatistics) -> bytes:
+    if not os.path.isfile(source) or command.output == "-":
+        raise HandOver
+    if not all(map(TARGETS[command.platform].fullmatch, ",".join(command.targets).split(","))):
+        raise HandOver("Rabbet's offloading takes architectures by their names, like sm_80 and gfx90a")
+    options = BuildOptions.from_keywords(opt_level=command.level, compile_only=True)
+    is_pic = any(flag in ("-fPIC", "-fpic") for flag in command.flags)
+    options = options._replace(
+        sources=options.sources._replace(other_flags=(*["-fPIE"] * (not is_pic), *command.flags))
+    )
+    setting = Setting(
+        checked_targets(command.targets), options, session, scratch, command.is_relocatable, command.toolkit
+    )
+    platform = PLATFORMS[command.platform](setting._replace(takes_any_source=True, with_ptx=command.with_ptx))
+    opened, launches = Input(source, Format.SOURCE, b"", source), LaunchOptions(options.level, False, DEFAULT_BUDGET)
+    built = session.wait(build_object(opened, platform, launches, command.dependency_flags))
+    statistics.more = built.report.as_json()
+    return built.content
+
+
+def _link(
+    clang: list[str], arguments: list[str], scratch: str, session: Session, statistics: CommandStatistics
+) -> None:
+    if other := next((word for word in arguments if word.startswith(("-fuse-ld=", "--ld-path=")) and word != _LLD), ""):
+        raise HandOver(f"objects are optimized together only with lld, and the command has {other}")
+    plain = [*without_device_link(arguments), _LLD, f"--ld-path={session.toolchain.tool('ld.lld')}"]
+    if "--hip-link" in arguments and {"-no-hip-rt", "-nostdlib"}.isdisjoint(arguments):
+        plain.append(hip_runtime_in(find_rocm(arguments)) or "-lamdhip64")
+    with Started([*clang, "-###", "-Qunused-arguments", *plain], path=session.toolchain.tool("clang")) as driver:
+        jobs, said = read_jobs(driver.finish()[2])
+    if len(jobs) != 1 or "error:" in said:
+        raise HandOver("the command compiles other sources too" if jobs[1:] else "")
+    linker_arguments, output = split_output(jobs[0])
+    selection = Selection(linker_arguments, {}, scratch, session)
+    if not (first := next((unit for unit in selection.chosen if unit.devices), None)) or first.platform == "openmp":
+        raise HandOver
+    level = max((LEVELS[unit.level] for unit in selection.chosen), key=lambda level: level.code_generation)
+    options = BuildOptions.from_keywords(opt_level=level.name, compile_only=True)
+    setting = with_toolkit_of(first, Setting([], options, session, scratch, toolkit=toolkit_in(arguments)))
+    joining = join_selection(selection, PLATFORMS[first.platform](setting), LaunchOptions(level, False, DEFAULT_BUDGET))
+    built = session.wait(joining)
+    run = session.toolchain.run("ld.lld", [*selection.arguments_with(built.content), "-o", output])
+    if run.status:
+        raise HandOver(f"the link of the joined objects has failed: {first_error(run.messages)}")
+    sys.stdout.buffer.write(run.output)
+    if run.messages:
+        print(run.messages, file=sys.stderr)
+    statistics.more = built.report.as_json()
+
+
+@contextmanager
+def _clangs_messages() -> Iterator[None]:
+    """A source's warnings are printed as clang has worded them. For its errors, clang runs the command again."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", RabbetWarning)
+        try:
+            yield
+        except RabbetError as error:
+            if isinstance(error, HandOver) or not str(error).startswith("cannot compile "):
+                raise
+            raise HandOver from None
+    for warning in caught:
+        print(warning.message, file=sys.stderr)

@@ -1,0 +1,61 @@
+"""Taking out of a host what depends on its object's place in the link, before it joins others. Runs in a worker."""
+
+from collections.abc import Collection
+
+from rabbet.llvm.context import Context
+from rabbet.llvm.instructions import append_block
+from rabbet.llvm.ir_builder import Builder
+from rabbet.llvm.module import STRUCTOR_LISTS, Module
+from rabbet.llvm.target import TargetMachine
+from rabbet.llvm.values import Function, Global, Linkage, Value, Visibility
+
+
+def detach_from_object(bitcode: bytes, tag: str, defined_earlier: Collection[str]) -> tuple[bytes, bytes]:
+    """Returns the host without its lists of constructors and destructors, and an object with those, if it has any.
+
+    `tag` is this host's alone. Its weak definitions give way to those of the native objects that come earlier.
+    """
+    with Context() as context:
+        host, lists = context.read_bitcode(bitcode), context.empty_module()
+        lists.triple, lists.data_layout = host.triple, host.data_layout
+        lists.add_flag("PIC Level", 2)
+        for symbol in host.globals():
+            if symbol.linkage in (Linkage.WEAK, Linkage.LINKONCE) and symbol.name in defined_earlier:
+                host.redirect_uses(symbol, symbol.name)
+                symbol.make_internal()
+        for table in host.find_all(STRUCTOR_LISTS):
+            _move_list(table, host, lists, tag)
+        if not lists.variables():
+            return host.to_bitcode(), b""
+        return host.to_bitcode(), TargetMachine.shared(lists, level=0).emit_object()
+
+
+def _move_list(table: Global, host: Module, lists: Module, tag: str) -> None:
+    rows = [row.elements() for row in table.initializer.elements()]
+    # The entries without a key share a section, which stands where the first of them does.
+    first_plain = next((at for at, row in enumerate(rows) if row[2].is_null), 0)
+    order = sorted(range(len(rows)), key=lambda at: first_plain if rows[at][2].is_null else at)
+    moved: list[Value] = []
+    with Builder(lists) as builder:
+        for at in order:
+            priority, function, key = rows[at][0], Global(rows[at][1]), rows[at][2]
+            # It now runs even if another object has the variable, whose guard it then finds set.
+            if not key.is_null and function.linkage in Linkage.LOCAL:
+                function.comdat = 0
+            name = f"__rabbet_{table.name.removeprefix('llvm.global_')}_{tag}_{at}"
+            _forward(host, name, function)
+            moved.append(builder.structure([priority, builder.declare(name, "void"), builder.null()]))
+        if moved:
+            lists.add_variable(table.name, builder.array(moved), Linkage.APPENDING)
+    table.delete_variable()
+
+
+def _forward(host: Module, name: str, function: Global) -> None:
+    """The loader passes a constructor the arguments of `main`, so they are passed on."""
+    if function.linkage in Linkage.LOCAL:
+        host.add_alias(name, function).visibility = Visibility.HIDDEN
+        return
+    with Builder(host) as builder:
+        (forwarder := Function(host.declare_like(function))).name = name
+        forwarder.visibility = Visibility.HIDDEN
+        builder.at_end(append_block(forwarder)).forward(forwarder, Function(function))
