@@ -202,13 +202,13 @@ def once(name: str, make: Callable[[Path], object]) -> Path:
     return path
 
 
-def unpack(package: str, into: Path, suite: str = "") -> str:
-    """Unpacks the upstream archive of a Debian source package, and returns its name."""
+def unpack(package: str, into: Path, suite: str = "", only: Sequence[str] = ()) -> str:
+    """Unpacks the upstream archive of a Debian source package, or what matches `only`. Returns its name."""
     with apt_for_sources(suite) as (apt, scratch):
         run(*apt, "source", "--download-only", "--tar-only", package, cwd=scratch)
         into.mkdir()
         archive = next(scratch.glob("*.orig.tar.*z"))
-        run("tar", "-xf", archive, "-C", into, "--strip-components=1")
+        run("tar", "-xf", archive, "-C", into, "--strip-components=1", "--wildcards", *only)
         return archive.name
 
 

@@ -1,4 +1,4 @@
-"""The NVIDIA GPU of this machine, if it has one, and the stock compilers' commands for CUDA."""
+"""The NVIDIA GPU of this machine, if it has one, the stock compilers' commands for CUDA, and OpenMP's GPU runtimes."""
 
 import os
 import shutil
@@ -7,8 +7,14 @@ import sysconfig
 from functools import cache
 from pathlib import Path
 
-from programs import run, tool
+from programs import once, run, tool, unpack
 from rabbet.toolchain.cuda import find_cuda
+from rabbet.toolchain.discovery import find_toolchain
+
+_DEVICE_TARGETS = {
+    "nvptx": ["--target=nvptx64-nvidia-cuda", "--cuda-feature=+ptx63"],
+    "amdgpu": ["--target=amdgcn-amd-amdhsa", "-Xclang", "-mcode-object-version=none"],
+}
 
 
 @cache
@@ -39,3 +45,21 @@ def cuobjdump(option: str, program: str | Path) -> str:
 def nvcc(architecture: str) -> list[str]:
     toolkit = find_cuda()
     return [toolkit.tool("nvcc"), "-O3", "-w", f"-arch={architecture}", f"-L{toolkit.libraries}"]
+
+
+def openmp_device_runtimes() -> Path:
+    """A directory with LLVM's OpenMP runtimes for GPUs, which Debian has only as source."""
+    major = find_toolchain().major
+
+    def build(out: Path) -> None:
+        wanted = ["*/openmp/device/*", "*/offload/include/*", "*/libc/shared/*", "*/libc/src/__support/macros/*"]
+        unpack(f"llvm-toolchain-{major}", out, only=[*wanted, "*/llvm/include/llvm/Frontend/OpenMP/*"])
+        flags = ["-O3", "-std=c++17", "-c", "-flto", "-w", "-fvisibility=hidden", "-nogpulib", "-nostdlibinc"]
+        flags += ["-fno-rtti", "-fno-exceptions", "-fconvergent-functions", "-DSHARED_SCRATCHPAD_SIZE=512"]
+        flags += ["-fno-slp-vectorize", "-Iopenmp/device/include", "-Ilibc", "-Ioffload/include"]
+        sources = sorted(out.glob("openmp/device/src/*.cpp"))
+        for name, target in _DEVICE_TARGETS.items():
+            run(*tool("clang++"), *flags, *target, *sources, cwd=out)
+            run(*tool("llvm-link"), *sorted(out.glob("*.o")), "-o", out / f"libomptarget-{name}.bc")
+
+    return once(f"openmp-device-runtimes-{major}", build)

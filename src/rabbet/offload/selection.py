@@ -72,7 +72,8 @@ class Selection:
         for at, item in enumerate(self._loaded):
             if unit := self._units.get(at):
                 tag = digest(unit.host, at).hex()[:16]
-                tasks.append(Task(partial(detach_from_object, unit.host, tag, set(earlier)), "read", unit.name))
+                call = partial(detach_from_object, unit.host, tag, set(earlier))
+                tasks.append(Task(call, "read", unit.name, takes_toolchain=True))
             elif tasks and not item.is_bitcode:
                 earlier |= _symbols_of_object(item)[0]
         hosts, lists = zip(*(yield from self._session.gather(tasks)), strict=True)

@@ -1,15 +1,13 @@
 """Finding ROCm."""
 
 import os
-from collections.abc import Sequence
 
 from rabbet.arch import HOST_TRIPLE
 
 
-def find_rocm(clang_arguments: Sequence[str] = ()) -> str:
+def find_rocm() -> str:
     """The prefix that has HIP's headers. Empty if there is none."""
-    named = [word.partition("=")[2] for word in clang_arguments if word.startswith(("--rocm-path=", "--hip-path="))]
-    prefixes = filter(None, (*named[-1:], os.environ.get("ROCM_PATH"), "/opt/rocm", "/usr"))
+    prefixes = filter(None, (os.environ.get("ROCM_PATH"), "/opt/rocm", "/usr"))
     return next((each for each in prefixes if os.path.exists(os.path.join(each, "include/hip/hip_runtime.h"))), "")
 
 

@@ -27,7 +27,7 @@ _IN_THE_IR = re.compile(
 )
 _DEPENDENCIES = re.compile(r"-M(M?D|P|[FTQ].*)")
 _FOR_THE_LINKER = re.compile(
-    r"-[lL].*|-Wl,.*|-Xlinker|-u|-z|-shared|-rdynamic|--?(rtlib|unwindlib)=.*|-fuse-ld=.*|--(offload|hip)-link"
+    r"-[lL].*|-Wl,.*|-Xlinker|-u|-z|-shared|-rdynamic|-no-hip-rt|--?(rtlib|unwindlib)=.*|-fuse-ld=.*|--(offload|hip)-link"
 )
 _READ_ELSEWHERE = ("-x", "--cuda-path=", "--cuda-include-ptx=", "--no-cuda-include-ptx=")
 _TARGET = re.compile(r"--(?:offload|cuda-gpu)-arch=(.*)")
@@ -102,7 +102,7 @@ def read_compilation(arguments: list[str]) -> Compilation:
             dependencies += words
         elif _IN_THE_IR.fullmatch(flag):
             flags += words
-        elif not (flag in languages or _is_read_elsewhere(flag) or (is_linking and _is_for_the_link(flag))):
+        elif not (flag in languages or _is_read_elsewhere(flag) or _is_for_the_link(flag)):
             unknown.append(" ".join(words))
     if level == "0":
         raise HandOver

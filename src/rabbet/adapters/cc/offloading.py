@@ -1,6 +1,7 @@
 """CUDA and HIP through `rabbet-cc`: objects that carry their IR, and the link that optimizes those together."""
 
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -30,12 +31,12 @@ from rabbet.offload.units import with_toolkit_of
 from rabbet.system.errors import HandOver, RabbetError, RabbetWarning
 from rabbet.system.files import write_file
 from rabbet.tasks.session import Session, SessionOptions
-from rabbet.toolchain.jobs import read_jobs, split_output
-from rabbet.toolchain.rocm import find_rocm, hip_runtime_in
+from rabbet.toolchain.jobs import Job, read_jobs, split_output
 from rabbet.toolchain.spawning import Started
 from rabbet.toolchain.tools import Toolchain
 
 _LLD = "-fuse-ld=lld"
+_HIP_RUNTIME = re.compile(r"-L.*|-lamdhip64|.*/libamdhip64\.so")
 
 
 def run_offloading(
@@ -87,11 +88,12 @@ def _link(
     if other := next((word for word in arguments if word.startswith(("-fuse-ld=", "--ld-path=")) and word != _LLD), ""):
         raise HandOver(f"objects are optimized together only with lld, and the command has {other}")
     plain = [*without_device_link(arguments), _LLD, f"--ld-path={session.toolchain.tool('ld.lld')}"]
-    if "--hip-link" in arguments and {"-no-hip-rt", "-nostdlib"}.isdisjoint(arguments):
-        plain.append(hip_runtime_in(find_rocm(arguments)) or "-lamdhip64")
-    with Started([*clang, "-###", "-Qunused-arguments", *plain], path=session.toolchain.tool("clang")) as driver:
-        jobs, said = read_jobs(driver.finish()[2])
-    if len(jobs) != 1 or "error:" in said:
+    if "--hip-link" in arguments:
+        # It also brings HIP's runtime, from wherever clang has found ROCm.
+        last = [word for job in _jobs_of(clang, arguments, session)[-1:] for word in job]
+        plain += [word for word in last if _HIP_RUNTIME.fullmatch(word) and word not in arguments]
+    jobs = _jobs_of(clang, plain, session)
+    if len(jobs) != 1:
         raise HandOver("the command compiles other sources too" if jobs[1:] else "")
     linker_arguments, output = split_output(jobs[0])
     selection = Selection(linker_arguments, {}, scratch, session)
@@ -109,6 +111,13 @@ def _link(
     if run.messages:
         print(run.messages, file=sys.stderr)
     statistics.more = built.report.as_json()
+
+
+def _jobs_of(clang: list[str], arguments: list[str], session: Session) -> list[Job]:
+    """None if the driver finds fault with the command."""
+    with Started([*clang, "-###", "-Qunused-arguments", *arguments], path=session.toolchain.tool("clang")) as driver:
+        jobs, said = read_jobs(driver.finish()[2])
+    return [] if "error:" in said else jobs
 
 
 @contextmanager

@@ -130,14 +130,25 @@ def arguments_of(device: Module, kernel: Function) -> list[Argument]:
         elif passed_type(kernel, index):
             arguments.append(Argument(position, ArgumentKind.OTHER, 0, None, name))
         else:
-            holds = _type_within(parameter) if first and parameter.type.spelling == "i64" else ""
+            holds = (
+                _type_within(parameter, _in_regions(device, kernel, name))
+                if first and parameter.type.spelling == "i64"
+                else ""
+            )
             arguments.append(Argument(position, *_sort_of(device, parameter.type), None, name, holds))
     return arguments
 
 
-def _type_within(word: Value) -> str:
+def _in_regions(device: Module, kernel: Function, name: str) -> list[Value]:
+    """On a GPU, a parallel region gets its arguments through memory, but they keep their names."""
+    start = f"{kernel.name}_"
+    regions = (each for each in device.defined_functions() if each.name.startswith(start)) if is_gpu(device) else ()
+    return [parameter for region in regions for parameter in region.parameters() if name and parameter.name == name]
+
+
+def _type_within(word: Value, namesakes: list[Value]) -> str:
     """Guess, for the report, what type an i64 holds, by its casts here and in outlined regions."""
-    pending, types = [word], set()
+    pending, types = [word, *namesakes], set()
     for value in pending:
         for user in map(Instruction, value.users()):
             if user.opcode in (Op.TRUNCATE, Op.BIT_CAST, Op.ZERO_EXTEND, Op.AND) and user not in pending:

@@ -2,15 +2,19 @@
 
 from collections.abc import Collection
 
+from rabbet.codegen.backend import LibraryBackend
+from rabbet.codegen.levels import LEVELS
 from rabbet.llvm.context import Context
 from rabbet.llvm.instructions import append_block
 from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.module import STRUCTOR_LISTS, Module
-from rabbet.llvm.target import TargetMachine
 from rabbet.llvm.values import Function, Global, Linkage, Value, Visibility
+from rabbet.toolchain.tools import Toolchain
 
 
-def detach_from_object(bitcode: bytes, tag: str, defined_earlier: Collection[str]) -> tuple[bytes, bytes]:
+def detach_from_object(
+    bitcode: bytes, tag: str, defined_earlier: Collection[str], toolchain: Toolchain
+) -> tuple[bytes, bytes]:
     """Returns the host without its lists of constructors and destructors, and an object with those, if it has any.
 
     `tag` is this host's alone. Its weak definitions give way to those of the native objects that come earlier.
@@ -27,7 +31,7 @@ def detach_from_object(bitcode: bytes, tag: str, defined_earlier: Collection[str
             _move_list(table, host, lists, tag)
         if not lists.variables():
             return host.to_bitcode(), b""
-        return host.to_bitcode(), TargetMachine.shared(lists, level=0).emit_object()
+        return host.to_bitcode(), LibraryBackend(LEVELS["0"]).generate(lists, toolchain)
 
 
 def _move_list(table: Global, host: Module, lists: Module, tag: str) -> None:

@@ -94,7 +94,7 @@ def _plan(kernels: list[Kernel], heap: Allocations, reports: Reports, budget: in
         if is_openmp(kernel.name):
             # The template shows better which types its arguments hold.
             pairs = zip(kernel.arguments, arguments_of(*kernel.templates[0]), strict=True)
-            kernel.arguments = [argument._replace(holds=seen.holds) for argument, seen in pairs]
+            kernel.arguments = [argument._replace(holds=seen.holds or argument.holds) for argument, seen in pairs]
         summary = KernelSummary(kernel.templates, kernel.arguments, first_parameter(kernel.name))
         findings = [summary.facts_at(launch, heap) for launch in kernel.launches]
         kernel.checks = {number: finding.check for number, finding in enumerate(findings) if finding.check}
