@@ -16,6 +16,7 @@ from benchmarks.giants import Giants
 from benchmarks.linking import Linking
 from benchmarks.offloading import Offloading
 from benchmarks.optimizing import Optimizing
+from benchmarks.polybench import PolyBench
 from benchmarks.prefetching import Prefetching
 from benchmarks.running import Running
 from benchmarks.sharing import Sharing
@@ -72,6 +73,8 @@ BENCHMARKS = {
     "cuda": (Offloading, Offloading.cuda),
     "gpu": (Offloading, Offloading.gpu),
     "openmp": (Offloading, Offloading.openmp),
+    "polybench-cuda": (PolyBench, PolyBench.machine_code),
+    "polybench-openmp": (PolyBench, PolyBench.on_host),
 }
 
 
@@ -96,9 +99,10 @@ def main() -> None:
 
 
 def _formatted(row: Row) -> str:
-    ratio, digits = row.peer / row.ours, 2 if row.unit == "s" else 0
+    ratio, digits = row.ours and row.peer / row.ours, 2 if row.unit == "s" else 0
+    shown = f"{ratio:.{3 if ratio < 1.1 else 2}f}" if row.ours else "-"
     ours, peer = (f"{value:,.{digits}f} {row.unit}" for value in (row.ours, row.peer))
-    return f"| {row.what} | {ours} | {row.peer_name} | {peer} | {ratio:.{3 if ratio < 1.1 else 2}f} |"
+    return f"| {row.what} | {ours} | {row.peer_name} | {peer} | {shown} |"
 
 
 if __name__ == "__main__":

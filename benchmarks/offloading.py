@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 from benchmarks.bench import RABBET, Bench, Row
 from benchmarks.measure import Command, interleaved, seconds, spread
+from benchmarks.sass import Code, machine_code
 from programs import run, tool
-from programs.gpu import clang_for_cuda, cuobjdump, gpu_architecture, nvcc
+from programs.gpu import clang_for_cuda, gpu_architecture, nvcc
 from rabbet.arch import HOST_TRIPLE
 from rabbet.toolchain.discovery import find_toolchain
 
@@ -22,13 +23,6 @@ SOURCES = Path(__file__).parent / "kernels"
 KERNELS = ("gemm", "jacobi", "heat", "convolution", "reduction", "matrix_vector", "broadcast", "axpy", "row_sums")
 CUDA_KERNELS = (*KERNELS, "tiled_gemm", "recurrences")
 _PEER = "clang -O3"
-
-
-class Code(NamedTuple):
-    instructions: int
-    loads: int
-    """From global memory, in the innermost loops."""
-    registers: int
 
 
 class Measured(NamedTuple):
@@ -68,8 +62,10 @@ class Offloading(Bench):
     def cuda(self) -> Iterator[Row]:
         stock = clang_for_cuda("sm_80", self.scratch, SOURCES / "suite.cu")
         yield self._build("CUDA", SOURCES / "suite.cu", "sm_80", stock)
-        ours, theirs = _machine_code(self.ours), _machine_code(self.theirs)
-        for name, unit in zip(Code._fields, ("SASS instructions", "loads in inner loops", "registers"), strict=True):
+        ours, theirs = machine_code(self.ours), machine_code(self.theirs)
+        for name, unit in zip(
+            Code._fields[:3], ("SASS instructions", "loads in inner loops", "registers"), strict=True
+        ):
             pairs = {
                 kernel: (getattr(code, name), getattr(theirs[symbol], name))
                 for kernel in CUDA_KERNELS
@@ -120,26 +116,6 @@ def _measured_by(program: Path) -> dict[str, Measured]:
 def _beside_both(what: str, times: list[float]) -> list[Row]:
     ours, by_clang, by_nvcc = times
     return [Row(what, ours, _PEER, by_clang, "µs"), Row(what, ours, "nvcc -O3", by_nvcc, "µs")]
-
-
-def _machine_code(program: Path) -> dict[str, Code]:
-    usage = cuobjdump("--dump-resource-usage", program)
-    registers = dict(re.findall(r"Function (\S+):\s+REG:(\d+)", usage))
-    _, *parts = re.split(r"Function : (\S+)", cuobjdump("--dump-sass", program))
-    found = {}
-    for symbol, text in zip(parts[::2], parts[1::2], strict=True):
-        listed = {int(at, 16): line for at, line in re.findall(r"/\*([0-9a-f]{4,})\*/\s+([^;]+);", text)}
-        # A kernel is padded with these.
-        code = {at: line for at, line in listed.items() if line.strip() not in ("NOP", f"BRA {at:#x}")}
-        found[symbol] = Code(len(code), _loads_in_inner_loops(code), int(registers[symbol]))
-    return found
-
-
-def _loads_in_inner_loops(code: dict[int, str]) -> int:
-    targets = {at: int(found[1], 16) for at, line in code.items() if (found := re.search(r"BRA.* (0x\w+)", line))}
-    loops = [range(start, end + 1) for end, start in targets.items() if start <= end]
-    inner = [loop for loop in loops if not any(o != loop and o.start in loop and o[-1] in loop for o in loops)]
-    return sum("LDG" in line and any(at in loop for loop in inner) for at, line in code.items())
 
 
 def _fat_binary_size(program: Path) -> float:

@@ -57,7 +57,7 @@ def emit(name, source, *flags, number=0, registered=True):
 def stand_in():
     """What a program links with in the place of CUDA's runtime and driver."""
     if not Path("runtime.o").exists():
-        llvm("clang", "-c", "-fPIC", HERE / "cpu_runtime.c", "-o", "runtime.o")
+        llvm("clang", "-c", "-fPIC", "-fno-math-errno", HERE / "cpu_runtime.c", "-o", "runtime.o")
         llvm("clang", "-shared", "-fPIC", HERE / "cpu_driver.c", "-Wl,-soname,libcuda.so.1", "-o", "libcuda.so.1")
     return ["runtime.o", "libcuda.so.1", "-Wl,-rpath=.", "-Wl,--export-dynamic-symbol=cpu.*"]
 
@@ -128,6 +128,7 @@ def _retargeted(text):
     text = re.sub(r'(?m)^target .*|ptx_kernel | dso_local|"(target-cpu|target-features)"="[^"]*"| immarg', "", text)
     # Its attributes would be lost on an ordinary function, and none is needed.
     text = re.sub(r"(?m)^(declare .*@llvm\.nvvm\..*\)) #\d+", r"\1", text).replace("@llvm.nvvm.", "@cpu.")
+    text = text.replace("@__nvvm_reflect", "@cpu.reflect")
     return "\n".join([text, *thunks])
 
 

@@ -1,6 +1,6 @@
 // The 15 problems of PolyBench/GPU, written from their mathematics in that suite's plain style: a thread for each
 // element of the result, which it sums in memory. Matrices are square, and sizes are arguments of the kernels.
-// With -DFIXED the host knows the sizes. Otherwise it divides them by its first argument.
+// With -DFIXED the host knows the sizes. Otherwise it divides them by its first argument, as it does by N with -DFIXED=N.
 #include "timing.cuh"
 
 #define X (int)(blockIdx.x * blockDim.x + threadIdx.x)
@@ -363,7 +363,7 @@ void run(int n) {
 
 int main(int argc, char **argv) {
 #ifdef FIXED
-    const int divisor = 1;
+    const int divisor = FIXED;
 #else
     const int divisor = argc > 1 ? atoi(argv[1]) : 1;
 #endif

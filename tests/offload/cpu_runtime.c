@@ -25,6 +25,11 @@ static __thread dim3 thread, block;
     unsigned name##_z(void) __asm__("cpu.read.ptx.sreg." #name ".z"); unsigned name##_z(void) { return value.z; }
 READ(tid, thread) READ(ctaid, block) READ(ntid, running.block) READ(nctaid, running.grid)
 
+#define ROOT(name, symbol) float name(float) __asm__("cpu.sqrt." symbol); float name(float x) { return __builtin_sqrtf(x); }
+ROOT(root, "rn.f") ROOT(flushed_root, "rn.ftz.f") ROOT(rough_root, "approx.f") ROOT(rough_flushed_root, "approx.ftz.f")
+int reflect(void) __asm__("cpu.reflect");
+int reflect(void) { return 0; }
+
 void synchronize(void) __asm__("cpu.barrier.cta.sync.aligned.all");
 void synchronize(void) { pthread_barrier_wait(&barrier); }
 

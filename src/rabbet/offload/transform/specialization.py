@@ -9,12 +9,14 @@ from rabbet.llvm.ir_builder import Builder
 from rabbet.llvm.module import Module
 from rabbet.llvm.types import TypeKind
 from rabbet.llvm.values import Function, Value
-from rabbet.offload.abi.call_tree import CallTree, passed_on
+from rabbet.offload.abi.call_tree import CallTree, outlined_tree, passed_on
+from rabbet.offload.abi.kernels import is_gpu
 from rabbet.offload.abi.runtime_calls import Fork
 from rabbet.offload.analysis.launch_facts import dimension_reads
 from rabbet.offload.analysis.launches import MOST_THREADS
 from rabbet.offload.analysis.plan import Fact, FactKind, Facts
 from rabbet.offload.transform.host_simplification import TIDY
+from rabbet.offload.transform.interleaved_sums import interleave_sums
 from rabbet.offload.transform.templates import own_forks
 
 _FOLD = f"sccp,{TIDY},adce"
@@ -33,8 +35,10 @@ def specialize(device: Module, kernel: Function, first: int, facts: Facts) -> No
         _fix_dimensions(device, kernel, facts)
     _fold(device, kernel)
     tree = CallTree(kernel)
-    for number in {first + index for about, index, _ in facts if about is FactKind.NOALIAS}:
+    for number in (marked := {first + index for about, index, _ in facts if about is FactKind.NOALIAS}):
         _mark_noalias(tree, kernel, kernel.parameters()[number], number)
+    for function in outlined_tree(kernel) if marked and not is_gpu(device) else ():
+        interleave_sums(device, function)
 
 
 def without_parameters(device: Module, kernel: Function, numbers: Collection[int]) -> Function:
