@@ -109,6 +109,7 @@ def like_stock(toolchain, *sources, suffix="c", **options):
 
 def kernels_in(text):
     """Each kernel's parameters, as they are spelled."""
+    text = re.sub(r" initializes\(.*?\)\)", "", text)
     found = re.findall(r"(?m)^define [^@]*_kernel void @([\w$]+)\((.*)\)[^)]*#\d+", text)
     return {name: re.split(r", (?![^(]*\))", listed) if listed else [] for name, listed in found}
 

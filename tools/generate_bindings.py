@@ -69,6 +69,7 @@ CONSTANTS = (
     """FUNCTION_INDEX=AttributeFunctionIndex RETURN_INDEX=AttributeReturnIndex GLOBAL_UNNAMED_ADDR=GlobalUnnamedAddr
     NO_DEDUPLICATE=NoDeduplicateComdatSelectionKind TAIL=TailCallKindTail MUST_TAIL=TailCallKindMustTail
     FLAG_OVERRIDE=ModuleFlagBehaviorOverride MONOTONIC=AtomicOrderingMonotonic INT_EQ=IntEQ INT_NE=IntNE
+    SEQUENTIALLY_CONSISTENT=AtomicOrderingSequentiallyConsistent
     INT_SLT=IntSLT REAL_EQ=RealOEQ REAL_NE=RealUNE RETURN_STATUS=ReturnStatusAction SEVERITY_ERROR=DSError
     SEVERITY_WARNING=DSWarning DI_SUBPROGRAM=DISubprogramMetadataKind DI_LEXICAL_BLOCK=DILexicalBlockMetadataKind
     DI_LEXICAL_BLOCK_FILE=DILexicalBlockFileMetadataKind RELOC_STATIC=RelocStatic RELOC_PIC=RelocPIC

@@ -82,6 +82,13 @@ BODIES = {
     "{ out[0] = *(volatile int *)in; }": ([], "volatile"),
     "{ if (!THREAD) out[0] = __atomic_load_n(in, __ATOMIC_RELAXED); }": ([], "may signal"),
     "{ __atomic_store_n(out, *in, __ATOMIC_RELEASE); }": ([], "may signal"),
+    "{ __atomic_fetch_add(out, *in, __ATOMIC_RELEASE); }": ([], "may signal"),
+    "{ __device__ static int ready; *out = *in; __atomic_fetch_add(&ready, 1, __ATOMIC_SEQ_CST); }": (
+        ["in"],
+        "threads",
+    ),
+    "{ const int *both[] = {in, out}; out[0] = *both[address & 1]; }": (["in", "out"], ""),
+    "{ const int *both[] = {in, saved}; out[0] = *both[address & 1]; }": ([], "loads from memory"),
     "{ out[0] = *in; __atomic_thread_fence(__ATOMIC_SEQ_CST); }": ([], "fence"),
     '{ out[0] = *in; asm volatile("" ::: "memory"); }': ([], "inline assembly"),
     "{ out[THREAD] = in[THREAD]; __syncthreads(); out[0] = 9; __syncthreads(); out[4 + THREAD] = out[THREAD]; }": (
@@ -183,6 +190,18 @@ def test_a_check_at_the_launch_chooses_the_fast_version(whole_program, monkeypat
     fast = {launch.fast_version for launch in report.launches}
     assert {name for name, listed in kernels_in(device).items() if "noalias" in str(listed)} == fast
     assert dict(zip(CALLS, (name in fast for name in launched()), strict=True)) == CALLS
+
+
+@pytest.mark.parametrize("index", ["-(long)flag", "(signed char)code"])
+def test_an_index_that_a_cast_makes_negative_may_go_back(index, monkeypatch):
+    monkeypatch.setattr("offloading.gpu_architecture", lambda: None)
+    report, _ = optimized(f"""
+        __global__ void k(int *out, const int *in, bool flag, int code) {{ out[255] = 3, out[0] = in[{index}]; }}
+        int main(int argc, char **) {{
+            int *a = filled(1), *b = filled(2);
+            k<<<1, 1>>>(a, (int *)hidden(a + 256), argc, 254 + argc), show(a, 2);
+        }}""")
+    assert launched() == [report.launches[0].version] != [report.launches[0].fast_version or report.launches[0].version]
 
 
 def test_no_check_for_a_kernel_that_names_a_variable():

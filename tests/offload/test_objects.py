@@ -1,6 +1,7 @@
 """Separate compilation: objects that carry their IR, archives of them, and -fgpu-rdc."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -231,3 +232,66 @@ def test_openmp_for_several_gpus_and_the_host_in_one_program():
         symbols = llvm("llvm-nm", f"temps/device.{image}").decode()
         assert (f"{launch.version}_kernel_environment" in symbols, " U " in symbols) == (True, False)
     assert behaviour("app")[1].startswith(b"9 30 51 22 ")
+
+
+def test_a_source_without_contraction_is_not_fused_for_anothers_sake():
+    kernel = '__global__ void {0}(float *a) {{ *a = a[1] * a[2] + a[3]; printf("a fast path"); }}'
+    kernel += "void run_{0}(float *a) {{ {0}<<<1, 1>>>(a); }}"
+    exact = "#include <cstdio>\n" + kernel.format("exact")
+    for rdc in (False, True):
+        objects = [compiled("exact.cu", exact, gpu_rdc=rdc, source_flags=["-ffp-contract=off"])]
+        objects.append(compiled("loose.cu", exact.replace("exact", "loose"), gpu_rdc=rdc))
+        build(objects, "a.so", shared=True)
+        kernels = cuobjdump("-sass", "a.so").split("Function : _Z5")[1:]
+        assert {(kernel[:5], "FFMA" in kernel) for kernel in kernels} == {("exact", False), ("loose", True)}
+
+
+@pytest.mark.parametrize("from_objects", [False, True])
+def test_a_program_can_replace_a_function_that_a_librarys_other_file_calls(from_objects):
+    sources = {
+        "a.cu": "int hook(); __global__ void k() {} int call() { return hook(); }",
+        "b.cu": "int hook() { return 1; }",
+    }
+    inputs = [compiled(*each) if from_objects else write(*each) for each in sources.items()]
+    build(inputs, "liba.so", shared=True, offload_arch="sm_80")
+    llvm("clang++", write("m.cpp", "int call(); int hook() { return 2; } int main() { return call(); }"), "./liba.so")
+    assert behaviour("a.out")[0] == 2
+
+
+def test_a_table_that_joining_would_reorder_is_linked_as_it_is():
+    entry = '__attribute__((used, section("table"))) static int entry = {};'.format
+    main = 'extern "C" int __start_table[]; int main() { return __start_table[1]; } __global__ void k() {}'
+    llvm("clang", "-c", write("second.c", entry(2)))
+    objects = [compiled("first.cu", entry(1) + main), "second.o", compiled("third.cu", entry(3))]
+    with pytest.warns(rabbet.RabbetWarning, match="section table would change its place"):
+        build(objects, "app")
+    assert behaviour("app")[0] == 2
+
+
+@needs_openmp
+def test_a_makefiles_flags_and_openmp_on_the_host():
+    write("a.h", "#define COUNT 7")
+    loop = '#include <a.h>\nint count() { int n = 0; _Pragma("omp parallel for reduction(+: n)")'
+    loop += "for (int i = 0; i < COUNT; i++) n++; return n; }"
+    flags = "--offload-arch=sm_80", "-fopenmp"
+    assert (
+        cli("offload", "build", "-c", write("u.cpp", loop), "-o", "u.o", *flags, "-isystem", ".", "-MD").returncode == 0
+    )
+    assert (Path("u.d").read_text().startswith("u.o: u.cpp"), "a.h" in Path("u.d").read_text()) == (True, True)
+    main = write("k.cu", "__global__ void k() {} int count(); int main() { return count(); }")
+    assert cli("offload", "build", main, "u.o", "-o", "app", *flags, "-Wl,--dependency-file=app.d").returncode == 0
+    rule = Path("app.d").read_text().partition("\n\n")[0].replace("\\\n", "").split()
+    assert (behaviour("app")[0], rule[0], {"k.cu", "u.o"} <= set(rule), all(map(os.path.exists, rule[1:]))) == (
+        7,
+        "app:",
+        True,
+        True,
+    )
+
+
+def test_one_source_may_be_compiled_twice():
+    source = write("twice.hip", HIP_TEMPLATE + "[[gnu::destructor]] static void last() { own<<<1, 3>>>(0); }")
+    for output in ("first.o", "second.o"):
+        build(source, output, offload_arch="gfx90a", compile_only=True)
+    build([write("main.c", "int main(void) {}"), "first.o", "second.o", hip_stand_in()], "app")
+    assert behaviour("app") == (0, b"3 threads: gfx90a\n" * 2)

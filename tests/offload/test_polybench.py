@@ -58,6 +58,7 @@ SUMS = {
     "float sum = out[j]; for (int k = 0; k < m; k++) sum += in[k] / 3; out[j + 1] = sum;": False,
     "float sum = 0; for (int k = 0; k < m; k++) sum += out[k] / 9; out[j] = sum + *in;": False,
     "for (int k = 0; k < j; k++) out[j] += in[k];": False,
+    'float s = 0; _Pragma("omp simd reduction(+: s)") for (int k = 0; k < n; k++) s += in[k + j]; out[j] = s;': False,
 }
 
 

@@ -112,6 +112,10 @@ def test_messages_are_clangs_and_an_unknown_flag_leaves_the_work_to_it():
     done = clang(*compile_, write("wrong.cu", "void f() { g(); }"))
     assert (done.returncode, "rabbet" in done.stderr, os.path.exists("wrong.o")) == (1, False, False)
 
+    large = write("large.cu", "void use(char *); void f() { char bytes[999]; use(bytes); }")
+    done = clang(*compile_, "-Werror", "-Wframe-larger-than=100", large, "-olarge.o")
+    assert (done.returncode, "error: stack frame size" in done.stderr, os.path.exists("large.o")) == (1, True, False)
+
     done = clang(*compile_, "-fstack-usage", "kernels.cu")
     assert (done.returncode, "-fstack-usage is not known" in done.stderr, os.path.exists("kernels.su")) == (
         0,
@@ -123,8 +127,8 @@ def test_messages_are_clangs_and_an_unknown_flag_leaves_the_work_to_it():
 
 def test_a_link_with_clangs_own_relocatable_object_is_clangs():
     compile_ = "--offload-arch=sm_80", "-c", "-fgpu-rdc"
-    assert [clang(*compile_, *each).returncode for each in (["-O0", "kernels.cu"], ["-O2", "main.cu"])] == [0, 0]
+    assert [clang(*compile_, *each).returncode for each in (["-O2", "kernels.cu"], ["-O0", "main.cu"])] == [0, 0]
     toolkit = [f"--cuda-path={find_cuda().prefix}", f"-L{find_cuda().libraries}", "-lcudart_static"]
     done = clang("--offload-link", "main.o", "kernels.o", *toolkit, "-o", "app")
-    assert (done.returncode, "kernels.o has device code that is not linked yet" in done.stderr) == (0, True)
+    assert (done.returncode, "main.o has device code that is not linked yet" in done.stderr) == (0, True)
     assert ("_Z3addPiPKii" in cuobjdump("--dump-resource-usage", "app"), behaviour("app")) == (True, RAN)

@@ -18,6 +18,7 @@ pytestmark = pytest.mark.usefixtures("mandatory_offloading")
 def test_libdevice_and_cub_have_assembly_that_touches_no_memory():
     source = """
         #include <cub/block/block_reduce.cuh>
+        #include <cuda_fp16.h>
         #include <cub/warp/warp_scan.cuh>
         __global__ void wave(double *out, const double *in) { out[threadIdx.x] = sin(*in) * tan(in[1]) + pow(*in, 9); }
         __global__ void total(double *out, const double *in) {
@@ -31,14 +32,19 @@ def test_libdevice_and_cub_have_assembly_that_touches_no_memory():
             cub::WarpScan<int>(space).InclusiveSum(in[threadIdx.x], sum);
             out[threadIdx.x] = sum;
         }
+        __global__ void halves(double *out, const double *in) { *out = __half2float(hexp(__float2half(*in))); }
+        __global__ void says(double *out, const double *in) { if ((*out = *in) < 0) printf("%g\\n", *in); }
+        __global__ void spells(double *out, const double *in) { *out = *in, printf("%-9s\\n", *(char **)in); }
         int main() {
             double *a, *b;
             cudaMalloc(&a, 9999), cudaMalloc(&b, 9999);
             wave<<<1, 32>>>(a, b), total<<<2, 128>>>(a, b), scan<<<1, 32>>>((int *)a, (int *)b);
+            halves<<<1, 1>>>(a, b), says<<<1, 1>>>(a, b), spells<<<1, 1>>>(a, b);
             wave<<<1, 32>>>(a, a + 32), total<<<2, 128>>>(a, a + 2);
         }"""
-    launches = build(write("a.cu", source), "a", offload_arch="sm_80").report.launches
-    assert [each.noalias for each in launches] == [["out", "in"]] * 3 + [[]] * 2, [each.obstacles for each in launches]
+    launches, general, *_ = build(write("a.cu", source), "a", offload_arch="sm_80").report
+    assert not general
+    assert [each.noalias for each in launches] == [["out", "in"]] * 5 + [[]] * 3, [each.obstacles for each in launches]
 
 
 @needs_openmp
@@ -62,6 +68,22 @@ def test_a_reduction_costs_only_its_own_variable(toolchain, type_, operator):
     }}"""
     apart, same = like_stock(toolchain, source).launches
     assert (sorted(apart.noalias), same.noalias, same.fast_version) == (["in", "out"], [], None)
+
+
+@needs_openmp
+def test_what_the_runtime_and_other_functions_do_with_a_pointer(toolchain):
+    loop = '_Pragma("omp parallel for {}") for (int i = 0; i < 40; i++) {{ a[i] = b[i]; {} }}'.format
+    bodies = {
+        loop("schedule(dynamic)", ""): ["a", "b"],
+        loop("reduction(+: z)", "z += z * 0 + b[i];"): ["a", "b"],
+        "a[0] = b[2]; omp_get_schedule((omp_sched_t *)b + 3, b + 2); a[1] = b[2];": [],
+        "a[0] = b[2]; abort_or_bump(b); a[1] = b[2];": [],
+    }
+    source = "__attribute__((weak)) void abort_or_bump(int *p) { p[2]++; }\n"
+    source += "int main(void) { int *a = filled(1), *b = filled(2);\n"
+    for body in bodies:
+        source += f"#pragma omp target map(a[0:64], b[0:64])\n{{ _Complex float z = 0; {body} }}\nshow(a);\n"
+    assert [sorted(launch.noalias) for launch in like_stock(toolchain, source + "}").launches] == list(bodies.values())
 
 
 @needs_openmp

@@ -70,6 +70,8 @@ def _build(argv: Sequence[str]) -> None:
     parser.add_argument("--no-cache", action="store_true", help="neither read nor write the cache")
     add_link_options(parser)
     add_source_options(parser)
+    remaining = iter(argv)
+    argv = [word + next(remaining, "") if word in ("-isystem", "-MF", "-MT", "-MQ") else word for word in remaining]
     for_clang = [argument for argument in argv if SOURCE_FLAGS.fullmatch(argument)]
     options, inputs = parse_with_inputs(parser, [argument for argument in argv if argument not in for_clang])
     wants_report = vars(options).pop("report")

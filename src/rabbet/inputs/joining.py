@@ -23,13 +23,13 @@ _KEPT, _ORDER = "rabbet.kept", "rabbet.order"
 _DROPPABLE = {*Linkage.LOCAL, Linkage.AVAILABLE_EXTERNALLY}
 
 
-def link_members(members: Sequence[NamedModule], as_text: bool) -> bytes:
+def link_members(members: Sequence[NamedModule], as_text: bool, *, keeps_exports_replaceable: bool = False) -> bytes:
     with Context() as context:
-        joined = _join(context, members)
+        joined = _join(context, members, keeps_exports_replaceable=keeps_exports_replaceable)
         return joined.to_text().encode("utf-8", "surrogateescape") if as_text else joined.to_bitcode()
 
 
-def _join(context: Context, members: Sequence[NamedModule]) -> Module:
+def _join(context: Context, members: Sequence[NamedModule], *, keeps_exports_replaceable: bool) -> Module:
     modules = [_read(context, member) for member in members]
     if len(modules) == 1:
         return modules[0]
@@ -37,6 +37,8 @@ def _join(context: Context, members: Sequence[NamedModule]) -> Module:
     _unify_targets(names, modules)
     bitcodes = [member.bitcode for member in members]
     clashes.resolve(names, modules, bitcodes)
+    if keeps_exports_replaceable:
+        preemption.keep_exports_replaceable(modules)
     preemption.keep_references_indirect(modules, bitcodes)
     sections.keep_overridden(names, modules)
     sections.keep_members_apart(names, modules)

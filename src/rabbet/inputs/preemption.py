@@ -30,6 +30,19 @@ def keep_references_indirect(modules: Sequence[Module], bitcodes: Sequence[bytes
             module.extend_used_list(COMPILER_USED, functions)  # A use keeps their addresses significant.
 
 
+def keep_exports_replaceable(modules: Sequence[Module]) -> None:
+    """For a library that is not to be optimized as by LTO: no module may look into another's exports."""
+    odr = (*Linkage.UNDROPPABLE, *Linkage.UNDROPPABLE.values())
+    definitions = (symbol for module in modules for symbol in module.globals() if not symbol.is_declaration)
+    exports = [
+        s.name for s in definitions if s.linkage not in (*Linkage.LOCAL, *odr) and s.visibility == Visibility.DEFAULT
+    ]
+    for module in modules:
+        for symbol in module.find_all(exports):
+            if symbol.is_declaration and not symbol.is_thread_local and _may_be_preempted(symbol):
+                _declare_again(module, symbol)
+
+
 def _may_be_preempted(symbol: Global) -> bool:
     is_visible = symbol.linkage not in Linkage.LOCAL and symbol.visibility == Visibility.DEFAULT
     return is_visible and is_used_by_code(symbol) and not symbol.name.startswith("\1")

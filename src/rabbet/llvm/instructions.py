@@ -9,7 +9,7 @@ from rabbet.llvm.library import Field, counted_string, encode, lib, linked_list,
 from rabbet.llvm.types import Type, TypeKind
 from rabbet.llvm.values import Function, Kind, Value, attribute_kind, enum_attribute
 
-MONOTONIC = enums.MONOTONIC
+MONOTONIC, SEQUENTIALLY_CONSISTENT = enums.MONOTONIC, enums.SEQUENTIALLY_CONSISTENT
 
 
 class Op(LLVMOpcode):

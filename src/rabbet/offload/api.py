@@ -16,6 +16,7 @@ from rabbet.linker.options import Product
 from rabbet.offload.analysis.external_uses import native_files
 from rabbet.offload.analysis.plan import DEFAULT_BUDGET
 from rabbet.offload.analysis.report import Report
+from rabbet.offload.dependencies import DEPENDENCY_FLAGS, flags_for_host
 from rabbet.offload.merged_module import MergedModule
 from rabbet.offload.objects import units_in_file
 from rabbet.offload.platforms.choosing import checked_targets, platform_for
@@ -33,7 +34,7 @@ StrPath = str | os.PathLike[str]
 
 SOURCE_FLAGS = re.compile(
     r"-f(openmp|openmp-version=\d+|fp-contract=\w+|fast-math|wrapv|no-(exceptions|rtti|strict-aliasing|math-errno))"
-    r"|-fPIC|-fvisibility=\w+|-mcode-object-version=\d|-w|-W[\w=+-]+"
+    r"|-isystem.+|-M(M?D|P|[FTQ].+)|-fPIC|-fvisibility=\w+|-mcode-object-version=\d|-w|-W[\w=+-]+"
 )
 """The flags that may be passed on to clang: those whose whole effect is in the IR."""
 _PATHS = ("cuda_path", "save_merged", "save_temps", "stats")
@@ -93,7 +94,11 @@ def run_build(
     if other := next((flag for flag in flags if not SOURCE_FLAGS.fullmatch(flag)), None):
         raise UsageError(f"'{other}' is not among the flags that can be passed to clang; see docs/offload.md")
     options, launch_options = BuildOptions.from_keywords(**keywords), LaunchOptions.from_keywords(**keywords)
-    options = options._replace(sources=options.sources._replace(other_flags=tuple(flags)))
+    dependencies = list(filter(DEPENDENCY_FLAGS.fullmatch, flags))
+    if dependencies and options.product is not Product.OBJECT:
+        raise UsageError(f"{dependencies[0]} goes only with -c")
+    other_flags = tuple(flag for flag in flags if flag not in dependencies)
+    options = options._replace(sources=options.sources._replace(other_flags=other_flags))
     targets, output = checked_targets(as_texts("offload_arch", offload_arch)), as_text("output", output)
     paths = {kind: as_text(kind, keywords[kind]) for kind in _PATHS if keywords[kind] is not None}
     line = LinkLine.from_keywords(sources, _open, **keywords)
@@ -106,9 +111,13 @@ def run_build(
         nullcontext() if temps is None else output_directory(paths["save_temps"]),
         Outputs() as outputs,
     ):
-        setting = Setting(targets, options, session, scratch, bool(gpu_rdc), paths.get("cuda_path"), temps)
-        built = session.wait(_build(line, setting, launch_options))
+        setting = Setting(
+            targets, options, session, scratch, bool(gpu_rdc), paths.get("cuda_path"), temps, output=output
+        )
+        built = session.wait(_build(line, setting, launch_options, flags_for_host(dependencies, output)))
         if path := paths.get("save_merged"):
+            if len(built.sides) < 2:
+                raise UsageError("there is no device code to save as a merged module")
             outputs.write(path, session.wait(_merged(built.sides, path, session)))
         for name, content in (temps or {}).items():
             check_outputs([path := os.path.join(paths["save_temps"], name)], line.paths)
@@ -119,7 +128,7 @@ def run_build(
     return OffloadResult(result_of(output, session.statistics), built.report)
 
 
-def _build(line: LinkLine, setting: Setting, options: LaunchOptions) -> Flow[Built]:
+def _build(line: LinkLine, setting: Setting, options: LaunchOptions, host_flags: Sequence[str]) -> Flow[Built]:
     is_object = setting.options.product is Product.OBJECT
     if is_object and (len(line.inputs) > 1 or line.inputs[0].format is not Format.SOURCE or line.libraries):
         raise UsageError("-c takes one source, and no object or library")
@@ -130,11 +139,13 @@ def _build(line: LinkLine, setting: Setting, options: LaunchOptions) -> Flow[Bui
     first = next((unit for unit in units if unit.devices), None)
     if not setting.targets and (line.code_inputs or not first):
         if not first:
-            raise UsageError("give --offload-arch, like sm_80, gfx90a or " + HOST_TRIPLE)
+            raise UsageError(
+                f"no object has device code as IR, so give --offload-arch, like sm_80, gfx90a or {HOST_TRIPLE}"
+            )
         setting = setting._replace(targets=list(first.devices))
     platform = platform_for(line, with_toolkit_of(first, setting), first.platform if first else "")
     if is_object:
-        return build_object(line.inputs[0], platform, options)
+        return build_object(line.inputs[0], platform, options, host_flags)
     return (build_from_objects if units else build_offloaded)(line, platform, options)
 
 

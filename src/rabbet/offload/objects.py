@@ -9,7 +9,7 @@ import json
 import mmap
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rabbet.offload.units import Unit
 from rabbet.system import archives, elf
@@ -35,6 +35,7 @@ def with_unit(code: bytes, unit: Unit, scratch: str, toolchain: Toolchain) -> by
         "level": unit.level,
         "toolkit": unit.toolkit,
         "with_ptx": list(unit.with_ptx),
+        "may_fuse": unit.may_fuse,
         "targets": list(unit.devices),
         "sizes": list(map(len, sides)),
     }
@@ -62,7 +63,10 @@ def unit_in(name: str, code: bytes) -> Unit | None:
         host, *devices = (content[start:end] for start, end in itertools.pairwise(starts))
         by_target = dict(zip(head["targets"], devices, strict=True))
         return Unit(
-            name, host, by_target, *(head[key] for key in ("platform", "relocatable", "level", "toolkit", "with_ptx"))
+            name,
+            host,
+            by_target,
+            *(head[key] for key in ("platform", "relocatable", "level", "toolkit", "with_ptx", "may_fuse")),
         )
     except (ValueError, LookupError, TypeError, zlib.error):
         raise RabbetError(f"{name}: the IR in it is damaged; compile it again") from None
@@ -70,7 +74,7 @@ def unit_in(name: str, code: bytes) -> Unit | None:
 
 def units_in_file(path: str) -> Iterator[Unit]:
     """Of an object or an archive. Any other file has none."""
-    for name, code in _objects_naming(_SECTION, path):
+    for name, code in _objects_naming([_SECTION], path):
         if unit := unit_in(name, code):
             yield unit
 
@@ -79,20 +83,22 @@ def has_unlinked_device_code(code: bytes) -> bool:
     return any(section.name.startswith(_UNLINKED_DEVICE_CODE) for section in elf.section_table(code))
 
 
-def unlinked_objects_in(path: str) -> Iterator[str]:
-    """The names of those whose device code only clang's link could use."""
-    for name, code in _objects_naming(_UNLINKED_DEVICE_CODE[0], path):
-        if has_unlinked_device_code(code) and not unit_in(name, code):
+def unlinked_objects_in(path: str, *, with_ir: bool = False) -> Iterator[str]:
+    """The names of those whose device code a plain link would leave out. Those that carry IR count only `with_ir`."""
+    for name, code in _objects_naming(_UNLINKED_DEVICE_CODE, path):
+        if has_unlinked_device_code(code) and (with_ir or not unit_in(name, code)):
             yield name
 
 
-def _objects_naming(section: str, path: str) -> list[tuple[str, bytes]]:
+def _objects_naming(sections: Sequence[str], path: str) -> list[tuple[str, bytes]]:
     """Most libraries are large and have no such section, so a search for its name comes first."""
     if not os.path.getsize(path):
         return []
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
         head = image[: elf.HEADER_BYTES]
-        if elf.is_shared_library(head) or (not archives.is_thin(path) and image.find(section.encode()) < 0):
+        if elf.is_shared_library(head) or (
+            not archives.is_thin(path) and all(image.find(each.encode()) < 0 for each in sections)
+        ):
             return []
     if not archives.is_archive(path):
         return [(path, read_file(path))]

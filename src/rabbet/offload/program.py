@@ -28,9 +28,10 @@ from rabbet.offload.sides import (
     split_sides,
 )
 from rabbet.offload.units import Unit, assemble, compile_unit, join_devices
-from rabbet.system.errors import HandOver, RabbetError, UsageError
+from rabbet.system.errors import HandOver, RabbetError, UsageError, warn
 from rabbet.system.files import write_in
 from rabbet.tasks.flows import Flow
+from rabbet.tasks.statistics import Fallback
 from rabbet.tasks.task import Task
 from rabbet.toolchain.tools import Toolchain
 
@@ -77,7 +78,7 @@ def build_offloaded(line: LinkLine, platform: Platform, options: LaunchOptions) 
     hosts = LinkLine.of_modules((yield from platform.embed_devices(program)))
     if platform.temps is not None:
         yield from _compile_hosts(hosts, platform)
-    line = before + hosts + after + LinkLine.of_flags([*platform.runtime_flags, KEEP_ENTRIES])
+    line = before + hosts + after + LinkLine.of_flags([*platform.linker_flags, KEEP_ENTRIES])
     return Built((yield from build_program(line, program.host.name, platform.options, session)), report, sides)
 
 
@@ -88,28 +89,37 @@ def build_from_objects(line: LinkLine, platform: Platform, options: LaunchOption
         raise UsageError("a merged module cannot go with objects from `-c`; give its sources instead")
     if options.whole_program and platform.options.product is Product.SHARED_LIBRARY:
         raise UsageError("a shared library is no whole program; leave out --whole-program, and make kernels static")
+    files = list(filter(None, native_files(line, session.toolchain)))
     units = yield from _units_of(line.code_inputs, platform)
     sources = {write_in(platform.scratch, f"host-{at}.bc", unit.host): unit for at, unit in enumerate(units)}
     line = line.with_code([Input(unit.name, Format.NATIVE, b"", path)] for path, unit in sources.items())
-    line += LinkLine.of_flags(platform.runtime_flags)
+    line += LinkLine.of_flags(platform.linker_flags)
     with Driver(line, platform.options.link, session.toolchain) as driver, link_scratch() as scratch:
+        command = LinkCommand(line, driver, scratch)
         try:
-            selection = Selection(LinkCommand(line, driver, scratch).arguments(), sources, scratch.directory, session)
+            selection = Selection(command.arguments(), sources, scratch.directory, session)
+            if not selection.chosen:
+                raise UsageError("nothing refers to the code in the archives; give the source or the object of `main`")
+            built = yield from join_selection(selection, platform, options, line.flags)
         except HandOver as error:
             reason = scratch.readable(str(error)).removeprefix("lld cannot join the bitcode: ")
-            raise RabbetError(f"cannot link: {reason}") from None
-        if not selection.chosen:
-            raise UsageError("nothing refers to the code in the archives; give the source or the object of `main`")
-        built = yield from join_selection(selection, platform, options, line.flags)
-        linked = session.toolchain.run_for_output("ld.lld", selection.arguments_with(built.content), scratch.printed)
-        return built._replace(content=scratch.output_of(linked))
+            if sources or any(any(unlinked_objects_in(path, with_ir=True)) for path in files):
+                raise RabbetError(f"cannot link: {reason}") from None
+            linked = scratch.output_of(command.run())
+            warn(f"the objects are linked as they are, and not optimized together: {reason}")
+            session.statistics.fallbacks.append(Fallback("the link", reason))
+            return Built(linked, NOTHING_DONE, [])
+        run = session.toolchain.run_for_output("ld.lld", selection.arguments_with(built.content), scratch.printed)
+        linked = scratch.output_of(run)
+        selection.write_dependencies(platform.output)
+        return built._replace(content=linked)
 
 
 def join_selection(
     selection: Selection, platform: Platform, options: LaunchOptions, linker_flags: Sequence[str] = ()
 ) -> Flow[Built]:
     """One object for all the units of a link."""
-    program = yield from assemble((yield from selection.take_units()), platform)
+    program = yield from assemble((yield from selection.take_units()), platform, is_library=selection.makes_library)
     external = selection.external_uses(is_sure=options.whole_program)
     return (yield from _to_object(program._replace(linker_flags=linker_flags), platform, external, options))
 
@@ -155,7 +165,8 @@ def _keep_ir(program: OffloadProgram, platform: Platform, stage: str) -> Flow[No
 def _read_sources(line: LinkLine, platform: Platform) -> Flow[OffloadProgram]:
     sources = [item for item in line.code_inputs if item.format is Format.SOURCE]
     platform.check_sources(sources)
-    program = yield from assemble((yield from _units_of(line.code_inputs, platform)), platform)
+    is_library = platform.options.product is Product.SHARED_LIBRARY
+    program = yield from assemble((yield from _units_of(line.code_inputs, platform)), platform, is_library=is_library)
     if len(sources) < len(line.code_inputs):
         yield from check_sides([program.host, *program.devices], platform.session)
     return program

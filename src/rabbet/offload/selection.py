@@ -10,6 +10,7 @@ from functools import partial
 
 from rabbet.linker.lto.options import Effect, LldOptions, read_options
 from rabbet.linker.lto.resolution import Loaded, Resolution
+from rabbet.linker.lto.second_link import make_rule
 from rabbet.llvm.context import Context
 from rabbet.llvm.values import Linkage
 from rabbet.offload.analysis.external_uses import ExternalUses
@@ -18,7 +19,7 @@ from rabbet.offload.transform.host_objects import detach_from_object
 from rabbet.offload.units import Unit
 from rabbet.system import archives, elf
 from rabbet.system.errors import HandOver
-from rabbet.system.files import read_file
+from rabbet.system.files import read_file, write_file
 from rabbet.system.relocatable import Relocatable
 from rabbet.tasks.cache.keys import digest
 from rabbet.tasks.flows import Flow
@@ -27,6 +28,8 @@ from rabbet.tasks.task import Task
 
 _EXPORTING = ("dynamic-list", "export-dynamic-symbol", "export-dynamic-symbol-list", "undefined-glob", "defsym")
 _NAMING = ("u", "undefined", "e", "entry", "init", "fini")
+_RUN_AT_START_OR_END = (".init_array", ".fini_array", ".preinit_array", ".ctors", ".dtors")
+_OF_THE_RUNTIMES = (".nv", "__nv", ".hip")
 # GNU ld keeps a section for its `__start_` symbol, and that is all that refers to the list of kernels.
 KEEP_ENTRIES = "-znostart-stop-gc"
 
@@ -41,7 +44,7 @@ class Selection:
     """
 
     def __init__(self, arguments: Sequence[str], sources: Mapping[str, Unit], scratch: str, session: Session) -> None:
-        self._session, self._options = session, read_options(arguments)
+        self._session, self._options, self._sources = session, read_options(arguments), sources
         self._resolution = Resolution(session.toolchain, self._options, scratch)
         self._loaded = self._resolution.loaded
         found = (sources.get(item.path) or unit_in(item.name, item.content) for item in self._loaded)
@@ -76,9 +79,11 @@ class Selection:
                 tasks.append(Task(call, "read", unit.name, takes_toolchain=True))
             elif tasks and not item.is_bitcode:
                 earlier |= _symbols_of_object(item)[0]
-        hosts, lists = zip(*(yield from self._session.gather(tasks)), strict=True)
-        self._lists = dict(zip(self._units, lists, strict=True))
-        units = [unit._replace(host=host) for unit, host in zip(self.chosen, hosts, strict=True)]
+        detached = dict(zip(self._units, (yield from self._session.gather(tasks)), strict=True))
+        for at, host in detached.items():
+            self._lists[at] = host.lists
+            self._check_sections(at, host.sections)
+        units = [self._units[at]._replace(host=host.bitcode) for at, host in detached.items()]
         return units + (yield from self._wanted_by_devices())
 
     def external_uses(self, *, is_sure: bool) -> ExternalUses:
@@ -103,10 +108,25 @@ class Selection:
             loaded += [Loaded("offloaded.o", None, joined)] if at == first else []
             if content := self._lists.get(at, item.content):
                 loaded.append(item._replace(content=content))
-        spelled = self._options.spelled(Effect.REPORTS_OUTPUT, Effect.REPORTS_RESOLUTION)
+        kept = LldOptions(option for option in self._options.all if option.name != "dependency-file")
+        spelled = kept.spelled(Effect.REPORTS_OUTPUT, Effect.REPORTS_RESOLUTION)
         # The optimizer may have deleted what a version script names.
         flags = [KEEP_ENTRIES, *spelled, "--undefined-version"]
         return self._resolution.in_response_file(self._resolution.listing(loaded, flags))
+
+    def write_dependencies(self, output: str) -> None:
+        """If the link asks for them. lld's own would name our scratch files."""
+        for path in self._options.values("dependency-file")[-1:]:
+            opened = [self._sources[each].name if each in self._sources else each for each in self._resolution.opened]
+            write_file(path, make_rule(output, opened))
+
+    def _check_sections(self, at: int, sections: set[str]) -> None:
+        """A table that files add to keeps its order, unless a unit moves ahead of a native object that has a part."""
+        passed = (item for place, item in self._natives.items() if min(self._units) < place < at)
+        theirs = {section.name for item in passed for section in elf.section_table(item.content)}
+        for name in sorted(sections):
+            if name.startswith(_RUN_AT_START_OR_END) or (name in theirs and not name.startswith(_OF_THE_RUNTIMES)):
+                raise HandOver(f"what {self._units[at].name} puts in the section {name} would change its place")
 
     def _wanted_by_devices(self) -> Flow[list[Unit]]:
         """The host need not refer to a member that has only device functions."""

@@ -8,6 +8,10 @@ from typing import NamedTuple
 from rabbet.inputs.frontend import compile_source
 from rabbet.inputs.joining import link_members
 from rabbet.inputs.sources import Input, NamedModule
+from rabbet.linker.options import Product
+from rabbet.llvm.context import Context
+from rabbet.llvm.values import Linkage
+from rabbet.offload.abi.registration import entries_of, kernels_of, variables_of
 from rabbet.offload.platforms.embedded_binaries import with_own_placeholder
 from rabbet.offload.platforms.interface import LINKED, OffloadProgram, Place, Platform, Setting
 from rabbet.offload.sides import check_sides
@@ -17,6 +21,8 @@ from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session
 from rabbet.tasks.task import Task
 from rabbet.toolchain.cuda import is_toolkit, named_in_environment
+
+_IN_ANY_DEVICE = ("llvm.", "__omp_rtl_", "__hip_cuid_", "__oclc_")
 
 
 class Unit(NamedTuple):
@@ -34,6 +40,8 @@ class Unit(NamedTuple):
     toolkit: str = ""
     """Where the platform's tools were, for a link that does not say."""
     with_ptx: Sequence[str] = ()
+    may_fuse: bool = True
+    """False if `-ffp-contract` limits which multiplications and additions become one instruction."""
 
 
 def compile_unit(source: Input, platform: Platform, host_flags: Sequence[str] = ()) -> Flow[Unit]:
@@ -46,14 +54,19 @@ def compile_unit(source: Input, platform: Platform, host_flags: Sequence[str] = 
         tasks.append(Task(call, "parse", source.name, os.path.getsize(source.name) + side))
     host, *devices = sides = yield from session.gather(tasks)
     level = platform.options.level.name
-    if not devices:
+    is_object = platform.options.product is Product.OBJECT
+    # Its object can then join a program for any platform.
+    if not devices or (
+        is_object and (yield from session.run(Task(partial(_is_only_for_host, sides), "read", source.name)))
+    ):
         return Unit(source.name, host, {}, level=level)
     # Now, since joining the hosts loses the names of their types.
     yield from check_sides([NamedModule(source.name, side) for side in sides], session)
     by_target = dict(zip(platform.targets, devices, strict=True))
-    return Unit(
-        source.name, host, by_target, platform.name, platform.is_relocatable, level, platform.toolkit, platform.with_ptx
-    )
+    contracts = [flag for flag in platform.options.sources.other_flags if flag.startswith("-ffp-contract=")]
+    may_fuse = contracts[-1:] in ([], ["-ffp-contract=fast"])
+    how = platform.name, platform.is_relocatable, level, platform.toolkit, platform.with_ptx, may_fuse
+    return Unit(source.name, host, by_target, *how)
 
 
 def with_toolkit_of(unit: Unit | None, setting: Setting) -> Setting:
@@ -62,23 +75,23 @@ def with_toolkit_of(unit: Unit | None, setting: Setting) -> Setting:
     return setting._replace(toolkit=unit.toolkit) if unit and not is_named and is_toolkit(unit.toolkit) else setting
 
 
-def assemble(units: Sequence[Unit], platform: Platform) -> Flow[OffloadProgram]:
+def assemble(units: Sequence[Unit], platform: Platform, *, is_library: bool = False) -> Flow[OffloadProgram]:
     """Join the hosts, and for each target the relocatable devices."""
     session = platform.session
     if other := next((unit for unit in units if unit.devices and unit.platform != platform.name), None):
         raise RabbetError(f"{other.name} is for {other.platform}, and cannot join a program for {platform.name}")
     hosts = yield from session.gather(_numbered(unit, n, session) for n, unit in enumerate(units) if unit.host)
-    host = yield from _join(hosts, session)
+    host = yield from _join(hosts, session, is_library=is_library)
     yield from platform.check_host(host)
     devices, places = list[NamedModule](), list[Place]()
     for number, unit in enumerate(units):
         for target in (platform.targets or unit.devices) if unit.devices and not unit.is_relocatable else ():
             devices.append(_device_of(unit, target))
-            places.append(Place(number, target, target in unit.with_ptx))
+            places.append(Place(number, target, target in unit.with_ptx, unit.may_fuse))
     linked = [unit for unit in units if unit.is_relocatable]
     for target in (platform.targets or linked[0].devices) if linked else ():
         devices.append((yield from _join([_device_of(unit, target) for unit in linked], session)))
-        places.append(Place(LINKED, target))
+        places.append(Place(LINKED, target, may_fuse=all(unit.may_fuse for unit in linked)))
     return OffloadProgram(host, devices, places)
 
 
@@ -106,10 +119,22 @@ def _numbered(unit: Unit, number: int, session: Session) -> Flow[NamedModule]:
     return NamedModule(unit.name, (yield from session.run(task)))
 
 
-def _join(modules: Sequence[NamedModule], session: Session) -> Flow[NamedModule]:
+def _join(modules: Sequence[NamedModule], session: Session, *, is_library: bool = False) -> Flow[NamedModule]:
     name = f"{modules[0].name} and {len(modules) - 1} more" if modules[1:] else modules[0].name
-    return NamedModule(name, (yield from session.run(Task(partial(_linked, modules), "link", name))))
+    return NamedModule(
+        name, (yield from session.run(Task(partial(_linked, modules, is_library=is_library), "link", name)))
+    )
 
 
-def _linked(modules: Sequence[NamedModule]) -> bytes:
-    return without_requests(link_members(modules, as_text=False) if modules[1:] else modules[0].bitcode)
+def _linked(modules: Sequence[NamedModule], *, is_library: bool) -> bytes:
+    if len(modules) == 1:
+        return without_requests(modules[0].bitcode)
+    return without_requests(link_members(modules, as_text=False, keeps_exports_replaceable=is_library))
+
+
+def _is_only_for_host(sides: Sequence[bytes]) -> bool:
+    with Context() as context:
+        host, *devices = (context.read_bitcode(side) for side in sides)
+        symbols = (symbol for device in devices for symbol in device.globals() if not symbol.is_declaration)
+        is_empty = all(each.linkage in Linkage.DROPPABLE or each.name.startswith(_IN_ANY_DEVICE) for each in symbols)
+        return is_empty and not (kernels_of(host) or variables_of(host) or entries_of(host))

@@ -36,6 +36,7 @@ static struct range allocation_at(uint64_t pointer, GetAttributes *get) {
   return (struct range){found[0], is_known ? found[1] : 0};
 }
 
+// A pointer to the very start of an allocation is taken to mean that one, or else the end of the one before.
 static bool may_reach(struct row row, struct range own, struct range other) {
   if (overlap(own, other)) return true;
   if (row.subject == own.start) return row.flags & MAY_GO_BACK && row.subject == other.start + other.size;

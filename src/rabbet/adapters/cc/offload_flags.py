@@ -2,7 +2,6 @@
 
 import os
 import re
-from itertools import pairwise
 from typing import NamedTuple
 
 from rabbet.system.errors import HandOver, RabbetError
@@ -12,11 +11,11 @@ _LANGUAGES = {".cu": "cuda", ".hip": "hip"}
 _OF_A_DEVICE_LINK = re.compile(r"--offload-link|--hip-link|-fgpu-rdc|(-l|(.*/)?lib)(cudart|amdhip64).*")
 _WITH_VALUE = {
     "-o", "-x", "-D", "-U", "-I", "-isystem", "-iquote", "-idirafter", "-include", "-imacros", "-MF", "-MT", "-MQ",
-    "-L", "-l", "-Xlinker", "-u", "-z", "-mllvm", "-Xclang", "-target", "-isysroot",
+    "-L", "-l", "-Xlinker", "-u", "-z", "-mllvm", "-Xclang", "-target", "-isysroot", "-Xarch_host", "-Xarch_device",
 }  # fmt: skip
 # Their whole effect is on the front end, or is written in the IR.
 _IN_THE_IR = re.compile(
-    r"-([DUI]|isystem|iquote|idirafter|include|imacros).*|-std=.*|-w|-W(?![alp],).*|-pedantic(-errors)?|-pthread|-pipe"
+    r"-([DUI]|isystem|iquote|idirafter|include|imacros).*|-std=.*|-w|-W(?![alp],).*|-pedantic(-errors)?|-pthread|-pipe|-fopenmp"
     r"|-g([0-3]|gdb[0-3]?|line-tables-only|dwarf(-\d)?)?|-f(PIC|pic|PIE|pie)|-fvisibility.*|-Qunused-arguments"
     r"|-m(arch|tune|code-object-version)=.*|-m(no-)?(sse|ssse|avx|fma|bmi|f16c|popcnt|lzcnt|wavefrontsize64)[\w.]*|-m64"
     r"|-f(no-)?(exceptions|rtti|strict-aliasing|math-errno|wrapv|fast-math|omit-frame-pointer|(un)?signed-char)"
@@ -92,6 +91,7 @@ def read_compilation(arguments: list[str]) -> Compilation:
     """Raises HandOver. It has no reason where the user asks for no optimization."""
     languages, is_linking = languages_in(arguments), "-c" not in arguments
     flags, dependencies, targets, level, unknown = list[str](), list[str](), list[str](), "0", list[str]()
+    others, may_be_unused = list[str](), is_linking or not treats_warnings_as_errors(arguments)
     for flag, value in _with_values(arguments):
         words = [flag, value] if flag in _WITH_VALUE else [flag]
         if found := _TARGET.fullmatch(flag):
@@ -100,25 +100,33 @@ def read_compilation(arguments: list[str]) -> Compilation:
             level = found[1] or "1"
         elif _DEPENDENCIES.fullmatch(flag) and not is_linking:
             dependencies += words
-        elif _IN_THE_IR.fullmatch(flag):
+        elif _IN_THE_IR.fullmatch(value if flag.startswith("-Xarch_") and "contract" not in value else flag):
             flags += words
-        elif not (flag in languages or _is_read_elsewhere(flag) or _is_for_the_link(flag)):
+        elif not flag.startswith("-") and flag not in languages and not _is_for_the_link(flag):
+            others.append(flag)
+        elif not (flag in languages or _is_read_elsewhere(flag) or (may_be_unused and _is_for_the_link(flag))):
             unknown.append(" ".join(words))
     if level == "0":
         raise HandOver
+    if others:
+        raise HandOver(f"{others[0]} is compiled by the same command; compile it apart, with -c")
     if unknown:
         raise HandOver(f"{unknown[0]} is not known to work with Rabbet's offloading")
     if len(set(languages.values())) > 1 or (len(languages) > 1 and not is_linking) or not targets:
         raise HandOver("Rabbet's offloading takes --offload-arch, and with -c one source")
     (source, platform), *_ = languages.items()
-    named = [value for flag, value in pairwise(arguments) if flag == "-o"]
+    named = [value for flag, value in _with_values(arguments) if flag == "-o"]
     output = "" if is_linking else (named or [os.path.splitext(os.path.basename(source))[0] + ".o"])[-1]
     choices = [word for word in arguments if word in ("-fgpu-rdc", "-fno-gpu-rdc")]
     rest = [word for flag, value in _with_values(arguments) if flag[:2] != "-x" for word in (flag, value) if word]
     return Compilation(
         list(languages), platform, targets, level, choices[-1:] == ["-fgpu-rdc"], toolkit_in(arguments),
-        _targets_with_ptx(arguments, targets), flags, _with_defaults(dependencies, output), output, rest,
+        _targets_with_ptx(arguments, targets), flags, dependencies, output, rest,
     )  # fmt: skip
+
+
+def treats_warnings_as_errors(arguments: list[str]) -> bool:
+    return any(word.startswith("-Werror") for word in arguments)
 
 
 def without_device_link(arguments: list[str]) -> list[str]:
@@ -129,7 +137,8 @@ def without_device_link(arguments: list[str]) -> list[str]:
 
 def _with_values(arguments: list[str]) -> list[tuple[str, str]]:
     remaining = iter(arguments)
-    return [(word, next(remaining, "") if word in _WITH_VALUE else "") for word in remaining]
+    pairs = ((word, next(remaining, "") if word in _WITH_VALUE else "") for word in remaining)
+    return [("-o", word[2:]) if re.fullmatch(r"-o(?!bj).+", word) else (word, value) for word, value in pairs]
 
 
 def _is_read_elsewhere(flag: str) -> bool:
@@ -145,12 +154,3 @@ def _targets_with_ptx(arguments: list[str], targets: list[str]) -> list[str]:
     choices = [found for word in arguments if (found := re.fullmatch("--(no-)?cuda-include-ptx=(.*)", word))]
     last = {each: found for found in choices for each in ",".join(targets).split(",") if found[2] in (each, "all")}
     return [target for target, found in last.items() if not found[1]]
-
-
-def _with_defaults(dependencies: list[str], output: str) -> list[str]:
-    """Clang would take the file's name and the rule's target from its own output."""
-    if not dependencies:
-        return []
-    has_file, has_target = (any(word.startswith(each) for word in dependencies) for each in ("-MF", ("-MT", "-MQ")))
-    file = [] if has_file else ["-MF", os.path.splitext(output)[0] + ".d"]
-    return [*dependencies, *file, *([] if has_target else ["-MQ", output])]

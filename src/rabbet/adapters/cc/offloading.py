@@ -12,6 +12,7 @@ from rabbet.adapters.cc.offload_flags import (
     languages_in,
     read_compilation,
     toolkit_in,
+    treats_warnings_as_errors,
     without_device_link,
 )
 from rabbet.adapters.cc.statistics import CommandStatistics
@@ -21,6 +22,7 @@ from rabbet.inputs.bitcode_files import files_on_line
 from rabbet.inputs.sources import Format, Input
 from rabbet.linker.lto.resolution import first_error
 from rabbet.offload.analysis.plan import DEFAULT_BUDGET
+from rabbet.offload.dependencies import flags_for_host
 from rabbet.offload.objects import units_in_file
 from rabbet.offload.platforms.choosing import PLATFORMS, TARGETS, checked_targets
 from rabbet.offload.platforms.interface import Setting
@@ -48,7 +50,10 @@ def run_offloading(
         unit.devices for path in files_on_line(arguments) if os.path.isfile(path) for unit in units_in_file(path)
     ):
         raise HandOver
-    with _clangs_messages(), Session(SessionOptions.of_command(toolchain)) as session:
+    with (
+        _clangs_messages(are_errors=bool(compilation) and treats_warnings_as_errors(arguments)),
+        Session(SessionOptions.of_command(toolchain)) as session,
+    ):
         if compilation:
             objects = {
                 s: compilation.output or os.path.join(scratch, f"{n}.o") for n, s in enumerate(compilation.sources)
@@ -75,9 +80,13 @@ def _compile(source: str, command: Compilation, scratch: str, session: Session, 
     setting = Setting(
         checked_targets(command.targets), options, session, scratch, command.is_relocatable, command.toolkit
     )
-    platform = PLATFORMS[command.platform](setting._replace(takes_any_source=True, with_ptx=command.with_ptx))
+    platform = PLATFORMS[command.platform](
+        setting._replace(takes_any_source=True, with_ptx=command.with_ptx, output=command.output)
+    )
     opened, launches = Input(source, Format.SOURCE, b"", source), LaunchOptions(options.level, False, DEFAULT_BUDGET)
-    built = session.wait(build_object(opened, platform, launches, command.dependency_flags))
+    built = session.wait(
+        build_object(opened, platform, launches, flags_for_host(command.dependency_flags, command.output))
+    )
     statistics.more = built.report.as_json()
     return built.content
 
@@ -107,6 +116,7 @@ def _link(
     run = session.toolchain.run("ld.lld", [*selection.arguments_with(built.content), "-o", output])
     if run.status:
         raise HandOver(f"the link of the joined objects has failed: {first_error(run.messages)}")
+    selection.write_dependencies(output)
     sys.stdout.buffer.write(run.output)
     if run.messages:
         print(run.messages, file=sys.stderr)
@@ -121,7 +131,7 @@ def _jobs_of(clang: list[str], arguments: list[str], session: Session) -> list[J
 
 
 @contextmanager
-def _clangs_messages() -> Iterator[None]:
+def _clangs_messages(*, are_errors: bool) -> Iterator[None]:
     """A source's warnings are printed as clang has worded them. For its errors, clang runs the command again."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RabbetWarning)
@@ -131,5 +141,7 @@ def _clangs_messages() -> Iterator[None]:
             if isinstance(error, HandOver) or not str(error).startswith("cannot compile "):
                 raise
             raise HandOver from None
-    for warning in caught:
-        print(warning.message, file=sys.stderr)
+    if caught and are_errors:
+        raise HandOver  # Only clang knows which of the optimizer's warnings count.
+    for message in (str(warning.message) for warning in caught):
+        print(message if "warning: " in message else f"rabbet: warning: {message}", file=sys.stderr)

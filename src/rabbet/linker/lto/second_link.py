@@ -34,7 +34,7 @@ class SecondLink:
         if not run.status:
             for path in self._options.values("dependency-file")[-1:]:
                 # lld's own would name our scratch files, and none of the bitcode.
-                write_file(path, _make_rule(output, list(self._opened)))
+                write_file(path, make_rule(output, list(self._opened)))
             for path in filter(is_plain_file, self._options.values("Map", "print-gc-sections", "print-symbol-order")):
                 with open(path, "rb") as report:
                     write_file(path, self._in_users_terms(report.read()))
@@ -88,7 +88,7 @@ def _for_second_link(options: LldOptions, resolution: Resolution, compiled: Sequ
     return [*LldOptions(map(adapted, options.all)).spelled(Effect.REPORTS_OUTPUT), "--undefined-version"]
 
 
-def _make_rule(target: str, prerequisites: Sequence[str]) -> bytes:
+def make_rule(target: str, prerequisites: Sequence[str]) -> bytes:
     first, *others = (re.sub(r"[ #]", r"\\\g<0>", path).replace("$", "$$") for path in (target, *prerequisites))
     rules = [" \\\n ".join([f"{first}:", *others]), *(f"{path}:" for path in others)]
     return os.fsencode("\n\n".join(rules) + "\n")

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from rabbet.llvm.attributes import passed_type
 from rabbet.llvm.instructions import Instruction, Op, blocks_of, calls_in, operation_of, parent_of
+from rabbet.llvm.memory import is_plain_access, uses_of_memory
+from rabbet.llvm.types import TypeKind
 from rabbet.llvm.values import Function, Kind, Linkage, Value
 from rabbet.offload.abi.runtime_calls import FORKS, Fork
 
 _SAME_OBJECT = (Op.ELEMENT_POINTER, Op.BIT_CAST, Op.ADDRESS_SPACE_CAST, Op.FREEZE)
 _SAME_OBJECT_CALLS = ("llvm.ptrmask", "llvm.threadlocal.address", "llvm.nvvm.internal.addrspace.wrap")
-_SHARED_ADDRESS_SPACE = 3
+_SHARED_ADDRESS_SPACE, _DEEPEST_LOCAL = 3, 8
 _DISPATCH_DATA = ("llvm.amdgcn.implicitarg.ptr", "llvm.amdgcn.dispatch.ptr")
 
 
@@ -144,4 +146,16 @@ class CallTree:
             return [value.operand(0).operand(0)]
         if operation in Op.CALLS and (callee := body_called_by(call)):
             return returned_by(callee)
+        return _stored_in_local(value.operand(0)) if operation == Op.LOAD else None
+
+
+def _stored_in_local(address: Value) -> list[Value] | None:
+    """All pointers that are stored in this array or variable. None unless it is a local that holds nothing else."""
+    for _ in range(_DEEPEST_LOCAL):
+        address = address.operand(0) if Instruction(address).opcode in _SAME_OBJECT else address
+    if Instruction(address).opcode != Op.ALLOCA:
         return None
+    uses = list(uses_of_memory(address))
+    stored = [user.operand(0) for user, _ in uses if Instruction(user).opcode == Op.STORE]
+    is_closed = all(is_plain_access(*use) for use in uses)
+    return stored if is_closed and all(each.type.kind == TypeKind.POINTER for each in stored) else None

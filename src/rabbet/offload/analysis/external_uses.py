@@ -3,13 +3,14 @@
 import ctypes
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
 from rabbet.linker.line import LinkLine
 from rabbet.llvm.assembler import study_assembly
 from rabbet.llvm.module import Module
+from rabbet.llvm.reading import inline_assembly
 from rabbet.offload.abi.runtime_calls import STUB
 from rabbet.system.errors import warn
 from rabbet.toolchain.tools import Toolchain, as_operand
@@ -31,11 +32,14 @@ class ExternalUses(NamedTuple):
     keeps_every_kernel: bool = False
     """The device code may be used with a host that was compiled without us."""
 
-    def with_assembly(self, modules: Iterable[Module]) -> "ExternalUses":
-        """Assembly text may use any symbol that it names."""
-        studied = [study_assembly(module, module.to_bitcode()) for module in modules]
+    def with_assembly(self, modules: Sequence[Module]) -> "ExternalUses":
+        """Assembly text may use any symbol that it names. PTX has no macros, and LLVM no assembler for it."""
+        in_ptx = [module for module in modules if module.triple.startswith("nvptx")]
+        studied = [study_assembly(module, module.to_bitcode()) for module in modules if module not in in_ptx]
+        texts = (text for m in in_ptx for text in (m.assembly, *inline_assembly(m, m.to_bitcode()).values()))
         is_closed = self.whole_program and not any(assembly.opaque for assembly in studied)
         named = self.undefined.union(*(assembly.whole.mentioned for assembly in studied))
+        named = named.union(*(re.findall(r"[\w$]+", text) for text in texts))
         return self._replace(whole_program=is_closed, undefined=named)
 
     def may_use(self, name: str) -> bool:

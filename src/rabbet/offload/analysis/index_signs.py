@@ -7,6 +7,7 @@ and goes backward from it, is in the first. The runtime would say that it is in 
 from collections.abc import Iterable
 
 from rabbet.llvm.instructions import Instruction, Op, operation_of, parent_of
+from rabbet.llvm.types import TypeKind
 from rabbet.llvm.values import Kind, Value
 from rabbet.offload.abi.call_tree import CallTree, alternatives_of
 
@@ -47,11 +48,19 @@ def _sources_of_sign(tree: CallTree, value: Value) -> list[Value] | None:
     if value.kind == Kind.INTEGER:
         return None if value.type.bits > 64 or value.integer >> (value.type.bits - 1) else []
     if value.kind == Kind.ARGUMENT:
-        return tree.passed_as(value)
+        return tree.passed_as(value) if value.type.kind == TypeKind.INTEGER and value.type.bits >= 32 else None
     if instruction.opcode == Op.ZERO_EXTEND or instruction.callee_name.startswith(_POSITIONS):
         return []
     if instruction.opcode in (Op.PHI, Op.SELECT, Op.FREEZE):
         return alternatives_of(value)
-    if instruction.opcode in _KEEPING_THE_SIGN or (instruction.opcode == Op.TRUNCATE and value.type.bits == 32):
+    if instruction.opcode in _KEEPING_THE_SIGN and not _makes_a_sign(instruction):
         return list(value.operands())
     return instruction.arguments() if instruction.callee_name.startswith(_CHOICES) else None
+
+
+def _makes_a_sign(instruction: Instruction) -> bool:
+    """As `-(long)is_last` and `(signed char)code` do, with no overflow."""
+    source = Instruction(instruction.operand(0))
+    if instruction.opcode == Op.SIGN_EXTEND:
+        return source.type.kind != TypeKind.INTEGER or source.type.bits < (8 if source.kind == Kind.ARGUMENT else 32)
+    return instruction.opcode == Op.SIGNED_SHIFT_RIGHT and source.opcode == Op.SHIFT_LEFT

@@ -9,10 +9,11 @@ while the function runs, and that includes:
 - another kernel or the host, which signal through volatile accesses, fences and ordered atomics.
 """
 
+import re
 from collections import defaultdict
 
 from rabbet.llvm.attributes import effects_of, passed_type
-from rabbet.llvm.instructions import MONOTONIC, Instruction, Op, blocks_of, with_opcodes
+from rabbet.llvm.instructions import MONOTONIC, SEQUENTIALLY_CONSISTENT, Instruction, Op, blocks_of, with_opcodes
 from rabbet.llvm.types import TypeKind
 from rabbet.llvm.values import Function, Global, Kind, Value
 from rabbet.offload.abi.call_tree import CallTree, body_called_by, callback_of, pointer_of
@@ -22,17 +23,18 @@ from rabbet.offload.analysis.synchronization import Step, shared_among_threads
 from rabbet.toolchain.version import MemoryEffects
 
 _ACCESSES = (Op.LOAD, Op.STORE, Op.READ_MODIFY_WRITE, Op.COMPARE_EXCHANGE)
-_BARRIERS = (
-    *("llvm.nvvm.bar", "llvm.amdgcn.s.barrier", "llvm.amdgcn.wave.barrier"),
-    *("__kmpc_barrier", "__kmpc_reduce", "__kmpc_end_reduce", "__kmpc_critical", "__kmpc_end_critical"),
-    *("__kmpc_single", "__kmpc_end_single", "__kmpc_master", "__kmpc_end_master", "__kmpc_dispatch_"),
+_BARRIERS = re.compile(
+    r"llvm\.(nvvm\.(bar.*|membar\.cta)|amdgcn\.(s|wave)\.barrier.*)"
+    r"|__kmpc_(barrier.*|dispatch_fini_.*|(end_)?(reduce.*|critical.*|single|master|masked|ordered))"
 )
-_HARMLESS = (
-    *("__kmpc_for_static_", "__kmpc_global_thread_num", "__kmpc_push_num_", "__kmpc_push_proc_bind"),
-    *("__kmpc_serialized_parallel", "__kmpc_end_serialized_parallel", "omp_get_", "omp_is_initial_device"),
-    *("llvm.lifetime.", "llvm.trap", "llvm.stacksave", "llvm.stackrestore"),
-    *("__assertfail", "__assert_fail", "__nvvm_reflect", "abort"),
+# They touch no array of the program's. OpenMP's own are passed only the bounds of a loop.
+_HARMLESS = re.compile(
+    r"__kmpc_(for_static_.*|dispatch_(init|next|deinit).*|global_thread_num|push_(num_.*|proc_bind))"
+    r"|__kmpc_(end_)?serialized_parallel|llvm\.(lifetime\.|trap|stacksave|stackrestore).*"
+    r"|__assertfail|__assert_fail|__nvvm_reflect|abort"
 )
+_HARMLESS_ON_NUMBERS = re.compile(r"omp_get_\w+|omp_is_initial_device|__(mul|div)[sdx]c3|erfc[fl]?")
+_FOLLOWS_A_POINTER = re.compile(rb"%[^a-zA-Z%]*[hlLjzt]*[snS]")
 _SCOPES_WITHIN_A_BLOCK = ("workgroup", "wavefront", "block", "singlethread")
 
 
@@ -46,7 +48,7 @@ class Accesses:
         """Whether it names a variable that can change, to which a parameter may point too."""
         self.obstacle = ""
         """Why no parameter can be `noalias`."""
-        self._tree, self._step = tree, Step()
+        self._tree, self._step, self._publishes = tree, Step(), False
         self._moves: defaultdict[int, set[Value]] = defaultdict(set)
         steps = {}
         for function in tree.functions:
@@ -61,12 +63,12 @@ class Accesses:
                 else:
                     self._refuse("has a fence, and so may share memory with other kernels or the host")
                 steps[instruction] = self._step
-        self._shared = self.written & shared_among_threads(tree, steps)
+        self._shared = self.written & shared_among_threads(tree, steps, publishes=self._publishes)
 
     def obstacle_for(self, parameter: int) -> str:
         """Why this parameter cannot be `noalias`, whatever is passed. Empty if it can."""
         if parameter in self._shared:
-            return self.obstacle or "the kernel writes through it, and its threads synchronize between their accesses"
+            return self.obstacle or "the kernel writes through it, and its threads synchronize, or update it atomically"
         return self.obstacle
 
     def signs_for(self, parameter: int) -> set[int] | None:
@@ -81,7 +83,11 @@ class Accesses:
         self._touch(pointer, writes=access.opcode != Op.LOAD)
         if access.is_volatile or access.ordering:
             self._synchronize(across_teams=access.ordering > MONOTONIC)
-        orders = access.ordering > MONOTONIC and (access.is_used or access.opcode == Op.STORE)
+        # Clang makes CUDA's `atomicAdd` sequentially consistent, although it orders nothing. If its result is unused,
+        # the most that it can do is to tell another party that what was written before it is there.
+        is_like_cudas = access.ordering == SEQUENTIALLY_CONSISTENT and not (access.is_used or access.opcode == Op.STORE)
+        self._publishes |= is_like_cudas and self._tree.roots_of(pointer).may_leave_block
+        orders = access.ordering > MONOTONIC and not is_like_cudas
         polls = access.ordering and access.opcode == Op.LOAD and not _starts_exchanging(access)
         if (access.is_volatile or orders or polls) and self._tree.roots_of(pointer).may_leave_block:
             self._refuse("has a volatile or atomic access that may signal between it and other kernels or the host")
@@ -94,14 +100,15 @@ class Accesses:
             for index, argument in enumerate(call.arguments()):
                 if passed_type(callee, index):
                     self._touch(argument, writes=False)
-        elif name.startswith(_BARRIERS):
-            self._synchronize(across_teams="critical" in name)
+        elif _BARRIERS.fullmatch(name):
+            # A reduction has a lock of its own, which guards only its result.
+            self._synchronize(across_teams="critical" in name and "reduction" not in call.operand(2).name)
         elif name.startswith(("llvm.memcpy", "llvm.memmove")) and call.operand(3).is_null:
             self._touch(pointers[0], writes=True)
             self._touch(pointers[1], writes=False)
         elif effect is AssemblyEffect.SYNCHRONIZES:
             self._synchronize()
-        elif effect is not AssemblyEffect.NONE and not name.startswith(_HARMLESS) and not callback_of(call):
+        elif effect is not AssemblyEffect.NONE and not _is_harmless(call, pointers) and not callback_of(call):
             self._call_without_body(call, pointers)
 
     def _call_without_body(self, call: Instruction, pointers: list[Value]) -> None:
@@ -141,6 +148,16 @@ class Accesses:
 
     def _refuse(self, reason: str) -> None:
         self.obstacle = self.obstacle or f"the kernel {reason}"
+
+
+def _is_harmless(call: Instruction, pointers: list[Value]) -> bool:
+    name = call.callee_name
+    if name in ("printf", "vprintf") and pointers:
+        named = pointers[0].globals_within() if pointers[0].is_constant else []
+        texts = [each for each in named if each.is_constant_variable and not each.is_declaration]
+        is_known = len(texts) == 1 and texts[0].initializer.kind == Kind.DATA_ARRAY
+        return is_known and not _FOLLOWS_A_POINTER.search(texts[0].initializer.data)
+    return bool(_HARMLESS.fullmatch(name) or (not pointers and _HARMLESS_ON_NUMBERS.fullmatch(name)))
 
 
 def _starts_exchanging(load: Instruction) -> bool:

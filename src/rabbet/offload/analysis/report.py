@@ -43,10 +43,13 @@ class LaunchReport(NamedTuple):
             if any(sizes):
                 yield f"  {name}: " + " x ".join(str(size or "?") for size in sizes)
         checked = ("noalias after a check at the launch", self.noalias_if_checked)
-        for name, labels in (("noalias", self.noalias), checked, ("removed", self.removed_arguments)):
+        for name, labels in (("noalias", self.noalias), ("removed", self.removed_arguments), checked):
             if labels:
                 yield f"  {name}: {listed(labels)}"
-        yield from (f"  {obstacle}" for obstacle in self.obstacles)
+        for obstacle in self.obstacles:
+            yield "  " + (
+                obstacle.replace("no noalias", "without that check, no noalias", 1) if self.fast_version else obstacle
+            )
 
 
 class Report(NamedTuple):

@@ -25,12 +25,18 @@ class Step(NamedTuple):
     """What else an OpenMP region does to synchronize is over when its fork returns."""
 
     def __or__(self, other: "Step") -> "Step":
-        both = zip(self[1:], other[1:], strict=True)
-        return Step(self.parameters | other.parameters, *map(any, both))
+        return Step(
+            self.parameters | other.parameters,
+            self.synchronizes or other.synchronizes,
+            self.reaches_other_teams or other.reaches_other_teams,
+        )
 
 
-def shared_among_threads(tree: CallTree, own: Mapping[Instruction, Step]) -> set[int]:
-    """`own` has a step for each access and each call, which leaves out what a callee's body does."""
+def shared_among_threads(tree: CallTree, own: Mapping[Instruction, Step], *, publishes: bool) -> set[int]:
+    """`own` has a step for each access and each call, which leaves out what a callee's body does.
+
+    If the kernel `publishes`, the second half may be the host's or another kernel's.
+    """
     if not any(step.synchronizes for step in own.values()):
         return set()
     steps = _with_callees(tree, own)
@@ -41,7 +47,7 @@ def shared_among_threads(tree: CallTree, own: Mapping[Instruction, Step]) -> set
         in_order = {b: [steps[each] for each in b.instructions() if each in steps] for b in blocks_of(function)}
         after |= _behind_synchronization(in_order, Block.successors)
         before |= _behind_synchronization({block: each[::-1] for block, each in in_order.items()}, Block.predecessors)
-    return before & after
+    return before if publishes else before & after
 
 
 def _with_callees(tree: CallTree, own: Mapping[Instruction, Step]) -> dict[Instruction, Step]:

@@ -51,6 +51,8 @@ def platform_for(line: LinkLine, setting: Setting, of_objects: str) -> Platform:
         return Hip(setting)
     if len(setting.targets) > 1:
         warn("without HIP's runtime the output is no program, but a bundle of code objects; install ROCm")
+    elif setting.options.product is Product.SHARED_LIBRARY:
+        warn("the output is the device's code object; add -lamdhip64 for a shared library of the host's")
     return Hip(setting, leaves_out_host=True)
 
 

@@ -47,8 +47,8 @@ class Cuda(Platform):
         return [each for each in self.targets if triple.startswith("nvptx64") and processor in ("", each)]
 
     def compile_device(self, device: Device, linker_flags: Sequence[str]) -> Flow[dict[str, bytes]]:
-        (name, bitcode), (binary, target, has_ptx) = device.module, device.place
-        ptxas = Ptxas(self._toolkit, self.options.level, target, self.write("device", b""), binary == LINKED)
+        (name, bitcode), (binary, target, has_ptx, may_fuse) = device.module, device.place
+        ptxas = Ptxas(self._toolkit, self.options.level, target, self.write("device", b""), binary == LINKED, may_fuse)
         call = partial(ptxas.compile, bitcode, device.unspecialized)
         ptx, cubin = yield from self.session.run(Task(call, "compile", name, len(bitcode), takes_toolchain=True))
         self.keep(f"{device.stem}.ptx", ptx)

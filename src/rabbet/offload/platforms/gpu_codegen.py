@@ -10,6 +10,8 @@ from rabbet.offload.transform.dead_symbols import internalize_functions
 from rabbet.offload.transform.pipeline import optimize_side
 from rabbet.toolchain.tools import Toolchain
 
+_CONTRACTED = re.compile(r"(?m)^  %\S+ = [a-z ]* (contract|fast) ")
+
 
 def describe_device(bitcode: bytes) -> tuple[str, str]:
     """Its triple and its processor."""
@@ -19,14 +21,14 @@ def describe_device(bitcode: bytes) -> tuple[str, str]:
 
 
 def compile_for_gpu(
-    bitcode: bytes, level: Level, processor: str, toolchain: Toolchain, *, as_text: bool = False
+    bitcode: bytes, level: Level, processor: str, toolchain: Toolchain, *, as_text: bool = False, may_fuse: bool = True
 ) -> bytes:
     """Optimize, and generate PTX, or an AMDGPU object or its assembly."""
     with Context() as context:
         module = context.read_bitcode(bitcode)
         (_, features), is_ptx = processor_of(module), module.triple.startswith("nvptx")
         # For CUDA, clang fuses even the operations that have no `contract` flag, unless fusing is off altogether.
-        fuses = is_ptx and re.search(r" (contract|fast) ", module.to_text())
+        fuses = is_ptx and may_fuse and _CONTRACTED.search(module.to_text())
         if not is_ptx:
             # A code object exports only kernels and variables. As in clang, an unused function's calls need not link.
             internalize_functions([module], ())

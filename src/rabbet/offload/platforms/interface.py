@@ -44,6 +44,7 @@ class Place(NamedTuple):
     target: str
     has_ptx: bool = False
     """CUDA's driver can then compile it for a later GPU."""
+    may_fuse: bool = True
 
 
 class OffloadProgram(NamedTuple):
@@ -61,7 +62,7 @@ class OffloadProgram(NamedTuple):
     def stems(self) -> list[str]:
         """How the names of each device's files begin."""
         stems, seen = [], Counter[str]()
-        for device, (binary, target, _) in zip(self.devices, self.places, strict=True):
+        for device, (binary, target, *_) in zip(self.devices, self.places, strict=True):
             source = os.path.basename(device.name).rstrip(")").rpartition("(")[2]
             stem = f"{source if binary != LINKED and '.' in source else 'device'}.{target}"
             seen[stem] += 1
@@ -93,6 +94,7 @@ class Setting(NamedTuple):
     takes_any_source: bool = False
     """As with clang's `-x`, a source's suffix does not count."""
     with_ptx: Sequence[str] = ()
+    output: str = ""
 
 
 class Platform(ABC):
@@ -106,7 +108,7 @@ class Platform(ABC):
     def __init__(self, setting: Setting) -> None:
         self.targets, self.options, self.session, self.scratch, self.is_relocatable = setting[:5]
         self.temps, self._takes_any_source = setting.temps, setting.takes_any_source
-        self.with_ptx = list(setting.with_ptx)
+        self.with_ptx, self.output = list(setting.with_ptx), setting.output
         self._file_numbers = itertools.count()
 
     @abstractmethod
@@ -136,6 +138,14 @@ class Platform(ABC):
     @abstractmethod
     def runtime_flags(self) -> list[str]:
         """For lld."""
+
+    @property
+    def linker_flags(self) -> list[str]:
+        """Those of the runtime, and LLVM's libomp if a source may use OpenMP on the host."""
+        directory = os.path.join(self.session.toolchain.prefix, "lib")
+        wanted = ["--push-state", "--as-needed", library := os.path.join(directory, "libomp.so"), "--pop-state"]
+        has_openmp = "-fopenmp" in self.options.sources.other_flags and os.path.exists(library)
+        return [*self.runtime_flags, *([f"-rpath={directory}", *wanted] if has_openmp else [])]
 
     def check_host(self, host: NamedModule) -> Flow[None]:
         """Raise an error if its sources cannot be joined."""
@@ -184,7 +194,7 @@ class Platform(ABC):
 
     def identity_flag(self, source: Input) -> str:
         """Tells static symbols apart, and must be the same for all sides."""
-        return f"-cuid={digest(os.path.realpath(source.name), self.options.clang_flags).hex()[:16]}"
+        return f"-cuid={digest(os.path.realpath(source.name), self.options.clang_flags, self.output).hex()[:16]}"
 
     def placeholder_flags(self) -> list[str]:
         """Clang emits the code that registers kernels only if it has a binary to embed."""

@@ -109,7 +109,14 @@ class OpenMP(Platform):
 
         def linked(*more: str) -> Flow[bytes]:
             call = partial(run_for_file, "clang", [*flags, *more], self.write("image", b""))
-            return (yield from self.session.run(Task(call, "compile", device.module.name, takes_toolchain=True)))
+            try:
+                return (yield from self.session.run(Task(call, "compile", device.module.name, takes_toolchain=True)))
+            except RabbetError as error:
+                if "undefined symbol: __oc" in str(error):
+                    raise RabbetError(
+                        "the device code needs ROCm's device libraries; install them, or set ROCM_PATH"
+                    ) from None
+                raise
 
         self.keep(f"{device.stem}.{'cubin' if is_nvidia else 'hsaco'}", image := (yield from linked()))
         if self.temps is not None:

@@ -39,10 +39,11 @@ class Ptxas(NamedTuple):
     processor: str
     stem: str
     is_relocatable: bool
+    may_fuse: bool
 
     def compile(self, bitcode: bytes, unspecialized: bytes, toolchain: Toolchain) -> tuple[bytes, bytes]:
         """Returns the PTX and the cubin."""
-        ptx = compile_for_gpu(bitcode, self.level, self.processor, toolchain)
+        ptx = compile_for_gpu(bitcode, self.level, self.processor, toolchain, may_fuse=self.may_fuse)
         cubin, registers, warnings = self._assemble(ptx)
         bound = (found[2].decode() for found in _BOUND_TO_A_FULL_BLOCK.finditer(ptx))
         if cramped := [name for name in bound if registers[name] > _REGISTERS_IN_A_FULL_BLOCK - _GRANULE]:

@@ -1,24 +1,30 @@
 """Taking out of a host what depends on its object's place in the link, before it joins others. Runs in a worker."""
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 from rabbet.codegen.backend import LibraryBackend
 from rabbet.codegen.levels import LEVELS
 from rabbet.llvm.context import Context
 from rabbet.llvm.instructions import append_block
 from rabbet.llvm.ir_builder import Builder
-from rabbet.llvm.module import STRUCTOR_LISTS, Module
+from rabbet.llvm.module import STRUCTOR_LISTS, UNORDERED_SECTIONS, Module
 from rabbet.llvm.values import Function, Global, Linkage, Value, Visibility
 from rabbet.toolchain.tools import Toolchain
 
 
-def detach_from_object(
-    bitcode: bytes, tag: str, defined_earlier: Collection[str], toolchain: Toolchain
-) -> tuple[bytes, bytes]:
-    """Returns the host without its lists of constructors and destructors, and an object with those, if it has any.
+class Detached(NamedTuple):
+    """A host without its lists of constructors and destructors."""
 
-    `tag` is this host's alone. Its weak definitions give way to those of the native objects that come earlier.
-    """
+    bitcode: bytes
+    lists: bytes
+    """An object with those, if it has any."""
+    sections: set[str]
+    """Those that the source names. What is in them moves with the host."""
+
+
+def detach_from_object(bitcode: bytes, tag: str, defined_earlier: Collection[str], toolchain: Toolchain) -> Detached:
+    """`tag` is this host's alone. Its weak definitions give way to those of the native objects that come earlier."""
     with Context() as context:
         host, lists = context.read_bitcode(bitcode), context.empty_module()
         lists.triple, lists.data_layout = host.triple, host.data_layout
@@ -29,9 +35,9 @@ def detach_from_object(
                 symbol.make_internal()
         for table in host.find_all(STRUCTOR_LISTS):
             _move_list(table, host, lists, tag)
-        if not lists.variables():
-            return host.to_bitcode(), b""
-        return host.to_bitcode(), LibraryBackend(LEVELS["0"]).generate(lists, toolchain)
+        sections = {symbol.section for symbol in (*host.variables(), *host.functions()) if symbol.section}
+        code = LibraryBackend(LEVELS["0"]).generate(lists, toolchain) if lists.variables() else b""
+        return Detached(host.to_bitcode(), code, sections - UNORDERED_SECTIONS)
 
 
 def _move_list(table: Global, host: Module, lists: Module, tag: str) -> None:

@@ -48,7 +48,11 @@ def interleave_sums(device: Module, function: Function) -> None:
     nests = [nest for block in blocks_of(function) if _is_waiting_sum(block) and (nest := _nest_around(block))]
     with Builder(device) as builder:
         request = hint(device, "llvm.loop.unroll_and_jam.count", builder.integer(_ROUNDS))
-    latches = [nest.blocks[-1].terminator for nest in nests if _has_independent_rounds(device, nest)]
+    latches = [
+        nest.blocks[-1].terminator
+        for nest in nests
+        if _has_independent_rounds(device, nest) and not _is_for_simd(device, nest)
+    ]
     for latch in latches:
         set_hints(device, latch, [*hints_of(device, latch), request])
     if latches:
@@ -67,6 +71,12 @@ def _is_waiting_sum(block: Block) -> bool:
     updates = [value for phi in carried for value, source in phi.incoming() if source == block]
     is_strict = not any(flag in update.printed for update in updates for flag in (" reassoc ", " fast "))
     return bool(updates) and is_strict and all(each.opcode != Op.STORE for each in code)
+
+
+def _is_for_simd(device: Module, nest: _Nest) -> bool:
+    """A request to vectorize lets LLVM reorder the sum, and it would choose another order afterwards."""
+    hints = (each for block in (nest.inner, nest.blocks[-1]) for each in hints_of(device, block.terminator))
+    return any(word in each.printed for each in hints for word in ("vectorize", "interleave", "parallel_accesses"))
 
 
 def _nest_around(inner: Block) -> _Nest | None:
