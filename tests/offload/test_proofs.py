@@ -75,14 +75,15 @@ def test_what_the_runtime_and_other_functions_do_with_a_pointer(toolchain):
     loop = '_Pragma("omp parallel for {}") for (int i = 0; i < 40; i++) {{ a[i] = b[i]; {} }}'.format
     bodies = {
         loop("schedule(dynamic)", ""): ["a", "b"],
-        loop("reduction(+: z)", "z += z * 0 + b[i];"): ["a", "b"],
+        loop("reduction(own: z)", "z += b[i];"): ["a", "b"],
         "a[0] = b[2]; omp_get_schedule((omp_sched_t *)b + 3, b + 2); a[1] = b[2];": [],
         "a[0] = b[2]; abort_or_bump(b); a[1] = b[2];": [],
     }
     source = "__attribute__((weak)) void abort_or_bump(int *p) { p[2]++; }\n"
+    source += "#pragma omp declare reduction(own: int: omp_out += omp_in)\n"
     source += "int main(void) { int *a = filled(1), *b = filled(2);\n"
     for body in bodies:
-        source += f"#pragma omp target map(a[0:64], b[0:64])\n{{ _Complex float z = 0; {body} }}\nshow(a);\n"
+        source += f"#pragma omp target map(a[0:64], b[0:64])\n{{ int z = 0; {body} }}\nshow(a);\n"
     assert [sorted(launch.noalias) for launch in like_stock(toolchain, source + "}").launches] == list(bodies.values())
 
 

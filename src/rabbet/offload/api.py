@@ -16,7 +16,6 @@ from rabbet.linker.options import Product
 from rabbet.offload.analysis.external_uses import native_files
 from rabbet.offload.analysis.plan import DEFAULT_BUDGET
 from rabbet.offload.analysis.report import Report
-from rabbet.offload.dependencies import DEPENDENCY_FLAGS, flags_for_host
 from rabbet.offload.merged_module import MergedModule
 from rabbet.offload.objects import units_in_file
 from rabbet.offload.platforms.choosing import checked_targets, platform_for
@@ -29,6 +28,7 @@ from rabbet.system.errors import UsageError
 from rabbet.system.files import Outputs, check_outputs, output_directory
 from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session, SessionOptions
+from rabbet.toolchain.dependency_files import DEPENDENCY_FLAGS, flags_for_host
 
 StrPath = str | os.PathLike[str]
 

@@ -56,9 +56,7 @@ class Selection:
                 raise HandOver(f"{item.name} has device code that is not linked yet, and no IR of Rabbet's")
         if len(self._units) > 1 and self._options.values("wrap"):
             raise HandOver("the linker's --wrap would miss calls between the objects, which are joined")
-        if any(item.member for item in map(self._loaded.__getitem__, self._units)) and self._options.values(
-            "exclude-libs"
-        ):
+        if self._options.values("exclude-libs") and any(self._loaded[at].member for at in self._units):
             raise HandOver("--exclude-libs would not know the members of an archive, once they are joined")
 
     @property
@@ -131,13 +129,10 @@ class Selection:
     def _wanted_by_devices(self) -> Flow[list[Unit]]:
         """The host need not refer to a member that has only device functions."""
         linked = [unit for unit in self.chosen if unit.is_relocatable]
-        members = (
-            unit
-            for path in self._resolution.opened
-            if linked and archives.is_archive(path)
-            for unit in units_in_file(path)
-        )
-        spare = [unit for unit in members if unit.is_relocatable and unit not in linked]
+        libraries = filter(archives.is_archive, self._resolution.opened) if linked else ()
+        spare = [
+            unit for path in libraries for unit in units_in_file(path) if unit.is_relocatable and unit not in linked
+        ]
         if not spare:
             return []
         reading = (Task(partial(_symbols_of_devices, unit), "read", unit.name) for unit in (*linked, *spare))

@@ -30,7 +30,7 @@ LARGE_BITCODE = 128 << 10
 """In bytes: about a second's work. Below that, cutting a file costs as much as it saves."""
 _DEBUG_INFO_INFLATION = 3
 _LLD = "-fuse-ld=lld"
-_HINTS_AT_A_GPU = re.compile(r"\.cu$|cuda|hip|offload|gpu-rdc")
+_HINTS_AT_A_GPU = re.compile(r"(\.cu|\.hip|^(-x)?(cuda|hip)|-link|-fgpu-rdc)$|cudart|amdhip64")
 _COLOR_FLAGS = ("-fcolor-diagnostics", "-fno-color-diagnostics", "-fdiagnostics-color", "-fno-diagnostics-color")
 
 

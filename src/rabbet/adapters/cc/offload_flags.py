@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rabbet.system.errors import HandOver, RabbetError
 from rabbet.toolchain.cuda import find_cuda
+from rabbet.toolchain.dependency_files import DEPENDENCY_FLAGS
 
 _LANGUAGES = {".cu": "cuda", ".hip": "hip"}
 _OF_A_DEVICE_LINK = re.compile(r"--offload-link|--hip-link|-fgpu-rdc|(-l|(.*/)?lib)(cudart|amdhip64).*")
@@ -24,7 +25,6 @@ _IN_THE_IR = re.compile(
     r"|--(rocm-path|rocm-device-lib-path|hip-path|hip-device-lib-path|hip-version)=.*"
     r"|-no(gpu|cuda)(inc|lib)|--no-cuda-version-check"
 )
-_DEPENDENCIES = re.compile(r"-M(M?D|P|[FTQ].*)")
 _FOR_THE_LINKER = re.compile(
     r"-[lL].*|-Wl,.*|-Xlinker|-u|-z|-shared|-rdynamic|-no-hip-rt|--?(rtlib|unwindlib)=.*|-fuse-ld=.*|--(offload|hip)-link"
 )
@@ -98,7 +98,7 @@ def read_compilation(arguments: list[str]) -> Compilation:
             targets.append(found[1])
         elif found := _LEVEL.fullmatch(flag):
             level = found[1] or "1"
-        elif _DEPENDENCIES.fullmatch(flag) and not is_linking:
+        elif DEPENDENCY_FLAGS.fullmatch(flag) and not is_linking:
             dependencies += words
         elif _IN_THE_IR.fullmatch(value if flag.startswith("-Xarch_") and "contract" not in value else flag):
             flags += words

@@ -22,17 +22,19 @@ from rabbet.inputs.bitcode_files import files_on_line
 from rabbet.inputs.sources import Format, Input
 from rabbet.linker.lto.resolution import first_error
 from rabbet.offload.analysis.plan import DEFAULT_BUDGET
-from rabbet.offload.dependencies import flags_for_host
+from rabbet.offload.analysis.report import Report
 from rabbet.offload.objects import units_in_file
 from rabbet.offload.platforms.choosing import PLATFORMS, TARGETS, checked_targets
 from rabbet.offload.platforms.interface import Setting
-from rabbet.offload.program import build_object, join_selection
+from rabbet.offload.program import Built, build_object, join_selection
 from rabbet.offload.selection import Selection
 from rabbet.offload.sides import LaunchOptions
 from rabbet.offload.units import with_toolkit_of
 from rabbet.system.errors import HandOver, RabbetError, RabbetWarning
 from rabbet.system.files import write_file
+from rabbet.tasks.flows import Flow
 from rabbet.tasks.session import Session, SessionOptions
+from rabbet.toolchain.dependency_files import flags_for_host
 from rabbet.toolchain.jobs import Job, read_jobs, split_output
 from rabbet.toolchain.spawning import Started
 from rabbet.toolchain.tools import Toolchain
@@ -46,54 +48,60 @@ def run_offloading(
 ) -> None:
     """Raises HandOver, with a reason unless there is nothing to gain."""
     compilation = read_compilation(arguments) if languages_in(arguments) else None
-    if not compilation and not any(
-        unit.devices for path in files_on_line(arguments) if os.path.isfile(path) for unit in units_in_file(path)
-    ):
+    if not compilation and not _has_device_ir(arguments):
         raise HandOver
-    with (
-        _clangs_messages(are_errors=bool(compilation) and treats_warnings_as_errors(arguments)),
-        Session(SessionOptions.of_command(toolchain)) as session,
-    ):
+    are_errors = bool(compilation) and treats_warnings_as_errors(arguments)
+    with _clangs_messages(are_errors=are_errors), Session(SessionOptions.of_command(toolchain)) as session:
         if compilation:
-            objects = {
-                s: compilation.output or os.path.join(scratch, f"{n}.o") for n, s in enumerate(compilation.sources)
-            }
-            for source, path in objects.items():
-                write_file(path, _compile(source, compilation, scratch, session, statistics))
+            objects = {}
+            for number, source in enumerate(compilation.sources):
+                objects[source] = compilation.output or os.path.join(scratch, f"{number}.o")
+                built = session.wait(_compile(source, compilation, scratch, session))
+                write_file(objects[source], built.content)
+                statistics.more = built.report.as_json()
             arguments = [objects.get(word, word) for word in compilation.link_arguments]
             arguments += ["--hip-link"] if compilation.platform == "hip" else []
         if not compilation or not compilation.output:
-            _link(clang, arguments, scratch, session, statistics)
+            statistics.more = _link(clang, arguments, scratch, session).as_json()
     statistics.add(session.statistics)
 
 
-def _compile(source: str, command: Compilation, scratch: str, session: Session, statistics: CommandStatistics) -> bytes:
+def _has_device_ir(arguments: list[str]) -> bool:
+    return any(unit.devices for path in files_on_line(arguments) for unit in units_in_file(path))
+
+
+def _compile(source: str, command: Compilation, scratch: str, session: Session) -> Flow[Built]:
     if not os.path.isfile(source) or command.output == "-":
         raise HandOver
     if not all(map(TARGETS[command.platform].fullmatch, ",".join(command.targets).split(","))):
         raise HandOver("Rabbet's offloading takes architectures by their names, like sm_80 and gfx90a")
+    # Clang's default is -fPIE, and that of our objects -fPIC.
+    flags = command.flags if {"-fPIC", "-fpic"}.intersection(command.flags) else ["-fPIE", *command.flags]
     options = BuildOptions.from_keywords(opt_level=command.level, compile_only=True)
-    is_pic = any(flag in ("-fPIC", "-fpic") for flag in command.flags)
-    options = options._replace(
-        sources=options.sources._replace(other_flags=(*["-fPIE"] * (not is_pic), *command.flags))
-    )
+    options = options._replace(sources=options.sources._replace(other_flags=tuple(flags)))
     setting = Setting(
-        checked_targets(command.targets), options, session, scratch, command.is_relocatable, command.toolkit
+        checked_targets(command.targets),
+        options,
+        session,
+        scratch,
+        command.is_relocatable,
+        command.toolkit,
+        takes_any_source=True,
+        with_ptx=command.with_ptx,
+        output=command.output,
     )
-    platform = PLATFORMS[command.platform](
-        setting._replace(takes_any_source=True, with_ptx=command.with_ptx, output=command.output)
+    opened, host_flags = (
+        Input(source, Format.SOURCE, b"", source),
+        flags_for_host(command.dependency_flags, command.output),
     )
-    opened, launches = Input(source, Format.SOURCE, b"", source), LaunchOptions(options.level, False, DEFAULT_BUDGET)
-    built = session.wait(
-        build_object(opened, platform, launches, flags_for_host(command.dependency_flags, command.output))
-    )
-    statistics.more = built.report.as_json()
-    return built.content
+    return build_object(opened, PLATFORMS[command.platform](setting), _launch_options(options), host_flags)
 
 
-def _link(
-    clang: list[str], arguments: list[str], scratch: str, session: Session, statistics: CommandStatistics
-) -> None:
+def _launch_options(options: BuildOptions) -> LaunchOptions:
+    return LaunchOptions(options.level, whole_program=False, clone_budget=DEFAULT_BUDGET)
+
+
+def _link(clang: list[str], arguments: list[str], scratch: str, session: Session) -> Report:
     if other := next((word for word in arguments if word.startswith(("-fuse-ld=", "--ld-path=")) and word != _LLD), ""):
         raise HandOver(f"objects are optimized together only with lld, and the command has {other}")
     plain = [*without_device_link(arguments), _LLD, f"--ld-path={session.toolchain.tool('ld.lld')}"]
@@ -111,8 +119,7 @@ def _link(
     level = max((LEVELS[unit.level] for unit in selection.chosen), key=lambda level: level.code_generation)
     options = BuildOptions.from_keywords(opt_level=level.name, compile_only=True)
     setting = with_toolkit_of(first, Setting([], options, session, scratch, toolkit=toolkit_in(arguments)))
-    joining = join_selection(selection, PLATFORMS[first.platform](setting), LaunchOptions(level, False, DEFAULT_BUDGET))
-    built = session.wait(joining)
+    built = session.wait(join_selection(selection, PLATFORMS[first.platform](setting), _launch_options(options)))
     run = session.toolchain.run("ld.lld", [*selection.arguments_with(built.content), "-o", output])
     if run.status:
         raise HandOver(f"the link of the joined objects has failed: {first_error(run.messages)}")
@@ -120,11 +127,11 @@ def _link(
     sys.stdout.buffer.write(run.output)
     if run.messages:
         print(run.messages, file=sys.stderr)
-    statistics.more = built.report.as_json()
+    return built.report
 
 
 def _jobs_of(clang: list[str], arguments: list[str], session: Session) -> list[Job]:
-    """None if the driver finds fault with the command."""
+    """Empty if the driver finds fault with the command."""
     with Started([*clang, "-###", "-Qunused-arguments", *arguments], path=session.toolchain.tool("clang")) as driver:
         jobs, said = read_jobs(driver.finish()[2])
     return [] if "error:" in said else jobs
