@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <sys/syscall.h>
 
-#include "architecture.h"
+#include "../arch/own_headers.h"
 #include OF_ARCHITECTURE(arch_system_calls.h)
 
 #define FIRST_SEVEN(n, a, b, c, d, e, f, ...) n, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f)
