@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from rabbet.llvm import enums
 from rabbet.llvm.library import counted_string, encode, lib, linked_list
+from rabbet.llvm.loop_hints import loop_node
 from rabbet.llvm.metadata import Node
 from rabbet.llvm.module import Module
-from rabbet.llvm.values import Function, Value
+from rabbet.llvm.values import Function
 from rabbet.toolchain.version import Operand
 
 _PLUS_CONSTANT, _DEREFERENCE, _FRAGMENT = 0x23, 0x06, 0x1000
@@ -192,11 +193,7 @@ class DebugScope:
     def _loop_properties(self, loop: int) -> int:
         """A copy of a loop's node, which begins with itself and may hold the locations of the loop's ends."""
         if loop not in self._loops:
-            context = self._builder.context
             members = [lib.LLVMValueAsMetadata(member) for member in Node(loop).members()[1:] if member]
             members = [self._location(m) if lib.LLVMGetMetadataKind(m) == enums.DI_LOCATION else m for m in members]
-            itself = lib.LLVMTemporaryMDNode(context, [0], 0)
-            copy = lib.LLVMMDNodeInContext2(context, [itself, *members], len(members) + 1)
-            lib.LLVMMetadataReplaceAllUsesWith(itself, copy)
-            self._loops[loop] = Value(lib.LLVMMetadataAsValue(context, copy))
+            self._loops[loop] = loop_node(self._builder.context, members)
         return self._loops[loop]

@@ -10,7 +10,7 @@ _KIND = b"llvm.loop"
 
 
 def hints_of(module: Module, branch: Instruction) -> list[Node]:
-    loop = lib.LLVMGetMetadata(branch, lib.LLVMGetMDKindIDInContext(module.context.handle, _KIND, len(_KIND)))
+    loop = lib.LLVMGetMetadata(branch, _loop_kind(module))
     return [member for member in Node(loop).members()[1:] if member] if loop else []
 
 
@@ -22,10 +22,17 @@ def hint(module: Module, name: str, value: Value) -> Node:
 
 
 def set_hints(module: Module, branch: Instruction, hints: list[Node]) -> None:
-    context = module.context.handle
-    itself = lib.LLVMTemporaryMDNode(context, [0], 0)  # A loop's node begins with itself.
-    loop = lib.LLVMMDNodeInContext2(context, [itself, *map(lib.LLVMValueAsMetadata, hints)], len(hints) + 1)
+    loop = loop_node(module.context.handle, [lib.LLVMValueAsMetadata(each) for each in hints])
+    lib.LLVMSetMetadata(branch, _loop_kind(module), loop)
+
+
+def loop_node(context: int, members: list[int]) -> Value:
+    """A new node that begins with itself, as a loop's must, and goes on with this metadata."""
+    itself = lib.LLVMTemporaryMDNode(context, [0], 0)
+    loop = lib.LLVMMDNodeInContext2(context, [itself, *members], len(members) + 1)
     lib.LLVMMetadataReplaceAllUsesWith(itself, loop)
-    lib.LLVMSetMetadata(
-        branch, lib.LLVMGetMDKindIDInContext(context, _KIND, len(_KIND)), lib.LLVMMetadataAsValue(context, loop)
-    )
+    return Value(lib.LLVMMetadataAsValue(context, loop))
+
+
+def _loop_kind(module: Module) -> int:
+    return int(lib.LLVMGetMDKindIDInContext(module.context.handle, _KIND, len(_KIND)))

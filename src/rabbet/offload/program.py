@@ -87,8 +87,7 @@ def build_from_objects(line: LinkLine, platform: Platform, options: LaunchOption
     session = platform.session
     if any(map(is_merged, line.code_inputs)):
         raise UsageError("a merged module cannot go with objects from `-c`; give its sources instead")
-    if options.whole_program and platform.options.product is Product.SHARED_LIBRARY:
-        raise UsageError("a shared library is no whole program; leave out --whole-program, and make kernels static")
+    platform.check_product(whole_program=options.whole_program)
     files = list(filter(None, native_files(line, session.toolchain)))
     units = yield from _units_of(line.code_inputs, platform)
     sources = {write_in(platform.scratch, f"host-{at}.bc", unit.host): unit for at, unit in enumerate(units)}
@@ -216,7 +215,8 @@ def _check_line(line: LinkLine, toolchain: Toolchain) -> None:
     if len(line.code_inputs) > 1 and any(re.match("--?wrap", flag) for flag in line.flags):
         raise RabbetError("the linker's --wrap would miss calls between the sources, which are joined before the link")
     # Clang's link would extract the device code of an object or an archive. In a shared library, that has been done.
-    for name in (name for path in filter(None, native_files(line, toolchain)) for name in unlinked_objects_in(path)):
+    unlinked = (name for path in filter(None, native_files(line, toolchain)) for name in unlinked_objects_in(path))
+    if (name := next(unlinked, None)) is not None:
         raise RabbetError(
             f"{name} has device code that is not linked yet; compile it with `rabbet offload build -c`, or make it a "
             "shared library"

@@ -94,7 +94,7 @@ def _has_offloaded(toolchain: Toolchain, clang: list[str], arguments: list[str])
     try:
         with _scratch_directory() as scratch:
             run_offloading(toolchain, clang, arguments, scratch, statistics)
-    except (HandOver, RabbetError) as error:
+    except RabbetError as error:
         if not str(error):
             return False
         warn(f"clang does this on its own, and nothing is optimized across its launches: {error}")

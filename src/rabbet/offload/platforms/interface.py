@@ -106,7 +106,8 @@ class Platform(ABC):
     toolkit = ""
 
     def __init__(self, setting: Setting) -> None:
-        self.targets, self.options, self.session, self.scratch, self.is_relocatable = setting[:5]
+        self.targets, self.options, self.session = setting.targets, setting.options, setting.session
+        self.scratch, self.is_relocatable = setting.scratch, setting.is_relocatable
         self.temps, self._takes_any_source = setting.temps, setting.takes_any_source
         self.with_ptx, self.output = list(setting.with_ptx), setting.output
         self._file_numbers = itertools.count()
@@ -151,12 +152,15 @@ class Platform(ABC):
         """Raise an error if its sources cannot be joined."""
         yield from ()
 
+    def check_product(self, *, whole_program: bool) -> None:
+        if whole_program and self.options.product is Product.SHARED_LIBRARY:
+            raise UsageError("a shared library is no whole program; leave out --whole-program, and make kernels static")
+
     def external_uses(self, rest: LinkLine, *, whole_program: bool) -> ExternalUses:
         """What the rest of the link, and the users of its output, may do with the kernels."""
+        self.check_product(whole_program=whole_program)
         if self.options.product is not Product.SHARED_LIBRARY:
             return uses_by_link(rest, self.session.toolchain, is_sure=whole_program)
-        if whole_program:
-            raise UsageError("a shared library is no whole program; leave out --whole-program, and make kernels static")
         return ExternalUses(whole_program=False)
 
     def embed_devices(self, program: OffloadProgram) -> Flow[list[NamedModule]]:

@@ -103,11 +103,12 @@ def _has_independent_rounds(device: Module, nest: _Nest) -> bool:
         for each, base in bases.items()
     ):
         return False
+    in_nest = set(code)
     for store in (each for each in accesses if each.opcode == Op.STORE):
         base, pointer = bases[store], pointer_of(store)
         if not _is_noalias(base):
             return False
-        stride = _stride_of(device, pointer, nest, set(code)) or 0
+        stride = _stride_of(device, pointer, nest, in_nest) or 0
         for access in (each for each in accesses if bases[each] == base):
             size = device.size_of((access.operand(0) if access.opcode == Op.STORE else access).type)
             if pointer_of(access) != pointer or access.block == nest.inner or not size <= stride < _LARGEST_STRIDE:
